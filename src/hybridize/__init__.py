@@ -1,0 +1,47 @@
+"""hybridize: write a model as ordinary Python, run it as one fused native graph."""
+
+import importlib as _importlib
+from typing import Any as _Any
+
+from hybridize._errors import CaptureError, FormatError, HybridizeError, ShapeError
+from hybridize._ops import Tensor
+from hybridize._ops import dispatch as _dispatch
+from hybridize._ops.mode import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
+from hybridize._ops.tape import grad
+
+__version__ = "0.1.0"
+
+# Imported on first use, which keeps `import hybridize` quick.
+_SUBMODULES = ("data", "distributed", "linalg", "models", "nn", "optim", "random", "static")
+_LAZY = {
+    "hybridize._capture": ("InputSpec", "cond", "eager", "foreach", "to_static", "while_loop"),
+    "hybridize._cpu.threads": ("get_num_threads", "set_num_threads"),
+    "hybridize._formats.loading": ("load",),
+    "hybridize._formats.saving": ("save",),
+    "hybridize._formats.weights": ("load_weights",),
+    "hybridize._inspect": ("detect_nan", "explain", "profile", "verify"),
+    "hybridize.nn._recompute": ("checkpoint",),
+    "hybridize.optim._checkpoint": ("load_checkpoint", "save_checkpoint"),
+}
+
+
+def __getattr__(name: str) -> _Any:
+    if name in _SUBMODULES:
+        return _importlib.import_module(f"hybridize.{name}")
+    for module, names in _LAZY.items():
+        if name in names:
+            globals()[name] = getattr(_importlib.import_module(module), name)
+            return globals()[name]
+    raise AttributeError(f"module 'hybridize' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_SUBMODULES, *(n for names in _LAZY.values() for n in names)})
+
+
+def _run_kernel(op: _Any, arrays: _Any) -> _Any:
+    _dispatch.hooks.run_kernel = _importlib.import_module("hybridize._cpu.eager").run_kernel
+    return _dispatch.hooks.run_kernel(op, arrays)
+
+
+_dispatch.hooks.run_kernel = _run_kernel

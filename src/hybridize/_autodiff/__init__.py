@@ -1,0 +1,1 @@
+"""Reverse mode on graphs, by the gradient rules that eager mode uses."""

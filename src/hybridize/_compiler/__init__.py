@@ -1,0 +1,1 @@
+"""Graph-to-graph passes and fusion. Nothing here knows a CPU."""

@@ -1,0 +1,199 @@
+"""Checks and other effects. A check that cannot be decided yet becomes a node of the graph.
+
+Messages are `str.format` templates, filled when they are shown.
+"""
+
+from __future__ import annotations
+
+import string
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from hybridize._errors import AxisError, DTypeError, InvalidGraphError, ShapeError
+from hybridize._ir import Dim, Shape, Size, TensorType, dtypes, sizes
+from hybridize._ops import dispatch
+from hybridize._ops.mode import mode
+from hybridize._ops.op import Array, Op
+from hybridize._ops.tensor import Tensor, wrap
+
+
+class _PlainFormatter(string.Formatter):
+    """Templates can come from files, so they may not reach into attributes or items."""
+
+    def get_field(self, field_name: str, args: Sequence[Any], kwargs: Any) -> tuple[Any, str]:
+        if not field_name.isdigit() or int(field_name) >= len(args):
+            raise InvalidGraphError(f"A message refers to the unknown field {field_name!r}.")
+        return args[int(field_name)], field_name
+
+
+def fill(template: str, values: Sequence[Any]) -> str:
+    return _PlainFormatter().vformat(template, values, {})
+
+
+def literal(text: str) -> str:
+    """A template that shows this text."""
+    return text.replace("{", "{{").replace("}", "}}")
+
+
+@dataclass(frozen=True)
+class CheckSize(Op):
+    """Raises `error` unless `size` is zero or, if not `exact`, at least zero."""
+
+    name = "check_size"
+    has_effect = True
+    size: Dim
+    exact: bool
+    message: str
+    details: tuple[Any, ...] = ()
+    error: type[BaseException] = ShapeError
+
+    def infer(self) -> tuple[()]:
+        return ()
+
+    def holds(self) -> bool | None:
+        return (sizes.known_equal if self.exact else sizes.known_at_least)(self.size, 0)
+
+    def fail(self) -> NoReturn:
+        error = self.error(fill(self.message, self.details))
+        error.__dict__["_size_failure"] = True
+        raise error
+
+    def evaluate(self) -> tuple[()]:
+        if not self.holds():
+            self.fail()
+        return ()
+
+
+def is_size_failure(error: BaseException) -> bool:
+    """Whether an error came from sizes known not to fit, which running the code would also raise."""
+    return "_size_failure" in error.__dict__
+
+
+def enforce(check: CheckSize) -> None:
+    """Raise now, add the check to the graph, or do nothing if it is known to hold."""
+    trace = mode.trace
+    if trace is not None:
+        check = check.substitute(trace.scope.facts)
+    holds = check.holds()
+    if holds is False:
+        check.fail()
+    if holds or trace is None or (check.size, check.exact) in trace.scope.checked:
+        return
+    trace.scope.checked.add((check.size, check.exact))
+    trace.add_node(check, (), ())
+    if check.exact and isinstance(check.size, Size):
+        trace.learn(check.size)
+
+
+def require_equal(
+    a: Dim, b: Dim, message: str, *details: Any, error: type[BaseException] = ShapeError
+) -> Dim:
+    """Demand that two sizes are equal, and return the better known of them."""
+    if a != b:
+        enforce(CheckSize(a - b, True, message, details, error))
+    return a if isinstance(b, Size) else b
+
+
+def require_at_least(
+    a: Dim, b: Dim, message: str, *details: Any, error: type[BaseException] = ShapeError
+) -> None:
+    if not sizes.known_at_least(a, b):
+        enforce(CheckSize(a - b, False, message, details, error))
+
+
+def require_same_shape(a: Shape, b: Shape, message: str, *details: Any) -> Shape:
+    if len(a) != len(b):
+        raise ShapeError(fill(message, details))
+    return tuple(require_equal(x, y, message, *details) for x, y in zip(a, b, strict=True))
+
+
+def require_rank(name: str, x: TensorType, rank: int, layout: str) -> None:
+    if x.rank != rank:
+        raise ShapeError(f"{name} needs {rank} axes, {layout}, but got shape {x.shape}.")
+
+
+def require_floats(name: str, *operands: TensorType) -> None:
+    if operands[0].dtype.kind != "f" or any(x.dtype != operands[0].dtype for x in operands):
+        found = " and ".join(f"{x.dtype} of shape {x.shape}" for x in operands)
+        raise DTypeError(f"{name} needs floats of one dtype but got {found}. Convert with astype.")
+
+
+def is_strict() -> bool:
+    """Whether sizes that our own code got right by construction are to be checked as well."""
+    return mode.trace is not None and mode.trace.strict
+
+
+def normal_axis(axis: Any, rank: int) -> int:
+    index = axis.__index__() if hasattr(axis, "__index__") else None
+    if index is None:
+        raise DTypeError(f"An axis is an integer, not {axis!r}.")
+    if not -rank <= index < rank:
+        raise AxisError(f"Axis {index} is out of range for a tensor with {rank} axes.")
+    return int(index % rank)
+
+
+def normal_axes(axes: Any, rank: int) -> tuple[int, ...]:
+    """The axes named by None (all), an integer or a sequence, counted from the front."""
+    if axes is None:
+        return tuple(range(rank))
+    listed = axes if isinstance(axes, tuple | list | range) else (axes,)
+    found = tuple(normal_axis(axis, rank) for axis in listed)
+    if len(set(found)) < len(found):
+        raise AxisError(f"The axes {axes} name one axis twice.")
+    return found
+
+
+def _shown(arrays: Sequence[Array], numbers: Sequence[bool]) -> list[Any]:
+    return [a.item() if number else wrap(a) for a, number in zip(arrays, numbers, strict=True)]
+
+
+@dataclass(frozen=True)
+class Check(Op):
+    """Raises `error` unless its first operand is true. The rest fill the message.
+
+    `numbers` says, for each of the rest, whether it is shown as a Python number or as a tensor.
+    """
+
+    name = "check"
+    has_effect = True
+    message: str
+    numbers: tuple[bool, ...] = ()
+    error: type[BaseException] = AssertionError
+
+    def infer(self, condition: TensorType, *values: TensorType) -> tuple[()]:
+        if condition != TensorType(dtypes.bool_, ()) or len(values) != len(self.numbers):
+            raise DTypeError(f"A check needs one boolean and its message's values: {condition}.")
+        return ()
+
+    def evaluate(self, condition: Array, *values: Array) -> tuple[()]:
+        if not condition:
+            text = fill(self.message, _shown(values, self.numbers))
+            raise self.error(text) if text else self.error()
+        return ()
+
+
+def check(condition: Tensor, error: type[BaseException], message: str, *numbers: Tensor) -> None:
+    """Raise `error` unless a boolean scalar is true. `numbers` are scalars for the message."""
+    dispatch.apply_all(Check(message, (True,) * len(numbers), error), (condition, *numbers))
+
+
+@dataclass(frozen=True)
+class Print(Op):
+    """Writes a filled template to standard output or standard error."""
+
+    name = "print"
+    has_effect = True
+    runs_on_host = True
+    message: str
+    numbers: tuple[bool, ...] = ()
+    to_stderr: bool = False
+
+    def infer(self, *values: TensorType) -> tuple[()]:
+        return ()
+
+    def evaluate(self, *values: Array) -> tuple[()]:
+        stream = sys.stderr if self.to_stderr else sys.stdout
+        stream.write(fill(self.message, _shown(values, self.numbers)))
+        return ()

@@ -1,0 +1,79 @@
+"""The one dispatcher: every op goes through `apply`, to be run now or recorded in a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from hybridize._ir import TensorType, Value
+from hybridize._ops import tape
+from hybridize._ops.mode import mode, no_grad
+from hybridize._ops.op import Array, Composite, Op, as_tuple
+from hybridize._ops.tensor import Tensor, wrap
+
+
+class _Hooks:
+    # Runs one op as native code. The back end is a higher layer, so the package root supplies it.
+    run_kernel: Callable[[Op, Sequence[Array]], Sequence[Array]] | None = None
+    # Sees every eager op with its operands and results, for logs and debugging modes.
+    observe: Callable[[Op, Sequence[Array], Sequence[Array]], None] | None = None
+
+
+hooks = _Hooks()
+
+
+def apply(op: Op, *operands: Tensor) -> Tensor:
+    """Apply an op that has one result."""
+    return apply_all(op, operands)[0]
+
+
+def apply_all(op: Op, operands: Sequence[Tensor]) -> list[Tensor]:
+    if mode.trace is not None:
+        return mode.trace.apply(op, operands)
+    arrays: list[Any] = [operand._data for operand in operands]
+    for operand in operands:
+        if type(operand._data) is Value:
+            assert operand._trace is not None
+            return operand._trace.apply_from_outside(op, operands)
+    taped = mode.grad_enabled and any(operand._edge is not None for operand in operands)
+    if taped and isinstance(op, Composite) and not op.has_gradient_rule:
+        op.infer(*_types(arrays))
+        return list(as_tuple(op.decompose(*operands)))
+    results = [wrap(array) for array in evaluate(op, arrays)]
+    if taped:
+        tape.record(op, operands, results)
+    return results
+
+
+def _types(arrays: Sequence[Array]) -> list[TensorType]:
+    return [TensorType(array.dtype, array.shape) for array in arrays]
+
+
+def evaluate(op: Op, arrays: Sequence[Array]) -> Sequence[Array]:
+    """Run an op on arrays."""
+    if op.infers_eagerly:
+        op.infer(*_types(arrays))
+    if hooks.run_kernel is not None and mode.use_kernels and op.wants_kernel(*arrays):
+        results = hooks.run_kernel(op, arrays)
+    elif isinstance(op, Composite) and type(op).evaluate is Op.evaluate:
+        with no_grad():
+            results = [result._data for result in as_tuple(op.decompose(*map(wrap, arrays)))]
+    else:
+        results = _evaluate_with_numpy(op, arrays)
+    if hooks.observe is not None:
+        hooks.observe(op, arrays, results)
+    return results
+
+
+def _evaluate_with_numpy(op: Op, arrays: Sequence[Array]) -> list[Array]:
+    try:
+        with np.errstate(all="ignore"):
+            return [np.asarray(result) for result in as_tuple(op.evaluate(*arrays))]
+    except (ValueError, TypeError) as error:
+        if op.infers_eagerly:
+            raise
+        failure = error
+    op.infer(*_types(arrays))  # says what is wrong in our words
+    raise failure

@@ -1,0 +1,180 @@
+"""The tape of eager mode, and the walk back along it."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from hybridize._errors import GradientError, ShapeError
+from hybridize._ir import Value
+from hybridize._ops.mode import mode, set_grad_enabled
+from hybridize._ops.op import Op
+from hybridize._ops.tensor import Tensor, wrap
+
+_serials = itertools.count()
+
+
+class Leaf:
+    """Stands on the tape for a tensor whose `.grad` is wanted, across changes of its value."""
+
+    __slots__ = ("tensor",)
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = weakref.ref(tensor)
+
+
+class Entry:
+    """One application of an op. It holds values, not cells, so later writes cannot reach it."""
+
+    __slots__ = ("op", "operands", "results", "serial")
+
+    def __init__(self, op: Op, operands: Sequence[Tensor], results: Sequence[Tensor]) -> None:
+        self.op = op
+        self.operands = [operand._snapshot() for operand in operands]
+        self.results = [result._data for result in results]
+        self.serial = next(_serials)
+
+
+# Where a tensor came from, and which of the results there it is.
+Edge = tuple[Leaf | Entry | None, int]
+# The edge of a graph value that needs a gradient. Graphs are differentiated without a tape.
+IN_GRAPH: Edge = (None, 0)
+
+
+def record(op: Op, operands: Sequence[Tensor], results: Sequence[Tensor]) -> None:
+    floats = [index for index, result in enumerate(results) if result.dtype.kind == "f"]
+    if floats:
+        entry = Entry(op, operands, results)
+        for index in floats:
+            results[index]._edge = (entry, index)
+
+
+def _entries_behind(edges: Sequence[Edge | None], targets: set[Edge] | None) -> list[Entry]:
+    """The entries between the edges and the targets (or any leaf), newest first."""
+    found: set[Entry] = set()
+    pending = list(edges)
+    while pending:
+        edge = pending.pop()
+        if edge is not None and isinstance(edge[0], Entry) and edge[0] not in found:
+            found.add(edge[0])
+            pending += [operand._edge for operand in edge[0].operands]
+    entries = sorted(found, key=lambda entry: entry.serial)
+    if targets is None:
+        return entries[::-1]
+    useful: dict[Any, None] = {}
+    for entry in entries:
+        behind = [operand._edge for operand in entry.operands if operand._edge]
+        if any(edge in targets or edge[0] in useful for edge in behind):
+            useful[entry] = None
+    return list(useful)[::-1]
+
+
+def _propagate(
+    outputs: Sequence[Tensor], seeds: Sequence[Tensor], targets: set[Edge] | None
+) -> dict[Edge, Tensor]:
+    """The gradients of the targets or, without targets, of all the leaves that are reached."""
+    grads: dict[Edge, Tensor] = {}
+
+    def accumulate(edge: Edge | None, grad: Tensor | None) -> None:
+        if edge is not None and grad is not None:
+            grads[edge] = grads[edge] + grad if edge in grads else grad
+
+    def is_needed(edge: Edge | None) -> bool:
+        return edge is not None and (targets is None or edge in targets or edge[0] in on_path)
+
+    for output, seed in zip(outputs, seeds, strict=True):
+        accumulate(output._edge, seed)
+    entries = _entries_behind([output._edge for output in outputs], targets)
+    on_path = set(entries)
+    for entry in entries:
+        edges: list[Edge] = [(entry, index) for index in range(len(entry.results))]
+        incoming = [grads.get(e) if targets and e in targets else grads.pop(e, None) for e in edges]
+        if all(grad is None for grad in incoming):
+            continue
+        results = [wrap(data) for data in entry.results]
+        for result, edge in zip(results, edges, strict=True):
+            result._edge = edge if result.dtype.kind == "f" else None
+        needed = [is_needed(operand._edge) for operand in entry.operands]
+        outgoing = entry.op.gradients(incoming, results, entry.operands, needed)
+        for operand, wanted, grad in zip(entry.operands, needed, outgoing, strict=True):
+            accumulate(operand._edge, grad if wanted else None)
+    return grads
+
+
+def _seed(output: Tensor, grad: Any) -> Tensor:
+    if not output.requires_grad:
+        raise GradientError(
+            "This tensor does not depend on anything that requires a gradient. Pass "
+            "requires_grad=True to its inputs, and compute it outside no_grad()."
+        )
+    if grad is None:
+        if output.type.size != 1:
+            raise GradientError(
+                f"A tensor of shape {output.type.shape} has no single gradient. "
+                "Reduce it first, say with .sum(), or pass the gradient of each element."
+            )
+        return creation.full_like(output, 1)
+    seed = elementwise.astype(creation.as_tensor(grad), output.dtype)
+    message = "A gradient of shape {} was given for a tensor of shape {}. They must be the same."
+    if seed.ndim != output.ndim:
+        raise ShapeError(message.format(seed.type.shape, output.type.shape))
+    for a, b in zip(seed.type.shape, output.type.shape, strict=True):
+        checks.require_equal(a, b, message, seed.type.shape, output.type.shape)
+    return seed
+
+
+def _trace_of(tensors: Sequence[Tensor]) -> Any:
+    return mode.trace or next((t._trace for t in tensors if type(t._data) is Value), None)
+
+
+def backward(output: Tensor, grad: Any = None, create_graph: bool = False) -> None:
+    """Add the gradient of `output` to the `.grad` of each leaf that it depends on."""
+    seed = _seed(output, grad)
+    if trace := _trace_of([output]):
+        trace.backward(output, seed)
+        return
+    with set_grad_enabled(create_graph):
+        for (origin, _), total in _propagate([output], [seed], None).items():
+            leaf = origin.tensor() if isinstance(origin, Leaf) else None
+            if leaf is not None and leaf.requires_grad:
+                total = total._snapshot() if create_graph else total.detach()
+                leaf._grad = total if leaf._grad is None else leaf._grad + total
+
+
+def _listed(items: Any) -> list[Any]:
+    return list(items) if isinstance(items, list | tuple) or hasattr(items, "__next__") else [items]
+
+
+def grad(outputs: Any, inputs: Any, create_graph: bool = False, *, grad_outputs: Any = None) -> Any:
+    """The gradients of `outputs` with respect to `inputs`, leaving every `.grad` as it is.
+
+    One input gives one tensor and a sequence gives a tuple. An input that was not used gets zeros.
+    With `create_graph`, the gradients can be differentiated in turn.
+    """
+    ends, starts = _listed(outputs), _listed(inputs)
+    given = [None] * len(ends) if grad_outputs is None else _listed(grad_outputs)
+    for position, start in enumerate(starts):
+        if not (isinstance(start, Tensor) and start.requires_grad):
+            raise GradientError(
+                f"Input {position} of grad does not require a gradient. "
+                "Create it with requires_grad=True."
+            )
+    used = [(end, seed) for end, seed in zip(ends, given, strict=True) if end.requires_grad]
+    ends, seeds = [end for end, _ in used], [_seed(*pair) for pair in used]
+    if trace := _trace_of([*ends, *starts]):
+        found = trace.gradients(ends, seeds, starts, create_graph)
+    else:
+        with set_grad_enabled(create_graph):
+            reached = _propagate(ends, seeds, {start._edge for start in starts})
+        found = [reached.get(start._edge) for start in starts]
+    results = tuple(
+        creation.full_like(start, 0) if g is None else g._snapshot() if create_graph else g.detach()
+        for start, g in zip(starts, found, strict=True)
+    )
+    return results[0] if isinstance(inputs, Tensor) else results
+
+
+# These are built on the dispatcher, which needs `record`.
+from hybridize._ops import checks, creation, elementwise  # noqa: E402

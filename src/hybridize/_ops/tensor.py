@@ -1,0 +1,346 @@
+"""`Tensor`: a mutable cell that holds an immutable value, which is an array or a graph value."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hybridize._errors import CaptureError, DTypeError, GradientError, ShapeError
+from hybridize._ir import DType, TensorType, Value, dtypes
+from hybridize._ops.mode import eagerly, mode
+from hybridize._ops.op import Array
+
+if TYPE_CHECKING:
+    from hybridize._ops.trace import Trace
+
+Operator = Callable[["Tensor", Any], "Tensor"]
+
+
+def _is_operand(other: Any) -> bool:
+    kinds = (Tensor, int, float, np.ndarray, np.generic, scalar.Scalar, list, tuple)
+    return isinstance(other, kinds)
+
+
+def _operator(name: str, reflected: bool = False) -> Operator:
+    def method(self: Tensor, other: Any) -> Tensor:
+        if not _is_operand(other):
+            return NotImplemented  # type: ignore[no-any-return]
+        function = products.matmul if name == "matmul" else getattr(elementwise, name)
+        return function(other, self) if reflected else function(self, other)
+
+    return method
+
+
+def _operators(name: str) -> tuple[Operator, Operator, Operator]:
+    """The plain, reflected and in-place forms of an operator."""
+    plain = _operator(name)
+
+    def in_place(self: Tensor, other: Any) -> Tensor:
+        result = plain(self, other)
+        if result is NotImplemented:
+            return result
+        self._assign(result)
+        return self
+
+    return plain, _operator(name, reflected=True), in_place
+
+
+class Tensor:
+    """An array with value semantics: changing one tensor never changes another.
+
+    The package root adds methods that mirror the functions, such as `sum` and `reshape`.
+    """
+
+    __slots__ = ("__weakref__", "_data", "_edge", "_grad", "_is_view", "_trace")
+    __array_ufunc__ = None  # so that `array + tensor` comes to us
+
+    _data: Any  # an array that nobody writes to, or a `Value`
+    _edge: tape.Edge | None
+    _grad: Tensor | None
+    _is_view: bool  # NumPy would have made a view here, so a write would be expected to go through
+    _trace: Trace | None
+
+    def __init__(self, data: Any, dtype: Any = None, requires_grad: bool = False) -> None:
+        made = creation.as_tensor(data, dtype)
+        made = made.detach() if made.requires_grad else made
+        self._data, self._trace = made._data, made._trace
+        self._edge, self._grad, self._is_view = None, None, False
+        self.requires_grad = requires_grad
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    @property
+    def type(self) -> TensorType:
+        """The dtype and shape, with free sizes as `Size` expressions."""
+        data = self._data
+        if self._trace is not None:
+            return self._trace.refine_type(data.type)
+        return TensorType(data.dtype, data.shape)
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        """The sizes. In a graph, a free size is a `Scalar`, which acts as a Python int."""
+        if self._trace is None:
+            return self._data.shape  # type: ignore[no-any-return]
+        return tuple(scalar.from_dim(dim, self._trace) for dim in self.type.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return self._data.dtype  # type: ignore[no-any-return]
+
+    @property
+    def ndim(self) -> int:
+        return len(self._data.shape)
+
+    @property
+    def size(self) -> Any:
+        return scalar.from_dim(self.type.size, self._trace)
+
+    # Gradients.
+
+    @property
+    def requires_grad(self) -> bool:
+        return self._edge is not None
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        if wanted and self.dtype.kind != "f":
+            raise DTypeError(f"Only floats have gradients, not {self.dtype}. Convert with astype.")
+        if bool(wanted) == self.requires_grad:
+            return
+        if trace := mode.trace or self._trace:
+            trace.set_requires_grad(self, bool(wanted))
+        else:
+            self._edge = (tape.Leaf(self), 0) if wanted else None
+
+    @property
+    def is_leaf(self) -> bool:
+        return self._edge is None or isinstance(self._edge[0], tape.Leaf)
+
+    @property
+    def grad(self) -> Tensor | None:
+        return self._grad if mode.trace is None else mode.trace.read_grad(self)
+
+    @grad.setter
+    def grad(self, grad: Any) -> None:
+        if grad is not None:
+            grad = self._fitted(creation.as_tensor(grad), "gradient")
+        if mode.trace is None:
+            self._grad = grad
+        else:
+            mode.trace.write_grad(self, grad)
+
+    def backward(
+        self, grad: Any = None, retain_graph: bool | None = None, create_graph: bool = False
+    ) -> None:
+        """Accumulate gradients into the leaves. The tape is always kept while its results live."""
+        tape.backward(self, grad, create_graph)
+
+    def detach(self) -> Tensor:
+        if mode.trace is None and self._trace is None:
+            return wrap(self._data)
+        return elementwise.stop_gradient(self)
+
+    def clone(self) -> Tensor:
+        """A tensor of its own with the same value. Gradients flow through it."""
+        if not self.requires_grad or not mode.grad_enabled:
+            return self.detach() if self.requires_grad else self._snapshot()
+        return dispatch.apply(elementwise.Elementwise("identity"), self)
+
+    # The cell.
+
+    def _snapshot(self) -> Tensor:
+        """Another cell with the present value and history."""
+        if mode.trace is not None:
+            return mode.trace.wrap(mode.trace.read(self), self._edge is not None)
+        copy = wrap(self._data)
+        copy._edge, copy._trace = self._edge, self._trace
+        return copy
+
+    def _fitted(self, new: Tensor, what: str) -> Tensor:
+        """`new` with this tensor's dtype, once it is known to have its shape."""
+        if new.dtype != self.dtype:
+            if not np.can_cast(new.dtype, self.dtype, "same_kind"):
+                raise DTypeError(
+                    f"A {new.dtype} {what} cannot be stored in a tensor of {self.dtype}. "
+                    "Write x = x + y for x += y, or convert with astype."
+                )
+            new = elementwise.astype(new, self.dtype)
+        mine, theirs = self.type.shape, new.type.shape
+        if mine == theirs:
+            return new
+        message = f"A {what} of shape {{}} cannot be stored in a tensor of shape {{}}."
+        checks.require_same_shape(theirs, mine, message + " Bind it to a new name.", theirs, mine)
+        return movement.reshape_unchecked(new, self.type.shape)
+
+    def _assign(self, new: Tensor) -> None:
+        """Change the value under every name for this tensor. Its shape and dtype stay."""
+        if mode.grad_enabled and self.requires_grad and self.is_leaf:
+            raise GradientError(
+                "A tensor that requires a gradient cannot be changed in place while gradients are "
+                "on. Do it under hz.no_grad(), or change a .clone()."
+            )
+        new = self._fitted(new, "result")
+        if trace := mode.trace or self._trace or new._trace:
+            trace.assign(self, new)
+            return
+        self._data = new._data
+        if mode.grad_enabled:
+            self._edge = new._edge
+
+    # Leaving the framework.
+
+    def _array(self, use: str) -> Array:
+        if trace := mode.trace or self._trace:
+            raise CaptureError(trace.explain_missing_value(use))
+        return self._data  # type: ignore[no-any-return]
+
+    def numpy(self) -> Array:
+        """The value as a read-only array."""
+        view = self._array("numpy()").view()
+        view.flags.writeable = False
+        return view
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.numpy(), dtype=dtype, copy=copy)
+
+    def tolist(self) -> Any:
+        return self._array("tolist()").tolist()
+
+    def _number(self, use: str) -> Any:
+        array = self._array(use)
+        if array.size != 1:
+            raise ShapeError(
+                f"{use} needs one element, but the tensor has shape {array.shape}. "
+                "Reduce it first, say with any(), all() or sum()."
+            )
+        return array.item()
+
+    def item(self) -> Any:
+        """The only element as a Python number, without a gradient."""
+        if mode.trace is not None or self._trace is not None:
+            return scalar.item(self)
+        return self._number("item()")
+
+    def __bool__(self) -> bool:
+        return bool(self._number("A truth test"))
+
+    def __float__(self) -> float:
+        return float(self._number("float()"))
+
+    def __int__(self) -> int:
+        return int(self._number("int()"))
+
+    def __index__(self) -> int:
+        if self.dtype.kind not in "iu" or self.ndim:
+            raise DTypeError(f"Only an integer scalar is an index, not {self.type}. Use int().")
+        return int(self._number("An index"))
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise DTypeError("A 0-d tensor has no length and cannot be iterated. Use item().")
+        return int(self.shape[0])
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[index] for index in range(len(self)))
+
+    def __contains__(self, item: Any) -> bool:
+        return bool((self == item)._array("'in'").any())
+
+    def __repr__(self) -> str:
+        if type(self._data) is Value:
+            return f"tensor(<{self.type}>)"
+        text = np.array2string(self._data, separator=", ", prefix="tensor(")
+        extras = "" if self._data.size else f", shape={self.shape}"
+        extras += "" if self.dtype in dtypes.DEFAULTS.values() else f", dtype={self.dtype}"
+        return f"tensor({text}{extras}{', requires_grad=True' if self.requires_grad else ''})"
+
+    def __format__(self, spec: str) -> str:
+        return format(self._number("Formatting"), spec) if spec else str(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        wanted = self.requires_grad and self.is_leaf
+        state = (self._array("Copying or pickling"), wanted, self._grad)
+        return _restore, (type(self), *state), getattr(self, "__dict__", None) or None
+
+    # Operators.
+
+    def __getitem__(self, key: Any) -> Tensor:
+        return indexing.get_item(self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        indexing.set_item(self, key, value)
+
+    def __neg__(self) -> Tensor:
+        return elementwise.negative(self)
+
+    def __pos__(self) -> Tensor:
+        return self.clone()
+
+    def __abs__(self) -> Tensor:
+        return elementwise.abs(self)
+
+    def __invert__(self) -> Tensor:
+        return elementwise.bitwise_invert(self)
+
+    __add__, __radd__, __iadd__ = _operators("add")
+    __sub__, __rsub__, __isub__ = _operators("subtract")
+    __mul__, __rmul__, __imul__ = _operators("multiply")
+    __truediv__, __rtruediv__, __itruediv__ = _operators("divide")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators("floor_divide")
+    __mod__, __rmod__, __imod__ = _operators("remainder")
+    __pow__, __rpow__, __ipow__ = _operators("pow")
+    __matmul__, __rmatmul__, __imatmul__ = _operators("matmul")
+    __and__, __rand__, __iand__ = _operators("bitwise_and")
+    __or__, __ror__, __ior__ = _operators("bitwise_or")
+    __xor__, __rxor__, __ixor__ = _operators("bitwise_xor")
+    __lshift__, __rlshift__, __ilshift__ = _operators("bitwise_left_shift")
+    __rshift__, __rrshift__, __irshift__ = _operators("bitwise_right_shift")
+    __lt__ = _operator("less")
+    __le__ = _operator("less_equal")
+    __gt__ = _operator("greater")
+    __ge__ = _operator("greater_equal")
+    __eq__ = _operator("equal")  # type: ignore[assignment]
+    __ne__ = _operator("not_equal")  # type: ignore[assignment]
+    __hash__ = object.__hash__
+
+
+def wrap(data: Any) -> Tensor:
+    """A tensor that takes over an array, which nobody may write to afterwards."""
+    tensor = object.__new__(Tensor)
+    tensor._data = data
+    tensor._edge = tensor._grad = tensor._trace = None
+    tensor._is_view = False
+    return tensor
+
+
+def as_view(tensor: Tensor) -> Tensor:
+    """Mark a new tensor that NumPy would have made a view, so that item assignment is refused."""
+    tensor._is_view = True
+    return tensor
+
+
+def _restore(kind: type[Tensor], array: Array, requires_grad: bool, grad: Tensor | None) -> Tensor:
+    tensor = object.__new__(kind)
+    with eagerly():
+        Tensor.__init__(tensor, wrap(array), requires_grad=requires_grad)
+    tensor._grad = grad
+    return tensor
+
+
+# The operators are built on ops, and the ops on `Tensor`.
+from hybridize._ops import (  # noqa: E402
+    checks,
+    creation,
+    dispatch,
+    elementwise,
+    indexing,
+    movement,
+    products,
+    scalar,
+    tape,
+)
