@@ -1,0 +1,78 @@
+"""A model as files hold it: entry points over named tensors. Readers make it, writers take it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from hybridize._ir import DType, Graph, Shape, TensorType
+from hybridize._ops import Tensor
+
+MAIN = "forward"
+# The name under which a graph reads and writes the process's random state.
+RANDOM_STATE = "@random"
+
+
+class Port(NamedTuple):
+    """An input or output. None stands for a dtype, or a rank, that the file does not give."""
+
+    name: str
+    dtype: DType | None = None
+    shape: Shape | None = None
+
+
+@dataclass(eq=False)
+class Routine:
+    """A graph `(*inputs, *state) -> (*outputs, *writes)`, with the names of the tensors."""
+
+    graph: Graph
+    state: tuple[str, ...]
+    writes: tuple[str, ...] = ()
+
+    @property
+    def input_types(self) -> list[TensorType]:
+        count = len(self.graph.parameters) - len(self.state)
+        return [value.type for value in self.graph.parameters[:count]]
+
+    @property
+    def output_types(self) -> list[TensorType]:
+        count = len(self.graph.results) - len(self.writes)
+        return [value.type for value in self.graph.results[:count]]
+
+
+# Builds the routine for arguments of these types, in training mode or not.
+Builder = Callable[[Sequence[TensorType], bool], Routine]
+
+
+@dataclass(eq=False)
+class Entry:
+    """One function of a model.
+
+    `arguments` and `results` describe nested structure; None means one tensor for each port.
+    `inference` is None until a call gives the ranks or sizes that the file lacks. `training` is None
+    where it is not built yet, or does not differ.
+    """
+
+    inputs: list[Port]
+    output_names: list[str]
+    inference: Routine | None = None
+    training: Routine | None = None
+    has_training_mode: bool = False
+    build: Builder | None = None
+    arguments: Any = None
+    results: Any = None
+
+
+@dataclass(eq=False)
+class Model:
+    """`tensors` holds all that the graphs read. `keys` maps each `state_dict` key to one of them."""
+
+    entries: dict[str, Entry]
+    tensors: dict[str, Tensor]
+    keys: dict[str, str]
+    trainable: set[str]
+    source: str = ""
+    preprocess: dict[str, Any] | None = None
+    labels: list[str] | None = None
+    assets: dict[str, bytes] = field(default_factory=dict)
