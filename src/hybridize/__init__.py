@@ -3,13 +3,44 @@
 import importlib as _importlib
 from typing import Any as _Any
 
+from hybridize._array import in_place as _in_place
+from hybridize._array import methods as _methods
+from hybridize._array.creation import *
+from hybridize._array.einsum import *
+from hybridize._array.elementwise import *
+from hybridize._array.function import *
+from hybridize._array.gathering import *
+from hybridize._array.info import *
+from hybridize._array.info import namespace_info as __array_namespace_info__
+from hybridize._array.joining import *
+from hybridize._array.products import *
+from hybridize._array.shaping import *
+from hybridize._array.sorting import *
+from hybridize._array.statistics import *
 from hybridize._errors import CaptureError, FormatError, HybridizeError, ShapeError
 from hybridize._ops import Tensor
 from hybridize._ops import dispatch as _dispatch
 from hybridize._ops.mode import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
 from hybridize._ops.tape import grad
+from hybridize.random import (
+    Generator,
+    bernoulli,
+    manual_seed,
+    multinomial,
+    normal,
+    rand,
+    rand_like,
+    randint,
+    randn,
+    randn_like,
+    randperm,
+)
 
 __version__ = "0.1.0"
+__array_api_version__ = _methods.API_VERSION
+
+_methods.install()
+_in_place.install()
 
 # Imported on first use, which keeps `import hybridize` quick.
 _SUBMODULES = ("data", "distributed", "linalg", "models", "nn", "optim", "random", "static")

@@ -242,12 +242,16 @@ def _write_in_place(x: Tensor, found: _Selection, value: Tensor) -> None:
     window[key] = _spread(value, selected)._data
 
 
-def set_item(x: Tensor, key: Any, value: Any) -> None:
+def refuse_view(x: Tensor) -> None:
     if x._is_view:
         raise ArgumentError(
             "This tensor was sliced or reshaped from another, and writing to it would not change "
             "that one. Index the original in one step, as in t[i, j] = v, or write to a .clone()."
         )
+
+
+def set_item(x: Tensor, key: Any, value: Any) -> None:
+    refuse_view(x)
     update = _as_update(value, x)
     if isinstance(key, Tensor) and key.dtype.kind == "b" and not update.ndim and key.ndim <= x.ndim:
         _require_mask(key.type.shape, x.type.shape[: key.ndim])

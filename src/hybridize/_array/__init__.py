@@ -1,0 +1,1 @@
+"""The public functions on tensors, all made of the ops in `_ops`."""

@@ -1,0 +1,69 @@
+"""What all public functions share: PyTorch's keywords, and one name in a graph's report."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from hybridize._errors import ArgumentError, UnsupportedError
+from hybridize._ops import creation
+from hybridize._ops.mode import mode
+from hybridize._ops.tensor import Tensor
+
+Function = Callable[..., Any]
+
+CPU = "cpu"
+_SPELLINGS = {"dim": "axis", "dims": "axis", "keepdim": "keepdims"}
+
+
+def require_cpu(device: Any) -> None:
+    if device is not None and str(device).partition(":")[0] != CPU:
+        raise UnsupportedError(
+            f"There is no device {str(device)!r}: hybridize has no GPU back end and runs on the "
+            "CPU. To use a GPU, export with hz.save(model, 'model.onnx') to an ONNX runtime."
+        )
+
+
+def _respelled(keywords: dict[str, Any]) -> dict[str, Any]:
+    renamed = {_SPELLINGS.get(key, key): value for key, value in keywords.items()}
+    if len(renamed) < len(keywords):
+        raise ArgumentError(f"Of {', '.join(keywords)}, two mean the same. Give only one.")
+    return renamed
+
+
+def public(function: Function, *, converts: bool = False, with_dim: Any = None) -> Function:
+    """Accept `dim=` and `keepdim=`, and count as one operation in a graph.
+
+    `with_dim` serves calls that say `dim=`, where PyTorch's function of this name differs.
+    """
+    name = function.__name__
+
+    @functools.wraps(function)
+    def wrapper(*args: Any, **keywords: Any) -> Any:
+        chosen = function
+        if keywords and not _SPELLINGS.keys().isdisjoint(keywords):
+            chosen = with_dim if with_dim and keywords.get("dim") is not None else function
+            keywords = _respelled(keywords)
+        if converts and args and not isinstance(args[0], Tensor):
+            args = (creation.as_tensor(args[0]), *args[1:])
+        if mode.trace is None:
+            return chosen(*args, **keywords)
+        with mode.trace.operation(name):
+            return chosen(*args, **keywords)
+
+    return wrapper
+
+
+def on_tensor(function: Function, with_dim: Function | None = None) -> Function:
+    """`public`, for a function whose first argument is made a tensor."""
+    return public(function, converts=True, with_dim=with_dim)
+
+
+def unpacked(arguments: tuple[Any, ...]) -> Any:
+    """The sizes or axes of both `f(2, 3)` and `f((2, 3))`."""
+    return arguments[0] if len(arguments) == 1 else arguments
+
+
+def listed(items: Any) -> tuple[Any, ...]:
+    return tuple(items) if isinstance(items, tuple | list | range) else (items,)
