@@ -45,6 +45,8 @@ def public(function: Function, *, converts: bool = False, with_dim: Any = None) 
         if keywords and not _SPELLINGS.keys().isdisjoint(keywords):
             chosen = with_dim if with_dim and keywords.get("dim") is not None else function
             keywords = _respelled(keywords)
+        if keywords and keywords.get("out", ...) is None:  # as in `np.mean(tensor)`
+            keywords = {key: value for key, value in keywords.items() if value is not None}
         if converts and args and not isinstance(args[0], Tensor):
             args = (creation.as_tensor(args[0]), *args[1:])
         if mode.trace is None:

@@ -14,7 +14,7 @@ from hybridize._ops import checks, creation, elementwise, movement, scalar
 from hybridize._ops.mode import mode
 from hybridize._ops.tensor import Tensor, wrap
 
-# The constants of SplitMix64 (Steele, Lea and Flood, 2014). Seeds must give the same draws for ever.
+# The constants of SplitMix64 (Steele, Lea and Flood, 2014). Changing one changes all draws.
 _STRIDE, _FIRST, _SECOND = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
 # Eager mode hashes this many elements at a time, so that the temporaries stay in the cache.
 _BLOCK = 1 << 15

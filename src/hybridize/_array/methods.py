@@ -44,6 +44,14 @@ _CONVERSIONS = {
     "float": dtypes.float32,
     "double": dtypes.float64,
 }
+_UFUNC_NAMES = {
+    "absolute": "abs",
+    "arctan2": "atan2",
+    "invert": "bitwise_invert",
+    "left_shift": "bitwise_left_shift",
+    "right_shift": "bitwise_right_shift",
+    **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+}
 _split_by_size = on_tensor(joining.split_by_size)
 
 
@@ -201,6 +209,16 @@ class _Methods:
         """A copy unless one is forbidden, as not every library respects the read-only flag."""
         array = self.numpy() if copy is False else np.array(self.numpy(), order="C")
         return array.__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device)
+
+    def __array_ufunc__(self: Any, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
+        """`array + tensor` and `np.exp(tensor)` give tensors. Other uses get NumPy arrays."""
+        name = _UFUNC_NAMES.get(ufunc.__name__, ufunc.__name__)
+        if method == "__call__" and not keywords and name in (*elementwise.__all__, "matmul"):
+            return getattr(products if name == "matmul" else elementwise, name)(*inputs)
+        if any(isinstance(out, Tensor) for out in keywords.get("out", ())) or method == "at":
+            return NotImplemented
+        arrays = [x.numpy() if isinstance(x, Tensor) else x for x in inputs]
+        return getattr(ufunc, method)(*arrays, **keywords)
 
     def __complex__(self: Any) -> complex:
         return complex(self._number("complex()"))

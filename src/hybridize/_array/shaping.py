@@ -86,7 +86,7 @@ def swapaxes(x: Tensor, axis1: int, axis2: int, /) -> Tensor:
 
 @on_tensor
 def transpose(x: Tensor, /, *order: Any, axes: Any = None) -> Tensor:
-    """Swap two axes, as PyTorch does, or order all of them (by default, backwards) as NumPy does."""
+    """Swap two axes, as PyTorch does, or order all (by default, backwards) as NumPy does."""
     if len(order) == 2:
         return swapaxes(x, *order)
     axes = order[0] if len(order) == 1 else order or axes

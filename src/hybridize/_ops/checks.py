@@ -67,7 +67,7 @@ class CheckSize(Op):
 
 
 def is_size_failure(error: BaseException) -> bool:
-    """Whether an error came from sizes known not to fit, which running the code would also raise."""
+    """Whether an error came from sizes known not to fit, so that running would raise it too."""
     return "_size_failure" in error.__dict__
 
 

@@ -14,6 +14,8 @@ from hybridize._ops.mode import mode
 from hybridize._ops.op import Array, Op
 from hybridize._ops.tensor import Tensor, wrap
 
+_PLAIN = frozenset((bool, int, float))
+
 
 @dataclass(frozen=True, eq=False)
 class Constant(Op):
@@ -84,6 +86,10 @@ def iota(length: Dim, axis: int = 0, rank: int = 1) -> Tensor:
 
 def number(value: Any, dtype: DType) -> Tensor:
     """A Python number, a size or a `Scalar` as a 0-d tensor."""
+    if type(value) in (int, float) and (
+        -1e38 < value < 1e38 if dtype.kind == "f" else 0 <= value < 128
+    ):
+        return constant(np.array(value, dtype))  # the usual case, which cannot overflow
     if isinstance(value, scalar.Scalar):
         return elementwise.astype(value.tensor(), dtype)
     if isinstance(value, Size):
@@ -109,9 +115,9 @@ def _to_array(data: Any, dtype: DType | None) -> Array:
 
 
 def _contains(data: Any, kinds: tuple[type, ...]) -> bool:
-    if isinstance(data, list | tuple):
-        return any(isinstance(item, kinds) or _contains(item, kinds) for item in data)
-    return False
+    if not isinstance(data, list | tuple) or _PLAIN.issuperset(map(type, data)):
+        return False
+    return any(isinstance(item, kinds) or _contains(item, kinds) for item in data)
 
 
 def as_tensor(data: Any, dtype: Any = None) -> Tensor:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
-from hybridize._ir import TensorType, Value
+from hybridize._ir import TensorType
 from hybridize._ops import tape
 from hybridize._ops.mode import mode, no_grad
 from hybridize._ops.op import Array, Composite, Op, as_tuple
@@ -32,12 +31,13 @@ def apply(op: Op, *operands: Tensor) -> Tensor:
 def apply_all(op: Op, operands: Sequence[Tensor]) -> list[Tensor]:
     if mode.trace is not None:
         return mode.trace.apply(op, operands)
-    arrays: list[Any] = [operand._data for operand in operands]
+    arrays, taped = [], False
     for operand in operands:
-        if type(operand._data) is Value:
-            assert operand._trace is not None
+        if operand._trace is not None:
             return operand._trace.apply_from_outside(op, operands)
-    taped = mode.grad_enabled and any(operand._edge is not None for operand in operands)
+        arrays.append(operand._data)
+        taped = taped or operand._edge is not None
+    taped = taped and mode.grad_enabled
     if taped and isinstance(op, Composite) and not op.has_gradient_rule:
         op.infer(*_types(arrays))
         return list(as_tuple(op.decompose(*operands)))
@@ -70,7 +70,8 @@ def evaluate(op: Op, arrays: Sequence[Array]) -> Sequence[Array]:
 def _evaluate_with_numpy(op: Op, arrays: Sequence[Array]) -> list[Array]:
     try:
         with np.errstate(all="ignore"):
-            return [np.asarray(result) for result in as_tuple(op.evaluate(*arrays))]
+            results = op.evaluate(*arrays)
+        return list(map(np.asarray, results)) if type(results) is tuple else [np.asarray(results)]
     except (ValueError, TypeError) as error:
         if op.infers_eagerly:
             raise

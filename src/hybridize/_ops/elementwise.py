@@ -76,7 +76,7 @@ class Where(Op):
 
 @dataclass(frozen=True)
 class Cast(Op):
-    """Converts the dtype. A float is cut towards zero and clamped to an integer's range; NaN is 0."""
+    """Converts the dtype. To an integer, a float is cut towards zero and clamped; NaN is 0."""
 
     name = "astype"
     infers_eagerly = False
@@ -112,6 +112,12 @@ def number_kind(value: Any) -> type | None:
 
 def promoted(values: Sequence[Any], floats: bool = False) -> list[Tensor]:
     """Tensors of one dtype. A Python number takes the tensors' dtype unless its kind is higher."""
+    if len(values) == 2 and isinstance(values[0], Tensor) and values[0].dtype.kind == "f":
+        first, second = values  # the usual cases, taken quickly
+        if isinstance(second, Tensor) and second.dtype is first.dtype:
+            return [first, second]
+        if type(second) in (int, float):
+            return [first, creation.number(second, first.dtype)]
     dtype, items, kinds = None, [], []
     for value in values:
         kind = None if isinstance(value, Tensor) else number_kind(value)
@@ -130,7 +136,7 @@ def promoted(values: Sequence[Any], floats: bool = False) -> list[Tensor]:
 def _apply(op: Elementwise, operands: Sequence[Tensor]) -> Tensor:
     if operands[0].dtype.kind not in TABLE[op.function].kinds:
         op.infer(*(operand.type for operand in operands))
-    return dispatch.apply(op, *operands)
+    return dispatch.apply_all(op, operands)[0]
 
 
 def _unary(name: str, keeps: str = "") -> Callable[[Any], Tensor]:

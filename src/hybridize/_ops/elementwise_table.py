@@ -20,7 +20,7 @@ FLOATS, NUMBERS, INTEGERS, BITS, ANY = "f", "iuf", "iu", "biu", "biuf"
 class Row(NamedTuple):
     kinds: str  # the NumPy kinds of dtype that it takes
     evaluate: Callable[..., Any]
-    # For each operand, its gradient from (gradient of the result, result, *operands); None for zero.
+    # For each operand, its gradient from (the result's gradient, result, *operands). None is zero.
     derivatives: tuple[Callable[..., Any] | None, ...]
     is_test: bool = False
 

@@ -13,7 +13,9 @@ from hybridize._errors import ArgumentError, IndexingError
 from hybridize._ir import Dim, Shape, Size, dtypes, sizes
 from hybridize._ops import checks, creation, dispatch, elementwise, gathering, movement, scalar
 from hybridize._ops.mode import mode
-from hybridize._ops.tensor import Tensor, as_view
+from hybridize._ops.tensor import Tensor, as_view, wrap
+
+_PLAIN_BOUNDS = frozenset((int, type(None)))
 
 
 def slice_window(key: slice, size: Dim) -> tuple[Dim, Dim, Dim]:
@@ -166,7 +168,27 @@ def _merged(window: Tensor, found: _Selection) -> tuple[Tensor, int]:
     return _reshaped(window, (*shape[:at], sizes.product(shape[at:end]), *shape[end:])), at
 
 
+def _is_basic(item: Any) -> bool:
+    if type(item) is slice:
+        return _PLAIN_BOUNDS.issuperset(map(type, (item.start, item.stop, item.step)))
+    return type(item) is int or item is None or item is ...
+
+
+def _plain_view(x: Tensor, key: Any) -> Tensor | None:
+    """NumPy's own answer, where there is nothing to record and the key is basic and valid."""
+    if mode.trace or x._trace or (x._edge and mode.grad_enabled) or dispatch.hooks.observe:
+        return None
+    if not (all(map(_is_basic, key)) if type(key) is tuple else _is_basic(key)):
+        return None
+    try:
+        return as_view(wrap(np.asarray(x._data[key])))
+    except (IndexError, ValueError, OverflowError):
+        return None
+
+
 def get_item(x: Tensor, key: Any) -> Tensor:
+    if (view := _plain_view(x, key)) is not None:
+        return view
     found = _select(x.type.shape, key)
     window = _reshaped(x, found.shape)
     window = window if found.is_whole else dispatch.apply(found.slicer, window)

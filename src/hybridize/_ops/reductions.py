@@ -195,12 +195,16 @@ class Cumulative(Op):
     def gradient(self, position: int, grad: Tensor, result: Tensor, x: Tensor) -> Tensor:
         if self.kind == "sum":
             return self._sum_from_the_end(grad)
-        # Dividing by x is right before the first zero. That zero is left out of the product.
-        zeros = dispatch.apply(Cumulative("sum", self.axis), widened(x == 0, None))
-        first = (zeros == 1) & (x == 0)
-        before = self._sum_from_the_end(grad * result) / elementwise.where(zeros == 0, x, 1)
-        without = dispatch.apply(self, elementwise.where(first, 1, x))
-        return elementwise.where(first, self._sum_from_the_end(grad * without), before)
+        # A zero cannot be divided out, so it is left out of the product. The second zero's gradient
+        # is 0, but not its derivative by the first.
+        zero = x == 0
+        count = dispatch.apply(Cumulative("sum", self.axis), widened(zero, None))
+        total = self._sum_from_the_end(grad * result) / elementwise.where(zero, 1, x)
+        total = elementwise.where(zero, 0, total)
+        for here in (zero & (count == 1), zero & (count == 2)):
+            without = dispatch.apply(self, elementwise.where(here, 1, x))
+            total = elementwise.where(here, self._sum_from_the_end(grad * without), total)
+        return total
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hybridize._errors import CaptureError, DTypeError, GradientError, ShapeError
-from hybridize._ir import DType, TensorType, Value, dtypes
+from hybridize._ir import DType, Size, TensorType, Value, dtypes
 from hybridize._ops.mode import eagerly, mode
 from hybridize._ops.op import Array
 
@@ -19,13 +19,13 @@ Operator = Callable[["Tensor", Any], "Tensor"]
 
 
 def _is_operand(other: Any) -> bool:
-    kinds = (Tensor, int, float, np.ndarray, np.generic, scalar.Scalar, list, tuple)
+    kinds = (Tensor, int, float, np.ndarray, np.generic, scalar.Scalar, Size, list, tuple)
     return isinstance(other, kinds)
 
 
 def _operator(name: str, reflected: bool = False) -> Operator:
     def method(self: Tensor, other: Any) -> Tensor:
-        if not _is_operand(other):
+        if type(other) is not Tensor and not _is_operand(other):
             return NotImplemented  # type: ignore[no-any-return]
         function = products.matmul if name == "matmul" else getattr(elementwise, name)
         return function(other, self) if reflected else function(self, other)
@@ -54,7 +54,6 @@ class Tensor:
     """
 
     __slots__ = ("__weakref__", "_data", "_edge", "_grad", "_is_view", "_trace")
-    __array_ufunc__ = None  # so that `array + tensor` comes to us
 
     _data: Any  # an array that nobody writes to, or a `Value`
     _edge: tape.Edge | None
@@ -64,7 +63,7 @@ class Tensor:
 
     def __init__(self, data: Any, dtype: Any = None, requires_grad: bool = False) -> None:
         made = creation.as_tensor(data, dtype)
-        made = made.detach() if made.requires_grad else made
+        made = made.detach() if made.dtype.kind == "f" else made
         self._data, self._trace = made._data, made._trace
         self._edge, self._grad, self._is_view = None, None, False
         self.requires_grad = requires_grad
@@ -147,8 +146,10 @@ class Tensor:
 
     def clone(self) -> Tensor:
         """A tensor of its own with the same value. Gradients flow through it."""
-        if not self.requires_grad or not mode.grad_enabled:
-            return self.detach() if self.requires_grad else self._snapshot()
+        if not mode.grad_enabled:
+            return self.detach()
+        if not self.requires_grad:
+            return self._snapshot()
         return dispatch.apply(elementwise.Elementwise("identity"), self)
 
     # The cell.
