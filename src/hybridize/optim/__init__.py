@@ -1,0 +1,7 @@
+"""Optimisers and learning-rate schedules, with PyTorch's names, defaults and values."""
+
+from hybridize.optim import lr_scheduler
+from hybridize.optim._algorithms import SGD, Adagrad, Adam, AdamW, RMSprop
+from hybridize.optim._optimizer import Optimizer
+
+__all__ = ["SGD", "Adagrad", "Adam", "AdamW", "Optimizer", "RMSprop", "lr_scheduler"]
