@@ -220,7 +220,7 @@ class RandomResizedCrop(_Geometric):
         generator = numpy_generator()
         for _ in range(10):
             area = height * width * generator.uniform(*self.scale)
-            aspect = math.exp(generator.uniform(*map(math.log, self.ratio)))
+            aspect = math.exp(generator.uniform(math.log(self.ratio[0]), math.log(self.ratio[1])))
             columns, rows = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
             if 0 < columns <= width and 0 < rows <= height:
                 x, y = generator.integers([width - columns + 1, height - rows + 1]).tolist()
