@@ -2,13 +2,60 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+import threading
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
+import numpy as np
+
+from hybridize._autodiff import plans
+from hybridize._autodiff.batching import batch_loop_products
 from hybridize._cpu.executable import Executable
+from hybridize._errors import GradientError
 from hybridize._ir import Graph
+from hybridize._ops import tape
 from hybridize._ops.mode import mode
+from hybridize._ops.op import Array, Op
 from hybridize._ops.replay import run_graph
 from hybridize._ops.tensor import Tensor, wrap
+
+Mask = tuple[bool, ...]
+T = TypeVar("T")
+
+
+class _Memo:
+    """Things that are made on first use, once, however many threads ask."""
+
+    def __init__(self) -> None:
+        self._made: dict[Any, Any] = {}
+        self._lock = threading.RLock()
+
+    def get(self, make: Callable[..., T], *arguments: Any) -> T:
+        key = (make.__name__, *arguments)
+        if key not in self._made:
+            with self._lock:
+                if key not in self._made:
+                    self._made[key] = make(*arguments)
+        return self._made[key]  # type: ignore[no-any-return]
+
+
+class Training:
+    """A forward executable that also returns residuals, and the backward one that takes them."""
+
+    def __init__(self, split: plans.Split, weights: Collection[int], precision: str) -> None:
+        self.split, self._weights, self._precision = split, weights, precision
+        self.forward = Executable(split.forward, weights, precision)
+        self._memo = _Memo()
+
+    @property
+    def backward(self) -> Executable:
+        return self._memo.get(self._compile_backward)
+
+    def _compile_backward(self) -> Executable:
+        plan = self.split.backward
+        weights = [new for new, old in enumerate(plan.inputs) if old in self._weights]
+        return Executable(plan.graph, weights, self._precision)
 
 
 class GraphRunner:
@@ -17,11 +64,115 @@ class GraphRunner:
     def __init__(
         self, graph: Graph, weights: Collection[int] = (), precision: str = "float32"
     ) -> None:
-        self.graph = graph
-        self.executable = Executable(graph, weights, precision)
+        self.graph, self.weights, self.precision = graph, frozenset(weights), precision
+        self._memo = _Memo()
+        self._executable: Executable | None = None
 
     def __call__(self, tensors: Sequence[Tensor], inference: bool = False) -> list[Tensor]:
         """With `inference`, the inference plan runs, and a backward pass recomputes."""
         if mode.trace is not None:
             return run_graph(self.graph, tensors)
-        return [wrap(array) for array in self.executable([tensor._data for tensor in tensors])]
+        arrays = [tensor._data for tensor in tensors]
+        if mode.grad_enabled:
+            needed = tuple([tensor._edge is not None for tensor in tensors])
+            if True in needed:
+                return self._call_on_tape(tensors, arrays, needed, inference)
+        return list(map(wrap, (self._executable or self.executable)(arrays)))
+
+    @property
+    def executable(self) -> Executable:
+        """The inference executable."""
+        self._executable = self._memo.get(self._compile)
+        return self._executable
+
+    def training(self, needed: Sequence[bool]) -> Training | None:
+        """The executables for the needed parameters' gradients; None if some op has no rule."""
+        return self._memo.get(self._compile_training, tuple(needed))
+
+    def _compile(self) -> Executable:
+        return Executable(batch_loop_products(self.graph), self.weights, self.precision)
+
+    def _compile_training(self, needed: Mask) -> Training | None:
+        try:
+            split = plans.split(self.graph, needed, self._memo.get(self._bare_call, needed).outputs)
+        except GradientError:
+            return None  # as on the tape, that is an error only if a gradient gets there
+        frozen = [position for position in sorted(self.weights) if not needed[position]]
+        return Training(split, frozen, self.precision)
+
+    def _bare_call(self, needed: Mask) -> GraphCall:
+        outputs = tuple(plans.smooth_results(self.graph, needed))
+        return GraphCall(self, tuple(plans.inputs_behind(self.graph, outputs)), outputs)
+
+    def _call_on_tape(
+        self, tensors: Sequence[Tensor], arrays: list[Array], needed: Mask, inference: bool
+    ) -> list[Tensor]:
+        call = self._memo.get(self._bare_call, needed)
+        training = None if inference or not call.outputs else self.training(needed)
+        if training is None:
+            results = list(map(wrap, (self._executable or self.executable)(arrays)))
+        else:
+            outputs = training.forward(arrays)
+            results = list(map(wrap, outputs[: len(self.graph.results)]))
+            residuals = [outputs[position] for position in training.split.residuals]
+            call = GraphCall(self, call.inputs, call.outputs, training, residuals)
+        tape.record(call, [tensors[i] for i in call.inputs], [results[i] for i in call.outputs])
+        return results
+
+    def recomputing(
+        self, needed: frozenset[int], seeded: tuple[int, ...]
+    ) -> tuple[plans.Backward, GraphRunner]:
+        """A backward pass that starts from the inputs alone, and so can be differentiated."""
+        return self._memo.get(self._plan_recomputing, needed, seeded)
+
+    def _plan_recomputing(
+        self, needed: frozenset[int], seeded: tuple[int, ...]
+    ) -> tuple[plans.Backward, GraphRunner]:
+        mask = [position in needed for position in range(len(self.graph.parameters))]
+        plan = plans.recomputing(self.graph, mask, seeded)
+        weights = [new for new, old in enumerate(plan.inputs) if old in self.weights]
+        return plan, GraphRunner(plan.graph, weights, self.precision)
+
+
+@dataclass(frozen=True, eq=False)
+class GraphCall(Op):
+    """One call on the tape. Its operands and results are the graph's at `inputs` and `outputs`."""
+
+    runner: GraphRunner
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    training: Training | None = None
+    residuals: Sequence[Array] = ()
+
+    def without_residuals(self) -> GraphCall:
+        return GraphCall(self.runner, self.inputs, self.outputs)
+
+    def gradients(
+        self,
+        grads: Sequence[Tensor | None],
+        results: Sequence[Tensor],
+        operands: Sequence[Tensor],
+        needed: Sequence[bool],
+    ) -> Sequence[Tensor | None]:
+        tensors = dict(zip(self.inputs, operands, strict=True))
+        # Residuals have no history, so a gradient that is to be differentiated cannot use them.
+        if self.training is None or mode.grad_enabled:
+            wanted = frozenset(i for i, need in zip(self.inputs, needed, strict=True) if need)
+            seeds = {i: g for i, g in zip(self.outputs, grads, strict=True) if g is not None}
+            plan, runner = self.runner.recomputing(wanted, tuple(seeds))
+            found = runner([*(tensors[i] for i in plan.inputs), *seeds.values()])
+        else:
+            plan = self.training.split.backward
+            arrays = [tensors[i]._data for i in plan.inputs] + _seed_arrays(grads, results)
+            found = list(map(wrap, self.training.backward([*arrays, *self.residuals])))
+        by_position = dict(zip(plan.reached, found, strict=False))
+        for position, flag in zip(plan.flagged, found[len(plan.reached) :], strict=True):
+            if not flag._data:
+                del by_position[position]
+        return [by_position.get(position) for position in self.inputs]
+
+
+def _seed_arrays(grads: Sequence[Tensor | None], results: Sequence[Tensor]) -> list[Array]:
+    pairs = zip(grads, results, strict=True)
+    seeds = [np.zeros(r.shape, r.dtype) if grad is None else grad._data for grad, r in pairs]
+    return seeds + [np.array(grad is not None) for grad in grads] if len(grads) > 1 else seeds
