@@ -1,6 +1,7 @@
 """hybridize: write a model as ordinary Python, run it as one fused native graph."""
 
 import importlib as _importlib
+import os as _os
 from typing import Any as _Any
 
 from hybridize._array import in_place as _in_place
@@ -76,3 +77,7 @@ def _run_kernel(op: _Any, arrays: _Any) -> _Any:
 
 
 _dispatch.hooks.run_kernel = _run_kernel
+
+# Under mpiexec, a rank that fails before it joins the others would leave them waiting for ever.
+if _os.environ.get("PMI_SIZE", "1") != "1":
+    _importlib.import_module("hybridize.distributed._world").end_job_on_early_error()

@@ -3,10 +3,13 @@
 import numpy as np
 import pytest
 import torch
-from tensors.modes import as_list, assert_same, check_every_mode
+from tensors.modes import as_list, assert_same, check_every_mode, free_types
 
 import hybridize as hz
+from hybridize._autodiff import plans
 from hybridize._ops.elementwise_table import TABLE
+from hybridize._ops.replay import evaluate_graph
+from hybridize._ops.trace import trace_function
 
 UNARY = [n for n, row in TABLE.items() if len(row.derivatives) == 1 and hasattr(torch, n)]
 BINARY = ["add", "subtract", "multiply", "divide", "remainder", "pow", "maximum", "minimum"]
@@ -45,6 +48,7 @@ CASES = {
     "expand": lambda xp, x, y: y.unsqueeze(0).expand(3, -1) * x.unflatten(1, (2, 2)).view_as(x),
     "repeat": lambda xp, x, y: (x.repeat(2, 1, 2), x.repeat_interleave(2, dim=1), x.roll(1, 1)),
     "split": lambda xp, x, y: (*x.split([1, 3], dim=1), *x.chunk(2), *x.chunk(2, dim=1)),
+    "keywords": lambda xp, x, y: xp.permute(x, dims=(1, 0)).roll(shifts=1, dims=0),
     "narrow": lambda xp, x, y: x.narrow(1, -3, 2).flip([0]),
     "gather": lambda xp, x, y: x.gather(1, xp.tensor(INDEX)[:2]),
     "index_select": lambda xp, x, y: x.index_select(1, xp.tensor([3, 3, 0])),
@@ -81,6 +85,21 @@ def test_against_pytorch(name):
     expected = derivatives(torch, torch_grad, function)
     assert_same(derivatives(hz, hz.grad, function), expected)
     check_every_mode(lambda *tensors: function(hz, *tensors), inputs(), expected[:-4])
+
+
+@pytest.mark.parametrize("name", sorted(CASES))
+def test_gradient_rules_take_free_sizes(name):
+    arrays = inputs()
+    graph = trace_function(lambda *tensors: CASES[name](hz, *tensors), free_types(arrays))
+    leaves = [torch.tensor(array, requires_grad=True) for array in arrays]
+    outputs = as_list(CASES[name](torch, *leaves))
+    seeded = plans.smooth_results(graph, [True, True])
+    total = sum((outputs[position] ** 2).sum() / 2 for position in seeded) + 0 * leaves[0].sum()
+    expected = [grad.numpy() for grad in torch_grad(total, leaves, False)]
+    backward = plans.recomputing(graph, [True, True], seeded)
+    given = [arrays[i] for i in backward.inputs] + [outputs[i].detach().numpy() for i in seeded]
+    found = dict(zip(backward.reached, evaluate_graph(backward.graph, given), strict=False))
+    assert_same([found.get(i, 0 * array) for i, array in enumerate(arrays)], expected)
 
 
 def test_backward_accumulates_and_leaves_unused_gradients_alone():

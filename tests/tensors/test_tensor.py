@@ -10,6 +10,8 @@ import pytest
 import torch
 
 import hybridize as hz
+from hybridize._ops.replay import evaluate_graph
+from hybridize._ops.trace import Trace, trace_function
 
 
 def test_default_and_promoted_dtypes():
@@ -102,6 +104,13 @@ def test_numpy_functions_take_tensors():
 def test_a_float_saturates_as_an_integer():
     values = hz.tensor([-1e30, -1.9, 1.9, 1e30, hz.nan])
     assert values.int().tolist() == [-(2**31), -1, 1, 2**31 - 1, 0]
+
+
+def test_a_copy_made_in_a_graph_reads_the_present_value():
+    counter, trace = hz.tensor([1]), Trace()
+    graph = trace_function(lambda: hz.tensor(counter), [], trace)
+    assert list(trace.lifted) == [counter]
+    assert evaluate_graph(graph, [np.array([5])])[0].tolist() == [5]
 
 
 def test_importing_loads_nothing_heavy():

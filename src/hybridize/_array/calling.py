@@ -14,7 +14,17 @@ from hybridize._ops.tensor import Tensor
 Function = Callable[..., Any]
 
 CPU = "cpu"
-_SPELLINGS = {"dim": "axis", "dims": "axis", "keepdim": "keepdims"}
+# PyTorch's keywords, each with ours that it may stand for.
+_SPELLINGS = {
+    "dim": ("axis",),
+    "dims": ("axis", "axes"),
+    "keepdim": ("keepdims",),
+    "shifts": ("shift",),
+    "end": ("stop",),
+    "steps": ("num",),
+    "size": ("shape",),
+    "value": ("src", "constant_values"),
+}
 
 
 def require_cpu(device: Any) -> None:
@@ -25,26 +35,33 @@ def require_cpu(device: Any) -> None:
         )
 
 
-def _respelled(keywords: dict[str, Any]) -> dict[str, Any]:
-    renamed = {_SPELLINGS.get(key, key): value for key, value in keywords.items()}
+def _spellings(function: Function) -> dict[str, str]:
+    code = function.__code__
+    own = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    pairs = ((theirs, ours) for theirs, meanings in _SPELLINGS.items() for ours in meanings)
+    return {theirs: ours for theirs, ours in pairs if ours in own and theirs not in own}
+
+
+def _respelled(keywords: dict[str, Any], spellings: dict[str, str]) -> dict[str, Any]:
+    renamed = {spellings.get(key, key): value for key, value in keywords.items()}
     if len(renamed) < len(keywords):
         raise ArgumentError(f"Of {', '.join(keywords)}, two mean the same. Give only one.")
     return renamed
 
 
 def public(function: Function, *, converts: bool = False, with_dim: Any = None) -> Function:
-    """Accept `dim=` and `keepdim=`, and count as one operation in a graph.
+    """Accept PyTorch's keywords, and count as one operation in a graph.
 
     `with_dim` serves calls that say `dim=`, where PyTorch's function of this name differs.
     """
-    name = function.__name__
+    name, spellings = function.__name__, _spellings(function)
 
     @functools.wraps(function)
     def wrapper(*args: Any, **keywords: Any) -> Any:
         chosen = function
-        if keywords and not _SPELLINGS.keys().isdisjoint(keywords):
+        if keywords and not spellings.keys().isdisjoint(keywords):
             chosen = with_dim if with_dim and keywords.get("dim") is not None else function
-            keywords = _respelled(keywords)
+            keywords = _respelled(keywords, spellings)
         if keywords and keywords.get("out", ...) is None:  # as in `np.mean(tensor)`
             keywords = {key: value for key, value in keywords.items() if value is not None}
         if converts and args and not isinstance(args[0], Tensor):

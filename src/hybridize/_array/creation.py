@@ -204,8 +204,10 @@ def linspace(
     return finished(elementwise.astype(values, chosen_dtype(dtype)), device, requires_grad)
 
 
-def _diagonal_numbers(rows: Dim, columns: Dim) -> Tensor:
-    return creation.iota(columns, 1, 2) - creation.iota(rows, 0, 2)
+def _diagonals_where(compare: Any, k: Any, rows: Dim, columns: Dim) -> Tensor:
+    """A mask from comparing the number of each element's diagonal with `k`."""
+    k = max(-(2**62), min(k, 2**62)) if isinstance(k, int) else k
+    return compare(creation.iota(columns, 1, 2) - creation.iota(rows, 0, 2), k)
 
 
 @public
@@ -221,14 +223,14 @@ def eye(
 ) -> Tensor:
     """A matrix with ones on diagonal `k`."""
     rows, columns = scalar.to_shape((n_rows, n_rows if n_cols is None else n_cols))
-    mask = elementwise.equal(_diagonal_numbers(rows, columns), k)
+    mask = _diagonals_where(elementwise.equal, k, rows, columns)
     return finished(elementwise.astype(mask, chosen_dtype(dtype)), device, requires_grad)
 
 
 def _triangle(x: Tensor, keeps: Any, k: Any) -> Tensor:
     if x.ndim < 2:
         raise ShapeError(f"A triangle needs two axes or more, but the shape is {x.type.shape}.")
-    return elementwise.where(keeps(_diagonal_numbers(*x.type.shape[-2:]), k), x, False)
+    return elementwise.where(_diagonals_where(keeps, k, *x.type.shape[-2:]), x, False)
 
 
 @on_tensor

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,8 @@ from hybridize._ops.tensor import Tensor, wrap
 _STRIDE, _FIRST, _SECOND = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
 # Eager mode hashes this many elements at a time, so that the temporaries stay in the cache.
 _BLOCK = 1 << 15
+# Without it, two threads could be given the same draw.
+_counting = threading.Lock()
 
 
 def mix(bits: Tensor) -> Tensor:
@@ -70,8 +73,10 @@ class Generator:
         """A tensor of 64 fresh bits an element, each put through an elementwise function."""
         for dim in shape:
             checks.require_at_least(dim, 0, "The shape {} has a negative size.", shape)
-        stream = mix(mix(self._state[0] + _STRIDE) + self._state[1])
-        self._state._assign(self._state + creation.constant(np.array([0, 1], np.uint64)))
+        with _counting:
+            state = self._state.clone()
+            self._state._assign(state + creation.constant(np.array([0, 1], np.uint64)))
+        stream = mix(mix(state[0] + _STRIDE) + state[1])
 
         def block(start: int, length: Dim) -> Tensor:
             places = elementwise.astype(creation.iota(length), dtypes.uint64)

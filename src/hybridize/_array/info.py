@@ -115,10 +115,12 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
 
 
 def can_cast(from_: Any, to: Any, /) -> builtins.bool:
-    """Whether the target is of the same kind and holds every value of the source."""
+    """Whether the two dtypes promote to the second."""
     source, target = _dtype_of(from_), dtypes.as_dtype(to)
-    alike = source.kind == target.kind or {source.kind, target.kind} == {"i", "u"}
-    return alike and np.can_cast(source, target)
+    try:
+        return dtypes.promote(source, target) == target
+    except DTypeError:
+        return False
 
 
 @on_tensor

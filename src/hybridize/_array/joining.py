@@ -151,7 +151,7 @@ def _repeat_unevenly(x: Tensor, counts: Tensor, axis: int) -> Tensor:
 def repeat(x: Tensor, repeats: Any, /, axis: int | None = None) -> Tensor:
     """Each element repeated, all equally often or each by its own count."""
     x, axis = (flat(x), 0) if axis is None else (x, checks.normal_axis(axis, x.ndim))
-    if isinstance(repeats, tuple | list) or getattr(repeats, "ndim", 0):
+    if isinstance(repeats, tuple | list) or getattr(repeats, "ndim", 0) > 0:
         return _repeat_unevenly(x, creation.as_tensor(repeats), axis)
     count, shape = scalar.to_dim(repeats), x.type.shape
     before, size, after = shape[:axis], shape[axis], shape[axis + 1 :]

@@ -69,7 +69,7 @@ class _Methods:
     reshape_as = view_as
 
     def ravel(self: Any) -> Tensor:
-        return shaping.flatten(self)
+        return shaping.reshape(self, (self.type.size,))
 
     def permute(self: Any, *axes: Any) -> Tensor:
         return shaping.permute_dims(self, unpacked(axes))

@@ -36,7 +36,7 @@ def flatten(x: Tensor, /, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     if start > end:
         raise AxisError(f"flatten cannot start at axis {start} and end at axis {end}. Swap them.")
     merged = sizes.product(shape[start : end + 1])
-    return as_view(movement.reshape_unchecked(x, (*shape[:start], merged, *shape[end + 1 :])))
+    return movement.reshape_unchecked(x, (*shape[:start], merged, *shape[end + 1 :]))
 
 
 @on_tensor

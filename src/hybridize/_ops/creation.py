@@ -65,7 +65,7 @@ class Iota(Op):
         return TensorType(dtypes.int64, (self.length,))
 
     def evaluate(self) -> Array:
-        return np.arange(self.length, dtype=np.int64)  # type: ignore[call-overload]
+        return np.arange(self.length, dtype=np.int64)  # type: ignore[arg-type]
 
 
 def constant(array: Array) -> Tensor:

@@ -5,14 +5,18 @@ The operands of a row share one dtype, which is also the result's unless the row
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hybridize._ops import elementwise as e
+from hybridize._ops import elementwise
 from hybridize._ops.op import Array
+
+# The derivatives call functions that are made from this table, so their types cannot be inferred.
+e: Any = elementwise
 
 FLOATS, NUMBERS, INTEGERS, BITS, ANY = "f", "iuf", "iu", "biu", "biuf"
 
@@ -29,14 +33,14 @@ def _erf(x: Array) -> Array:
     if x.dtype == np.float64 or x.size < 64:
         return np.array(np.frompyfunc(math.erf, 1, 1)(x), x.dtype)
     # Interpolating erf(x) / x in a fine table is exact to float32 and far quicker than math.erf.
-    if not _ERF_TABLE:
-        grid = np.linspace(1e-30, 4, 1 << 15)
-        _ERF_TABLE.extend((grid, _erf(grid) / grid))
     clipped = np.clip(x, -4, 4)
-    return np.array(clipped * np.interp(np.abs(clipped), *_ERF_TABLE), x.dtype)
+    return np.array(clipped * np.interp(np.abs(clipped), *_erf_table()), x.dtype)
 
 
-_ERF_TABLE: list[Array] = []
+@functools.cache
+def _erf_table() -> tuple[Array, Array]:
+    grid = np.linspace(1e-30, 4, 1 << 15)
+    return grid, _erf(grid) / grid
 
 
 def _sigmoid(x: Array) -> Array:
@@ -46,7 +50,7 @@ def _sigmoid(x: Array) -> Array:
 
 def _power(x: Array, y: Array) -> Array:
     if x.dtype.kind != "i":
-        return np.power(x, y)  # type: ignore[no-any-return]
+        return np.power(x, y)
     # NumPy refuses negative exponents. Rounding towards zero leaves only 1 and -1 their size.
     magnitude = np.power(x, np.where(y < 0, y & 1, y))
     return np.where((y < 0) & (np.abs(x) != 1), 0, magnitude).astype(x.dtype)

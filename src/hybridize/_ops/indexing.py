@@ -85,7 +85,7 @@ class _Selection:
         total: Any = None
         for axis, index in self.picked.items():
             total = index if total is None else total * self.shape[axis] + index
-        return total  # type: ignore[no-any-return]
+        return total
 
 
 def _normal_item(item: Any) -> Any:
@@ -135,7 +135,7 @@ def _select(shape: Shape, key: Any) -> _Selection:
             found.add(left[0], slice_window(item, left.pop(0)))
         elif isinstance(item, Tensor) and item.dtype.kind == "b":
             covered, left = tuple(left[: item.ndim]), left[item.ndim :]
-            _require_mask(item.type.shape, covered)
+            _require_mask(item.type.shape, covered, or_empty=True)
             found.picked[found.add(sizes.product(covered))] = gathering.flat_nonzero(item)
         elif has_tensor:
             index = item if isinstance(item, Tensor) else creation.size_value(item)
@@ -146,10 +146,11 @@ def _select(shape: Shape, key: Any) -> _Selection:
     return found
 
 
-def _require_mask(mask: Shape, covered: Shape) -> None:
+def _require_mask(mask: Shape, covered: Shape, or_empty: bool = False) -> None:
     message = "A mask of shape {} cannot index axes of sizes {}. They must be equal."
     for a, b in zip(mask, covered, strict=True):
-        checks.require_equal(a, b, message, mask, covered, error=IndexingError)
+        misfit = (a - b) * a if or_empty and sizes.known_equal(a, 0) is not False else a - b
+        checks.require_equal(misfit, 0, message, mask, covered, error=IndexingError)
 
 
 def _reshaped(x: Tensor, shape: Any) -> Tensor:

@@ -333,7 +333,7 @@ class Pad(Composite):
     def infer(self, x: TensorType, value: TensorType) -> TensorType:
         for width in self.before + self.after:
             checks.require_at_least(width, 0, "A padding of {} is negative.", width)
-        return x.with_shape(map(sum, zip(self.before, x.shape, self.after, strict=True)))  # type: ignore[arg-type]
+        return x.with_shape(map(sum, zip(self.before, x.shape, self.after, strict=True)))
 
     def decompose(self, x: Tensor, value: Tensor) -> Tensor:
         canvas = broadcast_to(value, self.infer(x.type, value.type).shape)

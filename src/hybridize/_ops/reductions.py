@@ -89,7 +89,7 @@ def widened(x: Any, dtype: Any) -> Tensor:
     """`x` in the dtype that its sum has."""
     x = creation.as_tensor(x, dtype)
     if x.dtype.kind == "f" or (dtype is not None and x.dtype.kind != "b"):
-        return x  # type: ignore[no-any-return]
+        return x
     return elementwise.astype(x, dtypes.uint64 if x.dtype.kind == "u" else dtypes.int64)
 
 
@@ -222,4 +222,4 @@ class ArgSort(Op):
         if not self.descending:
             return np.argsort(x, kind="stable").astype(np.int64)
         backwards = np.argsort(x[..., ::-1], kind="stable")[..., ::-1]
-        return (x.shape[-1] - 1 - backwards).astype(np.int64)  # type: ignore[no-any-return]
+        return (x.shape[-1] - 1 - backwards).astype(np.int64)

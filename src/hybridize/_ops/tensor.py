@@ -26,7 +26,7 @@ def _is_operand(other: Any) -> bool:
 def _operator(name: str, reflected: bool = False) -> Operator:
     def method(self: Tensor, other: Any) -> Tensor:
         if type(other) is not Tensor and not _is_operand(other):
-            return NotImplemented  # type: ignore[no-any-return]
+            return NotImplemented
         function = products.matmul if name == "matmul" else getattr(elementwise, name)
         return function(other, self) if reflected else function(self, other)
 
@@ -63,7 +63,7 @@ class Tensor:
 
     def __init__(self, data: Any, dtype: Any = None, requires_grad: bool = False) -> None:
         made = creation.as_tensor(data, dtype)
-        made = made.detach() if made.dtype.kind == "f" else made
+        made = made.detach() if made is data or made.dtype.kind == "f" else made
         self._data, self._trace = made._data, made._trace
         self._edge, self._grad, self._is_view = None, None, False
         self.requires_grad = requires_grad
@@ -84,12 +84,12 @@ class Tensor:
     def shape(self) -> tuple[Any, ...]:
         """The sizes. In a graph, a free size is a `Scalar`, which acts as a Python int."""
         if self._trace is None:
-            return self._data.shape  # type: ignore[no-any-return]
+            return self._data.shape
         return tuple(scalar.from_dim(dim, self._trace) for dim in self.type.shape)
 
     @property
     def dtype(self) -> DType:
-        return self._data.dtype  # type: ignore[no-any-return]
+        return self._data.dtype
 
     @property
     def ndim(self) -> int:
@@ -198,7 +198,7 @@ class Tensor:
     def _array(self, use: str) -> Array:
         if trace := mode.trace or self._trace:
             raise CaptureError(trace.explain_missing_value(use))
-        return self._data  # type: ignore[no-any-return]
+        return self._data
 
     def numpy(self) -> Array:
         """The value as a read-only array."""
