@@ -1,0 +1,123 @@
+"""An ONNX model that has been checked, with its weights read."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import onnx
+from onnx import ModelProto, TensorProto
+
+from hybridize._errors import ArgumentError, FormatError, UnsupportedError
+from hybridize._formats.onnx_import import dataflow, functions, protos
+from hybridize._formats.onnx_import.survey import Survey, UnsupportedModelError
+from hybridize._ops import Tensor
+from hybridize._ops.tensor import wrap
+
+# Inputs that are settings rather than learned, and inputs that are running statistics.
+_SETTINGS = {("Resize", 1), ("Resize", 2), ("Upsample", 1), ("OneHot", 1), ("OneHot", 2)}
+_STATISTICS = {("BatchNormalization", 3), ("BatchNormalization", 4)}
+# Integer tensors up to this size are shapes, axes and indices, which the importer must see.
+_MOST_INDICES = 1024
+
+
+class Document:
+    def __init__(self, model: Path | ModelProto, outputs: Sequence[str] | None = None) -> None:
+        self.folder = None if isinstance(model, ModelProto) else model.parent
+        self.name = "the ONNX model" if isinstance(model, ModelProto) else str(model)
+        self.proto = model if isinstance(model, ModelProto) else protos.read_model(model)
+        self.graph = self.proto.graph
+        self.opsets = protos.opsets_of(self.proto)
+        self.functions = {functions.key_of(f): f for f in self.proto.functions}
+        self.outputs = [value.name for value in self.graph.output]
+        stored = {tensor.name for tensor in self.graph.initializer}
+        stored.update(sparse.values.name for sparse in self.graph.sparse_initializer)
+        self.inputs = [value for value in self.graph.input if value.name not in stored]
+        with self.blamed():
+            self._require_model()
+            self.outputs = self._chosen(outputs) if outputs else self.outputs
+            _, self.needed = dataflow.needed(self.graph.node, self.outputs)
+            self.survey = self._surveyed()
+            self.weights = self._read_weights()
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Put the file's name in front of what is wrong with it."""
+        try:
+            yield
+        except (FormatError, UnsupportedError) as error:
+            kind = UnsupportedModelError if isinstance(error, UnsupportedError) else FormatError
+            raise kind(f"Cannot read {self.name}: {error.message}") from error
+        except RecursionError:
+            raise FormatError(f"Cannot read {self.name}: it is nested too deeply.") from None
+
+    def _require_model(self) -> None:
+        if not self.outputs or not self.opsets:
+            raise FormatError(
+                "it is truncated, or is not an ONNX model: it lacks a graph or opset."
+            )
+        versions = [
+            ("opset", self.opsets.get("", 0), onnx.defs.onnx_opset_version()),
+            ("IR version", self.proto.ir_version, onnx.IR_VERSION),
+        ]
+        for what, found, newest in versions:
+            if found > newest:
+                raise FormatError(
+                    f"it has {what} {found}, which is newer than {newest}. "
+                    f"Upgrade onnx and hybridize, or export it for an older {what}."
+                )
+
+    def _chosen(self, outputs: Sequence[str]) -> list[str]:
+        names = {name for node in self.graph.node for name in node.output if name}
+        names.update(value.name for value in (*self.graph.input, *self.graph.initializer))
+        if unknown := [name for name in outputs if name not in names]:
+            raise ArgumentError(
+                f"{self.name} has no value named {unknown}. Its outputs are {self.outputs}, and "
+                "the output of any node of its main graph may be named."
+            )
+        return list(outputs)
+
+    def _surveyed(self) -> Survey:
+        survey = Survey(self.functions)
+        survey.graph(self.graph, self.outputs, self.opsets)
+        for value in self.inputs:
+            type = value.type
+            while (kind := type.WhichOneof("value")) in ("sequence_type", "optional_type"):
+                type = getattr(type, kind).elem_type
+            if value.name in self.needed and kind not in (None, "tensor_type"):
+                survey.missing[f"input {value.name!r} of {kind.replace('_', ' ')}"] = 1
+            elif value.name in self.needed and type.tensor_type.elem_type:
+                survey.element_type(type.tensor_type.elem_type)
+        survey.raise_if_unsupported()
+        return survey
+
+    def _is_weight(self, tensor: TensorProto) -> bool:
+        if not tensor.dims or self.survey.uses[tensor.name] <= _SETTINGS:
+            return False
+        floating = "float" in (name := protos.type_name(tensor.data_type)) or name == "double"
+        return math.prod(tensor.dims) > (0 if floating else _MOST_INDICES)
+
+    def _read_weights(self) -> dict[str, Tensor]:
+        """Initializers that may be changed. The others, and any that share a name, are constants."""
+        counts = Counter(tensor.name for tensor in self.survey.initializers)
+        order = {tensor.name: index for index, tensor in enumerate(self.graph.initializer)}
+        return {
+            tensor.name: wrap(protos.to_array(tensor, self.folder))
+            for tensor in sorted(self.survey.initializers, key=lambda t: order.get(t.name, -1))
+            if counts[tensor.name] == 1 and self._is_weight(tensor)
+        }
+
+    @property
+    def trainable(self) -> list[str]:
+        return [
+            name
+            for name, tensor in self.weights.items()
+            if tensor.dtype.kind == "f" and not self.survey.uses[name] & _STATISTICS
+        ]
+
+    @property
+    def has_training_mode(self) -> bool:
+        return bool(self.survey.op_types & {"Dropout", "BatchNormalization"})

@@ -1,0 +1,162 @@
+"""From ONNX's messages to Python: the file, its tensors, types and attributes."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
+
+from hybridize._errors import FormatError, UnsupportedError
+from hybridize._formats.reading import format_error, read_bytes
+from hybridize._ir import DType, Shape, Symbol, dtypes
+from hybridize._ops.op import Array
+
+DTYPES: dict[int, DType] = {onnx.helper.np_dtype_to_tensor_dtype(d): d for d in dtypes.ALL}
+# A sparse tensor's size is not bounded by the file's.
+_MOST_SPARSE_ELEMENTS = 1 << 28
+
+
+def read_model(path: Path) -> ModelProto:
+    try:
+        return ModelProto.FromString(read_bytes(path))
+    except (DecodeError, UnicodeDecodeError):
+        raise format_error(path, "it is truncated, or is not an ONNX model.") from None
+
+
+def type_name(code: int) -> str:
+    known = code in TensorProto.DataType.values()
+    return TensorProto.DataType.Name(code).lower() if known else f"number {code}"  # type: ignore[arg-type]
+
+
+def to_dtype(code: int) -> DType:
+    if code not in DTYPES:
+        raise UnsupportedError(f"The element type {type_name(code)} is not supported.")
+    return DTYPES[code]
+
+
+def declared_shape(type: onnx.TypeProto, symbols: dict[str, Symbol]) -> Shape | None:
+    """Sizes of one name are one symbol, but for the names that exporters give to any free size."""
+    if not type.tensor_type.HasField("shape"):
+        return None
+    shape: list[Any] = []
+    for size in type.tensor_type.shape.dim:
+        name = size.dim_param
+        if size.HasField("dim_value") and size.dim_value >= 0:
+            shape.append(size.dim_value)
+        elif name in ("", "?", "*", "-1", "None", "unk", "unknown", "dynamic"):
+            shape.append(Symbol())
+        else:
+            shape.append(symbols.setdefault(name, Symbol(name if name.isidentifier() else None)))
+    return tuple(shape)
+
+
+def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
+    for attribute in node.attribute:
+        if attribute.HasField("g"):
+            yield attribute.g
+        yield from attribute.graphs
+
+
+def domain_of(item: Any) -> str:
+    return "" if item.domain == "ai.onnx" else str(item.domain)
+
+
+def opsets_of(owner: ModelProto | onnx.FunctionProto) -> dict[str, int]:
+    return {domain_of(entry): entry.version for entry in owner.opset_import}
+
+
+def _external_bytes(tensor: TensorProto, folder: Path | None) -> bytes:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location = entries.get("location", "")
+    subject = f"tensor {tensor.name!r} is stored in {location!r}"
+    if folder is None:
+        raise FormatError(f"{subject}. Give the model's path, so that its folder is known.")
+    try:
+        path = (folder / location).resolve()
+        if not _is_inside(folder, location, path):
+            raise FormatError(f"{subject}, which is outside the model's folder.")
+        if not path.is_file():
+            raise FormatError(f"{subject}, which is missing. Put it beside the model.")
+        size, offset = path.stat().st_size, int(entries.get("offset", 0))
+        length = int(entries.get("length", size - offset))
+        if min(offset, length) < 0 or offset + length > size:
+            raise FormatError(f"{subject} at {offset}+{length}, but that file has {size} bytes.")
+        with open(path, "rb") as file:
+            file.seek(offset)
+            return file.read(length)
+    except FormatError:
+        raise
+    except (OSError, ValueError, RuntimeError) as error:
+        raise FormatError(f"{subject}, which cannot be read ({error}).") from None
+
+
+def _is_inside(folder: Path, location: str, target: Path) -> bool:
+    if os.path.isabs(location) or ".." in Path(location).parts:
+        return False
+    # The Hugging Face cache makes each file of a snapshot a link into its model's `blobs`.
+    folder = folder.resolve()
+    stores = [p.parent / "blobs" for p in folder.parents if p.name == "snapshots"]
+    stores = [store for store in stores if store.parent.name.startswith("models--")]
+    return any(target.is_relative_to(allowed) for allowed in (folder, *stores))
+
+
+def to_array(tensor: TensorProto, folder: Path | None) -> Array:
+    """A tensor's data. Element types that we lack are widened, which loses nothing."""
+    if min(tensor.dims, default=0) < 0:
+        raise FormatError(f"tensor {tensor.name!r} has the negative shape {list(tensor.dims)}.")
+    if tensor.data_location == TensorProto.EXTERNAL:
+        data = _external_bytes(tensor, folder)
+        tensor = TensorProto(
+            name=tensor.name, dims=tensor.dims, data_type=tensor.data_type, raw_data=data
+        )
+    if tensor.data_type not in DTYPES:
+        # Packed types are unpacked into a buffer of the declared size; a byte holds 8 at most.
+        if math.prod(tensor.dims) > 8 * tensor.ByteSize():
+            raise FormatError(f"tensor {tensor.name!r} has less data than its shape needs.")
+    try:
+        array = onnx.numpy_helper.to_array(tensor)
+    except (ValueError, TypeError, KeyError, OverflowError) as error:
+        described = f"{type_name(tensor.data_type)}{list(tensor.dims)}"
+        raise FormatError(f"the data of {tensor.name!r} is not {described} ({error}).") from None
+    if tensor.data_type == TensorProto.BOOL:
+        return np.asarray(array.view(np.uint8) != 0)
+    if tensor.data_type in DTYPES:
+        return np.require(array, DTYPES[tensor.data_type], "A")
+    if not can_widen(tensor.data_type):
+        to_dtype(tensor.data_type)
+    name = type_name(tensor.data_type)
+    return array.astype(np.float32 if "float" in name else np.uint8 if "u" in name else np.int8)
+
+
+def can_widen(code: int) -> bool:
+    return type_name(code).startswith(("float", "bfloat", "int", "uint"))
+
+
+def sparse_to_array(sparse: onnx.SparseTensorProto, folder: Path | None) -> Array:
+    values, indices = to_array(sparse.values, folder), to_array(sparse.indices, folder)
+    if not 0 <= math.prod(sparse.dims) <= _MOST_SPARSE_ELEMENTS:
+        raise FormatError(f"a sparse tensor of shape {list(sparse.dims)} is too large to expand.")
+    dense = np.zeros(tuple(sparse.dims), values.dtype)
+    if indices.ndim == 2:
+        dense[tuple(indices.T)] = values
+    else:
+        dense.flat[indices] = values
+    return dense
+
+
+def attribute_value(attribute: AttributeProto, folder: Path | None) -> Any:
+    value = onnx.helper.get_attribute_value(attribute)
+    if attribute.type == AttributeProto.STRING:
+        return value.decode()
+    if attribute.type == AttributeProto.STRINGS:
+        return [item.decode() for item in value]
+    if attribute.type == AttributeProto.SPARSE_TENSOR:
+        return sparse_to_array(value, folder)
+    return to_array(value, folder) if attribute.type == AttributeProto.TENSOR else value

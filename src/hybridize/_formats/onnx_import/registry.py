@@ -1,0 +1,74 @@
+"""The table of operators that have a converter.
+
+A converter takes a node's inputs by position (None where one is left out) and its attributes by
+keyword. Its keywords are all the attributes that it implements, so any other is refused.
+"""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from onnx import GraphProto
+
+from hybridize._errors import UnsupportedError
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+T = TypeVar("T")
+
+
+class Site(NamedTuple):
+    """What a converter with the keyword `site` learns of its node."""
+
+    version: int
+    wanted: list[bool]  # for each output, whether it has a name
+    training: bool
+    run: Callable[[GraphProto, Sequence[Any]], list[Any]]
+
+    def wants(self, output: int) -> bool:
+        return output < len(self.wanted) and self.wanted[output]
+
+
+class Converter(NamedTuple):
+    function: Callable[..., Any]
+    keywords: frozenset[str]
+    operation: str
+
+
+CONVERTERS: dict[str, Converter] = {}
+
+
+def operation_name(op_type: str) -> str:
+    """The name that reports give an operator unless it has one of ours."""
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", op_type).lower()
+
+
+def converts(
+    *op_types: str, name: str | None = None, forwards_to: Callable[..., Any] | None = None
+) -> Callable[[Function], Function]:
+    """Register a converter. In `name`, `{spatial}` is the number of the input's spatial axes.
+
+    `forwards_to` is the function that gets the converter's `**attributes`.
+    """
+
+    def register(function: Function) -> Function:
+        signatures = [inspect.signature(f) for f in (function, forwards_to) if f is not None]
+        parameters = [p for signature in signatures for p in signature.parameters.values()]
+        keywords = frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
+        for op_type in op_types:
+            CONVERTERS[op_type] = Converter(function, keywords, name or operation_name(op_type))
+        return function
+
+    return register
+
+
+def choose(attribute: str, value: Any, options: dict[Any, T]) -> T:
+    require_one_of(attribute, value, *options)
+    return options[value]
+
+
+def require_one_of(attribute: str, value: Any, *options: Any) -> None:
+    if value not in options:
+        raise UnsupportedError(f"{attribute}={value!r} is not implemented; these are: {options}.")
