@@ -18,15 +18,15 @@ class Gradient(NamedTuple):
 
 def read_gradient(tensor: Tensor) -> Gradient | None:
     """The tensor's `.grad`, or None where it is certain to have none."""
-    trace = mode.trace or tensor._trace
+    trace: Any = mode.trace or tensor._trace
     if trace is not None:
-        return trace.read_gradient(tensor)  # type: ignore[no-any-return]
+        return trace.read_gradient(tensor)
     return None if tensor._grad is None else Gradient(tensor._grad)
 
 
 def write_gradient(tensor: Tensor, value: Tensor, reached: Any = True) -> None:
     """Set the tensor's `.grad`, which is None wherever `reached` is false."""
-    trace = mode.trace or tensor._trace
+    trace: Any = mode.trace or tensor._trace
     value = tensor._fitted(creation.as_tensor(value), "gradient")
     if trace is not None:
         trace.write_grad(tensor, value, reached)

@@ -11,11 +11,11 @@ from hybridize._ops import creation, elementwise, movement, products, reductions
 from hybridize._ops.op import Op
 from hybridize._ops.trace import Trace
 
-# Ops that cannot fail on operands that their type rule accepts.
+# Ops that cannot fail on operands that their type rule accepts. Fills are cheaper where they are.
 _HARMLESS = (
-    *(creation.Constant, creation.SizeValue, creation.Iota),
+    *(creation.Constant, creation.SizeValue),
     *(elementwise.Elementwise, elementwise.Where, elementwise.Cast),
-    *(movement.Reshape, movement.Transpose, movement.BroadcastTo, movement.Slice, movement.Concat),
+    *(movement.Reshape, movement.Transpose, movement.Slice, movement.Concat),
     *(products.MatMul, reductions.Reduce),
 )
 

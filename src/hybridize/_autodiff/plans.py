@@ -70,7 +70,7 @@ class _Differentiation:
             streamline_loops(self.trace, self.graph.nodes)
 
     def parameter(self, type: TensorType) -> Tensor:
-        """A new parameter of the current block. Only parameters may define the sizes in its type."""
+        """A new parameter of the current block, with new symbols for sizes that nodes define."""
         given = {symbol for value in self.parameters for symbol in value.defines}
         shape = [d if given.issuperset(sizes.symbols_in([d])) else Symbol() for d in type.shape]
         return self.trace.parameter(type.with_shape(shape), block=self.trace.block)

@@ -46,8 +46,9 @@ class GradientTrace(Trace):
         # The real edges of lifted tensors while the trace is active, and its own while it is not.
         self._other_edges: dict[Tensor, tape.Edge | None] = {}
         self._depth = 0
-        # State of unfinished loops that a gradient reached, and what it must not depend on.
-        self._unsettled: list[tuple[Value, Collection[Value], Location | None]] = []
+        # State of unfinished loops that a gradient reached, and what it must not depend on: the
+        # inputs of hz.grad, or None for all origins, those that the loop has yet to make too.
+        self._unsettled: list[tuple[Value, list[Value] | None, Location | None]] = []
         self._streamlined: set[Node] = set()
         self._saved: Saved = {}
 
@@ -150,8 +151,7 @@ class GradientTrace(Trace):
         with self.active(), self.operation("backward"):
             seeds = [(self.read(output), Term(seed._snapshot()))]
             targets = [value for value in self._versions if self.is_visible(value)]
-            # A view, since leaves that an open loop makes later count as well.
-            for value, term in self._reverse(seeds, targets, self._versions.keys()).items():
+            for value, term in self._reverse(seeds, targets, None).items():
                 grad = self.wrap(self.read(term.grad), True) if create_graph else term.grad.detach()
                 reached = flag_of(self, term.flags) if term.flags else True
                 self._accumulate(self._slot(self._versions[value]), grad, reached)
@@ -197,7 +197,7 @@ class GradientTrace(Trace):
         return [v for v in carried if v.dtype.kind == "f" and v not in self._versions]
 
     def _reverse(
-        self, seeds: list[tuple[Value, Term]], targets: list[Value], sources: Collection[Value]
+        self, seeds: list[tuple[Value, Term]], targets: list[Value], sources: list[Value] | None
     ) -> dict[Value, Term]:
         self.took_gradients = True
         blocks = self._open_blocks()
@@ -236,7 +236,7 @@ class GradientTrace(Trace):
         inner = set(body.values())
         for value, sources, location in [item for item in self._unsettled if item[0].block is body]:
             # For hz.grad, a value of the body is this trip's, which earlier trips never saw.
-            earlier = set(sources) - inner if isinstance(sources, list) else sources
+            earlier = self._versions if sources is None else set(sources) - inner
             if depends(value, earlier):
                 raise GradientError(
                     "This gradient is taken inside a loop, and flows into a value from an earlier "
@@ -316,7 +316,7 @@ class GradientTrace(Trace):
         found = self.read_gradient(tensor)
         if found is not None and found.reached is not True:
             message = (
-                "This .grad is None on this run, since no gradient reached it, and the graph cannot "
+                "This .grad is None on this run, as no gradient reached it, and a graph cannot "
                 "go on with None. Use an optimiser, which skips it, or hz.grad, which gives zeros."
             )
             checks.check(found.reached, GradientError, message)

@@ -37,7 +37,7 @@ class _Memo:
             with self._lock:
                 if key not in self._made:
                     self._made[key] = make(*arguments)
-        return self._made[key]  # type: ignore[no-any-return]
+        return self._made[key]
 
 
 class Training:
