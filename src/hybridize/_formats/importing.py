@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from hybridize._errors import ArgumentError, CaptureError
 from hybridize._formats.model import MAIN, RANDOM_STATE, Entry, Model, Port, Routine
-from hybridize._ir import Dim, Shape, Size, Symbol, TensorType, dtypes, sizes
-from hybridize._ops import Tensor
+from hybridize._formats.random_state import random_state
+from hybridize._ir import Dim, Shape, Size, Symbol, TensorType, dtypes
+from hybridize._ops import Tensor, scalar
 from hybridize._ops.mode import eagerly
 from hybridize._ops.trace import Trace
 
@@ -40,11 +42,9 @@ def build_model(
     entry = Entry(ports, list(output_names), has_training_mode=has_training_mode, build=tracer)
     if all(port.shape is not None for port in ports):
         entry.inputs = tracer.ports = [p._replace(dtype=p.dtype or dtypes.float32) for p in ports]
-        try:
-            types = [TensorType(p.dtype or dtypes.float32, p.shape or ()) for p in entry.inputs]
+        types = [TensorType(p.dtype or dtypes.float32, p.shape or ()) for p in entry.inputs]
+        with contextlib.suppress(_SizeNeeded):
             entry.inference = tracer.trace(types, training=False)
-        except _SizeNeeded:
-            entry.inference = None
     model.entries[MAIN] = entry
     return model
 
@@ -93,8 +93,8 @@ def _merged(port: Port, shape: Shape) -> Shape:
 class _SizeNeeded(BaseException):
     """Stops a trace that needs the numbers behind these symbols; importers must not catch it."""
 
-    def __init__(self, symbols: Sequence[Symbol]) -> None:
-        self.symbols = symbols
+    def __init__(self, symbols: Sequence[Symbol], reason: str) -> None:
+        self.symbols, self.reason = symbols, reason
 
 
 class _ImportTrace(Trace):
@@ -104,7 +104,7 @@ class _ImportTrace(Trace):
             for s in dim.symbols
         ):
             raise CaptureError(f"{reason} needs a fixed size, but {dim} depends on the data.")
-        raise _SizeNeeded(dim.symbols)
+        raise _SizeNeeded(dim.symbols, reason)
 
 
 class _Tracer:
@@ -127,15 +127,8 @@ class _Tracer:
             try:
                 return self.trace(types, training)
             except _SizeNeeded as needed:
-                known = {symbol: actual[symbol] for symbol in needed.symbols}
-                if sizes.symbols_in(known.values()):
-                    shapes = ", ".join(
-                        f"{p.name}: {t}" for p, t in zip(self.ports, types, strict=True)
-                    )
-                    raise CaptureError(
-                        f"{self.model.source} needs fixed numbers for the sizes {list(known)} of "
-                        f"{shapes}. Give them in input_spec."
-                    ) from None
+                reason = f"{self.model.source}: {needed.reason}"
+                known = {s: scalar.fixed(actual[s], reason) for s in needed.symbols}
                 types = [type.substitute(known) for type in types]
 
     def trace(self, types: Sequence[TensorType], training: bool) -> Routine:
@@ -150,13 +143,9 @@ class _Tracer:
         return Routine(graph, state, tuple(self.name_of(item.tensor) for item in written))
 
     def name_of(self, tensor: Tensor) -> str:
-        if is_random_state(tensor):
+        if tensor is random_state():
             return RANDOM_STATE
         if tensor not in self.names:
             self.names[tensor] = name = f"@constant{len(self.names)}"
             self.model.tensors[name] = tensor
         return self.names[tensor]
-
-
-def is_random_state(tensor: Tensor) -> bool:
-    return False

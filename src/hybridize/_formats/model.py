@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from hybridize._capture.structure import Structure
 from hybridize._ir import DType, Graph, Shape, TensorType
 from hybridize._ops import Tensor
 
@@ -29,6 +30,8 @@ class Routine:
     graph: Graph
     state: tuple[str, ...]
     writes: tuple[str, ...] = ()
+    # A graph from a `.hz` file may have been edited, so it gets checks of its own before it runs.
+    is_stored: bool = False
 
     @property
     def input_types(self) -> list[TensorType]:
@@ -49,9 +52,9 @@ Builder = Callable[[Sequence[TensorType], bool], Routine]
 class Entry:
     """One function of a model.
 
-    `arguments` and `results` describe nested structure; None means one tensor for each port.
-    `inference` is None until a call gives the ranks or sizes that the file lacks. `training` is None
-    where it is not built yet, or does not differ.
+    `arguments` (by name) and `results` describe nested structure; None means one tensor for each
+    port. `inference` is None until a call gives the ranks or sizes that the file lacks. `training`
+    is None where it does not differ, is not built yet, or could not be captured (`training_error`).
     """
 
     inputs: list[Port]
@@ -59,20 +62,29 @@ class Entry:
     inference: Routine | None = None
     training: Routine | None = None
     has_training_mode: bool = False
+    training_error: str | None = None
     build: Builder | None = None
-    arguments: Any = None
-    results: Any = None
+    arguments: dict[str, Structure] | None = None
+    results: Structure | None = None
+
+    @property
+    def routines(self) -> list[Routine]:
+        return [routine for routine in (self.inference, self.training) if routine is not None]
 
 
 @dataclass(eq=False)
 class Model:
-    """`tensors` holds all that the graphs read. `keys` maps each `state_dict` key to one of them."""
+    """`tensors` holds all that the graphs read, and `keys` maps `state_dict` keys to their names.
+
+    The `trainable` ones are parameters. They need a gradient unless they are `frozen`.
+    """
 
     entries: dict[str, Entry]
     tensors: dict[str, Tensor]
     keys: dict[str, str]
     trainable: set[str]
     source: str = ""
+    frozen: set[str] = field(default_factory=set)
     preprocess: dict[str, Any] | None = None
     labels: list[str] | None = None
     assets: dict[str, bytes] = field(default_factory=dict)

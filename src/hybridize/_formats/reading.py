@@ -4,13 +4,23 @@ from __future__ import annotations
 
 import json
 import os
+import struct
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-from hybridize._errors import ArgumentError, FormatError
+from hybridize import _files
+from hybridize._errors import ArgumentError, FormatError, HybridizeError
+
+# A zip archive may unpack to this many bytes, or to this many times its own size if that is more.
+UNPACKED_BYTES, UNPACKED_RATIO = 1 << 28, 100
+_ZIP_FAILURES = (zipfile.BadZipFile, zlib.error, struct.error, EOFError, OSError, OverflowError)
 
 
-class MissingFileError(FormatError, FileNotFoundError):
+class MissingFileError(FormatError, _files.MissingFileError):
     """A model or weight file does not exist."""
 
 
@@ -24,15 +34,42 @@ def as_path(path: Any) -> Path:
     return Path(os.fsdecode(path)).expanduser()
 
 
-def read_bytes(path: Any, limit: int = -1) -> bytes:
-    """The file's bytes, or the first `limit` of them."""
+def open_file(path: Any) -> IO[bytes]:
     try:
-        with open(path, "rb") as file:
-            return file.read(limit)
+        if os.path.exists(path) and not os.path.isfile(path):
+            raise OSError("it is a folder or a device, not a file")
+        return open(path, "rb")
     except FileNotFoundError:
         raise MissingFileError(f"Cannot read {path}: there is no such file.") from None
     except (OSError, ValueError) as error:
         raise format_error(path, f"{getattr(error, 'strerror', None) or error}.") from None
+
+
+def read_bytes(path: Any, limit: int = -1) -> bytes:
+    """The file's bytes, or the first `limit` of them."""
+    with open_file(path) as file:
+        return file.read(limit)
+
+
+@contextmanager
+def reading_zip(file: IO[bytes], path: Any) -> Iterator[zipfile.ZipFile]:
+    """An archive of believable size. Damage met while reading it is a `FormatError`."""
+    size = file.seek(0, os.SEEK_END)
+    try:
+        with zipfile.ZipFile(file) as archive:
+            members = archive.infolist()
+            unpacked = sum(member.file_size for member in members)
+            if unpacked > max(UNPACKED_BYTES, UNPACKED_RATIO * size):
+                raise format_error(path, f"its {size} bytes claim to unpack to {unpacked}.")
+            for member in members:
+                known = member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+                if not known or member.compress_size > size:
+                    raise format_error(path, f"its member {member.filename} is corrupt.")
+            yield archive
+    except HybridizeError:
+        raise
+    except (*_ZIP_FAILURES, RuntimeError, ValueError) as error:
+        raise format_error(path, f"it is truncated or corrupt ({error}).") from None
 
 
 def parse_json(data: bytes, path: Any) -> Any:

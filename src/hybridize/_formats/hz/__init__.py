@@ -1,0 +1,1 @@
+"""The `.hz` format, which docs/hz-format.md describes."""

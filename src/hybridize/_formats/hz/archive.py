@@ -1,0 +1,111 @@
+"""The zip archive around a model: its members, its version and its checksums."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import zipfile
+from typing import IO, Any
+
+import numpy as np
+import safetensors.numpy
+
+from hybridize._errors import FormatError
+from hybridize._formats import extras
+from hybridize._formats.hz import schema
+from hybridize._formats.hz.document import FORMAT, read_document, write_document
+from hybridize._formats.hz.schema import Malformed, expect, required
+from hybridize._formats.model import Model
+from hybridize._formats.reading import format_error, parse_json, reading_zip
+from hybridize._ir import dtypes
+from hybridize._ops.op import Array
+from hybridize.nn._safetensors import parse_safetensors
+
+GRAPH, WEIGHTS, CHECKSUMS, ASSETS = "graph.json", "weights.safetensors", "checksums.json", "assets/"
+
+
+def write_archive(model: Model, file: IO[bytes]) -> None:
+    try:
+        document, arrays = write_document(model)
+        text = json.dumps(document, separators=(",", ":")).encode()
+        # What could not be read again is refused now, while the user still has the model.
+        read_document(json.loads(text), arrays, "")
+    except (Malformed, TypeError) as error:
+        raise FormatError(f"This model does not fit the .hz format: {error}.") from None
+    # safetensors writes an array's memory as it lies, whatever its strides.
+    packed = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    members = {GRAPH: text, WEIGHTS: safetensors.numpy.save(packed)}
+    members |= {ASSETS + name: data for name, data in model.assets.items()}
+    write_members(members, file)
+
+
+def write_members(members: dict[str, bytes], file: IO[bytes]) -> None:
+    checksums = {name: hashlib.sha256(data).hexdigest() for name, data in members.items()}
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, data in (members | {CHECKSUMS: json.dumps(checksums).encode()}).items():
+            # The default date keeps the bytes the same from one save to the next.
+            member = zipfile.ZipInfo(name)
+            member.external_attr = 0o644 << 16
+            archive.writestr(member, data)
+
+
+def read_archive(file: IO[bytes], path: Any) -> Model:
+    try:
+        with reading_zip(file, path) as archive:
+            document, members = _read_members(archive, path)
+        model = read_document(document, _read_weights(members.pop(WEIGHTS), path), str(path))
+        for name, data in members.items():
+            if not name.startswith(ASSETS) or not extras.is_asset_name(name):
+                raise Malformed(f"it has the unknown member {name!r}")
+            model.assets[name.removeprefix(ASSETS)] = data
+        return model
+    except Malformed as error:
+        raise format_error(path, f"{error}.") from None
+
+
+def _read_members(archive: zipfile.ZipFile, path: Any) -> tuple[Any, dict[str, bytes]]:
+    """The parsed graph, and the other members. A newer version may differ in all but that graph."""
+    present = {member.filename: member for member in archive.infolist()}
+
+    def read(name: str) -> bytes:
+        if name not in present:
+            raise Malformed(f"it is a zip archive, but lacks the {name} of a .hz file")
+        if name in (GRAPH, CHECKSUMS) and present[name].file_size > schema.MAX_JSON_BYTES:
+            raise Malformed(f"its {name} is larger than {schema.MAX_JSON_BYTES} bytes")
+        return archive.read(name)
+
+    members = {GRAPH: read(GRAPH)}
+    document = parse_json(members[GRAPH], path)
+    _check_version(document)
+    checksums = expect(parse_json(read(CHECKSUMS), path), dict, CHECKSUMS)
+    members |= {name: read(name) for name in dict.fromkeys([WEIGHTS, *checksums]) if name != GRAPH}
+    for name, data in members.items():
+        if hashlib.sha256(data).hexdigest() != checksums.get(name):
+            raise Malformed(f"its {name} does not match its checksum, so it is corrupt or edited")
+    del members[GRAPH]
+    return document, members
+
+
+def _check_version(document: Any) -> None:
+    if required(document, "format", str) != FORMAT:
+        raise Malformed("it is not a hybridize model")
+    version = required(document, "version", int)
+    if version > schema.VERSION:
+        raise Malformed(
+            f"it has format version {version}, which is newer than the {schema.VERSION} that this "
+            "release reads. Upgrade hybridize"
+        )
+    if version < 1:
+        raise Malformed(f"there is no format version {version}")
+
+
+def _read_weights(data: bytes, path: Any) -> dict[str, Array]:
+    try:
+        arrays = parse_safetensors(data, f"The {WEIGHTS} of {path}")
+    except FormatError:
+        raise
+    except ValueError as error:  # a shape that NumPy cannot hold
+        raise Malformed(f"its {WEIGHTS} is not valid ({error})") from None
+    # Native code takes a boolean's byte to be 0 or 1.
+    masks = {name: a for name, a in arrays.items() if a.dtype == dtypes.bool_}
+    return arrays | {name: np.asarray(a.view(np.uint8) != 0) for name, a in masks.items()}

@@ -1,0 +1,84 @@
+"""`hz.load_weights`: arrays by name, from the files that other frameworks write."""
+
+from __future__ import annotations
+
+import importlib
+import io
+import math
+import tokenize
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hybridize._formats.hz.archive import read_archive
+from hybridize._formats.reading import as_path, format_error, open_file, read_bytes, reading_zip
+from hybridize._ops.op import Array
+from hybridize.nn._safetensors import read_safetensors
+
+_MXNET_MAGIC = (0x112).to_bytes(8, "little")
+_HEADER_READERS = {
+    (1, 0): np.lib.format.read_array_header_1_0,
+    (2, 0): np.lib.format.read_array_header_2_0,
+}
+
+
+def load_weights(path: Any) -> dict[str, Array]:
+    """The arrays in a `.safetensors`, `.npz`, `.params`, `.pdparams` or `.hz` file."""
+    file = as_path(path)
+    head, suffix = read_bytes(file, 32), file.suffix.lower()
+    if head.startswith(b"version https://git-lfs"):
+        raise format_error(file, "it is a Git LFS pointer. Fetch the weights with git lfs pull.")
+    if suffix not in _READERS:
+        suffix = _suffix_by_content(head, suffix)
+    if suffix not in _READERS:
+        raise format_error(file, f"weights must be in one of {', '.join(_READERS)}.")
+    return dict(_READERS[suffix](file))
+
+
+def _suffix_by_content(head: bytes, suffix: str) -> str:
+    if head.startswith(_MXNET_MAGIC):
+        return ".params"
+    return ".safetensors" if head[8:9] == b"{" else suffix
+
+
+def _read_npz(path: Path) -> dict[str, Array]:
+    with open_file(path) as file, reading_zip(file, path) as archive:
+        return {
+            name.removesuffix(".npy"): _read_npy(archive.read(name), name, path)
+            for name in archive.namelist()
+        }
+
+
+def _read_npy(data: bytes, name: str, path: Path) -> Array:
+    """Unlike `np.load`, this believes a declared shape only if the bytes are there."""
+    stream = io.BytesIO(data)
+    try:
+        shape, fortran, dtype = _HEADER_READERS[np.lib.format.read_magic(stream)](stream)
+    except (KeyError, SyntaxError, TypeError, ValueError, tokenize.TokenError):
+        raise format_error(path, f"its member {name} is not a NumPy array.") from None
+    if dtype.kind not in "biuf":
+        raise format_error(path, f"{name} holds {dtype}, not numbers. Pickles are never loaded.")
+    if math.prod(shape) * dtype.itemsize != len(data) - stream.tell():
+        raise format_error(path, f"{name} declares shape {shape}, which its bytes do not fill.")
+    flat = np.frombuffer(data, dtype, offset=stream.tell())
+    return flat.reshape(shape, order="F" if fortran else "C").astype(dtype.newbyteorder("="), "C")
+
+
+def _read_hz(path: Path) -> dict[str, Array]:
+    with open_file(path) as file:
+        model = read_archive(file, path)
+    return {key: model.tensors[name]._data for key, name in model.keys.items()}
+
+
+def _from(package: str, function: str) -> Any:
+    return lambda path: getattr(importlib.import_module(package), function)(path)
+
+
+_READERS = {
+    ".safetensors": read_safetensors,
+    ".npz": _read_npz,
+    ".params": _from("hybridize._formats.mxnet", "read_params"),
+    ".pdparams": _from("hybridize._formats.paddle", "read_pdparams"),
+    ".hz": _read_hz,
+}
