@@ -133,7 +133,7 @@ def backward(output: Tensor, grad: Any = None, create_graph: bool = False) -> No
     """Add the gradient of `output` to the `.grad` of each leaf that it depends on."""
     seed = _seed(output, grad)
     if trace := _trace_of([output]):
-        trace.backward(output, seed)
+        trace.backward(output, seed, create_graph)
         return
     with set_grad_enabled(create_graph):
         for (origin, _), total in _propagate([output], [seed], None).items():
