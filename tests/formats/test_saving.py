@@ -293,3 +293,17 @@ def test_a_kill_or_a_full_disk_leaves_the_old_file(tmp_path, suffix, action):
         assert hz.load(tmp_path)(X).shape == (3,)
     else:
         assert "Cannot write" in run.stdout and os.listdir(tmp_path) == [path.name]
+
+
+@pytest.mark.parametrize("suffix", [".hz", ".onnx"])
+def test_sizes_of_one_name_must_be_equal(tmp_path, suffix):
+    def add(a, b):
+        return a + b
+
+    path = tmp_path / f"add{suffix}"
+    hz.save(add, path, [hz.InputSpec(("n",))] * 2)
+    with pytest.raises(hz.ShapeError):
+        hz.load(path)(X, X[:1])
+    if suffix == ".onnx":
+        with pytest.raises(Exception, match="axis 0 of b must have size n"):
+            session_of(onnx.load(path)).run(None, {"a": X, "b": X[:1]})

@@ -6,10 +6,11 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from hybridize._errors import ArgumentError
+from hybridize._errors import ArgumentError, HybridizeError
 from hybridize._formats.importing import apply_spec
 from hybridize._formats.model import Entry, Port, Routine
-from hybridize._ir import Block, Graph, Symbol, TensorType, Value, dtypes, sizes
+from hybridize._formats.portable import portable_graph
+from hybridize._ir import Symbol, TensorType, dtypes
 from hybridize._ops.replay import run_graph
 from hybridize._ops.trace import Trace
 
@@ -39,14 +40,40 @@ def _narrowed(entry: Entry, input_spec: Any, source: str) -> Entry:
         if port.shape is None:
             raise ArgumentError(f"{source} has no shape for {port.name!r}. Add it to input_spec.")
     types = [TensorType(port.dtype or dtypes.float32, port.shape or ()) for port in ports]
-    inference = _retyped(entry.build(types, False) if entry.build else entry.inference, types)
-    training = (
-        entry.build(types, True) if entry.build and entry.has_training_mode else entry.training
-    )
+    entry = completed(entry, types, with_training=True)
+    inference, training = (_retyped(r, types) for r in (entry.inference, entry.training))
+    return _with_routines(entry, inference, training)
+
+
+def completed(entry: Entry, types: list[TensorType], with_training: bool) -> Entry:
+    """An importer's entry with the routines for these types, in the form that files hold."""
+    build = entry.build
+    if build is None:
+        return entry
+
+    def built(training: bool) -> Routine:
+        routine = (not training and entry.inference) or build(types, training)
+        return dataclasses.replace(routine, graph=portable_graph(routine.graph))
+
+    inference, training, failure = built(False), None, None
+    if with_training and entry.has_training_mode:
+        try:
+            training = built(True)
+        except HybridizeError as error:
+            failure = error.message
+    entry = dataclasses.replace(entry, build=None, training_error=failure)
+    return _with_routines(entry, inference, training)
+
+
+def _with_routines(entry: Entry, inference: Routine | None, training: Routine | None) -> Entry:
     assert inference is not None
-    ports = [Port(p.name, *type) for p, type in zip(ports, inference.input_types, strict=True)]
+    pairs = zip(entry.inputs, inference.input_types, strict=True)
     return dataclasses.replace(
-        entry, inputs=ports, inference=inference, training=_retyped(training, types), build=None
+        entry,
+        inputs=[Port(port.name, *type) for port, type in pairs],
+        inference=inference,
+        training=training,
+        has_training_mode=bool(training or entry.training_error),
     )
 
 
@@ -92,25 +119,3 @@ def _selected(entry: Entry, names: list[str]) -> Entry:
     return dataclasses.replace(
         entry, output_names=names, results=None, inference=inference, training=training
     )
-
-
-def remove_dead_nodes(graph: Graph) -> None:
-    """Drop, in place, the nodes that no result and no effect needs."""
-    definitions, live = graph.definitions(), set[Value]()
-
-    def sweep(block: Block) -> None:
-        def need(values: Any, symbols: Any) -> None:
-            live.update(values, (definitions[symbol] for symbol in symbols))
-
-        need(block.results, sizes.symbols_in(d for v in block.results for d in v.shape))
-        kept = []
-        for node in reversed(block.nodes):
-            if node.has_effect or live.intersection(node.results):
-                for region in node.regions:
-                    sweep(region)
-                need(node.operands, node.symbols())
-                kept.append(node)
-        need((), sizes.symbols_in(d for v in block.parameters for d in v.shape))
-        block.nodes = kept[::-1]
-
-    sweep(graph)

@@ -64,7 +64,7 @@ class Function:
     def _by_argument(
         self, names: list[str], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> list[Tensor]:
-        given, leaves = self._named(names, args, kwargs), []
+        given, leaves = self._named(names, args, kwargs), list[Tensor]()
         for name, described in self.arguments.items():
             if name not in given:
                 if structure.count_leaves(described):

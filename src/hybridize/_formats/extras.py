@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import base64
+import json
 import math
 import os
 import re
@@ -12,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from hybridize._errors import ArgumentError
-from hybridize._formats.reading import read_bytes
+from hybridize._formats.model import Model
+from hybridize._formats.reading import format_error, read_bytes
 
 _SYNONYMS = {"deviation": "std", "size": "resize"}
 _EXTENT = "a positive int, or [height, width]"
@@ -25,6 +28,7 @@ _SETTINGS = {
     "interpolation": "the name of a filter, such as 'bilinear'",
 }
 _LARGEST_SIDE = 1 << 14
+_METADATA_KEY = "hybridize"
 
 
 def _is_valid(key: str, value: Any) -> bool:
@@ -99,3 +103,26 @@ def _contents(name: str, value: Any) -> bytes:
             f"The asset {name!r} must be bytes, text or a path. Serialise it first."
         )
     return bytes(value)
+
+
+def as_metadata(model: Model) -> dict[str, str]:
+    """A model's extras as text, for a format that has no place of its own for them."""
+    assets = {name: base64.b64encode(data).decode() for name, data in model.assets.items()}
+    extras = {"preprocess": model.preprocess, "labels": model.labels, "assets": assets}
+    return {_METADATA_KEY: json.dumps(extras)} if any(extras.values()) else {}
+
+
+def restore(model: Model, metadata: Mapping[str, str]) -> None:
+    """Give a model the extras that `as_metadata` wrote, if there are any."""
+    if _METADATA_KEY not in metadata:
+        return
+    try:
+        extras = json.loads(metadata[_METADATA_KEY])
+        if extras["preprocess"] is not None:
+            model.preprocess = checked_preprocess(extras["preprocess"])
+        if extras["labels"] is not None:
+            model.labels = checked_labels(extras["labels"])
+        assets = {name: base64.b64decode(text) for name, text in extras["assets"].items()}
+        model.assets = checked_assets(assets)
+    except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
+        raise format_error(model.source, f"its metadata is corrupt ({error!r}).") from None

@@ -11,7 +11,7 @@ from hybridize._capture import structure
 from hybridize._capture.marks import trusted
 from hybridize._capture.spec import InputSpec, spec_of
 from hybridize._errors import ArgumentError
-from hybridize._formats.adapting import with_spec
+from hybridize._formats.adapting import completed, with_spec
 from hybridize._formats.calling import Function
 from hybridize._formats.hz.archive import read_archive, write_archive
 from hybridize._formats.model import MAIN, RANDOM_STATE, Entry, Model, Port
@@ -173,7 +173,7 @@ class LoadedModel(Module):
                         f"The layer {part!r} of a loaded model was replaced, but its graph is "
                         "fixed. Change its weights, or add layers after the model."
                     )
-            state[name] = tensor = getattr(owner, last, _SAMPLE)
+            tensor = getattr(owner, last, None)
             if not isinstance(tensor, Tensor):
                 raise ArgumentError(f"The loaded model needs {name!r} to be a tensor.")
             if owner.training != self.training:
@@ -181,6 +181,7 @@ class LoadedModel(Module):
                     f"A loaded model runs in one mode, but {'.'.join(path)} is in another. "
                     "Call train() or eval() on the whole model."
                 )
+            state[name] = tensor
         return state
 
     def _call(self, name: str, args: Any, kwargs: Any, flat: bool) -> Any:
@@ -256,15 +257,7 @@ def _complete(function: Function, with_training: bool) -> Entry:
             f"{function.source} does not give the shapes of {[p.name for p in entry.inputs]}. "
             "Pass an input_spec (--input on the command line), or call the model once first."
         )
-    types = function.last_used.input_types
-    wanted = with_training and entry.has_training_mode
-    return dataclasses.replace(
-        entry,
-        inputs=[Port(port.name, *type) for port, type in zip(entry.inputs, types, strict=True)],
-        inference=entry.inference or entry.build(types, False),
-        training=entry.build(types, True) if wanted else None,
-        build=None,
-    )
+    return completed(entry, function.last_used.input_types, with_training)
 
 
 def snapshot(
@@ -279,5 +272,8 @@ def snapshot(
         for name, entry in with_spec(given, input_spec, program.model.source).items()
     }
     tensors = program.model.tensors | {name: wrap(cell._data) for name, cell in state.items()}
+    routines = [routine for entry in entries.values() for routine in entry.routines]
+    used = {*program.model.keys.values(), *(n for r in routines for n in r.state + r.writes)}
+    tensors = {name: tensor for name, tensor in tensors.items() if name in used}
     frozen = {name for name in program.model.trainable if not state[name].requires_grad}
     return dataclasses.replace(program.model, entries=entries, tensors=tensors, frozen=frozen)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from hybridize._errors import CaptureError
-from hybridize._formats.adapting import remove_dead_nodes
 from hybridize._formats.hz.attributes import is_stored
-from hybridize._ir import Graph, Node
+from hybridize._ir import Block, Graph, Node, Value, sizes
 from hybridize._ops import Tensor
 from hybridize._ops.op import Composite, as_tuple
 from hybridize._ops.replay import Replay, rebuild
@@ -33,3 +33,25 @@ class _Decomposing(Replay):
                 "Call it before or after the model."
             )
         return as_tuple(node.op.substitute(self.sizes).decompose(*operands))
+
+
+def remove_dead_nodes(graph: Graph) -> None:
+    """Drop, in place, the nodes that no result and no effect needs."""
+    definitions, live = graph.definitions(), set[Value]()
+
+    def sweep(block: Block) -> None:
+        def need(values: Any, symbols: Any) -> None:
+            live.update(values, (definitions[symbol] for symbol in symbols))
+
+        need(block.results, sizes.symbols_in(d for v in block.results for d in v.shape))
+        kept = []
+        for node in reversed(block.nodes):
+            if node.has_effect or live.intersection(node.results):
+                for region in node.regions:
+                    sweep(region)
+                need(node.operands, node.symbols())
+                kept.append(node)
+        need((), sizes.symbols_in(d for v in block.parameters for d in v.shape))
+        block.nodes = kept[::-1]
+
+    sweep(graph)

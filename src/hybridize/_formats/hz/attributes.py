@@ -64,9 +64,10 @@ class OpWriter:
         self.size, self.store = size, store
 
     def __call__(self, op: Op) -> dict[str, Any]:
-        hints = _field_types(type(op))
+        kind: Any = type(op)
+        hints = _field_types(kind)
         attributes = {key: self._write(value, hints[key]) for key, value in op.attributes().items()}
-        return {"op": _OP_NAMES[type(op)], "attributes": attributes}
+        return {"op": _OP_NAMES[kind], "attributes": attributes}
 
     def _write(self, value: Any, hint: Any) -> Any:
         if typing.get_origin(hint) is tuple:

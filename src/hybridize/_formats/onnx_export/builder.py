@@ -48,8 +48,8 @@ class Builder:
         self, op: str, inputs: Sequence[Wire], outputs: Sequence[Wire], /, **attributes: Any
     ) -> None:
         name = f"{self.label}/{op}_{next(self.counter)}"
-        names = ([wire.name for wire in wires] for wires in (inputs, outputs))
-        self.nodes.append(helper.make_node(op, *names, name=name, **attributes))
+        reads, writes = ([wire.name for wire in wires] for wires in (inputs, outputs))
+        self.nodes.append(helper.make_node(op, reads, writes, name=name, **attributes))
 
     def op(self, op: str, first: Wire, /, *others: Any, **attributes: Any) -> Wire:
         """A node with one output. Python numbers become constants of the first input's dtype."""

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import base64
-import json
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -13,18 +11,19 @@ from onnx import helper
 
 from hybridize import __version__
 from hybridize._errors import ArgumentError, UnsupportedError
-from hybridize._formats.adapting import remove_dead_nodes
+from hybridize._formats.extras import as_metadata
+from hybridize._formats.hz.guards import with_guards
 from hybridize._formats.model import RANDOM_STATE, Model, Routine
 from hybridize._formats.onnx_export.builder import Builder, Wire, element_type
 from hybridize._formats.onnx_export.lowering import lower
 from hybridize._formats.onnx_export.regions import BlockWriter
+from hybridize._formats.portable import remove_dead_nodes
 from hybridize._formats.random_state import random_state
 from hybridize._ir import Dim, Graph, Shape, Symbol, dtypes, sizes
 from hybridize._ops import checks
 from hybridize._ops.replay import rebuild
 
 OPSET, IR_VERSION = 20, 9
-METADATA_KEY = "hybridize"
 _PROTOBUF_LIMIT = 2**31 - 2**24
 
 
@@ -39,7 +38,7 @@ def export_onnx(model: Model) -> Any:
     routine, inputs = entry.inference, [port.name for port in entry.inputs]
     _require_exportable(model, routine)
     outputs = _distinct(entry.output_names, inputs)
-    graph = lower(rebuild(routine.graph))
+    graph = lower(rebuild(with_guards(routine.graph) if routine.is_stored else routine.graph))
     del graph.results[len(outputs) :]
     remove_dead_nodes(graph)
     if any(isinstance(node.op, checks.Print) for node in graph.walk()):
@@ -51,10 +50,7 @@ def export_onnx(model: Model) -> Any:
         producer_name="hybridize",
         producer_version=__version__,
     )
-    assets = {key: base64.b64encode(data).decode() for key, data in model.assets.items()}
-    extras = {"preprocess": model.preprocess, "labels": model.labels, "assets": assets}
-    if any(extras.values()):
-        helper.set_model_props(proto, {METADATA_KEY: json.dumps(extras)})
+    helper.set_model_props(proto, as_metadata(model))
     return proto
 
 
@@ -97,6 +93,8 @@ def _write_graph(
     wires = [Wire(name, value.dtype) for name, value in zip(inputs, fed, strict=True)]
     writer = BlockWriter(b, {})
     writer.bind(fed, wires)
+    for value in fed:
+        writer.check_input(value)
     users = graph.users()
     for value, name, alias in zip(graph.parameters[len(inputs) :], state, stored, strict=True):
         if users[value] or value.defines:
@@ -112,11 +110,11 @@ def _write_graph(
     for result, final in zip(results, finals, strict=True):
         b.node("Identity", [result], [final])
     names = _size_names(graph, inputs, outputs)
-    declared = [
+    takes, gives = [
         [_declare(wire, value.shape, names) for wire, value in zip(*side, strict=True)]
         for side in ((wires, fed), (finals, graph.results))
     ]
-    return helper.make_graph(b.nodes, title, *declared, b.initializers)
+    return helper.make_graph(b.nodes, title, takes, gives, b.initializers)
 
 
 def _fresh_seed(b: Builder) -> Wire:

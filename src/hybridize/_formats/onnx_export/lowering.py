@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -121,7 +121,7 @@ def _pool_gradient(op: pooling.PoolGrad, x: Tensor, result: Tensor, grad: Tensor
     return movement.reshape_unchecked(movement.narrow(total, 0, 1, size), x.type.shape)
 
 
-_DEFINITIONS = {
+_DEFINITIONS: dict[type, Callable[..., Tensor]] = {
     activations.Attention: _attention,
     reductions.Cumulative: _running_fold,
     convolution.ConvWeightGrad: _weight_gradient,

@@ -28,9 +28,10 @@ def _declare(wire: Wire, shape: Sequence[Any] = ()) -> Any:
     return helper.make_tensor_value_info(wire.name, element_type(wire.dtype), dims)
 
 
-def _outline(template: str) -> str:
-    parts = string.Formatter().parse(template)
-    return "".join(text + ("" if field is None else "_") for text, field, _, _ in parts)
+def _message(check: checks.Check | checks.CheckSize) -> str:
+    parts = string.Formatter().parse(check.message)
+    outline = "".join(text + ("" if field is None else "_") for text, field, _, _ in parts)
+    return f"{check.error.__name__}: {outline}"
 
 
 class BlockWriter:
@@ -41,6 +42,15 @@ class BlockWriter:
         for value, wire in zip(values, wires, strict=True):
             self.wires[value] = wire
             self.b.symbols.update({symbol: (wire, axis) for symbol, axis in value.defines.items()})
+
+    def check_input(self, value: Value) -> None:
+        """Runtimes check an input's fixed sizes, but not that sizes of one name are equal."""
+        b, wire = self.b, self.wires[value]
+        for axis, dim in enumerate(value.shape):
+            if isinstance(dim, Size) and axis not in value.defines.values():
+                size = b.op("Squeeze", b.op("Shape", wire, start=axis, end=axis + 1))
+                message = f"ShapeError: axis {axis} of {wire.name} must have size {dim}"
+                self._check(message, b.op("Equal", size, b.scalar(dim)))
 
     def write(self, block: Block) -> list[Wire]:
         for node in block.nodes:
@@ -53,12 +63,9 @@ class BlockWriter:
         """`x`, computed only once the checks so far have passed."""
         if self.token is None:
             return x
-        return self.b.op("Expand", x, self.b.op("Slice", *self._empty_shape()))
-
-    def _empty_shape(self) -> list[Wire]:
-        assert self.token is not None
-        one = self.b.reshape(self.b.cast(self.token, dtypes.int64), (1,))
-        return [one, self.b.size(0), self.b.size(0)]
+        b = self.b
+        one = b.reshape(b.cast(self.token, dtypes.int64), (1,))
+        return b.op("Expand", x, b.op("Slice", one, b.size(0), b.size(0)))  # to no new axes
 
     def _node(self, node: Node, operands: list[Wire]) -> Sequence[Wire]:
         b, op = self.b, node.op
@@ -68,9 +75,9 @@ class BlockWriter:
             return self._loop(node, operands)
         if isinstance(op, checks.CheckSize):
             test = "Equal" if op.exact else "GreaterOrEqual"
-            self._check(node, b.op(test, b.scalar(op.size), 0))
+            self._check(_message(op), b.op(test, b.scalar(op.size), 0))
         elif isinstance(op, checks.Check):
-            self._check(node, operands[0])
+            self._check(_message(op), operands[0])
         elif not isinstance(op, checks.Print):
             return [RULES[type(op)](b, node, *operands)]
         return []
@@ -78,12 +85,12 @@ class BlockWriter:
     def _passed(self) -> Wire:
         return self.token or self.b.constant(np.array(True))
 
-    def _check(self, node: Node, condition: Wire) -> None:
+    def _check(self, message: str, condition: Wire) -> None:
         b = self.b
         failed = b.cast(b.op("Not", condition), dtypes.int64)
         passed = b.reshape(self._passed(), (1,))
         # Runtimes quote the name of the node that fails.
-        b.label = f"{node.op.error.__name__}: {_outline(node.op.message)}"
+        b.label = message
         self.token = b.op("Gather", passed, failed)
 
     def _subgraph(self, inputs: list[Any], outputs: list[Wire], shapes: Sequence[Any]) -> Any:
