@@ -3,6 +3,7 @@
 import numpy as np
 
 import hybridize as hz
+from hybridize._cpu.executable import Executable
 from hybridize._ir import Symbol, TensorType
 from hybridize._ops.replay import evaluate_graph, rebuild
 from hybridize._ops.trace import Trace, trace_function
@@ -17,12 +18,12 @@ def free_types(arrays):
 
 
 def runners(function, arrays):
-    """Calls that give the results imperatively, with fixed sizes, with free ones, and strictly."""
+    """Calls that give the results imperatively, with fixed sizes, free ones, strictly, and natively."""
 
-    def traced(types, strict=False):
+    def traced(types, strict=False, native=False):
         graph = trace_function(function, types)
         graph = rebuild(graph, trace=Trace(strict=True)) if strict else graph
-        results = evaluate_graph(graph, arrays)
+        results = Executable(graph)(arrays) if native else evaluate_graph(graph, arrays)
         for result, value in zip(results, graph.results, strict=True):
             assert result.dtype == value.dtype
             pairs = zip(result.shape, value.shape, strict=True)
@@ -34,6 +35,7 @@ def runners(function, arrays):
         lambda: traced([TensorType(a.dtype, a.shape) for a in arrays]),
         lambda: traced(free_types(arrays)),
         lambda: traced(free_types(arrays), strict=True),
+        lambda: traced(free_types(arrays), native=True),
     ]
 
 

@@ -1,0 +1,90 @@
+"""The memory plan.
+
+A value that lives and dies within its block gets a slot, which later values reuse. A slot is grown
+to the largest size asked of it and kept between calls, so a warm call allocates nothing for it.
+Values that leave their block or are updated in place are reference-counted instead.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from hybridize._compiler.fusion import Kernel, Schedule, Step, step_reads
+from hybridize._compiler.placement import overwritten
+from hybridize._ir import Block, Dim, Node, Symbol, Value, sizes
+
+_TYPICAL_SIZE = 64  # stands for every free size when slots are compared
+_WORST_FIT = 16
+
+
+def escaping_values(schedule: Schedule) -> set[Value]:
+    """The values that must be reference-counted."""
+    found = {value for block in schedule.steps for value in block.results}
+    for node in reversed(list(schedule.graph.walk())):
+        taken = overwritten(node)
+        found.update(taken, node.results if taken else ())
+        if node in schedule.aliases and node.result in found and node.result.shape:
+            found.add(node.operands[0])
+    return found
+
+
+def last_uses(
+    block: Block, steps: list[Step], owned: list[Value]
+) -> dict[Step | None, list[Value]]:
+    """The block's own values, and those it `owned` on entry, by the step after which they are dead.
+
+    Those that nothing reads at all on entry are under None.
+    """
+    last: dict[Value, Step | None] = dict.fromkeys(owned)
+    for step in steps:
+        last.update({value: step for value in step_reads(step) if value in last})
+        last.update(dict.fromkeys(step.outputs if isinstance(step, Kernel) else step.results, step))
+    dying: dict[Node | Kernel | None, list[Value]] = {None: []} | {step: [] for step in steps}  # type: ignore[assignment]
+    returned = set(block.results)
+    for value, user in last.items():
+        if value not in returned:
+            dying[user].append(value)
+    return dying
+
+
+def _evaluated(size: Dim, known: Mapping[Symbol, Dim], default: int) -> int:
+    values = {symbol: known.get(symbol, default) for symbol in sizes.symbols_in([size])}
+    result = sizes.substitute(size, values)
+    assert isinstance(result, int)
+    return max(result, 0)
+
+
+@dataclass(eq=False)
+class Slot:
+    index: int
+    demands: set[Dim] = field(default_factory=set)
+    typical: int = 0
+    holders: int = 0
+
+
+class Slots:
+    """Hands out slots while the schedule is walked in order."""
+
+    def __init__(self) -> None:
+        self.all: list[Slot] = []
+
+    def take(self, size: Dim) -> Slot:
+        """The free slot that fits `size` bytes best. Decrement `holders` to give it back."""
+        typical = _evaluated(size, {}, _TYPICAL_SIZE)
+        free = [
+            s for s in self.all if not s.holders and s.typical <= _WORST_FIT * max(typical, 256)
+        ]
+        slot = min(
+            free, key=lambda s: (s.typical < typical, abs(s.typical - typical)), default=None
+        )
+        if slot is None:
+            slot = Slot(len(self.all))
+            self.all.append(slot)
+        slot.demands.add(size)
+        slot.typical, slot.holders = max(slot.typical, typical), 1
+        return slot
+
+    def total_bytes(self, known: Mapping[Symbol, Dim]) -> int:
+        """The scratch memory for these sizes. A size that depends on the data counts as 1."""
+        return sum(max(_evaluated(size, known, 1) for size in slot.demands) for slot in self.all)

@@ -1,0 +1,49 @@
+"""The kernels, each written once for every instruction set."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from hybridize._compiler.fusion import Kernel
+from hybridize._compiler.layout import ChannelsLast
+from hybridize._cpu import lowered
+from hybridize._cpu.kernels import (
+    loops,
+    packing,
+    products,
+    sequential,
+    weight_grad,
+    windows,
+    winograd,
+)
+from hybridize._cpu.kernels.base import Code
+from hybridize._cpu.target import Target
+from hybridize._errors import UnsupportedError
+from hybridize._ops.gathering import FlatNonzero, Scatter
+from hybridize._ops.reductions import ArgSort, Cumulative
+
+_SPECIAL: dict[type, Callable[[Target, Kernel], Code]] = {
+    lowered.PackMatrix: packing.pack_matrix_code,
+    lowered.PackFilters: packing.pack_filters_code,
+    lowered.PackedMatMul: products.matmul_code,
+    lowered.PackedConv: products.convolution_code,
+    lowered.PartialWeightGrad: weight_grad.weight_grad_code,
+    lowered.Window: windows.window_code,
+    lowered.Depthwise: windows.window_code,
+    ChannelsLast: windows.pool_grad_code,  # selection has replaced every other window op
+    Scatter: sequential.scatter_code,
+    Cumulative: sequential.cumulative_code,
+    ArgSort: sequential.argsort_code,
+    FlatNonzero: sequential.nonzero_code,
+}
+
+
+def generate(target: Target, kernel: Kernel) -> Code:
+    if kernel.kind != "special":
+        return (loops.loop_code if kernel.kind == "loop" else loops.reduce_code)(target, kernel)
+    op = kernel.roots[0].op
+    if isinstance(op, lowered.PackedConv) and op.packing.tile:
+        return winograd.winograd_code(target, kernel)
+    if type(op) not in _SPECIAL:
+        raise UnsupportedError(f"There is no native kernel for {op.name}.")
+    return _SPECIAL[type(op)](target, kernel)

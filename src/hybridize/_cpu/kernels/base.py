@@ -1,0 +1,291 @@
+"""What every kernel is written with: arguments, tasks, and the evaluation of fused programs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from hybridize._compiler.program import Access, Instruction, Program, merge_axes
+from hybridize._cpu import arithmetic, units
+from hybridize._cpu.builder import Builder, Int, Val, element_type
+from hybridize._cpu.target import Target
+from hybridize._ir import Dim, DType, Shape, Size, TensorType, Value, sizes
+
+# A task should take a few microseconds at least, or sharing it out costs more than it saves.
+TASK_ELEMENTS = 1 << 15
+TASKS_A_THREAD = 8
+
+
+@dataclass(eq=False)
+class Temporary:
+    """Memory that lives only between the launches of one kernel."""
+
+    type: TensorType
+
+
+@dataclass
+class Launch:
+    """One function and its arguments: buffers, which pass as addresses, and sizes."""
+
+    unit: units.Unit
+    arguments: list[Value | Temporary | Dim]
+
+
+@dataclass
+class Code:
+    algorithm: str
+    launches: list[Launch]
+    flops: Dim = 0
+    # Receives the size of a result that depends on the data.
+    count: Temporary | None = None
+
+
+class KernelBuilder(Builder):
+    """Builds `i64 kernel(arguments, task)`. Sizes go in as arguments, so that kernels are shared."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(["ptr", "i64"], "i64")
+        self.target = target
+        self.task = self.parameters[1]
+        self.needs: list[units.Unit] = []
+        self._arguments: dict[Any, Val] = {}
+        with self.at_entry():
+            self.threads = self.load(self.parameters[0])
+
+    def _argument(self, item: Any, element: str) -> Val:
+        if item not in self._arguments:
+            with self.at_entry():
+                word = self.parameters[0].at(len(self._arguments) + 1)
+                self._arguments[item] = self.load(word, element)
+        return self._arguments[item]
+
+    def pointer(self, buffer: Value | Temporary) -> Val:
+        return self._argument(buffer, "ptr")
+
+    def size(self, dim: Dim) -> Int:
+        """A size: a constant if it is known."""
+        return self._argument(dim, "i64") if isinstance(dim, Size) else dim
+
+    def loose(self, dim: Dim) -> Int:
+        """A size that gains nothing from being a constant, unless it is 0 or 1."""
+        return dim if isinstance(dim, int) and dim in (0, 1) else self._argument(dim, "i64")
+
+    def zeros(self, count: int, dtype: DType) -> Val:
+        return self.symbol(
+            "zeros", f"internal constant [{count * dtype.itemsize} x i8] zeroinitializer, align 64"
+        )
+
+    def call_unit(self, unit: units.Unit, *arguments: Any) -> None:
+        self.needs.append(unit)
+        self.call(unit.exports[0], "void", *arguments)
+
+    def set_tasks(self, count: Int) -> None:
+        """What follows runs once for each task."""
+        with self.when(self.task < 0):
+            self.finish(count)
+
+    def share(self, items: Int, cost: Int) -> tuple[Val, Val]:
+        """Split `items`, of `cost` elements each, into tasks. Returns this task's first and end."""
+        items = self.value(items)
+        wanted = self.least(items * cost // TASK_ELEMENTS, self.threads * TASKS_A_THREAD)
+        wanted = self.select(wanted > self.threads, wanted - wanted % self.threads, wanted)
+        each = self.most(self.ceil_div(items, self.most(wanted, 1)), 1)
+        self.set_tasks(self.ceil_div(items, each))
+        return self.task * each, self.least(self.task * each + each, items)
+
+    def launch(self) -> Launch:
+        self.finish(0)
+        unit = units.function_unit(self.target, self, self.needs)
+        return Launch(unit, list(self._arguments))
+
+    def unravel(self, flat: Int, extents: Sequence[Int]) -> list[Int]:
+        """A flat position as an index. No extent may be zero."""
+        index: list[Int] = []
+        for extent in reversed(extents[1:]):
+            index.append(self.value(flat) % extent)
+            flat = self.value(flat) // extent
+        return [flat, *reversed(index)] if extents else []
+
+    @contextmanager
+    def walk(self, first: Int, end: Int, extents: Sequence[Int]) -> Iterator[tuple[Val, list[Int]]]:
+        """Loop over flat positions, giving each with its index. It divides only once."""
+        if len(extents) < 2:
+            with self.loop(first, end) as flat:
+                yield flat, [flat] if extents else []
+            return
+        with self.when(self.value(first) < end):
+            counters = [self.variable(start) for start in self.unravel(first, extents)]
+            with self.loop(first, end) as flat:
+                index: list[Any] = [counter.get() for counter in counters]
+                yield flat, index
+                carry = self.value(1)
+                for counter, at, extent in reversed([*zip(counters, index, extents, strict=True)]):
+                    wraps = (at + carry).eq(extent)
+                    counter.set(self.select(wraps, 0, at + carry))
+                    carry = wraps.to("i64", "zext")
+
+    def vectors(
+        self, start: Int, stop: Int, lanes: int, whole: bool
+    ) -> Iterator[tuple[Val, Val | None]]:
+        """`for at, mask in k.vectors(...)` covers a range. `whole` says that lanes divide it."""
+        if whole or lanes == 1 or self.target.has_cheap_masks:
+            with self.loop(start, stop, lanes) as at:
+                yield at, None if whole or lanes == 1 else self.first_lanes(stop - at, lanes)
+            return
+        rest = (self.value(stop) - start) % lanes
+        with self.loop(start, stop - rest, lanes) as at:
+            yield at, None
+        with self.when(rest > 0):
+            yield stop - rest, self.first_lanes(rest, lanes)
+
+    def offset(self, start: Dim, strides: Shape, index: Sequence[Int]) -> Int:
+        total = self.loose(start)
+        for stride, at in zip(strides, index, strict=True):
+            if stride != 0 and not (isinstance(at, int) and at == 0):
+                total = self.value(at) * self.loose(stride) + total
+        return total
+
+    def strided_load(
+        self, address: Val, stride: Dim, element: str, lanes: int, mask: Val | None
+    ) -> Val:
+        """A vector whose elements lie `stride` apart, or a scalar if that is zero."""
+        if lanes == 1 or stride == 0:
+            return self.load(address, element, 1, None if mask is None else self.any_lane(mask))
+        if stride == 1:
+            return self.load(address, element, lanes, mask)
+        step = self.value(self.loose(stride))
+        if isinstance(stride, int) and mask is None:
+            vector = self.value(0, element, lanes)
+            for lane in range(lanes):
+                vector = self.with_lane(vector, lane, self.load(address, element))
+                address = address.at(step, element)
+            return vector
+        result = self.variable(0, element, lanes)
+        for is_dense in self.either(step.eq(1)):
+            if is_dense:
+                result.set(self.load(address, element, lanes, mask))
+                continue
+            for is_single in self.either(step.eq(0)):
+                spread = address if is_single else address.at(self.steps(lanes) * step, element)
+                live = self.any_lane(mask) if is_single and mask is not None else mask
+                result.set(self.load(spread, element, 1, live))
+        return result.get()
+
+
+def divides(lanes: int, extent: Dim) -> bool:
+    return sizes.exact_quotient(extent, lanes) is not None
+
+
+def program_lanes(target: Target, program: Program) -> int:
+    """Lanes for a program along its last axis: a vector of its floats, narrower for a short axis."""
+    floats = [item.dtype for item in program.instructions if item.dtype.kind == "f"]
+    lanes = min(target.lanes(dtype) for dtype in floats or [i.dtype for i in program.instructions])
+    extent = program.domain[-1]
+    if isinstance(extent, int) and extent < lanes:
+        return 1 if extent <= 3 else 1 << (extent - 1).bit_length()
+    return lanes
+
+
+@dataclass
+class Evaluator:
+    """Emits a program for `lanes` neighbouring points along its last axis."""
+
+    k: KernelBuilder
+    program: Program
+    lanes: int
+    _invariant: dict[int, Val] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        """Scalars, and what is computed from them alone, are worked out here, before any loop."""
+        for position, item in enumerate(self.program.instructions):
+            is_scalar = item.kind == "load" and not item.subject.type.shape and not item.operands
+            is_derived = item.kind == "apply" and all(i in self._invariant for i in item.operands)
+            if is_scalar or is_derived or item.kind == "literal":
+                point = [0] * len(self.program.domain)
+                self._invariant[position] = self._instruction(item, self._invariant, point, None)
+
+    def _offset(self, access: Access, values: Any, point: Sequence[Int]) -> Int:
+        total = self.k.offset(access.offset, access.strides, point)
+        for position, stride in access.indirect:
+            total = values[position] * self.k.loose(stride) + total
+        return total
+
+    def _spread(self, offset: Int, stride: Dim) -> Val:
+        if stride == 0 or self.lanes == 1:
+            return self.k.value(offset)
+        return self.k.steps(self.lanes) * self.k.loose(stride) + offset  # type: ignore[no-any-return]
+
+    def _load(self, item: Instruction, values: Any, point: Sequence[Int], mask: Val | None) -> Val:
+        assert item.access is not None
+        k, element, stride = self.k, element_type(item.dtype), item.access.strides[-1]
+        offset = self._offset(item.access, values, point)
+        is_gather = isinstance(offset, Val) and offset.lanes > 1
+        mask = mask if is_gather or stride != 0 else None  # the first lane is always in range
+        for guard in item.operands:
+            mask = values[guard] if mask is None else mask & values[guard]
+        if is_gather:
+            return k.load(
+                k.pointer(item.subject).at(self._spread(offset, stride), element), element, 1, mask
+            )
+        return k.strided_load(
+            k.pointer(item.subject).at(offset, element), stride, element, self.lanes, mask
+        )
+
+    def _instruction(
+        self, item: Instruction, values: Any, point: Sequence[Int], mask: Val | None
+    ) -> Val:
+        if item.kind == "literal":
+            return self.k.value(item.subject, element_type(item.dtype))
+        if item.kind == "load":
+            return self._load(item, values, point, mask)
+        if item.access is not None:
+            return self._spread(self._offset(item.access, values, point), item.access.strides[-1])
+        operands = [values[position] for position in item.operands]
+        if item.kind == "in_range":
+            return operands[0].within(self.k.loose(item.subject))  # type: ignore[no-any-return]
+        return arithmetic.apply(
+            item.subject, self.program.instructions[item.operands[0]].dtype, operands
+        )
+
+    def evaluate(
+        self, point: Sequence[Int], mask: Val | None, anchor: Val | None = None
+    ) -> list[Val]:
+        """The value for each of the program's stores."""
+        values: dict[int, Any] = dict(self._invariant)
+        for position, item in enumerate(self.program.instructions):
+            if position not in values:
+                is_anchor = item.kind == "anchor"
+                values[position] = (
+                    anchor if is_anchor else self._instruction(item, values, point, mask)
+                )
+        return [
+            self.k.splat(values[store.instruction], self.lanes) for store in self.program.stores
+        ]
+
+    def run(self, point: Sequence[Int], mask: Val | None, anchor: Val | None = None) -> None:
+        for store, value in zip(
+            self.program.stores, self.evaluate(point, mask, anchor), strict=True
+        ):
+            offset, stride = self._offset(store.access, {}, point), store.access.strides[-1]
+            if stride != 1 and self.program.domain[-1] != 1:
+                offset = self._spread(offset, stride)
+            self.k.store(value, self.k.pointer(store.target).at(offset, value.element), mask)
+
+
+class Epilogue:
+    """Finishes and stores the output of a product or window, seen as rows and columns."""
+
+    def __init__(self, k: KernelBuilder, program: Program, lanes: int) -> None:
+        last = len(program.domain) - 1
+        groups = merge_axes(program.domain, program.accesses(), range(last))
+        self.k, self.evaluator = k, Evaluator(k, program.regrouped([*groups, [last]]), lanes)
+        self.extents = [k.loose(extent) for extent in self.evaluator.program.domain[:-1]]
+        self.is_short = len(program.instructions) <= 8
+
+    def row(self, flat: Int) -> list[Int]:
+        return self.k.unravel(flat, self.extents)
+
+    def finish(self, row: Sequence[Int], column: Int, value: Val, mask: Val | None) -> None:
+        self.evaluator.run([*row, column], mask, value)

@@ -1,0 +1,217 @@
+"""Kernels for fused elementwise programs and reductions."""
+
+from __future__ import annotations
+
+from hybridize._compiler.fusion import Kernel
+from hybridize._compiler.program import Access, Instruction, Program, Store, merge_axes
+from hybridize._cpu import arithmetic
+from hybridize._cpu.builder import Int, Val, Variable, element_type
+from hybridize._cpu.kernels.base import (
+    TASK_ELEMENTS,
+    Code,
+    Evaluator,
+    KernelBuilder,
+    Launch,
+    Temporary,
+    divides,
+    program_lanes,
+)
+from hybridize._cpu.target import Target
+from hybridize._ir import Dim, DType, TensorType, sizes
+from hybridize._ops.reductions import COMBINERS, neutral
+
+_CHUNK = 2048  # elements of the last axis in one unit of work
+_MOST_PARTS = 64
+_FREE = {"add", "subtract", "multiply", "relu", "negative", "where", "maximum", "minimum"}
+
+
+def _cost(program: Program) -> int:
+    """Roughly the time for one point, in copies of an element."""
+    costly = sum(i.kind == "apply" and i.subject.name not in _FREE for i in program.instructions)
+    return 1 + min(costly, 3) + len(program.instructions) // 8
+
+
+def _flops(program: Program) -> Dim:
+    count = sum(item.kind == "apply" for item in program.instructions)
+    return sizes.product(program.domain) * (count + sum(bool(s.kind) for s in program.stores))
+
+
+def _last_extent(k: KernelBuilder, extent: Dim) -> Int:
+    return extent if isinstance(extent, int) and extent <= 16 else k.loose(extent)
+
+
+def _loop(target: Target, program: Program) -> Launch:
+    groups = merge_axes(program.domain, program.accesses(), range(len(program.domain)))
+    program = program.regrouped(groups or [[]])
+    k, lanes, (*outer, inner) = (
+        KernelBuilder(target),
+        program_lanes(target, program),
+        program.domain,
+    )
+    if program.stores[0].access.strides[-1] != 1:
+        lanes = lanes if _cost(program) > 1 else 1
+    length, chunks = _last_extent(k, inner), sizes.ceil_div(inner, _CHUNK)
+    cost = k.least(length, _CHUNK) * _cost(program)
+    first, end = k.share(k.loose(sizes.product(outer) * chunks), cost)
+    evaluator = Evaluator(k, program, lanes)
+    extents = [k.loose(extent) for extent in (outer if chunks == 1 else [*outer, chunks])]
+    with k.walk(first, end, extents) as (_, index):
+        start = 0 if chunks == 1 else index[-1] * _CHUNK
+        stop = length if chunks == 1 else k.least(start + _CHUNK, length)
+        for at, mask in k.vectors(start, stop, lanes, divides(lanes, inner)):
+            evaluator.run([*index[: len(outer)], at], mask)
+    return k.launch()
+
+
+def loop_code(target: Target, kernel: Kernel) -> Code:
+    launches = [_loop(target, program) for program in kernel.programs if program.stores]
+    return Code("elementwise loop", launches, sum(map(_flops, kernel.programs)))
+
+
+class _Totals:
+    """One vector accumulator for each store of a reduction."""
+
+    def __init__(self, k: KernelBuilder, program: Program, lanes: int) -> None:
+        self.k, self.lanes = k, lanes
+        self.folds: list[tuple[str, DType]] = [
+            (store.kind, program.instructions[store.instruction].dtype) for store in program.stores
+        ]
+        self.totals: list[Variable] = [
+            k.variable(neutral(kind, dtype), element_type(dtype), lanes)
+            for kind, dtype in self.folds
+        ]
+
+    def add(self, values: list[Val], mask: Val | None = None) -> None:
+        for (kind, dtype), total, value in zip(self.folds, self.totals, values, strict=True):
+            folded = arithmetic.elementwise(COMBINERS[kind], dtype, total.get(), value)
+            total.set(folded if mask is None else self.k.select(mask, folded, total.get()))
+
+    def values(self) -> list[Val]:
+        return [total.get() for total in self.totals]
+
+    def across_lanes(self) -> list[Val]:
+        results = []
+        for (kind, dtype), value in zip(self.folds, self.values(), strict=True):
+            while (half := value.lanes // 2) >= 1:
+                halves = (self.k.shuffle(value, value, range(s, s + half)) for s in (0, half))
+                value = arithmetic.elementwise(COMBINERS[kind], dtype, *halves)
+            results.append(value)
+        return results
+
+
+def _store_totals(
+    k: KernelBuilder,
+    program: Program,
+    point: list[Int],
+    part: Int,
+    size: Dim,
+    values: list[Val],
+    mask: Val | None,
+) -> None:
+    for store, value in zip(program.stores, values, strict=True):
+        offset = k.value(part) * k.loose(size) + k.offset(0, store.access.strides, point)
+        k.store(value, k.pointer(store.target).at(offset, value.element), mask)
+
+
+def _reduce_rows(target: Target, program: Program, kept: int, parts: Dim) -> Launch:
+    """The last axis is reduced: vectors run along it. The first `kept` axes stay."""
+    k, lanes, inner = KernelBuilder(target), program_lanes(target, program), program.domain[-1]
+    outer, middle = program.domain[:kept], program.domain[kept:-1]
+    size, length, chunks = (
+        sizes.product(outer),
+        _last_extent(k, inner),
+        sizes.ceil_div(inner, _CHUNK),
+    )
+    units = k.value(k.loose(sizes.product(middle) * chunks))
+    each = k.ceil_div(units, k.loose(parts))
+    first, end = k.share(k.loose(size * parts), each * k.least(length, _CHUNK) * _cost(program))
+    evaluator = Evaluator(k, program, lanes)
+    with k.walk(first, end, [k.loose(extent) for extent in (parts, *outer)]) as (_, (part, *index)):
+        totals, extents = _Totals(k, program, lanes), [*map(k.loose, (*middle, chunks))]
+        with k.walk(each * part, k.least(each * part + each, units), extents) as (
+            _,
+            (*rest, chunk),
+        ):
+            # Totals of chunks are added up, which keeps the rounding of long sums small.
+            start, subtotals = k.value(chunk) * _CHUNK, _Totals(k, program, lanes)
+            stop = length if chunks == 1 else k.least(start + _CHUNK, length)
+            for at, mask in k.vectors(
+                0 if chunks == 1 else start, stop, lanes, divides(lanes, inner)
+            ):
+                subtotals.add(evaluator.evaluate([*index, *rest, at], mask), mask)
+            totals.add(subtotals.values())
+        point = [*index, *[0] * (len(middle) + 1)]
+        _store_totals(k, program, point, part, size, totals.across_lanes(), None)
+    return k.launch()
+
+
+def _reduce_columns(target: Target, program: Program, kept: int, parts: Dim) -> Launch:
+    """The last axis stays, as do the first `kept`: vectors hold neighbouring results."""
+    k, lanes, inner = KernelBuilder(target), program_lanes(target, program), program.domain[-1]
+    outer, middle = program.domain[:kept], program.domain[kept:-1]
+    together = next((n for n in (4, 2) if divides(n * lanes, inner) and _cost(program) < 3), 1)
+    blocks, rows = sizes.ceil_div(inner, together * lanes), k.value(k.loose(sizes.product(middle)))
+    each = k.ceil_div(rows, k.loose(parts))
+    items = k.loose(parts * sizes.product(outer) * blocks)
+    first, end = k.share(items, each * (together * lanes * _cost(program)))
+    evaluator, size = Evaluator(k, program, lanes), sizes.product(outer) * inner
+    extents = [k.loose(extent) for extent in (parts, *outer, blocks)]
+    with k.walk(first, end, extents) as (_, (part, *index, block)):
+        columns = [k.value(block) * (together * lanes) + n * lanes for n in range(together)]
+        mask = None if divides(lanes, inner) else k.first_lanes(k.loose(inner) - columns[0], lanes)
+        totals, stop = (
+            [_Totals(k, program, lanes) for _ in columns],
+            k.least(each * part + each, rows),
+        )
+        with k.loop(each * part, stop, 256) as start:
+            subtotals = [_Totals(k, program, lanes) for _ in columns]
+            with k.walk(start, k.least(start + 256, stop), [*map(k.loose, middle)]) as (_, rest):
+                for subtotal, column in zip(subtotals, columns, strict=True):
+                    subtotal.add(evaluator.evaluate([*index, *rest, column], mask))
+            for total, subtotal in zip(totals, subtotals, strict=True):
+                total.add(subtotal.values())
+        for total, column in zip(totals, columns, strict=True):
+            point = [*index, *[0] * len(middle), column]
+            _store_totals(k, program, point, part, size, total.values(), mask)
+    return k.launch()
+
+
+def _fold_parts(
+    target: Target, stores: list[Store], partials: list[Temporary], parts: Dim, size: Dim
+) -> Launch:
+    program = Program((parts, size))
+    for position, (store, partial) in enumerate(zip(stores, partials, strict=True)):
+        load = Instruction("load", partial.type.dtype, partial, (), Access(0, (size, 1)))
+        program.instructions.append(load)
+        program.stores.append(Store(position, store.target, Access(0, (0, 1)), store.kind))
+    return _reduce_columns(target, program, 0, 1)
+
+
+def reduce_code(target: Target, kernel: Kernel) -> Code:
+    (program,), axes = kernel.programs, kernel.roots[0].op.axes
+    others = [axis for axis in range(len(program.domain)) if axis not in axes]
+    kept, reduced = (merge_axes(program.domain, program.accesses(), a) for a in (others, axes))
+    by_columns = bool(kept and reduced and kept[-1][-1] > reduced[-1][-1])
+    order = [*kept[:-1], *reduced, kept[-1]] if by_columns else [*kept, *(reduced or [[]])]
+    size, depth = (
+        sizes.product(program.domain[axis] for axis in group) for group in (others, axes)
+    )
+    program, write = program.regrouped(order), _reduce_columns if by_columns else _reduce_rows
+    # Few results give few tasks, so their terms are shared out too. The split depends on sizes alone.
+    parts: Dim = 1
+    if isinstance(size, int) and size <= (4096 if by_columns else 8):
+        parts = sizes.larger(
+            1, sizes.smaller(depth // max(TASK_ELEMENTS // max(size, 1), 64), _MOST_PARTS)
+        )
+    stores, leading = program.stores, len(kept) - by_columns
+    if parts == 1:
+        return Code("reduction", [write(target, program, leading, 1)], _flops(program))
+    partials = [Temporary(TensorType(store.target.dtype, (parts, size))) for store in stores]
+    program.stores = [
+        Store(s.instruction, p, s.access, s.kind) for s, p in zip(stores, partials, strict=True)
+    ]
+    launches = [
+        write(target, program, leading, parts),
+        _fold_parts(target, stores, partials, parts, size),
+    ]
+    return Code("reduction in two stages", launches, _flops(program))

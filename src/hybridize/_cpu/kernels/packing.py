@@ -1,0 +1,95 @@
+"""Kernels that lay the right operand of a product out in panels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from hybridize._compiler.fusion import Kernel
+from hybridize._cpu.builder import Int, Val, element_type
+from hybridize._cpu.kernels.base import Code, KernelBuilder, divides
+from hybridize._cpu.kernels.winograd import sandwich
+from hybridize._cpu.lowered import WINOGRAD
+from hybridize._cpu.target import Target
+from hybridize._ir import Dim, sizes
+
+_ROWS = 64  # rows of a panel in one unit of work
+
+
+def _vectors(
+    k: KernelBuilder, panel: Int, width: int, lanes: int, columns: Dim
+) -> Iterator[tuple[Val, Val, Val | None]]:
+    """Each vector of a panel: its place there, its first column, and which columns exist."""
+    with k.loop(0, width, lanes) as at:
+        column = k.value(panel) * width + at
+        if divides(width, columns):
+            yield at, column, None
+            return
+        left = k.loose(columns) - column
+        for is_whole in k.either(left >= lanes):
+            yield at, column, None if is_whole else k.first_lanes(left, lanes)
+
+
+def pack_matrix_code(target: Target, kernel: Kernel) -> Code:
+    assert kernel.anchor is not None
+    (source, view), result = kernel.views[0], kernel.anchor.result
+    *batch, depth, columns = kernel.anchor.operands[0].shape
+    k, width, element = KernelBuilder(target), kernel.anchor.op.width, element_type(result.dtype)
+    lanes, grid = (
+        target.lanes(result.dtype),
+        (*batch, result.shape[-3], sizes.ceil_div(depth, _ROWS)),
+    )
+    first, end = k.share(k.loose(sizes.product(grid)), 2 * width * k.least(k.loose(depth), _ROWS))
+    with k.walk(first, end, [k.loose(size) for size in grid]) as (flat, (*index, panel, block)):
+        out = k.pointer(result).at(flat // k.loose(grid[-1]) * k.loose(depth * width), element)
+        top = k.value(block) * _ROWS
+        for at, column, mask in _vectors(k, panel, width, lanes, columns):
+            with k.loop(top, k.least(top + _ROWS, k.loose(depth))) as row:
+                address = k.pointer(source).at(
+                    k.offset(view.offset, view.strides, [*index, row, column]), element
+                )
+                value = k.splat(
+                    k.strided_load(address, view.strides[-1], element, lanes, mask), lanes
+                )
+                k.store(value, out.at(row * width + at, element))
+    return Code("packing into panels", [k.launch()])
+
+
+def pack_filters_code(target: Target, kernel: Kernel) -> Code:
+    assert kernel.anchor is not None
+    (source, view), result, op = kernel.views[0], kernel.anchor.result, kernel.anchor.op
+    out, channels, height, across = kernel.anchor.operands[0].shape
+    k, element, lanes = (
+        KernelBuilder(target),
+        element_type(result.dtype),
+        target.lanes(result.dtype),
+    )
+    columns, grid = out // op.groups, (op.groups, result.shape[1], sizes.ceil_div(channels, 16))
+    first, end = k.share(k.loose(sizes.product(grid)), k.loose(32 * op.width * height * across))
+
+    def tap(index: list[Int], mask: Val | None) -> Val:
+        address = k.pointer(source).at(k.offset(view.offset, view.strides, index), element)
+        return k.splat(k.strided_load(address, view.strides[0], element, lanes, mask), lanes)
+
+    with k.walk(first, end, [k.loose(size) for size in grid]) as (flat, (group, panel, block)):
+        size = k.loose(result.shape[2] * op.width)
+        start, top = (
+            k.pointer(result).at(flat // k.loose(grid[-1]) * size, element),
+            k.value(block) * 16,
+        )
+        for at, column, mask in _vectors(k, panel, op.width, lanes, columns):
+            first_filter = k.value(group) * k.loose(columns) + column
+            with k.loop(top, k.least(top + 16, k.loose(channels))) as c:
+                row = start.at(c * op.width + at, element)
+                taps = k.stack(element, 9 * lanes) if op.tile else row
+                step = lanes if op.tile else k.loose(channels * op.width)
+                with k.loop(0, k.loose(height)) as i, k.loop(0, k.loose(across)) as j:
+                    place = (i * k.loose(across) + j) * step
+                    k.store(tap([first_filter, c, i, j], mask), taps.at(place, element))
+                if op.tile:
+                    nine = [k.load(taps.at(n * lanes, element), element, lanes) for n in range(9)]
+                    for value in sandwich(WINOGRAD[op.tile][1], [nine[:3], nine[3:6], nine[6:]]):
+                        k.store(value, row)
+                        row = row.at(k.loose(sizes.product(result.shape[1:])), element)
+    return Code(
+        "Winograd transform and packing" if op.tile else "packing into panels", [k.launch()]
+    )

@@ -1,0 +1,171 @@
+"""The ops that algorithm selection introduces: packed weights, and the kernels that read them.
+
+A panel is a run of `width` columns, stored row after row, so that a register tile reads it in order.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hybridize._compiler.layout import ChannelsLast
+from hybridize._ir import Dim, Shape, TensorType, sizes
+from hybridize._ops import movement
+from hybridize._ops.op import Array, Op
+from hybridize._ops.products import MatMul
+
+
+def _winograd_matrices(points: list[int]) -> tuple[Array, Array, Array]:
+    """The transforms of output, filter and input that interpolate at these points and infinity."""
+    side = len(points) + 1
+    vandermonde = np.vander(points, side, increasing=True).astype(float)
+    output = np.vstack([vandermonde[:, : side - 2], np.eye(side - 2)[-1]]).T
+    gaps = [np.prod([p - q for q in points if q != p]) for p in points]
+    filters = np.vstack([vandermonde[:, :3] / np.array(gaps)[:, None], [0, 0, 1]])
+    others = [np.poly([q for q in points if q != p])[::-1] for p in points]
+    return output, filters, np.vstack([np.pad(others, [(0, 0), (0, 1)]), np.poly(points)[::-1]])
+
+
+# Winograd's F(m, 3), by the side m of the output tile.
+WINOGRAD = {2: _winograd_matrices([0, 1, -1]), 4: _winograd_matrices([0, 1, -1, 2, -2])}
+
+
+def _to_panels(matrix: Array, width: int) -> Array:
+    *batch, depth, columns = matrix.shape
+    matrix = np.pad(matrix, [(0, 0)] * (matrix.ndim - 1) + [(0, -columns % width)])
+    return matrix.reshape(*batch, depth, -(-columns // width), width).swapaxes(-2, -3).copy()
+
+
+def _from_panels(panels: Array, columns: Any) -> Array:
+    *batch, count, depth, width = panels.shape
+    return panels.swapaxes(-2, -3).reshape(*batch, depth, count * width)[..., :columns]
+
+
+@dataclass(frozen=True)
+class PackMatrix(Op):
+    """`(..., k, n) -> (..., panels, k, width)`."""
+
+    name = "pack_matrix"
+    strided_operands = (0,)
+    width: int
+
+    def infer(self, x: TensorType) -> TensorType:
+        *batch, depth, columns = x.shape
+        return x.with_shape((*batch, sizes.ceil_div(columns, self.width), depth, self.width))
+
+    def evaluate(self, x: Array) -> Array:
+        return _to_panels(x, self.width)
+
+
+@dataclass(frozen=True)
+class PackedMatMul(Op):
+    name = "packed_matmul"
+    strided_operands = (0,)
+    takes_epilogue = True
+    columns: Dim
+
+    def infer(self, a: TensorType, panels: TensorType) -> TensorType:
+        batch = movement.broadcast_shapes("matmul", [a.shape[:-2], panels.shape[:-3]])
+        return a.with_shape((*batch, a.shape[-2], self.columns))
+
+    def evaluate(self, a: Array, panels: Array) -> Any:
+        return MatMul().evaluate(a, _from_panels(panels, self.columns))
+
+
+@dataclass(frozen=True)
+class PackFilters(Op):
+    """`(out, c, kh, kw) -> (groups, panels, kh * kw * c, width)`.
+
+    For Winograd's F(`tile`, 3) it is `(points, panels, c, width)`, transformed.
+    """
+
+    name = "pack_filters"
+    strided_operands = (0,)
+    width: int
+    groups: int = 1
+    tile: int = 0
+
+    def infer(self, weight: TensorType) -> TensorType:
+        out, channels, *kernel = weight.shape
+        panels = sizes.ceil_div(out // self.groups, self.width)
+        if self.tile:
+            return weight.with_shape(((self.tile + 2) ** 2, panels, channels, self.width))
+        return weight.with_shape(
+            (self.groups, panels, sizes.product(kernel) * channels, self.width)
+        )
+
+    def evaluate(self, weight: Array) -> Array:
+        out, channels = weight.shape[:2]
+        if self.tile:
+            spread = np.kron(*[WINOGRAD[self.tile][1]] * 2) @ weight.reshape(out, channels, 9).mT
+            return _to_panels(spread.transpose(1, 2, 0).astype(weight.dtype), self.width)
+        rows = weight.transpose(0, 2, 3, 1).reshape(self.groups, out // self.groups, -1)
+        return _to_panels(rows.mT, self.width)
+
+    def undo(self, panels: Array, shape: Any) -> Array:
+        rows = _from_panels(panels, shape[0] // self.groups)
+        if self.tile:
+            inverse = np.linalg.pinv(np.kron(*[WINOGRAD[self.tile][1]] * 2))
+            return (rows.T @ inverse.T).reshape(shape).astype(panels.dtype)  # type: ignore[no-any-return]
+        return rows.mT.reshape(shape[0], *shape[2:], shape[1]).transpose(0, 3, 1, 2)
+
+
+@dataclass(frozen=True)
+class Window(ChannelsLast):
+    """Pooling, or a convolution with one filter for each channel, on NHWC."""
+
+    takes_epilogue = True
+
+
+@dataclass(frozen=True)
+class Depthwise(Window):
+    """The weight is `(kh, kw, channels)`."""
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        x, weight = operands
+        return super().infer(x, weight.with_shape((weight.shape[2], 1, *weight.shape[:2])))
+
+    def evaluate(self, *operands: Array) -> Any:
+        return super().evaluate(operands[0], operands[1].transpose(2, 0, 1)[:, None])
+
+
+@dataclass(frozen=True)
+class PackedConv(ChannelsLast):
+    takes_epilogue = True
+    packing: PackFilters
+    filters: Shape
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return super().infer(operands[0], operands[1].with_shape(self.filters))
+
+    def evaluate(self, *operands: Array) -> Any:
+        return super().evaluate(operands[0], self.packing.undo(operands[1], self.filters))
+
+
+@dataclass(frozen=True)
+class PartialWeightGrad(ChannelsLast):
+    """The gradient of a convolution's weight as `parts` summands, one for each run of pixels."""
+
+    parts: Dim
+
+    def sizes(self) -> list[Any]:
+        return super().sizes() + ([] if isinstance(self.parts, int) else [self.parts])
+
+    def substitute(self, known: Any) -> Any:
+        parts = sizes.substitute(self.parts, known)
+        return dataclasses.replace(super().substitute(known), parts=parts)
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        whole = super().infer(*operands)
+        return whole.with_shape((self.parts, *whole.shape))
+
+    def evaluate(self, *operands: Array) -> Any:
+        x, grad = operands
+        pixels = np.arange(np.prod(grad.shape[:3])).reshape(*grad.shape[:3], 1)
+        parts: Any = self.parts
+        owner = pixels // max(-(-pixels.size // parts), 1)
+        whole = super().evaluate
+        return np.stack([whole(x, np.where(owner == part, grad, 0)) for part in range(parts)])

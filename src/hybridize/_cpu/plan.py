@@ -1,0 +1,60 @@
+"""A graph compiled for one target and one layout of its inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from hybridize._compiler.pipeline import Options, compile_graph, with_channels_last_inputs
+from hybridize._compiler.rewriting import Declined
+from hybridize._cpu.driver import Module, build_module
+from hybridize._cpu.selection import SelectAlgorithms
+from hybridize._cpu.target import Target
+from hybridize._ir import Graph
+
+
+@dataclass
+class Plan:
+    """`prologue` runs when the weights change, and `main` on every call.
+
+    The prologue's table holds the weights, then its constants. Main's holds the weights, the
+    prologue's results, then its constants.
+    """
+
+    target: Target
+    prologue: Module
+    main: Module
+    declined: list[Declined]
+    channels_last_results: list[bool]
+    # Whether main reads each weight itself, and not only what the prologue made of it.
+    reads_weights: list[bool]
+
+
+def make_plan(
+    graph: Graph,
+    weights: Sequence[int],
+    options: Options,
+    target: Target,
+    channels_last: Sequence[int] = (),
+    monitored: bool = False,
+    dense_results: bool = False,
+) -> Plan:
+    count, winograd = len(graph.parameters), "winograd" not in options.disabled
+    graph = with_channels_last_inputs(graph, channels_last) if channels_last else graph
+    compiled = compile_graph(
+        graph,
+        weights,
+        options,
+        lambda declined: SelectAlgorithms(declined, target, winograd),
+        dense_results,
+    )
+    parameters, users = compiled.main.graph.parameters, compiled.main.graph.users()
+    fixed = [parameters[position] for position in weights]
+    return Plan(
+        target,
+        build_module(target, compiled.prologue, compiled.prologue.graph.parameters),
+        build_module(target, compiled.main, fixed + parameters[count:], monitored),
+        compiled.declined,
+        compiled.channels_last_results,
+        [bool(users[value]) or not value.shape for value in fixed],
+    )

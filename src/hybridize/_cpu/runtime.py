@@ -1,0 +1,68 @@
+"""The run-time library that every graph calls, and the context through which it is called.
+
+A graph is `i64 graph(context, arguments, fixed, results)`, which returns a `Status`:
+
+- `arguments` has, for each input, its address and then its sizes;
+- `fixed` has the address of each weight, result of the prologue and constant;
+- `results` receives, for each result, its block, its address and its sizes; or a scalar's bytes.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import enum
+import functools
+import os
+import time
+
+from hybridize._cpu import heap, pool, units
+from hybridize._cpu.target import Target, host_target, named_target
+
+# The words of a context, after the head of the heap's list. `HOST` is null or `i64 host(site)`,
+# which finds its data at `MESSAGE` and returns 1 to go on.
+HOST, MESSAGE, THREADS, LAST_POLL, FAILED_SITE, SLOTS = 4, 5, 6, 7, 8, 9
+POLL = -1  # the site with which a long loop lets the host handle signals and deadlines
+CLOCK = time.CLOCK_MONOTONIC
+
+
+class Status(enum.IntEnum):
+    OK = 0
+    STOPPED = 1  # by a failed check, or by the host
+    BAD_ARGUMENT = 2
+    NO_MEMORY = 3
+    SIZE_OVERFLOW = 4
+    BAD_INDEX = 5
+    BAD_RESULT = 6  # the host answered with the wrong sizes
+
+
+@functools.cache
+def _unit(triple: str, name: str) -> units.Unit:
+    target = Target(**{**vars(named_target(name)), "triple": triple})
+    return units.library_unit(target, heap.functions("linux" in triple) | pool.functions(target))
+
+
+def runtime_unit(target: Target) -> units.Unit:
+    """One unit for each architecture, so that a process has one heap and one pool."""
+    return _unit(
+        target.triple, "neon" if target.triple.startswith(("aarch64", "arm64")) else "generic"
+    )
+
+
+class Runtime:
+    def __init__(self) -> None:
+        self._loaded = units.load(runtime_unit(host_target()))
+        addresses = self._loaded.addresses
+        # These keep the GIL, which guards the counts of blocks that Python holds.
+        self.release = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(addresses["hz_release"])
+        self.allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)(
+            addresses["hz_allocate"]
+        )
+        for name in ("hz_heap_after_fork", "hz_pool_after_fork"):
+            os.register_at_fork(after_in_child=ctypes.PYFUNCTYPE(None)(addresses[name]))
+        # Workers run this code for as long as the process lives, even while Python shuts down.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+
+
+@functools.cache
+def runtime() -> Runtime:
+    return Runtime()

@@ -1,0 +1,142 @@
+"""Choosing an algorithm for each product and window, from its weights' shapes and the target."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hybridize._compiler.decompose import DecomposingTrace
+from hybridize._compiler.layout import TO_FIRST, ChannelsLast
+from hybridize._compiler.rewriting import Declined, Pass
+from hybridize._cpu import lowered
+from hybridize._cpu.target import Target
+from hybridize._ir import Dim, DType, Node, sizes
+from hybridize._ops import dispatch, movement, reductions
+from hybridize._ops.convolution import Conv2d, ConvWeightGrad
+from hybridize._ops.mode import mode
+from hybridize._ops.pooling import Pool2d
+from hybridize._ops.products import MatMul
+from hybridize._ops.tensor import Tensor
+
+_FEW_CHANNELS = 8
+_WINOGRAD_FROM = 32
+# Beyond this many weights for each tap, reading the four times larger F(4, 3) filters costs more
+# than their fewer multiplications save.
+_LARGE_TILE_UP_TO = 128 * 128
+
+
+def _padded(x: Tensor, op: Any) -> tuple[Tensor, Any]:
+    """The image with the op's padding made real, and the op without it."""
+    if op.padding == (0, 0, 0, 0):
+        return x, op
+    after = [sizes.larger(width, 0) for width in op.padding[2:]]
+    trace = mode.trace
+    assert trace is not None and trace.source is not None
+    with trace.attributed_to(dataclasses.replace(trace.source, operation="pad")):
+        x = movement.pad(x, (0, *op.padding[:2], 0), (0, *after, 0))
+    crop = tuple(width - added for width, added in zip(op.padding[2:], after, strict=True))
+    return x, dataclasses.replace(op, padding=(0, 0, *crop))
+
+
+def _sum(x: Tensor, axes: tuple[int, ...], shape: Sequence[Dim]) -> Tensor:
+    return movement.reshape_unchecked(dispatch.apply(reductions.Reduce("sum", axes), x), shape)
+
+
+class SelectAlgorithms(Pass):
+    def __init__(self, declined: list[Declined], target: Target, winograd: bool) -> None:
+        super().__init__(declined)
+        self.target, self.winograd = target, winograd
+
+    def new_trace(self) -> DecomposingTrace:
+        return DecomposingTrace()
+
+    def node(self, node: Node, operands: list[Tensor]) -> Sequence[Tensor]:
+        op = node.op.substitute(self.sizes)
+        if isinstance(op, MatMul):
+            return [self._matmul(*operands)]
+        if isinstance(op, ChannelsLast):
+            if isinstance(op.inner, Conv2d):
+                return [self._convolution(op.inner, *operands)]
+            if isinstance(op.inner, ConvWeightGrad):
+                return [self._weight_grad(op.inner, *operands)]
+            if isinstance(op.inner, Pool2d):
+                return [dispatch.apply(lowered.Window(op.inner), *operands)]
+        return super().node(node, operands)
+
+    def _width(self, columns: Dim, depth: Dim, dtype: DType) -> int:
+        """The widest panel that wastes few lanes and leaves most of the L2 cache to the rest."""
+        lanes = self.target.lanes(dtype)
+        choices = [4, 3, 2, 1] if self.target.registers >= 32 else [2, 1]
+        if (
+            isinstance(depth, int)
+            and 4 * depth * self.target.vector_bytes > self.target.l2_bytes // 3
+        ):
+            choices = [2, 1]
+        if not isinstance(columns, int):
+            return choices[0] * lanes
+        return lanes * min(choices, key=lambda v: math.ceil(columns / (v * lanes)) * (v + 0.4))
+
+    def _matmul(self, a: Tensor, b: Tensor) -> Tensor:
+        shape = MatMul().infer(a.type, b.type).shape
+        if a.dtype.kind != "f" or shape[-1] == 1:
+            columns = movement.expand_dims(movement.move_axis(b, -1, b.ndim - 2), -3)
+            terms = movement.expand_dims(a, -2) * columns
+            return _sum(terms, (terms.ndim - 1,), shape)
+        width = self._width(shape[-1], b.type.shape[-2], a.dtype)
+        panels = dispatch.apply(lowered.PackMatrix(width), b)
+        return dispatch.apply(lowered.PackedMatMul(shape[-1]), a, panels)
+
+    def _winograd_tile(self, op: Conv2d, weight: Tensor) -> int:
+        out, channels, *kernel = weight.shape
+        plain = (op.stride, op.dilation, op.groups, kernel) == ((1, 1), (1, 1), 1, [3, 3])
+        whole_vectors = not (out | channels) % self.target.lanes(weight.dtype)
+        if not (self.winograd and plain and whole_vectors and min(out, channels) >= _WINOGRAD_FROM):
+            return 0
+        return 0 if weight.dtype != np.float32 else 4 if out * channels <= _LARGE_TILE_UP_TO else 2
+
+    def _convolution(self, op: Conv2d, x: Tensor, weight: Tensor) -> Tensor:
+        out, channels, *kernel = weight.shape
+        if channels == 1 and out == op.groups > 1:
+            filters = movement.reshape_unchecked(weight, (out, *kernel))
+            return dispatch.apply(lowered.Depthwise(op), x, movement.transpose(filters, (1, 2, 0)))
+        if kernel == [1, 1] and op.groups == 1 and op.padding == (0, 0, 0, 0):
+            shape = (*ChannelsLast(op).infer(x.type, weight.type).shape[:3], channels)
+            pixels = dispatch.apply(movement.Slice((0,) * 4, (1, *op.stride, 1), shape), x)
+            matrix = movement.reshape_unchecked(weight, (out, channels))
+            return self._matmul(pixels, movement.transpose(matrix, (1, 0)))
+        if channels < _FEW_CHANNELS and op.groups == 1:
+            x, op = _padded(x, op)  # so that a row of the window is one run of memory
+        tile = self._winograd_tile(op, weight)
+        depth = channels * (1 if tile else math.prod(kernel))
+        packing = lowered.PackFilters(
+            self._width(out // op.groups, depth, x.dtype), op.groups, tile
+        )
+        conv = lowered.PackedConv(op, packing, weight.type.shape)
+        return dispatch.apply(conv, x, dispatch.apply(packing, weight))
+
+    def _weight_grad(self, op: ConvWeightGrad, x: Tensor, grad: Tensor) -> Tensor:
+        shape: Any = ChannelsLast(op).infer(x.type, grad.type).shape
+        if shape[1] == 1 and shape[0] == op.groups > 1:
+            return self._depthwise_weight_grad(op, x, grad, shape)
+        if shape[1] < _FEW_CHANNELS and op.groups == 1:
+            x, op = _padded(x, op)
+        # Small weights give too few tasks, so their pixels are shared out as well.
+        most = max(1, min(32, (1 << 19) // max(math.prod(shape), 1)))
+        parts = sizes.larger(1, sizes.smaller(most, sizes.product(grad.type.shape[:3]) // 1024))
+        return _sum(dispatch.apply(lowered.PartialWeightGrad(op, parts), x, grad), (0,), shape)
+
+    def _depthwise_weight_grad(
+        self, op: ConvWeightGrad, x: Tensor, grad: Tensor, shape: Any
+    ) -> Tensor:
+        x, op = _padded(x, op)
+        taps = []
+        for i, j in np.ndindex(*shape[2:]):
+            starts = (0, i * op.dilation[0], j * op.dilation[1], 0)
+            seen = dispatch.apply(movement.Slice(starts, (1, *op.stride, 1), grad.type.shape), x)
+            taps.append(_sum(seen * grad, (0, 1, 2), (1, shape[0])))
+        joined = movement.reshape_unchecked(movement.concat(taps), (1, *shape[2:], shape[0]))
+        return movement.reshape_unchecked(movement.transpose(joined, TO_FIRST), shape)

@@ -1,0 +1,103 @@
+"""The CPUs that code is generated for."""
+
+from __future__ import annotations
+
+import functools
+import os
+import platform
+from dataclasses import dataclass
+from pathlib import Path
+
+import llvmlite.binding as llvm
+
+from hybridize._errors import ArgumentError
+from hybridize._ir import DType
+
+_AVX2 = "+avx,+avx2,+fma,+bmi,+bmi2,+lzcnt,+popcnt,+sse4.2"
+_AVX512 = _AVX2 + ",+avx512f,+avx512bw,+avx512dq,+avx512vl"
+# Architecture, features, bytes in a vector and number of vector registers; the best first.
+_INSTRUCTION_SETS = {
+    "avx512": ("x86_64", _AVX512, 64, 32),
+    "avx2": ("x86_64", _AVX2, 32, 16),
+    "neon": ("aarch64", "+neon", 16, 32),
+    "generic": ("", "", 16, 16),
+}
+_USUAL_L2 = 512 << 10
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    triple: str
+    features: str
+    vector_bytes: int
+    registers: int
+    l2_bytes: int = _USUAL_L2
+
+    def lanes(self, dtype: DType) -> int:
+        return self.vector_bytes // max(dtype.itemsize, 4)
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def has_cheap_masks(self) -> bool:
+        return self.name == "avx512"
+
+
+def _unknown(name: str) -> ArgumentError:
+    return ArgumentError(f"{name!r} is not a CPU. Choose from: {', '.join(_INSTRUCTION_SETS)}.")
+
+
+def named_target(name: str) -> Target:
+    """A target for code that will run elsewhere, on Linux unless it has this architecture."""
+    if name not in _INSTRUCTION_SETS:
+        raise _unknown(name)
+    architecture, *rest = _INSTRUCTION_SETS[name]
+    is_local = architecture in ("", _architecture())
+    triple = llvm.get_process_triple() if is_local else f"{architecture}-unknown-linux-gnu"
+    return Target(name, triple, *rest)  # type: ignore[arg-type]
+
+
+def _architecture() -> str:
+    machine = platform.machine().lower()
+    return {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
+
+
+@functools.cache
+def supported_names() -> list[str]:
+    """The instruction sets that this machine can run, the best first."""
+    have = llvm.get_host_cpu_features() if _architecture() == "x86_64" else {"neon": True}
+    return [
+        name
+        for name, (architecture, features, _, _) in _INSTRUCTION_SETS.items()
+        if architecture in ("", _architecture())
+        and all(have.get(feature[1:]) for feature in features.split(",") if feature)
+    ]
+
+
+def _l2_bytes() -> int:
+    try:
+        return (
+            int(Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().strip(" K\n"))
+            << 10
+        )
+    except (OSError, ValueError):
+        return _USUAL_L2
+
+
+@functools.cache
+def _host(name: str) -> Target:
+    name = name or supported_names()[0]
+    target = named_target(name)
+    if name not in supported_names():
+        raise ArgumentError(
+            f"HYBRIDIZE_CPU is {name}, which this machine cannot run. "
+            f"Choose from: {', '.join(supported_names())}."
+        )
+    return Target(**{**vars(target), "l2_bytes": max(_l2_bytes(), 256 << 10)})
+
+
+def host_target() -> Target:
+    return _host(os.environ.get("HYBRIDIZE_CPU", "").strip().lower())

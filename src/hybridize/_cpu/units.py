@@ -1,0 +1,168 @@
+"""Units of LLVM code: compiling them, caching the objects on disk, and loading them.
+
+Each kernel is a unit named by its content, so equal layers and different graphs share machine code,
+which is released when its last user goes.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import itertools
+import os
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from hybridize._cpu.builder import Builder
+from hybridize._cpu.target import Target
+
+_ATTRIBUTES = 'attributes #0 = { nounwind "min-legal-vector-width"="512" "no-builtins" }'
+_SELF = "hz_self"
+
+
+@dataclass(frozen=True, eq=False)
+class Unit:
+    target: Target
+    text: str
+    exports: tuple[str, ...]
+    needs: tuple[Unit, ...] = ()
+    optimize: bool = True
+
+    @functools.cached_property
+    def key(self) -> str:
+        settings = (llvmlite.__version__, self.target.triple, self.target.features, self.optimize)
+        return hashlib.sha256(f"{settings}{self.text}".encode()).hexdigest()[:40]
+
+    def closure(self) -> list[Unit]:
+        """This unit and all that it needs, each once."""
+        found = {unit.key: unit for need in self.needs for unit in need.closure()}
+        return [*found.values(), self]
+
+
+def library_unit(
+    target: Target,
+    functions: Mapping[str, Builder],
+    needs: Iterable[Unit] = (),
+    optimize: bool = True,
+) -> Unit:
+    declared = {name: text for b in functions.values() for name, text in b.declarations.items()}
+    parts = [text for name, text in declared.items() if name not in functions]
+    parts += [builder.definition(name) for name, builder in functions.items()]
+    unique = tuple({unit.key: unit for unit in needs}.values())
+    return Unit(target, "\n".join([*parts, _ATTRIBUTES]), tuple(functions), unique, optimize)
+
+
+def function_unit(
+    target: Target, builder: Builder, needs: Iterable[Unit] = (), optimize: bool = True
+) -> Unit:
+    """A unit of one function, which is named after its text."""
+    unit = library_unit(target, {_SELF: builder}, needs, optimize)
+    name = "hz_" + unit.key[:20]
+    return Unit(target, unit.text.replace("@" + _SELF, "@" + name), (name,), unit.needs, optimize)
+
+
+@functools.cache
+def _machine(triple: str, features: str, optimize: bool) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(triple).create_target_machine(
+        features=features, opt=2 if optimize else 0, reloc="pic", codemodel="small"
+    )
+
+
+def _optimized(unit: Unit) -> tuple[Any, Any]:
+    machine = _machine(unit.target.triple, unit.target.features, unit.optimize)
+    module = llvm.parse_assembly(unit.text, llvm.create_context())
+    module.triple, module.data_layout = unit.target.triple, str(machine.target_data)
+    module.verify()
+    # Kernels are vector code already, so the cheapest passes are enough.
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    if unit.optimize:
+        passes.add_instruction_combine_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(0)))
+    return machine, module
+
+
+def assembly(unit: Unit) -> str:
+    with _lock:
+        machine, module = _optimized(unit)
+        return str(machine.emit_assembly(module))
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("HYBRIDIZE_CACHE"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "hybridize"
+
+
+def _seal(unit: Unit, code: bytes) -> bytes:
+    return hashlib.sha256(unit.key.encode() + code).digest()
+
+
+def object_code(unit: Unit) -> bytes:
+    """The unit's object file. A cache that is damaged or cannot be written only costs time."""
+    path = cache_folder() / f"{unit.key}.o"
+    with contextlib.suppress(OSError):
+        stored = path.read_bytes()
+        if stored[:32] == _seal(unit, stored[32:]):
+            return stored[32:]
+    with _lock:
+        machine, module = _optimized(unit)
+        code: bytes = machine.emit_object(module)
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            draft = Path(folder, "unit")
+            draft.write_bytes(_seal(unit, code) + code)
+            draft.replace(path)
+    return code
+
+
+class Loaded:
+    """A unit in this process's memory. It keeps what it calls alive."""
+
+    def __init__(self, unit: Unit) -> None:
+        self._needs = [load(need) for need in unit.needs]
+        library = llvm.JITLibraryBuilder().add_object_img(object_code(unit)).add_current_process()
+        for need in self._needs:
+            for name, address in need.addresses.items():
+                library.import_symbol(name, address)
+        for name in unit.exports:
+            library.export_symbol(name)
+        self._tracker = library.link(_engine(), f"unit{next(_serials)}")
+        self.addresses: dict[str, int] = {name: self._tracker[name] for name in unit.exports}
+
+
+@functools.cache
+def _engine() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.create_lljit_compiler(use_jit_link=True)
+
+
+_lock = threading.RLock()
+_serials = itertools.count()
+_loaded: weakref.WeakValueDictionary[str, Loaded] = weakref.WeakValueDictionary()
+# A child must not inherit the lock from a thread that does not exist there.
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+
+
+def load(unit: Unit) -> Loaded:
+    with _lock:
+        loaded = _loaded.get(unit.key)
+        if loaded is None:
+            loaded = _loaded[unit.key] = Loaded(unit)
+        return loaded
