@@ -37,7 +37,7 @@ class _Geometry(Op):
 
 @dataclass(frozen=True)
 class Conv2d(_Geometry):
-    """`(n, c, h, w), (out, c / groups, kh, kw) -> (n, out, h', w')`. The weight's sizes are fixed."""
+    """`(n, c, h, w), (out, c / groups, kh, kw) -> (n, out, h', w')`, for a fixed weight shape."""
 
     name = "conv2d"
     weight_operands = (1,)
@@ -45,8 +45,8 @@ class Conv2d(_Geometry):
     def infer(self, x: TensorType, weight: TensorType) -> TensorType:
         if x.rank != 4 or weight.rank != 4:
             raise ShapeError(
-                f"conv2d got an input of shape {x.shape} and a weight of shape {weight.shape}. Both "
-                "need 4 axes: give the input as (batch, channels, height, width)."
+                f"conv2d got an input of shape {x.shape} and a weight of shape {weight.shape}. "
+                "Both need 4 axes: give the input as (batch, channels, height, width)."
             )
         checks.require_floats("conv2d", x, weight)
         out, channels = weight.shape[:2]

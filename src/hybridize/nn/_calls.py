@@ -1,0 +1,117 @@
+"""What surrounds a module's `forward`: hooks, NumPy inputs, and the layer's name in errors."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from hybridize._capture.marks import trusted
+from hybridize._errors import HybridizeError
+from hybridize._ir import TensorType
+from hybridize._ops import creation
+from hybridize._ops.mode import mode
+from hybridize._ops.tensor import Tensor, wrap
+
+# By serial number: a hook, and whether it takes the keyword arguments too.
+Hooks = dict[int, tuple[Callable[..., Any], bool]]
+Call = tuple[tuple[Any, ...], dict[str, Any]]
+
+_serials = itertools.count()
+
+
+class RemovableHandle:
+    """Removes a hook, when `remove` is called or at the end of a `with` block."""
+
+    def __init__(self, hooks: Hooks, hook: Any, with_kwargs: bool, prepend: bool) -> None:
+        self._hooks, self.id = hooks, next(_serials)
+        later = list(hooks) if prepend else []
+        hooks[self.id] = hook, with_kwargs
+        for key in later:
+            hooks[key] = hooks.pop(key)
+
+    def remove(self) -> None:
+        self._hooks.pop(self.id, None)
+
+    def __enter__(self) -> RemovableHandle:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.remove()
+
+
+def run_pre_hooks(module: Any, args: Any, kwargs: Any) -> Call:
+    for hook, with_kwargs in list(module._forward_pre_hooks.values()):
+        changed = hook(module, args, kwargs) if with_kwargs else hook(module, args)
+        if changed is None:
+            continue
+        if with_kwargs:
+            args, kwargs = changed
+        else:
+            args = changed if isinstance(changed, tuple) else (changed,)
+    return args, kwargs
+
+
+def run_hooks(module: Any, args: Any, kwargs: Any, result: Any) -> Any:
+    for hook, with_kwargs in list(module._forward_hooks.values()):
+        changed = hook(module, args, kwargs, result) if with_kwargs else hook(module, args, result)
+        if changed is not None:
+            result = changed
+    return result
+
+
+def _replaced(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
+    """`value` with each leaf of one kind changed. A container without such a leaf is not copied."""
+    if isinstance(value, kind):
+        return change(value)
+    is_named = isinstance(value, tuple) and hasattr(value, "_make")
+    if type(value) not in (tuple, list, dict) and not is_named:
+        return value
+    old = list(value.values()) if type(value) is dict else value
+    new = [_replaced(item, kind, change) for item in old]
+    if all(a is b for a, b in zip(old, new, strict=True)):
+        return value
+    if type(value) is dict:
+        return dict(zip(value, new, strict=True))
+    return value._make(new) if is_named else type(value)(new)
+
+
+def _as_tensor(value: Any) -> Any:
+    is_numeric = isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
+    return creation.as_tensor(value) if is_numeric else value
+
+
+@trusted
+def begin_call(module: Any, args: Any, kwargs: Any) -> Call:
+    """The arguments with arrays as tensors. Their types are noted, so that saving needs no spec."""
+    args = tuple(map(_as_tensor, args))
+    kwargs = {name: _as_tensor(value) for name, value in kwargs.items()}
+    if mode.trace is None:
+        types = [_replaced(part, Tensor, lambda tensor: tensor.type) for part in (args, kwargs)]
+        object.__setattr__(module, "_last_call", types)
+    return args, kwargs
+
+
+def last_call(module: Any) -> Call | None:
+    """Arguments like those of the module's last call, with zeros in the tensors."""
+
+    def zeros(type: Any) -> Tensor:
+        return wrap(np.broadcast_to(np.zeros((), type.dtype), type.shape))
+
+    types = getattr(module, "_last_call", None)
+    if types is None:
+        return None
+    return _replaced(types[0], TensorType, zeros), _replaced(types[1], TensorType, zeros)
+
+
+@trusted
+def name_layer(error: HybridizeError, module: Any) -> None:
+    """Each module that an error passes gives the innermost one's path, so the outermost wins."""
+    if error.layer and "_module_id" not in vars(error):
+        return
+    culprit, kind = vars(error).setdefault("_module_id", (id(module), type(module).__name__))
+    for path, inner in module.named_modules():
+        if id(inner) == culprit:
+            error.layer = f"{path} ({kind})" if path else kind

@@ -1,0 +1,141 @@
+"""Interpolation. Axes are resized one after another, each by gathering at computed positions."""
+
+from __future__ import annotations
+
+from fractions import Fraction
+from typing import Any
+
+from hybridize._errors import ArgumentError, ShapeError, UnsupportedError
+from hybridize._ir import Dim, DType, dtypes, sizes
+from hybridize._ops import checks, creation, dispatch, gathering, movement, scalar
+from hybridize._ops import elementwise as e
+from hybridize._ops.tensor import Tensor
+from hybridize.nn._functional.adaptive import average_to
+from hybridize.nn._functional.arguments import along, per_axis, require_choice
+
+# Each mode, with the number of spatial axes that it needs. None takes any number.
+_MODES = {
+    "nearest": None,
+    "nearest-exact": None,
+    "area": None,
+    "linear": 1,
+    "bilinear": 2,
+    "bicubic": 2,
+    "trilinear": 3,
+}
+
+
+def scaled_size(length: Dim, scale: Any) -> Dim:
+    """`floor(length * scale)`, kept as a formula where floats compute it exactly."""
+    if not isinstance(scale, scalar.Scalar):
+        ratio = Fraction(float(scale))
+        if ratio.denominator <= 1024:
+            return sizes.floor_div(length * ratio.numerator, ratio.denominator)
+    product = creation.number(length, dtypes.float64) * scale
+    return scalar.as_size(e.astype(product, dtypes.int64), signed=False)
+
+
+def _at(x: Tensor, axis: int, positions: Tensor) -> Tensor:
+    """The elements at whole positions, which are clamped to the axis."""
+    places = e.minimum(e.maximum(e.astype(positions, dtypes.int64), 0), x.type.shape[axis] - 1)
+    return dispatch.apply(gathering.Take(axis), x, places)
+
+
+def sample_linear(x: Tensor, axis: int, positions: Tensor) -> Tensor:
+    """`x` at fractional positions along an axis, given as a vector of its dtype."""
+    positions = e.maximum(positions, 0)
+    below = e.floor(positions)
+    share = along(positions - below, axis, x.ndim)
+    return _at(x, axis, below) * (1 - share) + _at(x, axis, below + 1) * share
+
+
+def sample_cubic(x: Tensor, axis: int, positions: Tensor, a: float = -0.75) -> Tensor:
+    """Like `sample_linear`, by cubic convolution with the coefficient `a`."""
+    below = e.floor(positions)
+    share = along(positions - below, axis, x.ndim)
+
+    def term(offset: int) -> Tensor:
+        d = share - offset if offset <= 0 else offset - share
+        is_near = offset in (0, 1)
+        weight = ((a + 2) * d - (a + 3)) * d * d + 1 if is_near else (((d - 5) * d + 8) * d - 4) * a
+        return _at(x, axis, below + offset) * weight
+
+    return term(-1) + term(0) + term(1) + term(2)
+
+
+def _step(length: Dim, count: Dim, scale: Any, dtype: DType) -> Tensor:
+    """How far one output moves in the input."""
+    if scale is None:
+        return creation.number(length, dtype) / creation.number(count, dtype)
+    return creation.number(1 / scale, dtype)
+
+
+def _nearest(x: Tensor, axis: int, count: Dim, scale: Any, exact: bool) -> Tensor:
+    shape = x.type.shape
+    copies = sizes.exact_quotient(count, shape[axis])
+    is_whole = scale is None or (not isinstance(scale, scalar.Scalar) and scale == copies)
+    if isinstance(copies, int) and is_whole:
+        spread = (*shape[: axis + 1], copies, *shape[axis + 1 :])
+        repeated = movement.broadcast_to(movement.expand_dims(x, axis + 1), spread)
+        return movement.reshape_unchecked(repeated, (*shape[:axis], count, *shape[axis + 1 :]))
+    # float32, as in PyTorch, so that the same pixels are picked.
+    outputs = e.astype(creation.iota(count), dtypes.float32) + (0.5 if exact else 0.0)
+    return _at(x, axis, outputs * _step(shape[axis], count, scale, dtypes.float32))
+
+
+def _positions(length: Dim, count: Dim, scale: Any, align_corners: bool, dtype: DType) -> Tensor:
+    outputs = e.astype(creation.iota(count), dtype)
+    if align_corners:
+        return outputs * _step(length - 1, sizes.larger(count - 1, 1), None, dtype)
+    return (outputs + 0.5) * _step(length, count, scale, dtype) - 0.5
+
+
+def _require_settings(x: Tensor, mode: str, align_corners: bool | None, antialias: bool) -> None:
+    require_choice("mode", mode, _MODES)
+    spatial = _MODES[mode]
+    if x.ndim < 3 or spatial not in (None, x.ndim - 2):
+        raise ShapeError(
+            f"interpolate got an input of shape {x.type.shape}, but mode {mode!r} needs batch, "
+            f"channels and {spatial or 'one or more'} spatial axes."
+        )
+    if align_corners is not None and spatial is None:
+        raise ArgumentError(f"align_corners has no meaning in mode {mode!r}. Leave it out.")
+    if antialias:
+        raise UnsupportedError("interpolate has no antialias. To shrink, use mode='area'.")
+    if not mode.startswith("nearest"):
+        checks.require_floats("interpolate", x.type)
+
+
+def interpolate(
+    input: Tensor,
+    size: Any = None,
+    scale_factor: Any = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> Tensor:
+    """Resizes the axes after batch and channels, to `size` or by `scale_factor`."""
+    x = creation.as_tensor(input)
+    _require_settings(x, mode, align_corners, antialias)
+    if (size is None) == (scale_factor is None):
+        raise ArgumentError("interpolate needs either size or scale_factor, and not both.")
+    image = x.type.shape[2:]
+    scales = per_axis("scale_factor", scale_factor, len(image))
+    if size is None:
+        counts = tuple(map(scaled_size, image, scales))
+    else:
+        counts = per_axis("size", scalar.to_shape(size), len(image))
+    message = "interpolate cannot resize {} to {}. Sizes must be at least 1."
+    for dim in image + counts:
+        checks.require_at_least(dim, 1, message, image, counts)
+    if mode == "area":
+        return average_to(x, dict(enumerate(counts, 2)))
+    for axis, (length, count, scale) in enumerate(zip(image, counts, scales, strict=True), 2):
+        scale = None if recompute_scale_factor else scale
+        if mode.startswith("nearest"):
+            x = _nearest(x, axis, count, scale, mode == "nearest-exact")
+        else:
+            positions = _positions(length, count, scale, bool(align_corners), x.dtype)
+            x = (sample_cubic if mode == "bicubic" else sample_linear)(x, axis, positions)
+    return x

@@ -1,0 +1,351 @@
+"""`Module`, the base of every layer and model.
+
+Parameters, buffers and sub-modules are ordinary attributes, found by their type when asked for.
+So reading one costs nothing extra, and capture guards it like any other attribute.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+from hybridize._array.calling import require_cpu
+from hybridize._autodiff import grads
+from hybridize._errors import ArgumentError, DTypeError, HybridizeError, UnsupportedError
+from hybridize._ir import dtypes
+from hybridize._ops import creation
+from hybridize._ops.mode import no_grad
+from hybridize._ops.tensor import Tensor
+from hybridize.nn import _calls
+from hybridize.nn._calls import RemovableHandle
+from hybridize.nn._parameter import Buffer, Parameter
+from hybridize.nn._state import IncompatibleKeys, matched_values
+
+
+class MissingMemberError(HybridizeError, AttributeError):
+    """A module has nothing under a name."""
+
+
+def _joined(prefix: str, name: str) -> str:
+    return f"{prefix}.{name}" if prefix else name
+
+
+def _unique(pairs: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    seen = set()
+    for name, item in pairs:
+        if id(item) not in seen:
+            seen.add(id(item))
+            yield name, item
+
+
+class Module:
+    """Subclass it, assign layers and parameters in `__init__`, and write `forward`."""
+
+    # The last call is kept out of `__dict__`, so that a call never disturbs a capture's guards.
+    __slots__ = ("__dict__", "__weakref__", "_last_call")
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        # Set here, so that a subclass may assign members before it calls `super().__init__()`.
+        self = super().__new__(cls)
+        vars(self).update(
+            training=True,
+            _buffer_names={},  # each with whether the state dict holds it
+            _forward_hooks={},
+            _forward_pre_hooks={},
+            _static=None,
+            _static_options=None,
+            _earlier_captures=0,
+        )
+        return self
+
+    def __init__(self) -> None:
+        pass
+
+    if TYPE_CHECKING:
+        training: bool
+        _static: Any
+        _static_options: dict[str, Any] | None
+        _earlier_captures: int
+        forward: Callable[..., Any]
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    else:
+
+        def forward(self, *args: Any, **kwargs: Any) -> Any:
+            """The computation. Call the module itself, not this, so that hooks and graphs apply."""
+            raise UnsupportedError(f"{type(self).__name__} has no forward method. Define one.")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            args, kwargs = _calls.begin_call(self, args, kwargs)
+            if self._forward_pre_hooks:
+                args, kwargs = _calls.run_pre_hooks(self, args, kwargs)
+            forward = self.forward if self._static is None else self._static
+            result = forward(*args, **kwargs)
+            return _calls.run_hooks(self, args, kwargs, result) if self._forward_hooks else result
+        except HybridizeError as error:
+            _calls.name_layer(error, self)
+            raise
+
+    # Graphs.
+
+    def hybridize(self, active: bool = True, **options: Any) -> Self:
+        """Run `forward` as one native graph from now on. The options are those of `to_static`."""
+        from hybridize import _capture
+
+        static = _capture.to_static(self.forward, **options) if active else None
+        self._earlier_captures = self.captures
+        self._static, self._static_options = static, options if active else None
+        return self
+
+    @property
+    def captures(self) -> int:
+        """How many graphs have been captured so far. A new size is not a new capture."""
+        return self._earlier_captures + (0 if self._static is None else int(self._static.captures))
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A graph is bound to this module's tensors, so a copy captures its own.
+        return {**vars(self), "_static": None, "_earlier_captures": 0}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if self._static_options is not None:
+            self.hybridize(**self._static_options)
+
+    # Registering.
+
+    def _register(self, name: str, value: Any, kind: type) -> None:
+        if not isinstance(name, str) or not name or "." in name or hasattr(type(self), name):
+            raise ArgumentError(f"{name!r} cannot name a member. Use a free name without dots.")
+        if value is not None and not isinstance(value, kind):
+            raise DTypeError(f"{name} must be a {kind.__name__}, not a {type(value).__name__}.")
+        setattr(self, name, value)
+
+    def register_parameter(self, name: str, param: Parameter | None) -> None:
+        self._register(name, param, Parameter)
+
+    def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
+        """Keep a tensor that is not trained. If `persistent`, the state dict holds it."""
+        self._register(name, None if tensor is None else creation.as_tensor(tensor), Tensor)
+        self._buffer_names[name] = persistent
+
+    def add_module(self, name: str, module: Module | None) -> None:
+        self._register(name, module, Module)
+
+    register_module = add_module
+
+    def register_forward_pre_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, args)` before `forward`. It may return new arguments."""
+        return RemovableHandle(self._forward_pre_hooks, hook, with_kwargs, prepend)
+
+    def register_forward_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, args, result)` after `forward`. It may return a new result."""
+        return RemovableHandle(self._forward_hooks, hook, with_kwargs, prepend)
+
+    # Finding members.
+
+    def _members(self, kind: type) -> list[tuple[str, Any]]:
+        return [(name, value) for name, value in vars(self).items() if isinstance(value, kind)]
+
+    def _own_buffers(self) -> list[tuple[str, Tensor]]:
+        return [
+            (name, tensor)
+            for name, tensor in self._members(Tensor)
+            if isinstance(tensor, Buffer)
+            or (name in self._buffer_names and not isinstance(tensor, Parameter))
+        ]
+
+    def named_children(self) -> Iterator[tuple[str, Module]]:
+        return _unique(self._members(Module))
+
+    def children(self) -> Iterator[Module]:
+        return (child for _, child in self.named_children())
+
+    def _walk(self, prefix: str, above: tuple[int, ...]) -> Iterator[tuple[str, Module]]:
+        yield prefix, self
+        above = (*above, id(self))
+        for name, child in self._members(Module):
+            if id(child) not in above:  # a layer may refer back to its owner
+                yield from child._walk(_joined(prefix, name), above)
+
+    def named_modules(
+        self, *, prefix: str = "", remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Module]]:
+        """This module and all below it, with their dotted paths."""
+        found = self._walk(prefix, ())
+        return _unique(found) if remove_duplicate else found
+
+    def modules(self) -> Iterator[Module]:
+        return (module for _, module in self.named_modules())
+
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Parameter]]:
+        owners = self._walk(prefix, ()) if recurse else [(prefix, self)]
+        found = ((_joined(at, name), p) for at, m in owners for name, p in m._members(Parameter))
+        return _unique(found) if remove_duplicate else found
+
+    def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        return (parameter for _, parameter in self.named_parameters(recurse=recurse))
+
+    def named_buffers(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Tensor]]:
+        owners = self._walk(prefix, ()) if recurse else [(prefix, self)]
+        found = ((_joined(at, name), b) for at, m in owners for name, b in m._own_buffers())
+        return _unique(found) if remove_duplicate else found
+
+    def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        return (buffer for _, buffer in self.named_buffers(recurse=recurse))
+
+    def _find(self, path: str, kind: type) -> Any:
+        found: Any = self
+        for name in path.split(".") if path else ():
+            found = getattr(found, name, None)
+        if not isinstance(found, kind):
+            raise MissingMemberError(f"{type(self).__name__} has no {kind.__name__} {path!r}.")
+        return found
+
+    def get_submodule(self, target: str) -> Any:
+        return self._find(target, Module)
+
+    def get_parameter(self, target: str) -> Any:
+        return self._find(target, Parameter)
+
+    def get_buffer(self, target: str) -> Any:
+        return self._find(target, Tensor)
+
+    # Weights.
+
+    def state_dict(self, *, prefix: str = "", keep_vars: bool = False) -> dict[str, Tensor]:
+        """The present values of parameters and persistent buffers. Training does not change them.
+
+        With `keep_vars`, the live tensors themselves.
+        """
+        state = {}
+        for path, module in self._walk("", ()):
+            kept = [
+                (name, buffer)
+                for name, buffer in module._own_buffers()
+                if module._buffer_names.get(name, getattr(buffer, "persistent", True))
+            ]
+            for name, tensor in module._members(Parameter) + kept:
+                state[prefix + _joined(path, name)] = tensor if keep_vars else tensor.detach()
+        return state
+
+    def _shapes_to_load(self, given: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
+        """The shapes that a lazy layer's tensors would take on from its entries in a state dict."""
+        return {}
+
+    def _prepare_to_load(self, given: Mapping[str, Any]) -> None:
+        """Called with a layer's own entries, once the whole state dict is known to fit."""
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True
+    ) -> IncompatibleKeys:
+        """Take on saved tensors or NumPy arrays. If any does not fit, nothing changes."""
+        if not isinstance(state_dict, Mapping):
+            raise DTypeError(
+                f"load_state_dict takes a dict, not a {type(state_dict).__name__}. "
+                "Read a file with hz.load_weights(path)."
+            )
+        own, shapes, entries = self.state_dict(keep_vars=True), {}, []
+        for path, module in self._walk("", ()):
+            keys = {name: _joined(path, name) for name, _ in module._members(Tensor)}
+            given = {name: state_dict[key] for name, key in keys.items() if key in state_dict}
+            shapes |= {keys[name]: shape for name, shape in module._shapes_to_load(given).items()}
+            entries.append((module, given))
+        values, incompatible = matched_values(own, state_dict, strict, shapes)
+        for module, given in entries:
+            module._prepare_to_load(given)
+        with no_grad():
+            for key, value in values.items():
+                own[key]._assign(value)
+        return incompatible
+
+    def to(self, *targets: Any, dtype: Any = None, device: Any = None) -> Self:
+        """Convert the floating parameters and buffers in place. The only device is `"cpu"`."""
+        for target in targets:
+            if isinstance(target, str) and not target.startswith(("float", "double")):
+                device = target
+            else:
+                dtype = target.dtype if isinstance(target, Tensor) else target
+        require_cpu(device)
+        if dtype is None:
+            return self
+        dtype = dtypes.as_dtype(dtype)
+        if dtype.kind != "f":
+            raise DTypeError(f"A module's weights are float32 or float64, not {dtype}.")
+        for tensor in (*self.parameters(), *self.buffers()):
+            if tensor.dtype.kind == "f" and tensor.dtype != dtype:
+                tensor._data = tensor.numpy().astype(dtype)
+                tensor.grad = (
+                    None if tensor.grad is None else creation.as_tensor(tensor.grad, dtype)
+                )
+        return self
+
+    def cpu(self) -> Self:
+        return self
+
+    def cuda(self, device: Any = None) -> Self:
+        return self.to("cuda")
+
+    def double(self) -> Self:
+        return self.to(dtypes.float64)
+
+    def float(self) -> Self:
+        return self.to(dtypes.float32)
+
+    # Training.
+
+    def train(self, mode: bool = True) -> Self:
+        """Switch dropout and batch statistics on, or off, here and in all sub-modules."""
+        if not isinstance(mode, bool):
+            raise ArgumentError(f"train takes True or False, not {mode!r}.")
+        self.training = mode
+        for child in self.children():
+            child.train(mode)
+        return self
+
+    def eval(self) -> Self:
+        return self.train(False)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Freeze or unfreeze all parameters."""
+        for parameter in self.parameters():
+            parameter.requires_grad = requires_grad and parameter.dtype.kind == "f"
+        return self
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        for parameter in self.parameters():
+            if set_to_none:
+                parameter.grad = None
+            elif (found := grads.read_gradient(parameter)) is not None:
+                grads.write_gradient(parameter, creation.full_like(parameter, 0), found.reached)
+
+    def apply(self, fn: Callable[[Module], Any]) -> Self:
+        """Call `fn` on every sub-module, and then on this one."""
+        for child in self.children():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    # Showing.
+
+    _shown: tuple[str, ...] = ()  # the attributes that `repr` lists
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{name}={getattr(self, name)!r}" for name in self._shown)
+
+    def __repr__(self) -> str:
+        settings = self.extra_repr()
+        children = [f"({name}): {child!r}" for name, child in self._members(Module)]
+        if not children:
+            return f"{type(self).__name__}({settings})"
+        body = "\n".join([settings, *children] if settings else children).replace("\n", "\n  ")
+        return f"{type(self).__name__}(\n  {body}\n)"

@@ -1,0 +1,48 @@
+"""Tensors that a module owns."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from hybridize._array.calling import require_cpu
+from hybridize._errors import ArgumentError, DTypeError
+from hybridize._ir import dtypes
+from hybridize._ops.mode import eagerly
+from hybridize._ops.tensor import Tensor, wrap
+
+
+class Parameter(Tensor):
+    """A tensor that a module trains. Assign it to an attribute to register it."""
+
+    def __init__(self, data: Any = (), requires_grad: bool = True) -> None:
+        super().__init__(data, requires_grad=requires_grad)
+
+    def __repr__(self) -> str:
+        return f"Parameter containing:\n{super().__repr__()}"
+
+
+class Buffer(Tensor):
+    """A tensor that a module keeps but does not train. Assign it to an attribute to register it."""
+
+    def __init__(self, data: Any = (), *, persistent: bool = True) -> None:
+        super().__init__(data)
+        self.persistent = persistent
+
+
+def blank(shape: Any, dtype: Any = None, device: Any = None, value: float = 0) -> Tensor:
+    """A real tensor for a new weight, even while a graph is being built."""
+    require_cpu(device)
+    dtype = dtypes.float32 if dtype is None else dtypes.as_dtype(dtype)
+    try:
+        return wrap(np.full(shape, value, dtype) if value else np.zeros(shape, dtype))
+    except TypeError:
+        raise DTypeError(f"A layer's sizes must be integers, but got {shape}.") from None
+    except ValueError:
+        raise ArgumentError(f"A layer cannot have a weight of shape {shape}.") from None
+
+
+def new_parameter(shape: Any, dtype: Any = None, device: Any = None, value: float = 0) -> Parameter:
+    with eagerly():
+        return Parameter(blank(shape, dtype, device, value))
