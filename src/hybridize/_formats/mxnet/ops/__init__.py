@@ -1,0 +1,13 @@
+"""MXNet's operators: tensors by position, attributes by keyword, under MXNet's own names."""
+
+from hybridize._formats.mxnet.ops import (  # noqa: F401
+    arithmetic,
+    detection,
+    layers,
+    selecting,
+    sequences,
+    shaping,
+)
+from hybridize._formats.mxnet.ops.registry import OPERATORS
+
+__all__ = ["OPERATORS"]

@@ -1,0 +1,163 @@
+"""Slicing, reshaping, gathering and sorting, with sizes that may be symbolic."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from hybridize._errors import UnsupportedError
+from hybridize._ir import Dim, DType, dtypes, sizes
+from hybridize._ops import (
+    Tensor,
+    checks,
+    creation,
+    dispatch,
+    gathering,
+    indexing,
+    movement,
+    reductions,
+    scalar,
+)
+from hybridize._ops import elementwise as e
+
+_MAX_PARTS = 1 << 14
+view = movement.reshape_unchecked
+
+
+def cut(x: Tensor, axis: int, start: Any, stop: Any, step: Any = None) -> Tensor:
+    """A Python slice of one axis."""
+    axis = checks.normal_axis(axis, x.ndim)
+    first, stride, length = indexing.slice_window(slice(start, stop, step), x.type.shape[axis])
+    return movement.narrow(x, axis, first, length, stride)
+
+
+def window(x: Tensor, axis: int, start: Dim, length: Dim) -> Tensor:
+    """`length` elements of one axis, all of which must exist."""
+    axis = checks.normal_axis(axis, x.ndim)
+    message = "{} elements from position {} do not fit in axis {} of shape {}."
+    for room in (start, length, x.type.shape[axis] - start - length):
+        checks.require_at_least(room, 0, message, length, start, axis, x.type.shape)
+    return movement.narrow(x, axis, start, length)
+
+
+def squeeze(x: Tensor, axes: Any) -> Tensor:
+    shape, dropped = x.type.shape, checks.normal_axes(axes, x.ndim)
+    for axis in dropped:
+        checks.require_equal(shape[axis], 1, "Axis {} of shape {} is not of size 1.", axis, shape)
+    return view(x, [size for axis, size in enumerate(shape) if axis not in dropped])
+
+
+def unit_axes(x: Tensor, among: Sequence[int]) -> list[int]:
+    """The axes of size 1. They decide a rank, so a free size that may be 1 has to be fixed."""
+    shape = x.type.shape
+    possible = [axis for axis in among if sizes.known_equal(shape[axis], 1) is not False]
+    return [axis for axis in possible if scalar.fixed(shape[axis], "Squeezing") == 1]
+
+
+def merge(x: Tensor, start: int, stop: int) -> Tensor:
+    """The axes `start:stop` as one."""
+    shape = x.type.shape
+    return view(x, (*shape[:start], sizes.product(shape[start:stop]), *shape[stop:]))
+
+
+def flat(x: Tensor) -> Tensor:
+    return merge(x, 0, x.ndim)
+
+
+def along(x: Tensor, axis: int, rank: int) -> Tensor:
+    """`x` shaped so that its first axis lines up with `axis` of a tensor of this rank."""
+    return view(x, (*x.type.shape, *(1,) * (rank - axis % rank - x.ndim)))
+
+
+def split(x: Tensor, axis: int, parts: int) -> list[Tensor]:
+    if not 1 <= parts <= _MAX_PARTS:
+        raise UnsupportedError(f"a split gives 1 to {_MAX_PARTS} parts, not {parts}.")
+    axis = checks.normal_axis(axis, x.ndim)
+    size = x.type.shape[axis]
+    length = size // parts
+    checks.require_equal(size, length * parts, "{} cannot be split in {} parts.", size, parts)
+    return [movement.narrow(x, axis, length * index, length) for index in range(parts)]
+
+
+def columns(x: Tensor, count: int) -> list[Tensor]:
+    """The entries of the last axis."""
+    checks.require_equal(x.type.shape[-1], count, "Shape {} must end in {}.", x.type.shape, count)
+    return [squeeze(part, -1) for part in split(x, -1, count)]
+
+
+def stretch(x: Tensor, counts: Sequence[Dim], *, whole: bool) -> Tensor:
+    """Repeat each axis as a whole (tiling), or each of its elements."""
+    x = movement.with_rank(x, len(counts))
+    pairs = list(zip(x.type.shape, [*(1,) * (x.ndim - len(counts)), *counts], strict=True))
+    order = -1 if whole else 1
+    spaced = view(x, [d for size, n in pairs for d in ((size,) if n == 1 else (size, 1)[::order])])
+    wide = [d for size, n in pairs for d in ((size,) if n == 1 else (size, n)[::order])]
+    return view(movement.broadcast_to(spaced, wide), [size * n for size, n in pairs])
+
+
+def shuffle_channels(x: Tensor, groups: int) -> Tensor:
+    batch, channels, *rest = x.type.shape
+    grouped = movement.reshape(x, (batch, groups, channels // groups, *rest))
+    return view(movement.move_axis(grouped, 1, 2), x.type.shape)
+
+
+def clip(x: Tensor, low: Any, high: Any) -> Tensor:
+    return e.minimum(e.maximum(x, low), high)
+
+
+def round_half_away(x: Tensor) -> Tensor:
+    if x.dtype.kind != "f":
+        return x
+    whole = e.trunc(x)
+    return e.where(abs(x - whole) >= 0.5, whole + e.sign(x), whole)
+
+
+def count_up(length: Dim, dtype: DType, axis: int = 0, rank: int = 1) -> Tensor:
+    return e.astype(creation.iota(length, axis, rank), dtype)
+
+
+def as_indices(x: Tensor) -> Tensor:
+    return e.astype(x, dtypes.int64)
+
+
+def take_clipped(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    axis = checks.normal_axis(axis, x.ndim)
+    size = x.type.shape[axis]
+    checks.require_at_least(size, sizes.smaller(1, indices.type.size), "The axis is empty.")
+    return dispatch.apply(gathering.Take(axis), x, clip(as_indices(indices), 0, size - 1))
+
+
+def key_along(x: Tensor, indices: Tensor, axis: int) -> tuple[Tensor, ...]:
+    axis = checks.normal_axis(axis, x.ndim)
+    grids = [creation.iota(size, a, x.ndim) for a, size in enumerate(x.type.shape)]
+    return (*grids[:axis], as_indices(indices), *grids[axis + 1 :])
+
+
+def take_along(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    return x[key_along(x, indices, axis)]
+
+
+def argsort(x: Tensor, axis: int, descending: bool) -> Tensor:
+    axis = checks.normal_axis(axis, x.ndim)
+    order = dispatch.apply(reductions.ArgSort(descending), movement.move_axis(x, axis, -1))
+    return movement.move_axis(order, -1, axis)
+
+
+def cumulative(kind: str, x: Tensor, axis: int) -> Tensor:
+    return dispatch.apply(reductions.Cumulative(kind, checks.normal_axis(axis, x.ndim)), x)
+
+
+def pad(x: Tensor, before: Sequence[Dim], after: Sequence[Dim], mode: str, value: Any) -> Tensor:
+    """Pad every axis. The mode is `constant`, `edge`, `reflect` or `wrap`."""
+    if mode == "constant":
+        return movement.pad(x, before, after, value)
+    for axis, (size, low, high) in enumerate(zip(x.type.shape, before, after, strict=True)):
+        if (low, high) == (0, 0):
+            continue
+        places = e.subtract(creation.iota(size + low + high), low)
+        if mode == "reflect":
+            message = "Padding by reflection must be smaller than the size {}."
+            checks.require_at_least(size - 1, sizes.larger(low, high), message, size)
+            places = e.subtract(size - 1, abs(e.subtract(size - 1, abs(places))))
+        x = take_clipped(x, e.remainder(places, size) if mode == "wrap" else places, axis)
+    return x
