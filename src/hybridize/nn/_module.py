@@ -254,7 +254,8 @@ class Module:
                 f"load_state_dict takes a dict, not a {type(state_dict).__name__}. "
                 "Read a file with hz.load_weights(path)."
             )
-        own, shapes, entries = self.state_dict(keep_vars=True), {}, []
+        own, entries = self.state_dict(keep_vars=True), []
+        shapes: dict[str, tuple[int, ...]] = {}
         for path, module in self._walk("", ()):
             keys = {name: _joined(path, name) for name, _ in module._members(Tensor)}
             given = {name: state_dict[key] for name, key in keys.items() if key in state_dict}

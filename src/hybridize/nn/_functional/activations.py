@@ -177,18 +177,18 @@ def _softmax_axis(dim: int | None, rank: int) -> int:
     return checks.normal_axis(int(rank not in (1, 3)) if dim is None else dim, rank)
 
 
-def softmax(input: Tensor, dim: int | None = None, dtype: Any = None) -> Tensor:
+def softmax(input: Tensor, dim: int | None = None, *, dtype: Any = None) -> Tensor:
     """`exp(x)`, scaled to add up to 1 along `dim`."""
     x = floats(creation.as_tensor(input, dtype))
     return dispatch.apply(activations.Softmax(_softmax_axis(dim, x.ndim)), x)
 
 
-def log_softmax(input: Tensor, dim: int | None = None, dtype: Any = None) -> Tensor:
+def log_softmax(input: Tensor, dim: int | None = None, *, dtype: Any = None) -> Tensor:
     """`log(softmax(x))`, without overflow."""
     x = floats(creation.as_tensor(input, dtype))
     return dispatch.apply(activations.LogSoftmax(_softmax_axis(dim, x.ndim)), x)
 
 
-def softmin(input: Tensor, dim: int | None = None, dtype: Any = None) -> Tensor:
+def softmin(input: Tensor, dim: int | None = None, *, dtype: Any = None) -> Tensor:
     """`softmax(-x)`."""
-    return softmax(-floats(input), dim, dtype)
+    return softmax(-floats(input), dim, dtype=dtype)

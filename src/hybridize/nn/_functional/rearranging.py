@@ -19,7 +19,8 @@ def _pad_constant(x: Tensor, widths: dict[int, tuple[Dim, Dim]], value: Any) -> 
     shape = tuple(b + size + a for b, size, a in zip(before, x.type.shape, after, strict=True))
     for size in shape:
         checks.require_at_least(size, 0, "pad would crop more than all of shape {}.", x.type.shape)
-    y = movement.pad(x, *([sizes.larger(w, 0) for w in side] for side in (before, after)), value)
+    front, back = ([sizes.larger(width, 0) for width in side] for side in (before, after))
+    y = movement.pad(x, front, back, value)
     if y.type.shape == shape:
         return y
     starts = tuple(sizes.larger(-width, 0) for width in before)
@@ -45,7 +46,7 @@ def _pad_by_copying(x: Tensor, axis: int, before: Dim, after: Dim, mode: str) ->
     return dispatch.apply(gathering.Take(axis), x, places)
 
 
-def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: Any = None) -> Tensor:
+def pad(input: Tensor, pad: Sequence[Any], mode: str = "constant", value: Any = None) -> Tensor:
     """Pads by `(before, after)` pairs that start at the last axis. A negative width crops."""
     x, given = creation.as_tensor(input), scalar.to_shape(pad)
     require_choice("mode", mode, ("constant", "reflect", "replicate", "circular"))

@@ -63,11 +63,14 @@ def sample_cubic(x: Tensor, axis: int, positions: Tensor, a: float = -0.75) -> T
     return term(-1) + term(0) + term(1) + term(2)
 
 
-def _step(length: Dim, count: Dim, scale: Any, dtype: DType) -> Tensor:
-    """How far one output moves in the input."""
+def _step(length: Dim, count: Dim, scale: Any, dtype: DType, keeps: bool = False) -> Tensor:
+    """How far one output moves in the input. `keeps` copies an axis whose size does not change."""
     if scale is None:
         return creation.number(length, dtype) / creation.number(count, dtype)
-    return creation.number(1 / scale, dtype)
+    step = creation.number(1 / scale, dtype)
+    if keeps and sizes.known_equal(length, count) is not False:
+        return e.where(e.equal(length, count), 1, step)
+    return step
 
 
 def _nearest(x: Tensor, axis: int, count: Dim, scale: Any, exact: bool) -> Tensor:
@@ -83,11 +86,13 @@ def _nearest(x: Tensor, axis: int, count: Dim, scale: Any, exact: bool) -> Tenso
     return _at(x, axis, outputs * _step(shape[axis], count, scale, dtypes.float32))
 
 
-def _positions(length: Dim, count: Dim, scale: Any, align_corners: bool, dtype: DType) -> Tensor:
-    outputs = e.astype(creation.iota(count), dtype)
-    if align_corners:
-        return outputs * _step(length - 1, sizes.larger(count - 1, 1), None, dtype)
-    return (outputs + 0.5) * _step(length, count, scale, dtype) - 0.5
+def _smooth(x: Tensor, axis: int, count: Dim, scale: Any, cubic: bool, aligned: bool) -> Tensor:
+    length, outputs = x.type.shape[axis], e.astype(creation.iota(count), x.dtype)
+    if aligned:
+        positions = outputs * _step(length - 1, sizes.larger(count - 1, 1), None, x.dtype)
+    else:
+        positions = (outputs + 0.5) * _step(length, count, scale, x.dtype, keeps=not cubic) - 0.5
+    return (sample_cubic if cubic else sample_linear)(x, axis, positions)
 
 
 def _require_settings(x: Tensor, mode: str, align_corners: bool | None, antialias: bool) -> None:
@@ -131,11 +136,10 @@ def interpolate(
         checks.require_at_least(dim, 1, message, image, counts)
     if mode == "area":
         return average_to(x, dict(enumerate(counts, 2)))
-    for axis, (length, count, scale) in enumerate(zip(image, counts, scales, strict=True), 2):
+    for axis, (count, scale) in enumerate(zip(counts, scales, strict=True), 2):
         scale = None if recompute_scale_factor else scale
         if mode.startswith("nearest"):
             x = _nearest(x, axis, count, scale, mode == "nearest-exact")
         else:
-            positions = _positions(length, count, scale, bool(align_corners), x.dtype)
-            x = (sample_cubic if mode == "bicubic" else sample_linear)(x, axis, positions)
+            x = _smooth(x, axis, count, scale, mode == "bicubic", bool(align_corners))
     return x

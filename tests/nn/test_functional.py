@@ -1,0 +1,200 @@
+"""What the comparison of layers does not reach: edge values, randomness, clipping, init."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+
+import hybridize as hz
+from hybridize import nn
+from hybridize.nn import functional as F
+
+TF = torch.nn.functional
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+@pytest.mark.parametrize("ceil_mode", [False, True])
+def test_pooling_sizes_and_counts(ceil_mode):
+    for length, kernel, stride, padding in np.ndindex(7, 4, 4, 3):
+        if min(kernel, stride) < 1 or 2 * padding > kernel or length < kernel:
+            continue
+        x, window = normal(1, 2, length), (kernel, stride, padding)
+        for name, more in [
+            ("max", (1, ceil_mode)),
+            *(("avg", (ceil_mode, b)) for b in (True, False)),
+        ]:
+            found = getattr(F, f"{name}_pool1d")(x, *window, *more)
+            expected = getattr(TF, f"{name}_pool1d")(torch.tensor(x), *window, *more)
+            assert_allclose(found, expected.numpy(), atol=1e-6, strict=True)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "bilinear", "bicubic", "area"])
+def test_interpolation_at_many_sizes(mode):
+    for length in (1, 3, 5, 14):
+        # On tiny images, PyTorch's "nearest" takes shortcuts that disagree with its own formula.
+        x = normal(1, 1, 70, length)
+        options = [{"size": (140, size)} for size in (1, 5, 6, 23, 46)]
+        for option in options + [{"scale_factor": (2, scale)} for scale in (1.1, 2, 2.2, 3.7)]:
+            expected = TF.interpolate(torch.tensor(x), mode=mode, **option).numpy()
+            found = F.interpolate(x, mode=mode, **option)
+            assert_allclose(found, expected, atol=1e-5, err_msg=f"{length} {option}", strict=True)
+
+
+def test_the_first_of_equal_maxima_takes_the_gradient():
+    x = hz.ones((1, 1, 3, 3), requires_grad=True)
+    (F.adaptive_max_pool2d(x, 1) + F.max_pool2d(x, 3)).sum().backward()
+    assert x.grad.reshape(-1).tolist() == [2] + [0] * 8
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"is_causal": True},
+        {"scale": 0.3},
+        {"enable_gqa": True},
+        {"attn_mask": np.tri(3, 5, -1) > 0},
+    ],
+    ids=lambda options: "".join(options),
+)
+def test_attention(options):
+    heads = 2 if "enable_gqa" in options else 4
+    arrays = normal(2, 4, 3, 6), normal(2, heads, 5, 6, seed=1), normal(2, heads, 5, 2, seed=2)
+
+    def run(library, attend):
+        inputs = [library.tensor(array, requires_grad=True) for array in arrays]
+        given = {k: library.tensor(v) if k == "attn_mask" else v for k, v in options.items()}
+        y = attend(*inputs, **given)
+        (y * y).sum().backward()
+        return [t.detach().numpy() for t in (y, *(x.grad for x in inputs))]
+
+    expected = run(torch, TF.scaled_dot_product_attention)
+    for attend in (F.scaled_dot_product_attention, hz.to_static(F.scaled_dot_product_attention)):
+        for a, b in zip(run(hz, attend), expected, strict=True):
+            assert_allclose(a, b, 1e-4, 1e-5)
+
+
+def test_losses_at_the_extremes():
+    scores = hz.tensor([-200.0, 200.0, 200.0], requires_grad=True)
+    loss = F.binary_cross_entropy(F.sigmoid(scores), hz.tensor([1.0, 0.0, 1.0]), reduction="none")
+    loss.sum().backward()
+    assert loss.tolist() == [100, 100, 0]
+    assert np.isfinite(scores.grad.numpy()).all()
+    masked = hz.tensor([[0.0, -math.inf], [-math.inf, 0.0]])
+    assert F.cross_entropy(masked, hz.tensor([0, -100])).item() == 0
+    assert F.kl_div(hz.zeros((2,)), hz.tensor([0.0, 1.0]), reduction="sum").item() == 0
+
+
+def test_normalize_and_one_hot():
+    x = hz.tensor([[3.0, 4.0], [0.0, 0.0]], requires_grad=True)
+    F.normalize(x).sum().backward()
+    assert_allclose(F.normalize(x), [[0.6, 0.8], [0, 0]])
+    assert np.isfinite(x.grad.numpy()).all()
+    assert F.one_hot(hz.tensor([2, 0])).tolist() == [[0, 0, 1], [1, 0, 0]]
+
+
+def test_dropout_scales_what_it_keeps():
+    hz.manual_seed(0)
+    x = hz.ones((40, 50, 2, 2), requires_grad=True)
+    y = F.dropout(x, 0.2)
+    y.sum().backward()
+    assert np.unique(y.numpy()).tolist() == [0, 1.25]
+    assert (y.numpy() == 0).mean() == pytest.approx(0.2, abs=0.02)
+    assert_array_equal(x.grad, y)
+    assert set(F.dropout2d(x).sum(axis=(2, 3)).reshape(-1).tolist()) == {0, 8}
+    assert not F.dropout(x, 1.0).numpy().any()
+
+
+def test_dropout_draws_the_same_when_hybridized():
+    layer, x, runs = nn.Dropout(0.4), hz.ones((5, 9)), []
+    for active in (False, True):
+        layer.hybridize(active)
+        hz.manual_seed(3)
+        runs.append([layer(x).numpy(), layer(x).numpy()])
+    assert_allclose(*runs, rtol=1e-6)
+    assert (runs[0][0] != runs[0][1]).any()
+
+
+def test_settings_that_keep_changing_take_effect_when_hybridized():
+    def make():
+        return nn.Sequential(nn.BatchNorm1d(3), nn.LayerNorm(3), nn.Dropout())
+
+    plain, static = make(), make().hybridize()
+    for value in (0.1, 0.2, 0.3):
+        results = []
+        for net in (plain, static):
+            net[0].eps = net[0].momentum = net[1].eps = net[2].p = value
+            hz.manual_seed(0)
+            results.append(net(normal(6, 3)).numpy())
+        assert_allclose(*results, atol=1e-5)
+    assert_allclose(static[0].running_var, plain[0].running_var, rtol=1e-5)
+
+
+@pytest.mark.parametrize("static", [False, True])
+@pytest.mark.parametrize(
+    "clip",
+    [
+        lambda utils, parameters: utils.clip_grad_norm_(parameters, 0.5),
+        lambda utils, parameters: utils.clip_grad_norm_(parameters, 99.0, math.inf),
+        lambda utils, parameters: utils.clip_grad_value_(parameters, 0.5),
+    ],
+)
+def test_clipping(clip, static):
+    theirs, ours, x = torch.nn.Linear(3, 2), nn.Linear(3, 2), normal(4, 3)
+    ours.unused = nn.Parameter([1.0])
+    theirs(torch.tensor(x)).sum().backward()
+    expected = clip(torch.nn.utils, theirs.parameters())
+
+    def step(x):
+        ours(x).sum().backward()
+        return clip(nn.utils, ours.parameters())
+
+    found = (hz.to_static(step) if static else step)(hz.tensor(x))
+    assert found is None if expected is None else found.item() == pytest.approx(expected.item())
+    assert_allclose(ours.weight.grad, theirs.weight.grad.numpy(), rtol=1e-5)
+    assert ours.unused.grad is None
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "uniform_(t, -1, 3)",
+        "normal_(t, 1, 2)",
+        "trunc_normal_(t, 0, 1.5)",
+        "trunc_normal_(t, 0, 1, 1, 3)",
+        "xavier_uniform_(t, calculate_gain('tanh'))",
+        "xavier_normal_(t)",
+        "kaiming_uniform_(t, 2)",
+        "kaiming_normal_(t, mode='fan_out', nonlinearity='relu')",
+        "orthogonal_(t, 2)",
+        "dirac_(t, 2)",
+        "constant_(t, 3)",
+    ],
+)
+def test_init_draws_from_the_distribution_that_pytorch_does(call):
+    hz.manual_seed(0)
+    torch.manual_seed(0)
+    ours, theirs = nn.Parameter(hz.zeros((80, 50, 3))), torch.zeros(80, 50, 3)
+    assert eval(call, {**vars(nn.init), "t": ours}) is ours
+    eval(call, {**vars(torch.nn.init), "t": theirs})
+    found, expected = (
+        np.quantile(t.numpy(), [0.05, 0.3, 0.5, 0.95, 0.999]) for t in (ours, theirs)
+    )
+    assert_allclose(found, expected, rtol=0.08, atol=0.06 * theirs.std().item())
+    assert ours.requires_grad and ours.is_leaf
+
+
+def test_init_of_matrices():
+    q = nn.init.orthogonal_(hz.zeros((3, 7))).numpy()
+    assert_allclose(q @ q.T, np.eye(3), atol=1e-6)
+    assert_array_equal(nn.init.eye_(hz.ones((2, 3))), np.eye(2, 3))
+
+
+def test_init_refuses_a_slice_that_it_could_not_write_through():
+    with pytest.raises(hz.HybridizeError):
+        nn.init.ones_(nn.Linear(2, 4).bias[:2])
