@@ -1,0 +1,138 @@
+"""What the adapters share: saying what they lack, and what comes nearest."""
+
+from __future__ import annotations
+
+import difflib
+import dis
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import hybridize as hz
+from hybridize._errors import UnsupportedError
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+PREFIX = "hybridize.compat."
+
+
+class MissingNameError(UnsupportedError, AttributeError):
+    """An adapter lacks a function, class or attribute."""
+
+
+class MissingImportError(UnsupportedError, ModuleNotFoundError):
+    """An adapter lacks something that an import statement names."""
+
+
+class MissingArgumentError(UnsupportedError, TypeError):
+    """An adapter's function lacks an argument, or one value of it."""
+
+
+def public_name(name: str) -> str:
+    """A dotted name as the framework's users write it."""
+    parts = name.removeprefix(PREFIX).split(".")
+    return ".".join(part for part in parts if not part.startswith("_"))
+
+
+def _closest(name: str, known: Iterable[str], cutoff: float) -> str | None:
+    spelled = {item.lower(): item for item in sorted(known) if not item.startswith("_")}
+    found = difflib.get_close_matches(name.lower(), spelled, n=1, cutoff=cutoff)
+    return spelled[found[0]] if found else None
+
+
+def _native(name: str) -> str | None:
+    places = {"hz": hz, "hz.nn": hz.nn, "hz.nn.functional": hz.nn.functional, "hz.optim": hz.optim}
+    for prefix, module in places.items():
+        if found := _closest(name, dir(module), 0.9):
+            return f"{prefix}.{found}"
+    return None
+
+
+def lacks(owner: str, name: str, known: Iterable[str]) -> str:
+    """The message for a name that `owner` (a module or class) does not have."""
+    known = list(known)
+    near = _closest(name, known, 0.85)
+    nearest = f"{owner}.{near}" if near else _native(name)
+    if nearest is None and (near := _closest(name, known, 0.0)):
+        nearest = f"{owner}.{near}"
+    return f"hybridize's adapter has no {owner}.{name}. The nearest that it has is {nearest or owner}."
+
+
+def missing_name(owner: str, name: str, known: Iterable[str]) -> AttributeError:
+    """The error for a class's `__getattr__` to raise."""
+    if name.startswith("_"):  # Python and libraries probe for these all the time
+        return AttributeError(f"{owner} has no attribute {name!r}")
+    return MissingNameError(lacks(owner, name, known))
+
+
+def module_getattr(module: str) -> Callable[[str], Any]:
+    """A module's `__getattr__`: write `__getattr__ = module_getattr(__name__)` at its end."""
+
+    def __getattr__(name: str) -> Any:
+        namespace = vars(sys.modules[module])
+        known = namespace.get("__all__", namespace)
+        caller = sys._getframe(1)
+        # `from m import x` replaces an AttributeError with a message of its own.
+        if caller.f_code.co_code[caller.f_lasti] == dis.opmap["IMPORT_FROM"]:
+            if f"{module}.{name}" in sys.modules:  # a submodule that is being imported
+                return sys.modules[f"{module}.{name}"]
+            raise MissingImportError(lacks(public_name(module), name, known))
+        raise missing_name(public_name(module), name, known)
+
+    return __getattr__
+
+
+def unknown_argument(owner: str, name: str, known: Iterable[str]) -> MissingArgumentError:
+    known = [item for item in known if item not in ("self", "cls")]
+    near = _closest(name, known, 0.0)
+    advice = f"The nearest is {near!r}; it takes {', '.join(known)}." if near else "It takes none."
+    return MissingArgumentError(f"hybridize's {owner} has no argument {name!r}. {advice}")
+
+
+def checked(function: Function) -> Function:
+    """Make a function answer an unknown keyword with the nearest one that it has."""
+    parameters = inspect.signature(function).parameters.values()
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+        return function
+    known = tuple(p.name for p in parameters if p.kind is not p.VAR_POSITIONAL)
+    owner = public_name(function.__qualname__) or function.__name__
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        for name in kwargs:
+            if name not in known:
+                raise unknown_argument(owner, name, known)
+        return function(*args, **kwargs)
+
+    return call  # type: ignore[return-value]
+
+
+def check_arguments(namespace: dict[str, Any]) -> None:
+    """Apply `checked` to a module's own public functions, constructors and methods."""
+    for name, item in list(namespace.items()):
+        if name.startswith("_") or getattr(item, "__module__", None) != namespace["__name__"]:
+            continue
+        if inspect.isfunction(item):
+            namespace[name] = checked(item)
+        elif inspect.isclass(item):
+            for key, method in list(vars(item).items()):
+                public = key == "__init__" or not (key.startswith("_") or key.endswith("forward"))
+                if public and inspect.isfunction(method):
+                    setattr(item, key, checked(method))
+
+
+def only(owner: str, name: str, value: Any, *supported: Any, instead: str = "") -> None:
+    """Refuse any value of an argument but those that the adapter carries out."""
+    if value not in supported:
+        nearest = instead or " or ".join([f"{name}={option!r}" for option in supported])
+        raise MissingArgumentError(
+            f"hybridize's {owner} does not have {name}={value!r}. The nearest is {nearest}."
+        )
+
+
+def no_gpu(request: str, instead: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"{request} asks for a GPU, but hybridize has no GPU back end. Use {instead}."
+    )
