@@ -20,7 +20,9 @@ from hybridize._ir import dtypes, sizes
 from hybridize._ops import Tensor, elementwise
 from hybridize._ops.tensor import wrap
 
-_WEIGHT = re.compile(r"(^|[_.])(weight|bias|gamma|beta|alpha|parameters|(moving|running)_(mean|var))$")
+_WEIGHT = re.compile(
+    r"(^|[_.])(weight|bias|gamma|beta|alpha|parameters|(moving|running)_(mean|var))$"
+)
 _KEEPS_SHAPE = re.compile(r"_copy|identity|BatchNorm|_r?(plus|minus|mul|div)_scalar")
 
 
@@ -39,7 +41,9 @@ def import_mxnet(
     _check_weights(path, params, list(variables.values()), arrays)
     weights = {v.name: wrap(arrays[v.name]) for v in variables.values() if v.name in arrays}
     with table.parsing(path, "an MXNet symbol file"):
-        ports = {v.name: _port(symbol, i, weights) for i, v in variables.items() if v.name not in arrays}
+        ports = {
+            v.name: _port(symbol, i, weights) for i, v in variables.items() if v.name not in arrays
+        }
     double = any(weight.dtype == dtypes.float64 for weight in weights.values())
 
     def run(inputs: dict[str, Tensor], training: bool) -> list[Tensor]:
@@ -54,14 +58,20 @@ def import_mxnet(
             list(outputs or (_output_name(symbol, head) for head in heads)),
             weights,
             source=str(path),
-            trainable=[n for n, w in weights.items() if w.dtype.kind == "f" and not _is_statistic(n, stored)],
+            trainable=[
+                n
+                for n, w in weights.items()
+                if w.dtype.kind == "f" and not _is_statistic(n, stored)
+            ],
             has_training_mode=any(n.op in OPERATORS and OPERATORS[n.op].trains for n in nodes),
             input_spec=input_spec,
         )
     except ShapeError as error:
         if input_spec is not None:
             raise
-        raise format_error(path, f"it does not fit {params}. In {error.layer}: {error.message}") from None
+        raise format_error(
+            path, f"it does not fit {params}. In {error.layer}: {error.message}"
+        ) from None
 
 
 def _is_statistic(name: str, stored: Any) -> bool:

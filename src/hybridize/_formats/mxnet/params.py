@@ -64,7 +64,9 @@ def find_params(symbol: Path) -> Path | None:
     """The weights of `NAME-symbol.json`: `NAME-EPOCH.params`, or the folder's only ones."""
     prefix = re.sub(r"[-_.]?symbol$", "", symbol.stem, flags=re.IGNORECASE)
     every = files_beside(symbol, ".params")
-    found = [p for p in every if re.fullmatch(re.escape(prefix) + r"(-\d+)?", p.stem, re.IGNORECASE)]
+    found = [
+        p for p in every if re.fullmatch(re.escape(prefix) + r"(-\d+)?", p.stem, re.IGNORECASE)
+    ]
     others = [p for p in files_beside(symbol, ".json") if p.stem.lower().endswith("symbol")]
     found = found or (every if len(others) <= 1 else [])
     if len(found) > 1:

@@ -60,10 +60,14 @@ def layer_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float
     return dispatch.apply(normalization.LayerNorm(float(eps)), x, weight, bias)
 
 
-def group_norm(x: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float) -> Tensor:
+def group_norm(
+    x: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float
+) -> Tensor:
     """The weight and the bias have an entry for each channel, or each for one group."""
     batch, channels, *rest = x.type.shape
-    grouped = arrays.merge(movement.reshape(x, (batch, groups, channels // groups, *rest)), 2, x.ndim + 1)
+    grouped = arrays.merge(
+        movement.reshape(x, (batch, groups, channels // groups, *rest)), 2, x.ndim + 1
+    )
     y = arrays.view(layer_norm(grouped, None, None, eps), x.type.shape)
     for vector, combine in ((weight, e.multiply), (bias, e.add)):
         if vector is not None:

@@ -13,6 +13,7 @@ from hybridize._ir import Dim, dtypes
 from hybridize._ops import Tensor, checks, control, creation, gathering, movement, reductions
 from hybridize._ops import elementwise as e
 from hybridize._ops.windows import output_sizes
+from hybridize.nn._functional.resizing import sample_cubic, sample_linear
 
 
 def scaled_size(size: Dim, scale: float) -> Dim:
@@ -35,22 +36,12 @@ def source_positions(size: Dim, length: Dim, rule: str, scale: float | None = No
     return (places + 0.5) * ratio - 0.5 if rule == "centres" else places * ratio
 
 
-def _cubic_weights(t: Tensor) -> list[Tensor]:
-    a = -0.75
-    near = [((a + 2) * d - (a + 3)) * d * d + 1 for d in (t, 1 - t)]
-    far = [((a * d - 5 * a) * d + 8 * a) * d - 4 * a for d in (t + 1, 2 - t)]
-    return [far[0], *near, far[1]]
-
-
 def interpolate(x: Tensor, axis: int, positions: Tensor, method: str) -> Tensor:
     """Resample one axis by the `nearest` pixel at or before each position, `linear` or `cubic`."""
-    first = e.floor(positions)
     if method == "nearest":
-        return arrays.take_clipped(x, first, axis)
-    t = e.astype(arrays.along(positions - first, axis, x.ndim), x.dtype)
-    taps = enumerate([1 - t, t]) if method == "linear" else enumerate(_cubic_weights(t), -1)
-    parts = [arrays.take_clipped(x, first + offset, axis) * weight for offset, weight in taps]
-    return functools.reduce(e.add, parts)
+        return arrays.take_clipped(x, e.floor(positions), axis)
+    sample = sample_linear if method == "linear" else sample_cubic
+    return sample(x, axis, e.astype(positions, x.dtype))
 
 
 def pixels(image: Tensor, batch: Tensor, y: Tensor, x: Tensor) -> Tensor:
@@ -108,7 +99,9 @@ def roi_align(
 
     zeros = creation.full((boxes.type.shape[0], *size, image.type.shape[1]), 0, image.dtype)
     _, (total,) = control.loop(add_sample, [zeros], limit=_greatest(counts[0]) * across)
-    return movement.move_axis(total, -1, 1) / arrays.along(e.maximum(counts[0] * counts[1], 1), 0, 4)
+    return movement.move_axis(total, -1, 1) / arrays.along(
+        e.maximum(counts[0] * counts[1], 1), 0, 4
+    )
 
 
 def roi_pool(image: Tensor, batch: Tensor, boxes: Tensor, size: Sequence[int]) -> Tensor:
@@ -136,7 +129,12 @@ def roi_pool(image: Tensor, batch: Tensor, boxes: Tensor, size: Sequence[int]) -
 
 
 def deformable_convolve(
-    x: Tensor, offset: Tensor, mask: Any, weight: Tensor, geometry: Geometry, groups: tuple[int, int]
+    x: Tensor,
+    offset: Tensor,
+    mask: Any,
+    weight: Tensor,
+    geometry: Geometry,
+    groups: tuple[int, int],
 ) -> Tensor:
     """`groups` holds the number of groups of the weight, then of the offsets."""
     (batch, channels, *image), (out, _, *kernel) = x.type.shape, weight.type.shape
@@ -157,4 +155,6 @@ def deformable_convolve(
         seen = seen * movement.reshape(mask, (sets, *kernel, *size, 1))
     filters = movement.reshape(weight, (groups[0], out // groups[0], -1))
     shape = (batch, groups[0], filters.type.shape[2], size[0] * size[1])
-    return view(filters @ movement.reshape(movement.move_axis(seen, -1, 1), shape), (batch, out, *size))
+    return view(
+        filters @ movement.reshape(movement.move_axis(seen, -1, 1), shape), (batch, out, *size)
+    )

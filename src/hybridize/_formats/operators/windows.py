@@ -118,12 +118,21 @@ def _fold(kind: str, x: Tensor, kernel: Any, geometry: Geometry) -> Tensor:
     return dispatch.apply(pooling.Pool2d(kind, tuple(kernel), stride, (*before, *after)), x)
 
 
+def ceil_overhang(geometry: Geometry) -> list[int]:
+    """How far windows may reach past the padding, for their number to be rounded up."""
+    return [stride - 1 for stride in geometry.stride]
+
+
 def pool(
-    kind: str, x: Tensor, kernel: Sequence[int], geometry: Geometry, ceil: bool, count_padding: bool
+    kind: str,
+    x: Tensor,
+    kernel: Sequence[int],
+    geometry: Geometry,
+    overhang: Any,
+    count_padding: bool,
 ) -> Tensor:
-    """Pool by `max`, `sum` or `avg`. An average never counts the overhang that `ceil` adds."""
+    """Pool by `max`, `sum` or `avg`. An average never counts the overhang."""
     _require_rank(x, geometry)
-    overhang = tuple(stride - 1 if ceil else 0 for stride in geometry.stride)
     after = tuple(a + b for a, b in zip(geometry.after, overhang, strict=True))
     reach = geometry._replace(after=after)
     result = _fold("max" if kind == "max" else "sum", x, kernel, reach)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from hybridize._errors import CaptureError, DTypeError, HybridizeError, ShapeError
 from hybridize._formats.importing import build_model
-from hybridize._formats.model import Model, Port
+from hybridize._formats.model import MAIN, Model, Port
 from hybridize._formats.operators import storage, table, values
 from hybridize._formats.paddle.interpreter import Interpreter
 from hybridize._formats.paddle.ops import OPERATORS
@@ -18,7 +18,8 @@ from hybridize._formats.paddle.pdparams import read_with_names
 from hybridize._formats.paddle.pir import read_pir
 from hybridize._formats.paddle.program import Declaration, Operation, Program, needed
 from hybridize._formats.reading import as_path, format_error
-from hybridize._ir import Symbol
+from hybridize._ir import Symbol, sizes
+from hybridize._ops.checks import CheckSize
 from hybridize._ops import Tensor
 from hybridize._ops.op import Array
 from hybridize._ops.tensor import wrap
@@ -29,7 +30,9 @@ def import_paddle(
 ) -> Model:
     path = as_path(path)
     program = read_pir(path) if path.suffix.lower() == ".json" else read_pdmodel(path)
-    fetched = [(name, _find_value(path, program, name)) for name in outputs or ()] or program.outputs
+    fetched = [
+        (name, _find_value(path, program, name)) for name in outputs or ()
+    ] or program.outputs
     if not fetched:
         raise format_error(path, "it marks no outputs. Export it with paddle.jit.save.")
     wanted = [variable for _, variable in fetched]
@@ -46,19 +49,55 @@ def import_paddle(
     def run(inputs: dict[str, Tensor], training: bool) -> list[Tensor]:
         return Interpreter(path, block, wanted, program.single, training)(weights | inputs)
 
-    try:
+    def build(ports: list[Port]) -> Model:
         return build_model(
             run,
             ports,
             [name for name, _ in fetched],
             weights,
             source=str(path),
-            trainable=[n for n, w in weights.items() if w.dtype.kind == "f" and n not in statistics],
-            has_training_mode=any(op.type in OPERATORS and OPERATORS[op.type].trains for op in every),
+            trainable=[
+                n for n, w in weights.items() if w.dtype.kind == "f" and n not in statistics
+            ],
+            has_training_mode=any(
+                op.type in OPERATORS and OPERATORS[op.type].trains for op in every
+            ),
             input_spec=input_spec,
         )
+
+    if input_spec is not None:
+        return build(ports)
+    try:
+        return _for_any_image_size(build, ports) or build(ports)
     except (ShapeError, DTypeError, CaptureError) as error:
-        raise error if input_spec is not None else _inconsistent(path, error) from None
+        raise _inconsistent(path, error) from None
+
+
+def _for_any_image_size(build: Callable[[list[Port]], Model], ports: list[Port]) -> Model | None:
+    """The model with its images' height and width free, unless its layers depend on them.
+
+    Paddle does not hold a caller to the size that was exported, and PP-OCR's models rely on that.
+    """
+    freed, doubled = [], {}
+    for port in ports:
+        shape = list(port.shape or ())
+        for axis in (2, 3) if len(shape) == 4 and shape[1] in (1, 3) else ():
+            if isinstance(size := shape[axis], int):
+                shape[axis] = symbol = Symbol()
+                doubled[symbol] = 2 * size
+        freed.append(port._replace(shape=tuple(shape)))
+    if not doubled:
+        return None
+    try:
+        model = build(freed)
+    except HybridizeError:
+        return None
+    routine = model.entries[MAIN].inference
+    if routine is None:
+        return None
+    free = {s: 1 for s in sizes.symbols_in(n for t in routine.input_types for n in t.shape)}
+    demands = [node.op for node in routine.graph.walk() if isinstance(node.op, CheckSize)]
+    return None if any(d.substitute(free | doubled).holds() is False for d in demands) else model
 
 
 def _inconsistent(path: Path, error: HybridizeError) -> HybridizeError:

@@ -58,7 +58,9 @@ def _can_become(value: Any, like: Any) -> bool:
     if like is None or _kind(value) == _kind(like):
         return False
     tensors = isinstance(value, Tensor) and isinstance(like, Tensor)
-    return _is_undefined(value) or (tensors and value.ndim == 0 and like.type == (value.dtype, (1,)))
+    return _is_undefined(value) or (
+        tensors and value.ndim == 0 and like.type == (value.dtype, (1,))
+    )
 
 
 def _conformed(value: Any, like: Any) -> Any:
@@ -84,7 +86,9 @@ def _truth(x: Tensor) -> Tensor:
     return movement.reshape(elementwise.astype(x, dtypes.bool_), ())
 
 
-def _branch(condition: Tensor, then: Callable[[], list[Any]], other: Callable[[], list[Any]]) -> Any:
+def _branch(
+    condition: Tensor, then: Callable[[], list[Any]], other: Callable[[], list[Any]]
+) -> Any:
     """Like `control.branch`, where either arm may leave a value undefined."""
     first: list[Any] = []
     second: list[Any] = []
@@ -120,7 +124,12 @@ def label(op: Operation) -> str:
 
 class Interpreter:
     def __init__(
-        self, path: Any, block: list[Operation], outputs: list[str], single: set[str], training: bool
+        self,
+        path: Any,
+        block: list[Operation],
+        outputs: list[str],
+        single: set[str],
+        training: bool,
     ) -> None:
         self.path, self.single, self.training = path, single, training
         self.block, self.outputs = block, outputs
@@ -157,7 +166,9 @@ class Interpreter:
             keywords["training"] = self.training
         found = operator.function(*map(read, op.operands), **keywords)
         # Outputs beyond those computed serve training alone. Reading one is an error.
-        for names, value in zip(op.outputs, found if type(found) is tuple else [found], strict=False):
+        for names, value in zip(
+            op.outputs, found if type(found) is tuple else [found], strict=False
+        ):
             if isinstance(names, list):
                 variables.update(zip(names, value, strict=True))
             elif names is not None:

@@ -66,14 +66,18 @@ def _operations(unread: dict[int, list[Described]], index: int, depth: int) -> l
             block = _operations(unread, op.attributes["sub_block"], depth + 1)
             name = f"block_{op.attributes['sub_block']}"
             if op.type == "while":
-                found.append(Operation("while", name, [], [*op.inputs["Condition"]], blocks=[block]))
+                found.append(
+                    Operation("while", name, [], [*op.inputs["Condition"]], blocks=[block])
+                )
                 continue
             found.append(Operation("if", name, [], [*op.inputs["Cond"]], blocks=[block, []]))
             if not op.attributes.get("is_scalar_condition"):
                 found[-1].unsupported.append("conditional_block(is_scalar_condition=False)")
         elif op.type == "select_input":
             (output,) = op.outputs["Out"]
-            found.append(Operation("select", output, [output], [*op.inputs["X"], *op.inputs["Mask"]]))
+            found.append(
+                Operation("select", output, [output], [*op.inputs["X"], *op.inputs["Mask"]])
+            )
         elif op.type not in ("feed", "fetch"):
             found.append(translate(op))
     return found

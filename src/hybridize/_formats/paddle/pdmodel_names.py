@@ -178,7 +178,9 @@ def _parse_rows() -> dict[str, _Row]:
         claimed = {source.rstrip("*") for listed in sources.values() for source in listed}
         sources = {slot.lower(): [slot] for slot in "XY" if slot not in claimed} | sources
         for name in names.split():
-            rows.setdefault(name, _Row(operator.strip() or name, sources, outputs.split() or ["Out"]))
+            rows.setdefault(
+                name, _Row(operator.strip() or name, sources, outputs.split() or ["Out"])
+            )
     return rows
 
 
@@ -210,7 +212,10 @@ def translate(old: Described) -> Operation:
         read: list[Names] = [*old.inputs.values()]
         return Operation(old.type, old.type, [written], read, unsupported=[old.type])
     outputs = [_names(old.outputs, slot) for slot in row.outputs]
-    op, operator = Operation(row.operator, next(each_name(outputs), old.type), outputs), OPERATORS[row.operator]
+    op, operator = (
+        Operation(row.operator, next(each_name(outputs), old.type), outputs),
+        OPERATORS[row.operator],
+    )
     sources = {name: row.sources.get(name, [name]) for name in operator.parameters}
     for parameter, listed in sources.items():
         _bind(op, old, parameter, listed)

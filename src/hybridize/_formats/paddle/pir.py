@@ -13,7 +13,9 @@ from hybridize._formats.reading import format_error, read_json
 
 _NEWEST = 4
 _DTYPES = {"bool": "bool", "bf16": "bfloat16", "ui8": "uint8"}
-_DTYPES |= {f"f{n}": f"float{n}" for n in (16, 32, 64)} | {f"i{n}": f"int{n}" for n in (8, 16, 32, 64)}
+_DTYPES |= {f"f{n}": f"float{n}" for n in (16, 32, 64)} | {
+    f"i{n}": f"int{n}" for n in (8, 16, 32, 64)
+}
 _BOOKKEEPING = re.compile(r"op_\w+|place|struct_name|stop_gradient|persistable|is_test|chunk_id")
 # A trailing underscore means that the first operand is overwritten, except in these.
 _OVERWRITES = {"batch_norm_": None, "sync_batch_norm_": None, "rnn_": None, "assign_out_": 1}

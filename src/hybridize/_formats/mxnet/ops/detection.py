@@ -44,10 +44,16 @@ def multibox_prior(
     wide = creation.as_tensor([size * root for size, root in shapes], data.dtype) * aspect
     tall = creation.as_tensor([size / root for size, root in shapes], data.dtype)
     centres = []
-    for axis, (n, step, offset) in enumerate(zip(image, floats(steps), floats(offsets), strict=True)):
+    for axis, (n, step, offset) in enumerate(
+        zip(image, floats(steps), floats(offsets), strict=True)
+    ):
         at = arrays.count_up(n, data.dtype, axis, 3) + offset
-        centres.append(movement.broadcast_to(at * step if step > 0 else e.divide(at, n), (*image, 1)))
-    anchors = boxes.from_centres(movement.stack(centres[::-1], -1), movement.stack([wide, tall], -1))
+        centres.append(
+            movement.broadcast_to(at * step if step > 0 else e.divide(at, n), (*image, 1))
+        )
+    anchors = boxes.from_centres(
+        movement.stack(centres[::-1], -1), movement.stack([wide, tall], -1)
+    )
     anchors = arrays.view(anchors, (1, height * width * len(shapes), 4))
     return arrays.clip(anchors, 0, 1) if clip else anchors
 
@@ -174,7 +180,9 @@ def proposal(
     base = _base_anchors(feature_stride, scales, ratios)
     y, x = arrays.count_up(height, dtype, 0, 4), arrays.count_up(width, dtype, 1, 4)
     anchors = (x * [1, 0, 1, 0] + y * [0, 1, 0, 1]) * feature_stride + base
-    deltas = movement.reshape(movement.move_axis(bbox_pred, 1, -1), (batch, height, width, len(base), 4))
+    deltas = movement.reshape(
+        movement.move_axis(bbox_pred, 1, -1), (batch, height, width, len(base), 4)
+    )
     centre, extent = boxes.to_centres(anchors, pixel=1)
     rows, columns, zoom = (arrays.along(v, 0, 5) for v in arrays.columns(im_info, 3))
     found = boxes.decode(deltas, centre, extent) - [0, 0, 1, 1]
@@ -193,12 +201,16 @@ def proposal(
     image = movement.broadcast_to(arrays.count_up(batch, dtype, 0, 3), (*chosen.type.shape, 1))
     regions = arrays.merge(movement.concat([image, boxes.pick(found, chosen)], -1), 0, 2)
     best = arrays.take_along(scores, arrays.take_along(order, chosen, 1), 1)
-    return [regions, arrays.view(best, (sizes.product(best.type.shape), 1))][: 1 + bool(output_score)]
+    return [regions, arrays.view(best, (sizes.product(best.type.shape), 1))][
+        : 1 + bool(output_score)
+    ]
 
 
 @operator("ROIPooling", "roi_pool")
 def roi_pooling(data: Tensor, rois: Tensor, *, pooled_size: Any, spatial_scale: float) -> Tensor:
-    return sampling.roi_pool(data, rois[:, 0], rois[:, 1:] * spatial_scale, integers(pooled_size, 2))
+    return sampling.roi_pool(
+        data, rois[:, 0], rois[:, 1:] * spatial_scale, integers(pooled_size, 2)
+    )
 
 
 @operator("_contrib_ROIAlign", "roi_align")

@@ -120,7 +120,9 @@ def _register_deformable(name: str, tensors_before_weight: int) -> None:
         choose("layout", layout, _CHANNELS_FIRST)
         mask, weight, *bias = rest if tensors_before_weight == 3 else (None, *rest)
         assert weight is not None
-        _require_weight(weight.type.shape[:1] + weight.type.shape[2:], (num_filter, *integers(kernel)))
+        _require_weight(
+            weight.type.shape[:1] + weight.type.shape[2:], (num_filter, *integers(kernel))
+        )
         geometry, groups = _geometry(2, stride, pad, dilate), (num_group, num_deformable_group)
         y = sampling.deformable_convolve(data, offset, mask, weight, geometry, groups)
         return windows.add_bias(y, None if no_bias else bias[0])
@@ -144,7 +146,9 @@ def pooling(
     count_include_pad: bool | None = None,
     layout: str | None = None,
 ) -> Tensor:
-    last = choose("layout", layout, (*_CHANNELS_FIRST, "NWC", "NHWC", "NDHWC")) not in _CHANNELS_FIRST
+    last = (
+        choose("layout", layout, (*_CHANNELS_FIRST, "NWC", "NHWC", "NDHWC")) not in _CHANNELS_FIRST
+    )
     kind = choose("pool_type", pool_type, {"max": "max", "avg": "avg", "sum": "sum", "lp": "sum"})
     power = choose("p_value", p_value, (1, 2, 3)) if pool_type == "lp" else 1
     x = movement.move_axis(data, -1, 1) if last else data
@@ -154,7 +158,9 @@ def pooling(
     else:
         ceil = choose("pooling_convention", pooling_convention, {"valid": False, "full": True})
         size, counted = integers(kernel), count_include_pad is None or bool(count_include_pad)
-        y = windows.pool(kind, x, size, _geometry(len(size), stride, pad), ceil, counted)
+        geometry = _geometry(len(size), stride, pad)
+        overhang = windows.ceil_overhang(geometry) if ceil else [0] * len(size)
+        y = windows.pool(kind, x, size, geometry, overhang, counted)
     y = y if power == 1 else e.sign(y) * abs(y) ** (1 / power)
     return movement.move_axis(y, 1, -1) if last else y
 
@@ -164,9 +170,7 @@ def adaptive_avg_pooling(data: Tensor, *, output_size: Any = ()) -> Tensor:
     return windows.pool_adaptively("avg", data, integers(output_size, 2, 1))
 
 
-@operator(
-    "BatchNorm BatchNorm_v1 CuDNNBatchNorm _contrib_SyncBatchNorm", "batch_norm", "ndev key"
-)
+@operator("BatchNorm BatchNorm_v1 CuDNNBatchNorm _contrib_SyncBatchNorm", "batch_norm", "ndev key")
 def batch_norm(
     data: Tensor,
     gamma: Tensor,
@@ -335,8 +339,7 @@ def softmax_output(
 
 @operator("SoftmaxActivation", "softmax")
 def softmax_activation(data: Tensor, *, mode: str = "instance") -> Tensor:
-    by_channel = choose("mode", mode, {"instance": False, "channel": True})
-    return softmax_output(data, multi_output=by_channel)
+    return normalizing.softmax(data, choose("mode", mode, {"instance": -1, "channel": 1}))
 
 
 @operator(
@@ -357,7 +360,9 @@ def upsampling(
 ) -> Tensor:
     if choose("sample_type", sample_type, ("nearest", "bilinear")) == "bilinear":
         x, weight = data
-        return windows.convolve_transposed(x, weight, _geometry(2, scale, scale // 2), weight.shape[0])
+        return windows.convolve_transposed(
+            x, weight, _geometry(2, scale, scale // 2), weight.shape[0]
+        )
     height = data[0].type.shape[2] * scale
     factors = [scale, *(height // x.type.shape[2] for x in data[1:])]
     parts = [arrays.stretch(x, (n, n), whole=False) for x, n in zip(data, factors, strict=True)]
@@ -391,7 +396,9 @@ def bilinear_resize(
     }
     rule = choose("mode", mode, rules)
     for axis, size in enumerate(data.type.shape[2:]):
-        at = sampling.source_positions(size, rule(axis, size), "corners" if align_corners else "centres")
+        at = sampling.source_positions(
+            size, rule(axis, size), "corners" if align_corners else "centres"
+        )
         data = sampling.interpolate(data, 2 + axis, at, "linear")
     return data
 

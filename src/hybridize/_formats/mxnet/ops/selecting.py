@@ -64,10 +64,17 @@ def boolean_mask(data: Tensor, index: Tensor, *, axis: int = 0) -> Tensor:
 
 @operator("one_hot")
 def one_hot(
-    indices: Tensor, *, depth: int, on_value: float = 1, off_value: float = 0, dtype: Any = "float32"
+    indices: Tensor,
+    *,
+    depth: int,
+    on_value: float = 1,
+    off_value: float = 0,
+    dtype: Any = "float32",
 ) -> Tensor:
     hit = movement.expand_dims(arrays.as_indices(indices), -1) == creation.iota(depth)
-    return e.where(hit, *(creation.number(v, values.as_dtype(dtype)) for v in (on_value, off_value)))
+    return e.where(
+        hit, *(creation.number(v, values.as_dtype(dtype)) for v in (on_value, off_value))
+    )
 
 
 @operator("topk")

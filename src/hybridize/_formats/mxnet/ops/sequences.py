@@ -6,31 +6,41 @@ from typing import Any
 
 from hybridize._formats.mxnet.ops.arithmetic import div_sqrt_dim
 from hybridize._formats.mxnet.ops.registry import operator
-from hybridize._formats.operators import arrays, recurrent
+from hybridize._formats.operators import arrays
 from hybridize._formats.operators.table import choose
 from hybridize._ir import Dim, sizes
 from hybridize._ops import Tensor, checks, creation, movement, products, scalar
 from hybridize._ops import elementwise as e
+from hybridize.nn._functional.recurrent import GATES, recurrent
 
 
 def _unpack(
-    flat: Tensor, rows: int, hidden: int, layers: int, directions: int
-) -> list[recurrent.Weights]:
+    flat: Tensor,
+    rows: int,
+    projection: list[tuple[int, int]],
+    hidden: int,
+    layers: int,
+    directions: int,
+) -> list[list[Tensor]]:
     """All the matrices come first, then all the biases. The input's width is what is left over."""
     total, count = scalar.fixed(flat.type.size, "The weights of an RNN"), layers * directions
-    rest = rows * (count * (hidden + 2) + (count - directions) * hidden * directions)
+    each = rows * (hidden + 2) + sum(a * b for a, b in projection)
+    rest = count * each + (count - directions) * rows * hidden * directions
     width, spare = divmod(total - rest, rows * directions)
     if width < 1 or spare or min(layers, hidden) < 1:
         raise ValueError(f"{total} weights do not fit {layers} layers of size {hidden}")
-    widths = [width] * directions + [hidden * directions] * (count - directions)
-    shapes = [(rows, n) for width in widths for n in (width, hidden)] + [(rows,)] * 2 * count
     start: Dim = 0
-    parts = []
-    for shape in shapes:
-        parts.append(arrays.view(movement.narrow(flat, 0, start, sizes.product(shape)), shape))
-        start += sizes.product(shape)
-    matrices, biases = parts[: 2 * count], parts[2 * count :]
-    return [recurrent.Weights(*matrices[i : i + 2], *biases[i : i + 2]) for i in range(0, 2 * count, 2)]
+
+    def take(*shape: int) -> Tensor:
+        nonlocal start
+        start += (size := sizes.product(shape))
+        return arrays.view(movement.narrow(flat, 0, start - size, size), shape)
+
+    widths = [width] * directions + [hidden * directions] * (count - directions)
+    matrices = [
+        [take(*shape) for shape in ((rows, n), (rows, hidden), *projection)] for n in widths
+    ]
+    return [[*listed[:2], take(rows), take(rows), *listed[2:]] for listed in matrices]
 
 
 @operator("RNN", ignored="lstm_state_clip_nan")
@@ -45,19 +55,36 @@ def rnn(
     p: float = 0,
     state_outputs: bool = False,
     use_sequence_length: bool = False,
-    projection_size: None = None,
+    projection_size: int | None = None,
     lstm_state_clip_min: None = None,
     lstm_state_clip_max: None = None,
     training: bool = False,
 ) -> list[Tensor]:
-    choose("projection_size", projection_size, [None])
     choose("lstm_state_clip_min", lstm_state_clip_min, [None])
     choose("lstm_state_clip_max", lstm_state_clip_max, [None])
-    cell, directions = choose("mode", mode, recurrent.CELLS), 2 if bidirectional else 1
-    weights = _unpack(arrays.flat(parameters), cell.gates * state_size, state_size, num_layers, directions)
-    lengths, initial = (states[-1], states[:-1]) if use_sequence_length else (None, states)
-    y, last = recurrent.run_layers(cell, data, weights, initial, directions, lengths, p * training)
-    return [y, *last] if state_outputs else [y]
+    checks.require_rank("RNN", data.type, 3, "(time, batch, features)")
+    kind, directions = (
+        choose("mode", mode, {k.lower(): k for k in GATES}),
+        2 if bidirectional else 1,
+    )
+    projection = [(projection_size, state_size)] if projection_size else []
+    rows, hidden = GATES[kind] * state_size, projection_size or state_size
+    weights = _unpack(arrays.flat(parameters), rows, projection, hidden, num_layers, directions)
+    # An initial state whose batch was left to be inferred has a 1 there.
+    initial = [
+        movement.broadcast_to(state, (len(weights), data.type.shape[1], state.type.shape[-1]))
+        for state in (states[:-1] if use_sequence_length else states)
+    ]
+    y, last = recurrent(
+        kind,
+        data,
+        initial if kind == "LSTM" else initial[0],
+        weights,
+        bidirectional=bool(bidirectional),
+        lengths=arrays.as_indices(states[-1]) if use_sequence_length else None,
+        dropout_p=p * training,
+    )
+    return [y, *(last if kind == "LSTM" else [last])] if state_outputs else [y]
 
 
 def _lengths(data: Tensor, lengths: Tensor, axis: int) -> Tensor:
@@ -80,7 +107,9 @@ def sequence_mask(
 ) -> Tensor:
     if not use_sequence_length:
         return data
-    live = creation.iota(data.type.shape[axis], axis, data.ndim) < _lengths(data, sequence_length, axis)
+    live = creation.iota(data.type.shape[axis], axis, data.ndim) < _lengths(
+        data, sequence_length, axis
+    )
     return e.where(live, data, creation.number(value, data.dtype))
 
 
@@ -101,14 +130,19 @@ def sequence_reverse(
     choose("axis", axis, [0])
     if not use_sequence_length:
         return movement.flip(data, [0])
-    time, lengths = creation.iota(data.type.shape[0], 0, data.ndim), _lengths(data, sequence_length, 0)
+    time, lengths = (
+        creation.iota(data.type.shape[0], 0, data.ndim),
+        _lengths(data, sequence_length, 0),
+    )
     return arrays.take_along(data, e.where(time < lengths, lengths - 1 - time, time), 0)
 
 
 def _heads(x: Tensor, heads: int, interleaved: int, which: int) -> Tensor:
     """`(time, batch, heads * interleaved * width) -> (batch * heads, time, width)`."""
     time, batch, features = x.type.shape
-    parts = movement.reshape(x, (time, batch * heads, interleaved, features // (heads * interleaved)))
+    parts = movement.reshape(
+        x, (time, batch * heads, interleaved, features // (heads * interleaved))
+    )
     return movement.move_axis(parts[:, :, which], 0, 1)
 
 

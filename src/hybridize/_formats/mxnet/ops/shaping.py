@@ -177,7 +177,9 @@ def split_v2(
     if sections:
         return split(data, num_outputs=sections, axis=axis, squeeze_axis=squeeze_axis)
     starts = integers(indices)
-    parts = [arrays.cut(data, axis, *ends) for ends in zip(starts, (*starts[1:], None), strict=True)]
+    parts = [
+        arrays.cut(data, axis, *ends) for ends in zip(starts, (*starts[1:], None), strict=True)
+    ]
     return [squeeze(part, axis=axis) for part in parts] if squeeze_axis else parts
 
 
@@ -269,11 +271,15 @@ def pad(data: Tensor, *, mode: str, pad_width: Any, constant_value: float = 0) -
 def depth_to_space(data: Tensor, *, block_size: int) -> Tensor:
     (n, c, h, w), b = data.type.shape, block_size
     blocks = movement.reshape(data, (n, b, b, c // (b * b), h, w))
-    return arrays.view(movement.transpose(blocks, (0, 3, 4, 1, 5, 2)), (n, c // (b * b), h * b, w * b))
+    return arrays.view(
+        movement.transpose(blocks, (0, 3, 4, 1, 5, 2)), (n, c // (b * b), h * b, w * b)
+    )
 
 
 @operator("space_to_depth", "pixel_unshuffle")
 def space_to_depth(data: Tensor, *, block_size: int) -> Tensor:
     (n, c, h, w), b = data.type.shape, block_size
     blocks = movement.reshape(data, (n, c, h // b, b, w // b, b))
-    return arrays.view(movement.transpose(blocks, (0, 3, 5, 1, 2, 4)), (n, c * b * b, h // b, w // b))
+    return arrays.view(
+        movement.transpose(blocks, (0, 3, 5, 1, 2, 4)), (n, c * b * b, h // b, w // b)
+    )

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import hybridize
+from hybridize._array.einsum import einsum as contract
 from hybridize._formats.operators import arrays, values
 from hybridize._formats.operators.table import choose
 from hybridize._formats.paddle.ops.registry import as_dtype, operator
@@ -149,7 +149,12 @@ def _log_sum_exp(x: Tensor, axes: Any, keepdims: bool) -> Tensor:
 def _register_reduction(names: str, function: Any) -> None:
     @operator(names, ignored="out_dtype")
     def reduce(
-        x: Tensor, axis: Any = (), *, keepdim: bool = False, reduce_all: bool = False, dtype: Any = None
+        x: Tensor,
+        axis: Any = (),
+        *,
+        keepdim: bool = False,
+        reduce_all: bool = False,
+        dtype: Any = None,
     ) -> Tensor:
         x = e.astype(x, as_dtype(dtype, x.dtype))
         result = function(x, _axes(x, axis, reduce_all), keepdims=bool(keepdim))
@@ -161,13 +166,19 @@ for _name in ("sum", "mean mean_all", "prod", "max amax", "min amin", "all", "an
     _register_reduction(_name, getattr(reductions, _name.split()[0]))
 _register_reduction("logsumexp", _log_sum_exp)
 _register_reduction(
-    "frobenius_norm", lambda x, axes, keepdims: e.sqrt(reductions.sum(x * x, axes, keepdims=keepdims))
+    "frobenius_norm",
+    lambda x, axes, keepdims: e.sqrt(reductions.sum(x * x, axes, keepdims=keepdims)),
 )
 
 
 @operator("var")
 def variance(
-    x: Tensor, *, axis: Any = (), keepdim: bool = False, unbiased: bool = True, correction: float = 1
+    x: Tensor,
+    *,
+    axis: Any = (),
+    keepdim: bool = False,
+    unbiased: bool = True,
+    correction: float = 1,
 ) -> Tensor:
     axes = _axes(x, axis, False)
     centred = x - reductions.mean(x, axes, keepdims=True)
@@ -179,7 +190,12 @@ def variance(
 def _register_search(name: str, function: Any) -> None:
     @operator(name)
     def search(
-        x: Tensor, axis: Any = 0, *, keepdims: bool = False, flatten: bool = False, dtype: Any = None
+        x: Tensor,
+        axis: Any = 0,
+        *,
+        keepdims: bool = False,
+        flatten: bool = False,
+        dtype: Any = None,
     ) -> Tensor:
         found = function(x, None if flatten else values.integer(axis), keepdims=bool(keepdims))
         return e.astype(found, as_dtype(dtype, dtypes.int64))
@@ -191,9 +207,16 @@ _register_search("argmin", reductions.argmin)
 
 @operator("cumsum", ignored="dtype")
 def cumsum(
-    x: Tensor, axis: Any = -1, *, flatten: bool = False, exclusive: bool = False, reverse: bool = False
+    x: Tensor,
+    axis: Any = -1,
+    *,
+    flatten: bool = False,
+    exclusive: bool = False,
+    reverse: bool = False,
 ) -> Tensor:
-    x, axis = (arrays.flat(x), 0) if flatten else (x, checks.normal_axis(values.integer(axis), x.ndim))
+    x, axis = (
+        (arrays.flat(x), 0) if flatten else (x, checks.normal_axis(values.integer(axis), x.ndim))
+    )
     x = movement.flip(x, [axis]) if reverse else x
     if exclusive:
         shift = [int(a == axis) for a in range(x.ndim)]
@@ -243,7 +266,9 @@ def addmm(input: Tensor, x: Tensor, y: Tensor, *, beta: float = 1, alpha: float 
 
 
 @operator("linear_v2", "linear")
-def linear(input: Tensor, weight: Tensor, bias: Tensor, *, transpose_weight: bool = False) -> Tensor:
+def linear(
+    input: Tensor, weight: Tensor, bias: Tensor, *, transpose_weight: bool = False
+) -> Tensor:
     return matmul(input, weight, transpose_y=transpose_weight) + bias
 
 
@@ -255,4 +280,4 @@ def dot(x: Tensor, y: Tensor) -> Tensor:
 
 @operator("einsum")
 def einsum(x: list[Tensor], *, equation: str) -> Tensor:
-    return hybridize.einsum(equation, *x)
+    return contract(equation, *x)

@@ -32,22 +32,30 @@ def yolo_box(
 ) -> tuple[Tensor, Tensor]:
     (batch, _, height, width), count = x.type.shape, len(anchors) // 2
     raw = x[:, count:] if iou_aware else x
-    raw = movement.move_axis(movement.reshape(raw, (batch, count, class_num + 5, height, width)), 2, -1)
+    raw = movement.move_axis(
+        movement.reshape(raw, (batch, count, class_num + 5, height, width)), 2, -1
+    )
     confidence = e.sigmoid(raw[..., 4:5])
     if iou_aware:
         quality = movement.expand_dims(e.sigmoid(x[:, :count]), -1)
         confidence = confidence ** (1 - iou_aware_factor) * quality**iou_aware_factor
     image = arrays.view(movement.flip(e.astype(img_size, x.dtype), [1]), (batch, 1, 1, 1, 2))
     grid = creation.as_tensor([width, height], x.dtype)
-    cells = arrays.count_up(width, x.dtype, 1, 3) * [1, 0] + arrays.count_up(height, x.dtype, 0, 3) * [0, 1]
+    cells = arrays.count_up(width, x.dtype, 1, 3) * [1, 0] + arrays.count_up(
+        height, x.dtype, 0, 3
+    ) * [0, 1]
     centre = (cells + e.sigmoid(raw[..., :2]) * scale_x_y - (scale_x_y - 1) / 2) * image / grid
     priors = movement.reshape(creation.as_tensor(anchors, x.dtype), (count, 1, 1, 2))
-    found = boxes.from_centres(centre, e.exp(raw[..., 2:4]) * priors * image / (grid * downsample_ratio))
+    found = boxes.from_centres(
+        centre, e.exp(raw[..., 2:4]) * priors * image / (grid * downsample_ratio)
+    )
     if clip_bbox:
         low, high = boxes.halves(found)
         found = movement.concat([e.maximum(low, 0), e.minimum(high, image - 1)], -1)
     scores = confidence * e.sigmoid(raw[..., 5:])
-    found, scores = (arrays.merge(e.where(confidence < conf_thresh, 0, y), 1, 4) for y in (found, scores))
+    found, scores = (
+        arrays.merge(e.where(confidence < conf_thresh, 0, y), 1, 4) for y in (found, scores)
+    )
     return found, scores
 
 
@@ -62,7 +70,9 @@ def _prior_sizes(
     for index, least in enumerate(min_sizes):
         shapes = [[least * math.sqrt(ratio), least / math.sqrt(ratio)] for ratio in ratios]
         if max_sizes:
-            shapes.insert(1 if largest_second else len(shapes), [math.sqrt(least * max_sizes[index])] * 2)
+            shapes.insert(
+                1 if largest_second else len(shapes), [math.sqrt(least * max_sizes[index])] * 2
+            )
         found += shapes
     return found
 
@@ -85,10 +95,19 @@ def prior_box(
 ) -> tuple[Tensor, Tensor]:
     (height, width), dtype = input.type.shape[2:], input.dtype
     whole = creation.as_tensor(image.type.shape[:1:-1], dtype)
-    step = [step_w, step_h] if step_w and step_h else whole / creation.as_tensor([width, height], dtype)
-    cells = arrays.count_up(width, dtype, 1, 4) * [1, 0] + arrays.count_up(height, dtype, 0, 4) * [0, 1]
+    step = (
+        [step_w, step_h]
+        if step_w and step_h
+        else whole / creation.as_tensor([width, height], dtype)
+    )
+    cells = arrays.count_up(width, dtype, 1, 4) * [1, 0] + arrays.count_up(height, dtype, 0, 4) * [
+        0,
+        1,
+    ]
     extents = _prior_sizes(min_sizes, max_sizes, aspect_ratios, flip, min_max_aspect_ratios_order)
-    found = boxes.from_centres((cells + offset) * step / whole, creation.as_tensor(extents, dtype) / whole)
+    found = boxes.from_centres(
+        (cells + offset) * step / whole, creation.as_tensor(extents, dtype) / whole
+    )
     spread = movement.broadcast_to(creation.as_tensor(floats(variances), dtype), found.type.shape)
     return arrays.clip(found, 0, 1) if clip else found, spread
 
@@ -105,7 +124,11 @@ def box_coder(
     variance: Any = (),
 ) -> Tensor:
     choose("code_type", code_type, ["decode_center_size"])
-    spread = floats(variance) or 1 if prior_box_var is None else movement.expand_dims(prior_box_var, axis)
+    spread = (
+        floats(variance) or 1
+        if prior_box_var is None
+        else movement.expand_dims(prior_box_var, axis)
+    )
     pixel = 0 if box_normalized else 1
     priors = boxes.to_centres(movement.expand_dims(prior_box, axis), pixel)
     return boxes.decode(target_box * spread, *priors) - [0, 0, pixel, pixel]
@@ -121,7 +144,9 @@ def _candidates(
     return order, valid, arrays.take_along(scores, order, 2), boxes.pick(bboxes, order)
 
 
-def _best(bboxes: Tensor, order: Tensor, kept: Tensor, scores: Tensor, limit: int, by_class: bool) -> Detections:
+def _best(
+    bboxes: Tensor, order: Tensor, kept: Tensor, scores: Tensor, limit: int, by_class: bool
+) -> Detections:
     """Rows of (class, score, box) of all images, their boxes' positions, and each image's count."""
     batch, _, each = order.type.shape
     order, kept, scores = (arrays.merge(x, 1, 3) for x in (order, kept, scores))
@@ -154,10 +179,14 @@ def multiclass_nms(
     background_label: int = 0,
 ) -> Detections:
     choose("nms_eta", nms_eta, [1])
-    order, valid, best, found = _candidates(bboxes, scores, score_threshold, nms_top_k, background_label)
+    order, valid, best, found = _candidates(
+        bboxes, scores, score_threshold, nms_top_k, background_label
+    )
     flat = arrays.merge(found, 0, 2), arrays.merge(valid, 0, 2)
     kept = boxes.suppress(*flat, nms_threshold, pixel=0 if normalized else 1)
-    return _best(bboxes, order, arrays.view(kept, valid.type.shape), best, keep_top_k, by_class=True)
+    return _best(
+        bboxes, order, arrays.view(kept, valid.type.shape), best, keep_top_k, by_class=True
+    )
 
 
 @operator("matrix_nms", "nms")
@@ -175,13 +204,19 @@ def matrix_nms(
     normalized: bool = True,
 ) -> Detections:
     """Each score decays by the box's overlap with better ones."""
-    order, valid, best, found = _candidates(bboxes, scores, score_threshold, nms_top_k, background_label)
+    order, valid, best, found = _candidates(
+        bboxes, scores, score_threshold, nms_top_k, background_label
+    )
     count = order.type.shape[2]
     better = creation.iota(count) < creation.iota(count, 0, 2)
     pairs = movement.expand_dims(found, 3), movement.expand_dims(found, 2)
     shared = e.where(better, boxes.overlap(*pairs, pixel=0 if normalized else 1), 0)
     most = movement.expand_dims(reductions.max(shared, 3), 2)
-    decay = e.exp((most * most - shared * shared) * gaussian_sigma) if use_gaussian else (1 - shared) / (1 - most)
+    decay = (
+        e.exp((most * most - shared * shared) * gaussian_sigma)
+        if use_gaussian
+        else (1 - shared) / (1 - most)
+    )
     best = best * reductions.min(e.where(better & (decay == decay), decay, 1), 3)
     return _best(bboxes, order, valid & (best > post_threshold), best, keep_top_k, by_class=False)
 

@@ -23,10 +23,14 @@ def _geometry(
     if choose("padding_algorithm", algorithm, ("EXPLICIT", "VALID", "SAME")) == "SAME":
         fields = zip(x.type.shape[2:], kernel, stride, strict=True)
         totals = [sizes.larger((sizes.ceil_div(n, s) - 1) * s + k - n, 0) for n, k, s in fields]
-        return Geometry(stride, tuple(n // 2 for n in totals), tuple(n - n // 2 for n in totals), (1,) * rank)
+        return Geometry(
+            stride, tuple(n // 2 for n in totals), tuple(n - n // 2 for n in totals), (1,) * rank
+        )
     widths = () if algorithm == "VALID" else widths
     before, after = (widths[::2], widths[1::2]) if len(widths) == 2 * rank else (widths, widths)
-    return Geometry(stride, integers(before, rank), integers(after, rank), integers(dilations, rank, 1))
+    return Geometry(
+        stride, integers(before, rank), integers(after, rank), integers(dilations, rank, 1)
+    )
 
 
 @operator("conv2d depthwise_conv2d conv3d")
@@ -43,7 +47,9 @@ def conv2d(
     data_format: str = "NCHW",
 ) -> Tensor:
     def convolve(x: Tensor) -> Tensor:
-        geometry = _geometry(x, filter.type.shape[2:], strides, paddings, dilations, padding_algorithm)
+        geometry = _geometry(
+            x, filter.type.shape[2:], strides, paddings, dilations, padding_algorithm
+        )
         return windows.add_bias(windows.convolve(x, filter, geometry, groups), bias)
 
     return channels_first(convolve, x, data_format)
@@ -65,7 +71,9 @@ def conv2d_transpose(
     data_format: str = "NCHW",
 ) -> Tensor:
     def convolve(x: Tensor) -> Tensor:
-        geometry = _geometry(x, filter.type.shape[2:], strides, paddings, dilations, padding_algorithm)
+        geometry = _geometry(
+            x, filter.type.shape[2:], strides, paddings, dilations, padding_algorithm
+        )
         before, wanted = integers(geometry.before), sizes_of(output_size)
         after = [a - b for a, b in zip(geometry.after, integers(output_padding, 2), strict=True)]
         if wanted:
@@ -91,7 +99,19 @@ def deformable_conv(
     groups: int = 1,
 ) -> Tensor:
     geometry = _geometry(x, filter.type.shape[2:], strides, paddings, dilations)
-    return sampling.deformable_convolve(x, offset, mask, filter, geometry, (groups, deformable_groups))
+    return sampling.deformable_convolve(
+        x, offset, mask, filter, geometry, (groups, deformable_groups)
+    )
+
+
+def _lone_overhang(x: Tensor, kernel: Any, geometry: Geometry) -> list[Any]:
+    """Paddle divides towards zero, so an image a little too small for a window still gets one."""
+    found = []
+    for size, k, stride, before, after in zip(x.type.shape[2:], kernel, *geometry[:3], strict=True):
+        lack = k - before - after
+        possible = isinstance(lack, int) and lack > 1
+        found.append(sizes.smaller(sizes.larger(lack - size, 0), stride - 1) if possible else 0)
+    return found
 
 
 @operator("pool2d pool3d max_pool2d_with_index")
@@ -120,7 +140,10 @@ def pool2d(
             return windows.pool_adaptively(kind, x, integers(kernel_size))
         kernel = integers(kernel_size, x.ndim - 2)
         geometry = _geometry(x, kernel, strides, paddings, 1, padding_algorithm)
-        return windows.pool(kind, x, kernel, geometry, ceil_mode, not exclusive)
+        overhang = (
+            windows.ceil_overhang(geometry) if ceil_mode else _lone_overhang(x, kernel, geometry)
+        )
+        return windows.pool(kind, x, kernel, geometry, overhang, not exclusive)
 
     return channels_first(pool, x, data_format)
 
@@ -138,19 +161,34 @@ def unfold(x: Tensor, *, kernel_sizes: Any, strides: Any, paddings: Any, dilatio
 
 
 def _resize_axis(
-    x: Tensor, axis: int, length: Any, scale: float | None, method: str, corners: bool, centred: bool
+    x: Tensor,
+    axis: int,
+    length: Any,
+    scale: float | None,
+    method: str,
+    corners: bool,
+    centred: bool,
 ) -> Tensor:
     size = x.type.shape[axis]
     factor = sizes.exact_quotient(length, size)
-    if method == "nearest" and not corners and factor in (1, 2, 4, 8, 16) and scale in (None, factor):
+    if (
+        method == "nearest"
+        and not corners
+        and factor in (1, 2, 4, 8, 16)
+        and scale in (None, factor)
+    ):
         return arrays.stretch(x, [factor if a == axis else 1 for a in range(x.ndim)], whole=False)
     centred = method == "cubic" or (centred and method == "linear")
     rule = "corners" if corners else "centres" if centred else "origin"
     at = sampling.source_positions(size, length, rule, scale)
-    return sampling.interpolate(x, axis, at + 0.5 if corners and method == "nearest" else at, method)
+    return sampling.interpolate(
+        x, axis, at + 0.5 if corners and method == "nearest" else at, method
+    )
 
 
-@operator("bilinear_interp nearest_interp linear_interp bicubic_interp trilinear_interp", "interpolate")
+@operator(
+    "bilinear_interp nearest_interp linear_interp bicubic_interp trilinear_interp", "interpolate"
+)
 def interpolate(
     x: Tensor,
     out_size: Tensor | None = None,
@@ -210,7 +248,12 @@ def interpolate_v1(
         scaled = [sampling.scaled_size(n, scale) for n in x.type.shape[2:]] if scale > 0 else None
         size: Any = sizes_of(size_tensor or out_size) or scaled or (out_h, out_w)
         return interpolate(
-            x, None, size, interp_method=interp_method, align_corners=align_corners, align_mode=align_mode
+            x,
+            None,
+            size,
+            interp_method=interp_method,
+            align_corners=align_corners,
+            align_mode=align_mode,
         )
 
     return channels_first(resize, x, data_format)
@@ -245,7 +288,11 @@ def grid_sample(
 def affine_grid(input: Tensor, output_shape: Any, *, align_corners: bool = True) -> Tensor:
     def coordinates(size: Any, axis: int) -> Tensor:
         steps = arrays.count_up(size, dtypes.float32, axis, 3) * 2
-        return e.divide(steps, sizes.larger(size - 1, 1)) - 1 if align_corners else e.divide(steps + 1, size) - 1
+        return (
+            e.divide(steps, sizes.larger(size - 1, 1)) - 1
+            if align_corners
+            else e.divide(steps + 1, size) - 1
+        )
 
     _, _, height, width = sizes_of(output_shape)
     a, b, c = arrays.columns(movement.reshape(input, (input.type.shape[0], 1, 1, 2, 3)), 3)

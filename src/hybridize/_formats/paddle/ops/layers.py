@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from hybridize._formats.operators import arrays, normalizing, recurrent
+from hybridize._formats.operators import arrays, normalizing
 from hybridize._formats.operators.table import choose
 from hybridize._formats.operators.values import number
 from hybridize._formats.paddle.ops.registry import channels_first, channels_last, operator
 from hybridize._ops import Tensor, checks, movement
 from hybridize._ops import elementwise as e
 from hybridize.nn import functional as F
+from hybridize.nn._functional.recurrent import GATES, recurrent
 
 
 @operator("relu6")
@@ -87,7 +88,9 @@ def celu(x: Tensor, *, alpha: float = 1) -> Tensor:
 
 
 @operator("selu")
-def selu(x: Tensor, *, scale: float = 1.0507009873554805, alpha: float = 1.6732632423543772) -> Tensor:
+def selu(
+    x: Tensor, *, scale: float = 1.0507009873554805, alpha: float = 1.6732632423543772
+) -> Tensor:
     return scale * F.elu(x, alpha)
 
 
@@ -166,7 +169,9 @@ def group_norm(
     epsilon: float = 1e-5,
     data_format: str = "NCHW",
 ) -> Tensor:
-    return channels_first(lambda x: normalizing.group_norm(x, groups, scale, bias, epsilon), x, data_format)
+    return channels_first(
+        lambda x: normalizing.group_norm(x, groups, scale, bias, epsilon), x, data_format
+    )
 
 
 @operator("instance_norm", ignored="momentum data_format")
@@ -178,9 +183,17 @@ def instance_norm(
 
 @operator("lrn", "local_response_norm")
 def lrn(
-    x: Tensor, *, n: int = 5, k: float = 2, alpha: float = 1e-4, beta: float = 0.75, data_format: str = "NCHW"
+    x: Tensor,
+    *,
+    n: int = 5,
+    k: float = 2,
+    alpha: float = 1e-4,
+    beta: float = 0.75,
+    data_format: str = "NCHW",
 ) -> Tensor:
-    return channels_first(lambda x: normalizing.local_response_norm(x, n, alpha, beta, k), x, data_format)
+    return channels_first(
+        lambda x: normalizing.local_response_norm(x, n, alpha, beta, k), x, data_format
+    )
 
 
 @operator("dropout", ignored="seed fix_seed")
@@ -217,7 +230,13 @@ def rnn(
     if len(weight_list) != 2 * half:
         raise ValueError(f"{len(weight_list)} weights do not fit {num_layers} layers")
     matrices, biases = weight_list[:half], weight_list[half:]
-    weights = [recurrent.Weights(*matrices[i : i + 2], *biases[i : i + 2]) for i in range(0, half, 2)]
-    cell, rate = choose("mode", mode.lower(), recurrent.CELLS), dropout_prob * training
-    y, last = recurrent.run_layers(cell, x, weights, pre_state, directions, sequence_length, rate)
-    return y, None, last
+    y, last = recurrent(
+        choose("mode", mode, list(GATES)),
+        x,
+        pre_state if mode == "LSTM" else pre_state[0],
+        [matrices[i : i + 2] + biases[i : i + 2] for i in range(0, half, 2)],
+        bidirectional=bool(is_bidirec),
+        lengths=sequence_length,
+        dropout_p=dropout_prob * training,
+    )
+    return y, None, list(last) if mode == "LSTM" else [last]

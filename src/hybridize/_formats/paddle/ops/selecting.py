@@ -87,7 +87,9 @@ def scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor) -> Tensor:
 
 
 @operator("index_put", "set_item")
-def index_put(x: Tensor, indices: list[Tensor], value: Tensor, *, accumulate: bool = False) -> Tensor:
+def index_put(
+    x: Tensor, indices: list[Tensor], value: Tensor, *, accumulate: bool = False
+) -> Tensor:
     return indexing.with_item(x, tuple(indices), value, bool(accumulate))
 
 

@@ -133,7 +133,9 @@ def set_value(
 def set_value_with_tensor(
     x: Tensor, values: Tensor, *window: Any, axes: Any, decrease_axes: Any = (), none_axes: Any = ()
 ) -> Tensor:
-    return set_value(x, *window, values=values, axes=axes, decrease_axes=decrease_axes, none_axes=none_axes)
+    return set_value(
+        x, *window, values=values, axes=axes, decrease_axes=decrease_axes, none_axes=none_axes
+    )
 
 
 @operator("expand", "broadcast_to")
@@ -178,7 +180,10 @@ def roll(x: Tensor, shifts: Any, *, axis: Any = ()) -> Tensor:
     for index, shift in zip(integers(axis), sizes_of(shifts), strict=True):
         size = x.type.shape[index]
         moved = shift % size
-        parts = [movement.narrow(x, index, size - moved, moved), movement.narrow(x, index, 0, size - moved)]
+        parts = [
+            movement.narrow(x, index, size - moved, moved),
+            movement.narrow(x, index, 0, size - moved),
+        ]
         x = movement.concat(parts, index)
     return x
 
@@ -186,7 +191,9 @@ def roll(x: Tensor, shifts: Any, *, axis: Any = ()) -> Tensor:
 @operator("tril tril_triu", "tril")
 def tril(x: Tensor, *, diagonal: int = 0, lower: bool = True) -> Tensor:
     offset = creation.iota(x.type.shape[-1]) - creation.iota(x.type.shape[-2], 0, 2)
-    return e.where(offset <= diagonal if lower else offset >= diagonal, x, creation.number(0, x.dtype))
+    return e.where(
+        offset <= diagonal if lower else offset >= diagonal, x, creation.number(0, x.dtype)
+    )
 
 
 @operator("triu")
@@ -211,7 +218,9 @@ def pad_spatially(
     top_first: bool = False,
 ) -> Tensor:
     """The widths start with the last axis, unless `top_first`."""
-    names = {"replicate": "edge", "circular": "wrap"} | {m: m for m in ("constant", "reflect", "edge")}
+    names = {"replicate": "edge", "circular": "wrap"} | {
+        m: m for m in ("constant", "reflect", "edge")
+    }
     widths, order = sizes_of(paddings), 1 if top_first else -1
     before, after = (0, 0, *widths[::2][::order]), (0, 0, *widths[1::2][::order])
     rule = choose("mode", mode, names)
@@ -222,7 +231,9 @@ def pad_spatially(
 def pixel_shuffle(x: Tensor, *, upscale_factor: int = 1, data_format: str = "NCHW") -> Tensor:
     def shuffle(x: Tensor) -> Tensor:
         (n, c, h, w), r = x.type.shape, upscale_factor
-        blocks = movement.transpose(movement.reshape(x, (n, c // r**2, r, r, h, w)), (0, 1, 4, 2, 5, 3))
+        blocks = movement.transpose(
+            movement.reshape(x, (n, c // r**2, r, r, h, w)), (0, 1, 4, 2, 5, 3)
+        )
         return arrays.view(blocks, (n, c // r**2, h * r, w * r))
 
     return channels_first(shuffle, x, data_format)
@@ -232,7 +243,9 @@ def pixel_shuffle(x: Tensor, *, upscale_factor: int = 1, data_format: str = "NCH
 def pixel_unshuffle(x: Tensor, *, downscale_factor: int = 1, data_format: str = "NCHW") -> Tensor:
     def unshuffle(x: Tensor) -> Tensor:
         (n, c, h, w), r = x.type.shape, downscale_factor
-        blocks = movement.transpose(movement.reshape(x, (n, c, h // r, r, w // r, r)), (0, 1, 3, 5, 2, 4))
+        blocks = movement.transpose(
+            movement.reshape(x, (n, c, h // r, r, w // r, r)), (0, 1, 3, 5, 2, 4)
+        )
         return arrays.view(blocks, (n, c * r * r, h // r, w // r))
 
     return channels_first(unshuffle, x, data_format)
