@@ -38,6 +38,7 @@ class Document:
         self.inputs = [value for value in self.graph.input if value.name not in stored]
         with self.blamed():
             self._require_model()
+            protos.require_text(self.proto)
             self.outputs = self._chosen(outputs) if outputs else self.outputs
             _, self.needed = dataflow.needed(self.graph.node, self.outputs)
             self.survey = self._surveyed()
@@ -101,7 +102,7 @@ class Document:
         return math.prod(tensor.dims) > (0 if floating else _MOST_INDICES)
 
     def _read_weights(self) -> dict[str, Tensor]:
-        """Initializers that may be changed. The others, and any that share a name, are constants."""
+        """Initializers that may be changed. Others, and any that share a name, are constants."""
         counts = Counter(tensor.name for tensor in self.survey.initializers)
         order = {tensor.name: index for index, tensor in enumerate(self.graph.initializer)}
         return {

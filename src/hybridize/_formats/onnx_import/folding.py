@@ -127,7 +127,10 @@ def _reduced(op: reductions.Reduce, items: Array) -> Array | None:
 
 
 class FoldingTrace(Trace):
-    """It is strict, because the sizes in a file are not right by construction."""
+    """It is strict, because the sizes in a file are not right by construction.
+
+    `outer` is the trace of a loaded model, which can fix sizes; a `Session` gives none.
+    """
 
     def __init__(self, outer: Trace | None = None) -> None:
         super().__init__(strict=True)
@@ -137,12 +140,39 @@ class FoldingTrace(Trace):
         self.symbols: dict[tuple[Value, int], Symbol] = {}
 
     def specialize(self, dim: Size, reason: str) -> int:
-        origins = [self.definitions[symbol] for symbol in dim.symbols]
-        if any(value.producer or value.block is not self.graph for value in origins):
-            raise UnsupportedError(f"{reason} must be fixed, but it depends on the data.")
-        if self.outer is None:
-            raise ValueNeededError(f"{reason} must be fixed, but {dim} is free.", [])
-        return self.outer.specialize(dim, reason)
+        self.demand([], reason, dim.symbols)
+        raise UnsupportedError(f"{reason} must be fixed, but it depends on the data.")
+
+    def demand(self, values: Sequence[Value], reason: str, symbols: Sequence[Symbol] = ()) -> None:
+        """Start again with what lies behind these values fixed. Returns if that cannot be done."""
+        parameters, free = self._origins(values, symbols)
+        if not all(value.name and _count(value) <= MOST_TRACKED for value in parameters):
+            return
+        if self.outer is None and (parameters or free):
+            raise InputsNeeded([str(value.name) for value in parameters], fixed_sizes=bool(free))
+        if self.outer is not None and free and not parameters:
+            self.outer.specialize(sum(free[1:], free[0]), reason)  # type: ignore[arg-type]
+
+    def _origins(
+        self, values: Sequence[Value], symbols: Sequence[Symbol]
+    ) -> tuple[list[Value], list[Symbol]]:
+        """The parameters whose data, and the inputs' sizes, from which something is computed."""
+        seen: dict[Any, None] = {}
+        waiting: list[Any] = [*values, *symbols]
+        while waiting:
+            item = waiting.pop()
+            if item in seen:
+                continue
+            seen[item] = None
+            if isinstance(item, Symbol):
+                waiting += [] if self._is_input_size(item) else [self.definitions[item]]
+            elif item.producer is not None:
+                waiting += [*item.producer.reads(), *sizes.symbols_in(item.producer.op.sizes())]
+        parameters = [item for item in seen if isinstance(item, Value) and item.producer is None]
+        return parameters, [i for i in seen if isinstance(i, Symbol) and self._is_input_size(i)]
+
+    def _is_input_size(self, symbol: Symbol) -> bool:
+        return self.definitions[symbol] in self.graph.parameters
 
     def elements(self, value: Value) -> Array | None:
         """An array of numbers, sizes and `Unknown`s, unless the value is large."""
@@ -225,9 +255,8 @@ class FoldingTrace(Trace):
         return None
 
 
-class ValueNeededError(UnsupportedError):
-    """The graph cannot be built without the values of these inputs, or else without fixed sizes."""
+class InputsNeeded(Exception):
+    """Asks a `Session` for a graph in which these inputs are constants, or all sizes are fixed."""
 
-    def __init__(self, message: str, inputs: Sequence[str]) -> None:
-        super().__init__(message)
-        self.inputs = inputs
+    def __init__(self, inputs: Sequence[str], fixed_sizes: bool) -> None:
+        self.inputs, self.fixed_sizes = inputs, fixed_sizes

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from hybridize._errors import DTypeError, UnsupportedError
-from hybridize._formats.onnx_import.folding import FoldingTrace, Unknown, ValueNeededError
-from hybridize._ir import Dim, Size, Symbol, Value, dtypes, sizes
+from hybridize._formats.onnx_import.folding import FoldingTrace, Unknown
+from hybridize._ir import Dim, Size, Symbol, dtypes, sizes
 from hybridize._ops import Tensor, checks, elementwise, movement, scalar
 from hybridize._ops.mode import mode
 from hybridize._ops.op import Array
@@ -92,32 +92,20 @@ def shape(x: Tensor, what: str) -> list[Dim]:
 
 
 def numbers(x: Tensor | Sequence[Any], what: str) -> list[Any]:
-    """The numbers that decide the graph's form, from an input or from an older opset's attribute."""
+    """Numbers that decide the graph's form, from an input or from an older opset's attribute."""
     if not isinstance(x, Tensor):
         return list(x)
     items = elements(x, what)
     unknown = [item.value for item in items if isinstance(item, Unknown)]
     if unknown:
-        inputs = _inputs_behind(unknown)
-        message = f"{what} must be known when the model is loaded, but is computed as it runs"
-        if not inputs:
-            raise UnsupportedError(f"{message}.")
-        raise ValueNeededError(f"{message}, from {inputs}. Make that an initializer.", inputs)
+        current_trace().demand(unknown, what)
+        raise UnsupportedError(
+            f"{what} must be known when the model is loaded, but is computed as it runs. "
+            "Make it an initializer, or run the model with hybridize.onnx_backend."
+        )
     return [scalar.fixed(item, what) if isinstance(item, Size) else item for item in items]
 
 
 def number(x: Tensor, what: str) -> Any:
     (only,) = numbers(x, what)
     return only
-
-
-def _inputs_behind(values: Sequence[Value]) -> list[str]:
-    seen, waiting = set(values), list(values)
-    while waiting:
-        producer = waiting.pop().producer
-        fresh = set(producer.reads() if producer else ()) - seen
-        seen |= fresh
-        waiting += fresh
-    return [
-        value.name for value in current_trace().graph.parameters if value in seen and value.name
-    ]

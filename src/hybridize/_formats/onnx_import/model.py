@@ -9,6 +9,7 @@ from typing import Any
 from onnx import ModelProto, ValueInfoProto
 
 from hybridize._errors import UnsupportedError
+from hybridize._formats import extras
 from hybridize._formats.importing import build_model
 from hybridize._formats.model import Model, Port
 from hybridize._formats.onnx_import import dataflow, protos
@@ -28,7 +29,7 @@ def import_onnx(model: Any, input_spec: Any = None, outputs: Sequence[str] | Non
     symbols: dict[str, Symbol] = {}
     with document.blamed():
         ports = [_port(v, symbols) for v in document.inputs if v.name in document.needed]
-    return build_model(
+    imported = build_model(
         functools.partial(_run, document),
         ports,
         document.outputs,
@@ -38,6 +39,8 @@ def import_onnx(model: Any, input_spec: Any = None, outputs: Sequence[str] | Non
         has_training_mode=document.has_training_mode,
         input_spec=input_spec,
     )
+    extras.restore(imported, {entry.key: entry.value for entry in document.proto.metadata_props})
+    return imported
 
 
 def _not_a_tensor(what: str) -> UnsupportedError:

@@ -1,4 +1,4 @@
-"""Finds layer normalisation, GELU and attention where an exporter spelled them out.
+"""Finds layer normalisation, GELU, softmax and attention where an exporter spelled them out.
 
 The rules read our own graph, in which the spellings of different opsets are already one. A rule
 builds the composite from the pattern's inputs; the nodes it replaces are dropped if nothing else
@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from hybridize._formats.onnx_import.known import current_trace
+from hybridize._formats.onnx_import.operators.reduction import log_softmax
 from hybridize._ir import Source, Value, sizes
 from hybridize._ops import Tensor, creation, dispatch, elementwise, movement, products, reductions
 from hybridize._ops.activations import Attention, Gelu, Softmax
@@ -180,6 +181,32 @@ def _affine(result: Value) -> Tensor | None:
     return None
 
 
+def _exponentiated(total: Value) -> tuple[Value, Value, int] | None:
+    """`x`, `x - max(x)` and the axis, from `sum(exp(x - max(x)))`."""
+    for weights in _operands(total, "sum"):
+        for shifted in _operands(weights, "exp"):
+            for x, top in _pairs(shifted, "subtract"):
+                axes = _op(total).axes
+                if _operands(top, "max") == (x,) and _op(top).axes == axes and len(axes) == 1:
+                    return x, shifted, axes[0]
+    return None
+
+
+def _softmax(result: Value) -> Tensor | None:
+    for weights, total in _pairs(result, "divide"):
+        if (found := _exponentiated(total)) and _operands(weights, "exp") == (found[1],):
+            return dispatch.apply(Softmax(found[2]), _tensor(found[0]))
+    return None
+
+
+def _log_softmax(result: Value) -> Tensor | None:
+    for shifted, logarithm in _pairs(result, "subtract"):
+        for total in _operands(logarithm, "log"):
+            if (found := _exponentiated(total)) and found[1] is shifted:
+                return log_softmax(_tensor(found[0]), found[2])
+    return None
+
+
 def _unscaled(value: Value) -> tuple[Value, float]:
     scale, factors = _factors(value, depth=1)
     fits = len(factors) == 1 and _shape(factors[0]) == _shape(value)
@@ -197,44 +224,45 @@ def _scores(value: Value) -> tuple[Value, Value, float, Value | None] | None:
     return None
 
 
-def _without_nan(value: Value) -> Value | None:
-    """`x`, from `where(isnan(x), 0, x)`."""
-    if operands := _operands(value, "where"):
-        test, filler, x = operands
-        if _operands(test, "not_equal") == (x, x) and _number(filler) == 0:
-            return x
-    return None
+def _zeroed(weights: Value) -> tuple[Value, Value | None]:
+    """The weights, and the condition, from `where(condition, 0, weights)`."""
+    operands = _operands(weights, "where")
+    if operands and _number(operands[1]) == 0 and _shape(operands[2]) == _shape(weights):
+        return operands[2], operands[0]
+    return weights, None
 
 
 def _attention(result: Value) -> Tensor | None:
     for weights, values in _pairs(result, "matmul"):
-        cleaned = _without_nan(weights)
-        softmax = cleaned or weights
+        softmax, zeroed = _zeroed(weights)
         if _op(softmax) != Softmax(softmax.type.rank - 1):
             continue
-        if found := _scores(*_operands(softmax, "softmax")):
-            query, key, scale, mask = found
-            value, masks = _tensor(values), [] if mask is None else [_tensor(mask)]
-            keys = products.matrix_transpose(_tensor(key))
-            if _shape(softmax)[-1] != keys.type.shape[-2]:
-                continue
-            factor = creation.number(scale, query.dtype)
-            attended = dispatch.apply(Attention(), _tensor(query), keys, value, factor, *masks)
-            return _as_onnx_would(attended, value, masks, cleaned is not None)
+        drops_nan = zeroed is not None and _operands(zeroed, "not_equal") == (softmax, softmax)
+        found = _scores(*_operands(softmax, "softmax"))
+        if not found or not (zeroed is None or drops_nan or _shape(zeroed)[-1:] == (1,)):
+            continue
+        query, key, scale, mask = found
+        if _shape(softmax)[-2:] != (_shape(query)[-2], _shape(key)[-1]):
+            continue
+        rest = [_tensor(values), creation.number(scale, query.dtype)]
+        if mask is not None:
+            rest.append(_tensor(mask) if drops_nan else _nan_where_all_hidden(_tensor(mask)))
+        keys = products.matrix_transpose(_tensor(key))
+        attended = dispatch.apply(Attention(), _tensor(query), keys, *rest)
+        if zeroed is None:
+            return attended
+        # Weights of zero give zero, unless a value is not finite.
+        nothing = reductions.sum(_tensor(values) * 0, -2, keepdims=True)
+        dropped = attended != attended if drops_nan else _tensor(zeroed)
+        return elementwise.where(dropped, nothing, attended)
     return None
 
 
-def _as_onnx_would(result: Tensor, value: Tensor, masks: list[Tensor], cleaned: bool) -> Tensor:
-    """Our attention gives zeros for a row that is all masked out, and NaN for NaN scores."""
-    if cleaned:  # zeros for both
-        no_weight = reductions.sum(value * 0, value.ndim - 2, keepdims=True)
-        return elementwise.where(result != result, no_weight, result)
-    for mask in masks:  # NaN for both
-        mask = movement.with_rank(mask, 1)
-        top = dispatch.apply(reductions.Reduce("max", (mask.ndim - 1,)), mask.detach())
-        hidden = (top == -math.inf) & (creation.size_value(value.type.shape[-2]) > 0)
-        result = elementwise.where(hidden, math.nan, result)
-    return result
+def _nan_where_all_hidden(mask: Tensor) -> Tensor:
+    """For a row that is all masked out, softmax gives NaN where our attention would give zeros."""
+    mask = movement.with_rank(mask, 1)
+    top = dispatch.apply(reductions.Reduce("max", (mask.ndim - 1,)), mask)
+    return elementwise.where(top == -math.inf, math.nan, mask)
 
 
 _Rule = tuple[str, Callable[[Value], Tensor | None]]
@@ -242,7 +270,8 @@ _Rule = tuple[str, Callable[[Value], Tensor | None]]
 _RULES: dict[str, list[_Rule]] = {
     "Add": [("layer_norm", _affine)],
     "Mul": [("layer_norm", _affine), ("layer_norm", _normalised), ("gelu", _gelu)],
-    "Div": [("layer_norm", _normalised), ("gelu", _gelu)],
+    "Div": [("layer_norm", _normalised), ("gelu", _gelu), ("softmax", _softmax)],
+    "Sub": [("log_softmax", _log_softmax)],
     "MatMul": [("attention", _attention)],
 }
 

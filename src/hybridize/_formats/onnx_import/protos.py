@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
 
 from hybridize._errors import FormatError, UnsupportedError
@@ -28,6 +28,23 @@ def read_model(path: Path) -> ModelProto:
         return ModelProto.FromString(read_bytes(path))
     except (DecodeError, UnicodeDecodeError):
         raise format_error(path, "it is truncated, or is not an ONNX model.") from None
+
+
+def require_text(message: Any) -> None:
+    """Protobuf hands over a name that is not UTF-8 as bytes, which only damage can cause."""
+    if isinstance(message, TensorProto):  # listing its fields would copy its data
+        fields = [(message.DESCRIPTOR.fields_by_name["name"], message.name)]
+        fields.append((message.DESCRIPTOR.fields_by_name["external_data"], message.external_data))
+    else:
+        fields = message.ListFields()
+    for field, value in fields:
+        if field.type == field.TYPE_MESSAGE:
+            for item in [value] if isinstance(value, Message) else value:
+                require_text(item)
+        elif field.type == field.TYPE_STRING and field.name != "doc_string":
+            texts = [value] if isinstance(value, str | bytes) else value
+            if any(isinstance(text, bytes) for text in texts):
+                raise FormatError(f"it is damaged: a {field.name} is not valid text.")
 
 
 def type_name(code: int) -> str:
@@ -116,10 +133,9 @@ def to_array(tensor: TensorProto, folder: Path | None) -> Array:
         tensor = TensorProto(
             name=tensor.name, dims=tensor.dims, data_type=tensor.data_type, raw_data=data
         )
-    if tensor.data_type not in DTYPES:
-        # Packed types are unpacked into a buffer of the declared size; a byte holds 8 at most.
-        if math.prod(tensor.dims) > 8 * tensor.ByteSize():
-            raise FormatError(f"tensor {tensor.name!r} has less data than its shape needs.")
+    # Packed types are unpacked into a buffer of the declared size; a byte holds 8 at most.
+    if tensor.data_type not in DTYPES and math.prod(tensor.dims) > 8 * tensor.ByteSize():
+        raise FormatError(f"tensor {tensor.name!r} has less data than its shape needs.")
     try:
         array = onnx.numpy_helper.to_array(tensor)
     except (ValueError, TypeError, KeyError, OverflowError) as error:

@@ -14,7 +14,7 @@ from hybridize._cpu.executable import Executable
 from hybridize._errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from hybridize._formats.onnx_import import dataflow, protos
 from hybridize._formats.onnx_import.document import Document
-from hybridize._formats.onnx_import.folding import FoldingTrace, ValueNeededError
+from hybridize._formats.onnx_import.folding import FoldingTrace, InputsNeeded
 from hybridize._formats.onnx_import.sequences import FixedSequence, RunTimeSequence
 from hybridize._formats.onnx_import.walker import Walker
 from hybridize._ir import Symbol, TensorType, dtypes
@@ -157,10 +157,8 @@ class Session:
                 return self._programs[key]
             try:
                 self._programs[key] = _Program(self, inputs)
-            except ValueNeededError as error:
-                if not error.inputs and self.fixes_sizes:
-                    raise
-                self.bound.update(error.inputs)
-                self.fixes_sizes |= not error.inputs
+            except InputsNeeded as needed:
+                self.bound.update(needed.inputs)
+                self.fixes_sizes |= needed.fixed_sizes
             if len(self._programs) > _MOST_GRAPHS:
                 self._programs.popitem(last=False)

@@ -15,7 +15,6 @@ from onnx import FunctionProto, GraphProto, NodeProto
 from hybridize._errors import FormatError, HybridizeError, Location, UnsupportedError
 from hybridize._formats.onnx_import import dataflow, functions, known, patterns, protos
 from hybridize._formats.onnx_import.document import Document
-from hybridize._formats.onnx_import.folding import ValueNeededError
 from hybridize._formats.onnx_import.registry import CONVERTERS, Site, operation_name
 from hybridize._formats.onnx_import.survey import Survey, UnsupportedModelError
 from hybridize._ir import Source
@@ -75,7 +74,7 @@ class Walker:
                 for position, name in enumerate(node.output):
                     if name:
                         scope.values[name] = results[position]
-            except (FormatError, ValueNeededError):
+            except FormatError:
                 raise
             except _MALFORMED as error:
                 if scope.source is not None:

@@ -50,6 +50,7 @@ def if_(cond: Tensor, *, then_branch: GraphProto, else_branch: GraphProto, site:
         pairs = zip(*results, strict=True)
         forms = [carried.joined(carried.form_of(a), carried.form_of(b)) for a, b in pairs]
     except carried.MismatchError as error:
+        trace.demand([trace.read(flag)], "An If whose branches differ in rank")
         # Exporters guard a squeeze this way, and the rest of the model suits its first branch.
         _assume(flag, True, UnsupportedError, f"{error.message} Only then_branch is supported.")
         return site.run(then_branch, ())
@@ -67,7 +68,7 @@ def if_(cond: Tensor, *, then_branch: GraphProto, else_branch: GraphProto, site:
 
 
 class _Stack:
-    """Collects one scan output. It adds its state to a loop's body once the item's type is known."""
+    """Collects one scan output. It joins a loop's state once the item's type is known."""
 
     def __init__(self, body: Block, item: Tensor) -> None:
         trace = known.current_trace()

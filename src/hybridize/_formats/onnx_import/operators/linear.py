@@ -24,9 +24,9 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    for x in (a, b):
-        checks.require_rank("Gemm", x.type, 2, "(rows, columns)")
-    a, b = (products.matrix_transpose(x) if flip else x for x, flip in ((a, transA), (b, transB)))
+    checks.require_rank("Gemm", b.type, 2, "(rows, columns)")
+    a = products.matrix_transpose(a) if transA and a.ndim > 1 else a
+    b = products.matrix_transpose(b) if transB else b
     result = _times(a @ b, alpha)
     if c is not None and beta != 0:
         result = result + _times(c, beta)

@@ -15,12 +15,10 @@ from hybridize._ops import Tensor, checks, dispatch, movement
 from hybridize._ops import elementwise as e
 from hybridize._ops.activations import Gelu
 
+_SAME_NAME = """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Exp Expm1 Floor Log Log1p Relu
+    Round Sigmoid Sign Sin Sinh Sqrt Tan Tanh"""
 _UNARY = {
-    **{
-        name: name.lower()
-        for name in "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Exp Expm1 Floor Log Log1p "
-        "Relu Round Sigmoid Sign Sin Sinh Sqrt Tan Tanh".split()
-    },
+    **{name: name.lower() for name in _SAME_NAME.split()},
     "Neg": "negative",
     "Not": "bitwise_invert",
     "BitwiseNot": "bitwise_invert",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from hybridize._errors import UnsupportedError
 from hybridize._formats.onnx_import import known
 from hybridize._formats.onnx_import.operators import geometry, reduction
 from hybridize._formats.onnx_import.operators.geometry import Axis
@@ -94,6 +95,12 @@ def average_pool(
 ) -> Tensor:
     given = _windows(x, geometry.axes_of(kernel_shape, strides, dilations, pads), auto_pad, 0)
     axes = _windows(x, given, "NOTSET", ceil_mode and not auto_pad.startswith("SAME"))
+    if count_include_pad and ceil_mode and any(axis.dilation > 1 for axis in axes):
+        # Without dilation, PyTorch and ONNX Runtime settle it: the overhang is not counted.
+        raise UnsupportedError(
+            "ceil_mode with count_include_pad and dilations is not implemented, since ONNX and "
+            "ONNX Runtime disagree on what the last window is divided by."
+        )
     counted, outside = list(x.type.shape[2:]), list(axes)
     for i, axis in enumerate(given if count_include_pad else ()):
         counted[i] += axis.before + axis.after

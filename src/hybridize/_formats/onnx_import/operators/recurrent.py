@@ -112,8 +112,10 @@ def _run(
     if layout:
         x, *initial = (t if t is None else movement.move_axis(t, 0, 1) for t in (x, *initial))
     _, width, hidden = recurrent.type.shape
-    if hidden_size not in (None, hidden) or len(functions) < each * len(backwards):
-        raise ArgumentError("hidden_size or activations does not fit the weights.")
+    message = "hidden_size is {}, but the weights are for {}."
+    checks.require_equal(hidden_size or hidden, hidden, message, hidden_size or 0, hidden)
+    if len(functions) < each * len(backwards):
+        raise ArgumentError(f"It needs {each} activations for each direction.")
     biases = _shaped(biases, (len(backwards), 2 * width), x, "bias")
     state = [_shaped(t, (len(backwards), x.type.shape[1], hidden), x, "state") for t in initial]
     if lengths is not None:

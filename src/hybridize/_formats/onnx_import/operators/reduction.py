@@ -98,6 +98,14 @@ def _hardmax(x: Tensor, axis: int) -> Tensor:
     return e.astype(places == dispatch.apply(reductions.ArgReduce("max", axis), x), x.dtype)
 
 
+def log_softmax(x: Tensor, axis: int) -> Tensor:
+    """ONNX demands relative accuracy even where the result is nearly zero."""
+    logs = dispatch.apply(LogSoftmax(axis), x)
+    dominant = logs > -0.01
+    others = _fold("sum", e.where(dominant, 0, e.exp(logs)), (axis,))
+    return e.where(dominant, e.log1p(-e.minimum(others, 0.5)), logs)
+
+
 def _along_axis(
     function: Callable[[Tensor, int], Tensor], x: Tensor, *, axis: int | None = None, site: Site
 ) -> Tensor:
@@ -117,6 +125,4 @@ converts("CumSum", name="cumulative_sum")(functools.partial(_cumulative, "sum"))
 converts("CumProd", name="cumulative_prod")(functools.partial(_cumulative, "prod"))
 converts("Hardmax")(functools.partial(_along_axis, _hardmax))
 converts("Softmax")(functools.partial(_along_axis, lambda x, a: dispatch.apply(Softmax(a), x)))
-converts("LogSoftmax")(
-    functools.partial(_along_axis, lambda x, a: dispatch.apply(LogSoftmax(a), x))
-)
+converts("LogSoftmax")(functools.partial(_along_axis, log_softmax))

@@ -43,6 +43,11 @@ def _half_pixel(i: Tensor, old: Tensor, new: Tensor, scale: Tensor, *_: Tensor) 
     return (i + 0.5) / scale - 0.5
 
 
+def _symmetric(i: Tensor, old: Tensor, new: Tensor, scale: Tensor, *_: Tensor) -> Tensor:
+    offset = old / 2 * (1 - new / (scale * old))
+    return e.astype(offset + _half_pixel(_real(i), old, new, scale), i.dtype)
+
+
 def _cropped(i: Tensor, old: Tensor, new: Tensor, _: Tensor, start: Tensor, end: Tensor) -> Tensor:
     along = e.where(
         new > 1, i * (end - start) * (old - 1) / (new - 1), (end - start) * (old - 1) / 2
@@ -53,9 +58,7 @@ def _cropped(i: Tensor, old: Tensor, new: Tensor, _: Tensor, start: Tensor, end:
 # Where in the input each output position `i` lies.
 _COORDINATES: dict[str, Any] = {
     "half_pixel": _half_pixel,
-    "half_pixel_symmetric": lambda i, old, new, scale, *_: (
-        old / 2 * (1 - new / (scale * old)) + _half_pixel(i, old, new, scale)
-    ),
+    "half_pixel_symmetric": _symmetric,
     "pytorch_half_pixel": lambda i, old, new, *rest: e.where(
         new > 1, _half_pixel(i, old, new, *rest), 0
     ),

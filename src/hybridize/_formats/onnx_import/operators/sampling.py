@@ -1,4 +1,4 @@
-"""Reading images at places that are data: GridSample and DeformConv."""
+"""Reading images at places that are data: GridSample, AffineGrid and DeformConv."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from hybridize._formats.onnx_import import known
 from hybridize._formats.onnx_import.operators import geometry
 from hybridize._formats.onnx_import.operators.convolutions import kernel_of, with_bias
 from hybridize._formats.onnx_import.operators.resize import cubic_weight
@@ -17,6 +18,7 @@ from hybridize._ops import Tensor, checks, creation, dispatch, movement
 from hybridize._ops import elementwise as e
 from hybridize._ops.gathering import Take
 from hybridize._ops.movement import reshape_unchecked
+from hybridize._ops.products import matrix_transpose
 
 
 class Tap(NamedTuple):
@@ -109,6 +111,22 @@ def grid_sample(
             taps.append(neighbours(brought_inside(places, last)))
     image = creation.iota(x.type.shape[0], 0, x.ndim - 1)
     return movement.move_axis(sample(x, image, taps), -1, 1)
+
+
+@converts("AffineGrid")
+def affine_grid(theta: Tensor, size: Tensor, *, align_corners: int = 0) -> Tensor:
+    n, _, *extents = known.shape(size, "size")
+    rank, columns = len(extents), []
+    for axis, extent in reversed(list(enumerate(extents))):
+        steps = e.astype(creation.iota(extent, axis, rank), theta.dtype)
+        if align_corners:
+            places = 2 * steps / creation.number(sizes.larger(extent - 1, 1), theta.dtype) - 1
+        else:
+            places = (2 * steps + 1) / creation.number(extent, theta.dtype) - 1
+        columns.append(movement.broadcast_to(places, extents))
+    points = movement.stack([*columns, creation.full_like(columns[0], 1)], -1)
+    points = reshape_unchecked(points, (sizes.product(extents), rank + 1))
+    return movement.reshape(points @ matrix_transpose(theta), (n, *extents, rank))
 
 
 @converts("DeformConv", name="deform_conv{spatial}d")

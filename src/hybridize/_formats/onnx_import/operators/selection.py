@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from hybridize._errors import IndexingError, ShapeError
 from hybridize._formats.onnx_import import known
 from hybridize._formats.onnx_import.operators.control_flow import row, scan_over
-from hybridize._formats.onnx_import.operators.pointwise import divide
-from hybridize._formats.onnx_import.registry import Site, choose, converts, require_one_of
-from hybridize._ir import Dim, Shape, dtypes, sizes
-from hybridize._ops import Tensor, checks, creation, dispatch, gathering, movement, reductions
+from hybridize._formats.onnx_import.registry import choose, converts, require_one_of
+from hybridize._ir import Shape, dtypes, sizes
+from hybridize._ops import (
+    Tensor,
+    checks,
+    creation,
+    dispatch,
+    gathering,
+    movement,
+    reductions,
+    scalar,
+)
 from hybridize._ops import elementwise as e
-from hybridize._ops import scalar
 from hybridize._ops.gathering import Scatter, Take, valid_indices
 from hybridize._ops.indexing import with_item
 from hybridize._ops.movement import reshape_unchecked
@@ -92,7 +98,7 @@ def _scatter_rows(rows: Tensor, indices: Tensor, updates: Tensor, reduction: str
         ones = creation.full_like(rows, 1)
         counts = _scatter_rows(ones, indices, creation.full_like(updates, 1), "add")
         totals = _scatter_rows(rows, indices, updates, "add")
-        return totals / counts if rows.dtype.kind == "f" else divide(totals, counts)
+        return totals / counts if rows.dtype.kind == "f" else totals // counts
     combine = choose(
         "reduction", reduction, {"mul": e.multiply, "max": e.maximum, "min": e.minimum}
     )

@@ -277,14 +277,20 @@ def pad(
     before: list[Dim] = [0] * x.ndim
     after: list[Dim] = [0] * x.ndim
     for axis, a, b in zip(chosen, widths[: len(chosen)], widths[len(chosen) :], strict=True):
-        before[axis], after[axis] = sizes.larger(a, 0), sizes.larger(b, 0)
-        if (before[axis], after[axis]) != (a, b):
-            kept = x.type.shape[axis] + sizes.smaller(a, 0) + sizes.smaller(b, 0)
-            x = movement.narrow(x, axis, before[axis] - a, kept)
+        before[axis], after[axis] = a, b
+    grown = [[sizes.larger(width, 0) for width in side] for side in (before, after)]
     if mode == "constant":
-        return movement.pad(
-            x, before, after, value if filler is None else movement.reshape(filler, ())
+        x = movement.pad(
+            x, grown[0], grown[1], value if filler is None else movement.reshape(filler, ())
         )
+    for axis, (a, b, size) in enumerate(zip(before, after, x.type.shape, strict=True)):
+        start, end = sizes.larger(-a, 0), sizes.larger(-b, 0)  # a negative width crops
+        if (start, end) != (0, 0):
+            x = movement.narrow(x, axis, start, size - start - end)
+    return x if mode == "constant" else _with_borders(x, grown[0], grown[1], mode)
+
+
+def _with_borders(x: Tensor, before: list[Dim], after: list[Dim], mode: str) -> Tensor:
     for axis, (a, b, size) in enumerate(zip(before, after, x.type.shape, strict=True)):
         if (a, b) != (0, 0):
             checks.require_at_least(size, 1, f"An empty axis cannot be padded in {mode} mode.")

@@ -6,7 +6,7 @@ import math
 
 from onnx import TensorProto
 
-from hybridize._errors import ArgumentError
+from hybridize._errors import ArgumentError, UnsupportedError
 from hybridize._formats.onnx_import import known, protos
 from hybridize._formats.onnx_import.operators.pointwise import clip
 from hybridize._formats.onnx_import.registry import Site, converts
@@ -31,20 +31,18 @@ def _transform(x: Tensor, length: Dim, inverse: int, onesided: int) -> Tensor:
     if parts not in (1, 2) or (onesided and parts != 1 + bool(inverse)):
         raise ArgumentError(f"A signal of shape {x.type.shape} does not suit this transform.")
     half = length // 2 + 1
-    used = sizes.smaller(x.type.shape[-2], half if onesided and inverse else length)
+    used = sizes.smaller(x.type.shape[-2], half if inverse else length)
     wide = e.astype(movement.narrow(x, x.ndim - 2, 0, used), dtypes.float64)
     cos, sin = _waves(used, half if onesided and not inverse else length, length)
     if inverse:
         bins, size = creation.iota(used, 0, 2), creation.size_value(length)
-        mirrored = (bins > 0) & (2 * bins != size) & bool(onesided)
+        mirrored = (bins > 0) & (2 * bins != size)
         weights = (1 + e.astype(mirrored, dtypes.float64)) / e.astype(size, dtypes.float64)
         cos, sin = cos * weights, -sin * weights
     real, imaginary = wide[..., 0] @ cos, -(wide[..., 0] @ sin)
     if parts == 2:
         real, imaginary = real + wide[..., 1] @ sin, imaginary + wide[..., 1] @ cos
-    return e.astype(
-        movement.stack([real] if onesided and inverse else [real, imaginary], -1), x.dtype
-    )
+    return e.astype(movement.stack([real] if inverse else [real, imaginary], -1), x.dtype)
 
 
 @converts("DFT", name="dft")
@@ -58,6 +56,8 @@ def dft(
     onesided: int = 0,
     site: Site,
 ) -> Tensor:
+    if inverse and not onesided:
+        raise UnsupportedError("The inverse DFT is implemented only with onesided=1.")
     if site.version >= 20:
         axis = -2 if given is None else known.number(given, "axis")
     axis = checks.normal_axis(checks.normal_axis(axis, x.ndim), x.ndim - 1)
