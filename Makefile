@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: bench demo lint test
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -22,3 +22,6 @@ lint: .venv/installed-test
 
 test: lint
 	$(BIN)/pytest -q -n 2
+
+bench: .venv/installed-bench
+	$(BIN)/python benchmarks/run.py $(ROWS)

@@ -181,7 +181,8 @@ class _Scheduler:
 
     def _merge_last(self, steps: list[Step]) -> bool:
         """Move an earlier kernel down into the newest one, if they walk the same data."""
-        last, needed_between = steps[-1], set()
+        last = steps[-1]
+        needed_between: set[Value] = set()
         assert isinstance(last, Kernel)
         for position in range(len(steps) - 2, max(len(steps) - 2 - _LOOK_BACK, -1), -1):
             other = steps[position]

@@ -90,12 +90,12 @@ def _on_floats(name: str, x: Val, y: Any = None) -> Val:
     if name == "sign":
         return b.select(x > 0.0, 1.0, b.select(x < 0.0, -1.0, b.intrinsic("fabs", x)))
     if name == "signbit":
-        return x.to("i32" if x.element == "float" else "i64", "bitcast") < 0  # type: ignore[no-any-return]
+        return x.to("i32" if x.element == "float" else "i64", "bitcast") < 0
     if x.element == "float" and name in vector_math.FUNCTIONS:
         return vector_math.FUNCTIONS[name](x)
     if name == "sigmoid":
         small = vector_math.by_lane("exp", -b.intrinsic("fabs", x))
-        return b.select(x < 0.0, small, 1.0) / (small + 1.0)  # type: ignore[no-any-return]
+        return b.select(x < 0.0, small, 1.0) / (small + 1.0)
     return vector_math.by_lane(name, *operands)
 
 
@@ -115,7 +115,7 @@ def _on_integers(name: str, signed: bool, x: Val, y: Any = None) -> Val:
         return b.most(x, -x if name == "abs" else 0) if signed else x
     bits = int(x.element[1:])
     if name == "bitwise_right_shift" and signed:
-        return x >> b.intrinsic("umin", y, bits - 1)  # type: ignore[no-any-return]
+        return x >> b.intrinsic("umin", y, bits - 1)
     shifted = b.binary("shl" if name == "bitwise_left_shift" else "lshr", x, y)
     return b.select(y.within(bits), shifted, 0)
 
@@ -132,7 +132,7 @@ def elementwise(name: str, dtype: DType, *operands: Val) -> Val:
 def _cast(x: Val, old: DType, new: DType) -> Val:
     element = element_type(new)
     if new.kind == "b":
-        return x.ne(0)  # type: ignore[no-any-return]
+        return x.ne(0)
     if old.kind == "f" and new.kind != "f":
         result = Val(x.builder, element, "", x.lanes)
         name = f"llvm.fpto{'s' if new.kind == 'i' else 'u'}i.sat.{result.suffix}.{x.suffix}"

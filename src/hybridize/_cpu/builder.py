@@ -222,7 +222,7 @@ class Builder:
 
     def binary(self, opcode: str, a: Any, b: Any) -> Val:
         if isinstance(b, int) and (opcode, b) in (("add", 0), ("sub", 0), ("mul", 1), ("udiv", 1)):
-            return a  # type: ignore[no-any-return]
+            return a
         a, b = self.alike(a, b)
         return self.emit(a.element, f"{opcode} {a}, {b.text}", a.lanes)
 
@@ -264,7 +264,7 @@ class Builder:
         return self.intrinsic("smax", a, b)
 
     def ceil_div(self, a: Int, b: Int) -> Val:
-        return (self.value(a) + b - 1) // b  # type: ignore[no-any-return]
+        return (self.value(a) + b - 1) // b
 
     def any_lane(self, mask: Val) -> Val:
         return (
@@ -275,7 +275,7 @@ class Builder:
 
     def first_lanes(self, count: Int, lanes: int) -> Val:
         """The mask of the first `count` lanes."""
-        return self.steps(lanes, "i32") < self.least(count, lanes).to("i32", "trunc")  # type: ignore[no-any-return]
+        return self.steps(lanes, "i32") < self.least(count, lanes).to("i32", "trunc")
 
     # Memory.
 
@@ -310,7 +310,7 @@ class Builder:
             mask = self.splat(self.value(1, "i1") if mask is None else mask, lanes)
             name = f"llvm.masked.{'load' if address.lanes == 1 else 'gather'}.{zero.suffix}"
             loaded = self.call(f"{name}.{address.suffix}", stored, address, mask, zero, lanes=lanes)
-        return loaded.ne(0) if element == "i1" else loaded  # type: ignore[no-any-return]
+        return loaded.ne(0) if element == "i1" else loaded
 
     def store(self, value: Any, address: Val, mask: Val | None = None) -> None:
         value = self.value(value)

@@ -88,7 +88,8 @@ class _Driver:
         )
 
     def _read_arguments(self, inputs: Sequence[Value], words: Val) -> None:
-        b, frame, given = self.b, self.frame, []
+        b, frame = self.b, self.frame
+        given: list[tuple[Val, sizes.Dim]] = []
         for value in inputs:
             extents = [b.load(words.at(1 + axis)) for axis in range(value.type.rank)]
             frame.bind(value, frame.from_address(value, b.load(words, "ptr")), extents)
@@ -201,8 +202,10 @@ class _Driver:
     def _launch(self, launch: Launch, buffers: dict[Any, Buffer]) -> None:
         b, words = self.b, [self.b.load(self.context.at(runtime.THREADS))]
         for item in launch.arguments:
-            if isinstance(item, Value | Temporary):
-                words.append(buffers[item].data if item in buffers else self.frame.address(item))
+            if isinstance(item, Temporary) or item in buffers:
+                words.append(buffers[item].data)
+            elif isinstance(item, Value):
+                words.append(self.frame.address(item))
             else:
                 words.append(self.frame.size(item))
         (name,) = launch.unit.exports

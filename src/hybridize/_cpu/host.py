@@ -142,9 +142,9 @@ class Context:
     """The state of one running call, kept for the next so that its slots stay allocated."""
 
     def __init__(self, module: Module, argument_words: int, result_words: int) -> None:
-        self.words = (ctypes.c_int64 * (runtime.SLOTS + len(module.slots.all)))()
-        self.arguments = (ctypes.c_int64 * argument_words)()
-        self.results = (ctypes.c_int64 * result_words)()
+        self.words: Any = (ctypes.c_int64 * (runtime.SLOTS + len(module.slots.all)))()
+        self.arguments: Any = (ctypes.c_int64 * argument_words)()
+        self.results: Any = (ctypes.c_int64 * result_words)()
         self.addresses = [ctypes.addressof(w) for w in (self.words, self.arguments, self.results)]
         self.words[heap.PREVIOUS] = self.words[heap.NEXT] = self.addresses[0]
         self.callback = _Callback(module.sites, self.words)

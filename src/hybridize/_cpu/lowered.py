@@ -109,7 +109,7 @@ class PackFilters(Op):
         rows = _from_panels(panels, shape[0] // self.groups)
         if self.tile:
             inverse = np.linalg.pinv(np.kron(*[WINOGRAD[self.tile][1]] * 2))
-            return (rows.T @ inverse.T).reshape(shape).astype(panels.dtype)  # type: ignore[no-any-return]
+            return (rows.T @ inverse.T).reshape(shape).astype(panels.dtype)
         return rows.mT.reshape(shape[0], *shape[2:], shape[1]).transpose(0, 3, 1, 2)
 
 

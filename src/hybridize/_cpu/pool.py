@@ -82,7 +82,7 @@ def _worker(target: Target) -> Builder:
     state, me, seen = _state(b), b.parameters[0].to("i64", "ptrtoint"), b.variable(0)
 
     def has_work() -> Val:
-        return _read(b, state.at(_EPOCH)).ne(seen.get()) & (me < _read(b, state.at(_THREADS)))  # type: ignore[no-any-return]
+        return _read(b, state.at(_EPOCH)).ne(seen.get()) & (me < _read(b, state.at(_THREADS)))
 
     with b.forever():
         since, spins = b.call("hz_now", "i64"), b.variable(0)

@@ -84,9 +84,9 @@ class SizeCode:
         if dim.function == "floordiv":
             top, bottom = dim.arguments
             if isinstance(bottom, int) and bottom.bit_count() == 1:
-                return result >> bottom.bit_length() - 1  # type: ignore[no-any-return]
+                return result >> bottom.bit_length() - 1
             if isinstance(bottom, int) and sizes.known_at_least(top, 0):
-                return result // bottom  # type: ignore[no-any-return]
+                return result // bottom
             return integer_divmod(result, rest[0])[0]
         for other in rest:
             if dim.function == "broadcast":

@@ -49,7 +49,7 @@ def _at_most(x: Val, limit: float) -> Val:
 
 
 def _power_of_two(n: Val) -> Val:
-    return (n + 127 << 23).to("float", "bitcast")  # type: ignore[no-any-return]
+    return (n + 127 << 23).to("float", "bitcast")
 
 
 def _split_exponential(x: Val) -> tuple[Val, Val]:
@@ -74,7 +74,7 @@ def exp(x: Val) -> Val:
 
 def sigmoid(x: Val) -> Val:
     small = exp(-x.builder.intrinsic("fabs", x))
-    return x.builder.select(x < 0.0, small, 1.0) / (small + 1.0)  # type: ignore[no-any-return]
+    return x.builder.select(x < 0.0, small, 1.0) / (small + 1.0)
 
 
 def tanh(x: Val) -> Val:

@@ -60,7 +60,7 @@ class Operation:
     has_effect: ClassVar[bool] = False
 
     def attributes(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.__match_args__}  # type: ignore[misc]
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def sizes(self) -> list[Size]:
         """The symbolic sizes among the attributes."""

@@ -215,7 +215,7 @@ class Evaluator:
     def _spread(self, offset: Int, stride: Dim) -> Val:
         if stride == 0 or self.lanes == 1:
             return self.k.value(offset)
-        return self.k.steps(self.lanes) * self.k.loose(stride) + offset  # type: ignore[no-any-return]
+        return self.k.steps(self.lanes) * self.k.loose(stride) + offset
 
     def _load(self, item: Instruction, values: Any, point: Sequence[Int], mask: Val | None) -> Val:
         assert item.access is not None
@@ -244,7 +244,7 @@ class Evaluator:
             return self._spread(self._offset(item.access, values, point), item.access.strides[-1])
         operands = [values[position] for position in item.operands]
         if item.kind == "in_range":
-            return operands[0].within(self.k.loose(item.subject))  # type: ignore[no-any-return]
+            return operands[0].within(self.k.loose(item.subject))
         return arithmetic.apply(
             item.subject, self.program.instructions[item.operands[0]].dtype, operands
         )

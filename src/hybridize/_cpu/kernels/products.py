@@ -128,7 +128,7 @@ def convolution_code(target: Target, kernel: Kernel) -> Code:
                 k.store(address, entries.at(i * across + j))
 
     def panels_of(group: Val) -> Val:
-        return k.pointer(panels).at(group * k.loose(math.prod(panels.shape[1:])), element)  # type: ignore[arg-type]
+        return k.pointer(panels).at(group * k.loose(math.prod(panels.shape[1:])), element)
 
     def finish(group: Val, row: Val, column: Val, sums: Val) -> None:
         product.finish_row(epilogue, row, group * k.loose(columns), column, sums)

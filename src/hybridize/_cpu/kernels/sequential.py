@@ -99,7 +99,7 @@ def argsort_code(target: Target, kernel: Kernel) -> Code:
     def precedes(i: Val, j: Val) -> Val:
         a, b = (k.load(keys.at(n, element), element) for n in ((j, i) if descending else (i, j)))
         less = arithmetic.elementwise("less", x.dtype, a, b)
-        return less | (a.eq(a) & b.ne(b)) if x.dtype.kind == "f" else less  # type: ignore[no-any-return]
+        return less | (a.eq(a) & b.ne(b)) if x.dtype.kind == "f" else less
 
     with k.loop(first, end) as row:
         keys, out = k.pointer(x).at(row * length, element), k.pointer(result).at(row * length)

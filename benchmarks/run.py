@@ -1,0 +1,99 @@
+"""Prints the benchmark table. `python benchmarks/run.py [ROW...]`; each row runs in its own process."""
+
+import importlib
+import json
+import os
+import statistics
+import subprocess
+import sys
+from typing import NamedTuple
+
+from timing import OURS, THREADS, peak_flops
+
+from hybridize._cpu.target import host_target
+
+
+class Row(NamedTuple):
+    title: str
+    function: str
+    goal: float
+    options: dict | None = None
+    environment: dict | None = None
+
+
+AVX2 = {"HYBRIDIZE_CPU": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2"}
+LENGTHS = (17, 128, 43, 9, 96, 61, 30, 77)
+ROWS = {
+    "resnet50": Row("ResNet-50, batch 1", "inference.resnet50", 1.35),
+    "resnet50-8": Row("ResNet-50, batch 8", "inference.resnet50", 1.35, {"batch": 8}),
+    "resnet50-avx2": Row(
+        "ResNet-50, AVX2 only", "inference.resnet50", 1.3, {"runtimes": ["OpenVINO"]}, AVX2
+    ),
+    "resnet50-bf16": Row("ResNet-50, bfloat16", "inference.resnet50_bfloat16", 1.0),
+    "mobilenet": Row("MobileNetV2", "inference.mobilenet_v2", 1.1),
+    "minilm": Row("MiniLM, 128 tokens", "inference.minilm", 1.15),
+    "minilm-lengths": Row(
+        "MiniLM, 8 changing lengths", "inference.minilm", 1.15, {"lengths": LENGTHS}
+    ),
+    "lstm": Row("`LSTM(64, 32)` on (2, 32, 64)", "inference.lstm", 1.5),
+    "decoding": Row("greedy decoding, 50 steps", "inference.greedy_decoding", 2),
+    "lstm-step": Row(
+        "LSTMCell encoder and decoder, training step", "training.forecaster_step", 1.5
+    ),
+    "resnet18-step": Row("ResNet-18, training step", "training.resnet18_step", 1.3),
+    "call": Row("`x + y if x > y else x - y`", "inference.tiny_call", 1.0),
+    "cold": Row("first ResNet-50 result, cold cache", "startup.cold_start", 10),
+    "warm": Row("first ResNet-50 result, new process, warm cache", "startup.warm_start", 1.0),
+    "eager": Row("imperative ResNet-50", "inference.resnet50_imperative", 0.5),
+    "eager-step": Row(
+        "imperative ResNet-18 step", "training.resnet18_step", 0.5, {"imperative": True}
+    ),
+    "import": Row("`import hybridize`", "startup.import_time", 1 / 3),
+}
+
+
+def duration(seconds):
+    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
+    return f"{seconds * scale:.3g} {unit}"
+
+
+def measure(row):
+    module, function = row.function.split(".")
+    times, flops = getattr(importlib.import_module(module), function)(**row.options or {})
+    print(json.dumps([times, flops / peak_flops()]))
+
+
+def report(name, row):
+    command = [sys.executable, __file__, "--measure", name]
+    done = subprocess.run(command, env=os.environ | (row.environment or {}), stdout=subprocess.PIPE)
+    if done.returncode:
+        return f"| {row.title} | could not run | | | | |"
+    times, at_peak = json.loads(done.stdout.splitlines()[-1])
+    ours, medians = times.pop(OURS), {peer: statistics.median(t) for peer, t in times.items()}
+    fastest = times[min(medians, key=medians.get)]
+    ratios = sorted(theirs / mine for theirs, mine in zip(fastest, ours, strict=True))
+    cells = [
+        row.title,
+        duration(statistics.median(ours)),
+        ", ".join(f"{peer} {duration(seconds)}" for peer, seconds in medians.items()),
+        f"**{statistics.median(ratios):.2f}** ({ratios[0]:.2f} to {ratios[-1]:.2f})",
+        f"{row.goal:.3g}",
+        f"{at_peak / statistics.median(ours):.0%}" if at_peak else "",
+    ]
+    return f"| {' | '.join(cells)} |"
+
+
+def main(names):
+    if names[:1] == ["--measure"]:
+        return measure(ROWS[names[1]])
+    if unknown := set(names) - set(ROWS):
+        raise SystemExit(f"No row is named {', '.join(unknown)}. Choose from: {', '.join(ROWS)}.")
+    print(f"{host_target().name}, {THREADS} threads, peak {peak_flops() / 1e9:.0f} GFLOP/s\n")
+    print("| work | hybridize | peers | speed against the fastest | goal | share of peak |")
+    print("| --- | --- | --- | --- | --- | --- |")
+    for name in names or ROWS:
+        print(report(name, ROWS[name]), flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

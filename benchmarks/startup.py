@@ -1,0 +1,68 @@
+"""The rows that need a new process for each measurement. A child prints the figure it measured."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import peers
+from inference import normal, resnet50_pair
+from timing import OURS, interleave
+
+PRELUDE = "import time, numpy as np\nx = np.zeros((1, 3, 224, 224), np.float32)\n"
+START = "\nstart = time.perf_counter()\n"
+LOAD = "import hybridize as hz; net = hz.models.resnet50(pretrained={!r}).eval()"
+
+
+def child(code, **variables):
+    script = PRELUDE + code + "\nprint(time.perf_counter() - start)"
+    with tempfile.TemporaryDirectory() as empty:
+        environment = os.environ | {name: value or empty for name, value in variables.items()}
+        done = subprocess.run(
+            [sys.executable, "-c", script],
+            env=environment,
+            cwd=Path(__file__).parent,
+            stdout=subprocess.PIPE,
+            check=True,
+        )
+    return float(done.stdout.split()[-1])
+
+
+def weights_file():
+    from huggingface_hub import hf_hub_download
+
+    return hf_hub_download("timm/resnet50.a1_in1k", "model.safetensors")
+
+
+def cold_start():
+    """From the call that asks for compilation to the first result."""
+    ours = LOAD.format(weights_file()) + START + "net.hybridize(); net(x)"
+    theirs = "import torch, networks; net = networks.resnet(torch.nn, 50).eval(); torch.set_grad_enabled(False)"
+    theirs += START + "torch.compile(net)(torch.tensor(x))"
+    codes = {OURS: ours, "torch.compile": theirs}
+    return interleave(
+        codes, lambda code: child(code, HYBRIDIZE_CACHE="", TORCHINDUCTOR_CACHE_DIR=""), 2
+    ), 0
+
+
+def warm_start():
+    """From the import, through reading the weights, to the first result."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "resnet50.onnx")
+        path.write_bytes(peers.onnx_bytes(resnet50_pair()[1], normal(1, 3, 224, 224)))
+        theirs = f"import onnxruntime as rt; s = rt.InferenceSession({str(path)!r}); s.run(None, {{s.get_inputs()[0].name: x}})"
+        codes = {
+            OURS: START + LOAD.format(weights_file()) + "; net.hybridize(); net(x)",
+            "ONNX Runtime": START + theirs,
+        }
+        child(codes[OURS])
+        return interleave(codes, child, 5), 0
+
+
+def import_time():
+    def measure(module):
+        code = f"import time; start = time.perf_counter(); import {module}; print(time.perf_counter() - start)"
+        return float(subprocess.check_output([sys.executable, "-c", code]))
+
+    return interleave({OURS: "hybridize", "NumPy": "numpy"}, measure), 0
