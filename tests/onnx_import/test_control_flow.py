@@ -53,6 +53,22 @@ def test_a_branch_that_cannot_fit_fails_only_when_taken():
         model(floats(3), floats(2), np.array(True))
 
 
+def test_a_branch_may_have_the_wrong_rank_for_sizes_that_it_is_not_meant_for():
+    text = """g (float[n, 4, t] x, bool flag) => (float[] y) {
+        length = Shape<start = 2>(x)
+        last = Constant<value_ints = [-1]>()
+        one = Constant<value_ints = [1]>()
+        short = Equal(length, one)
+        rows = If(short) <
+            then_branch = a () => (float[] s) { s = Squeeze(x, last) },
+            else_branch = b () => (float[] i) { i = Identity(x) }>
+        y = If(flag) <
+            then_branch = c () => (float[] t) { t = Transpose<perm = [1, 0]>(rows) },
+            else_branch = d () => (float[] e) { e = Flatten(rows) }>
+    }"""
+    assert_matches_runtime(parse(text), [floats(2, 4, 1), True], [floats(2, 4, 3), False])
+
+
 def test_a_loop_with_growing_state_an_early_exit_and_stacked_outputs():
     text = """g (float[n, 3] x, int64 trips) => (float[m, 3] grown, float[k, 3] sums) {
         go = Constant<value = bool {1}>()

@@ -63,6 +63,16 @@ def test_training_restores_dropout_and_batch_statistics(without_compiling):
     assert (np.asarray(result) != np.asarray(model(IMAGE))).any()
 
 
+def test_training_leaves_statistics_that_are_shared_alone(without_compiling):
+    proto = net()
+    proto.graph.node[2].input[2] = "mean"
+    model = load(proto).train()
+    before = np.array(model.state_dict()["mean"])
+    model(IMAGE)
+    np.testing.assert_array_equal(model.state_dict()["mean"], before)
+    assert (np.asarray(model.state_dict()["variance"]) != 1).all()
+
+
 def test_inner_outputs_need_only_their_own_operators():
     model = parse("g (float[2] x) => (float[2] y) { h = Neg(x)  y = local.Mystery(h) }")
     np.testing.assert_array_equal(load(model, outputs=["h"])(floats(2)), -floats(2))

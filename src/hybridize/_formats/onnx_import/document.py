@@ -28,21 +28,26 @@ class Document:
     def __init__(self, model: Path | ModelProto, outputs: Sequence[str] | None = None) -> None:
         self.folder = None if isinstance(model, ModelProto) else model.parent
         self.name = "the ONNX model" if isinstance(model, ModelProto) else str(model)
-        self.proto = model if isinstance(model, ModelProto) else protos.read_model(model)
-        self.graph = self.proto.graph
-        self.opsets = protos.opsets_of(self.proto)
-        self.functions = {functions.key_of(f): f for f in self.proto.functions}
+        self._index(model if isinstance(model, ModelProto) else protos.read_model(model))
         self.outputs = [value.name for value in self.graph.output]
-        stored = {tensor.name for tensor in self.graph.initializer}
-        stored.update(sparse.values.name for sparse in self.graph.sparse_initializer)
-        self.inputs = [value for value in self.graph.input if value.name not in stored]
         with self.blamed():
             self._require_model()
             protos.require_text(self.proto)
             self.outputs = self._chosen(outputs) if outputs else self.outputs
             _, self.needed = dataflow.needed(self.graph.node, self.outputs)
-            self.survey = self._surveyed()
-            self.weights = self._read_weights()
+            survey = self._surveyed()
+            self._read_weights(survey)
+        self.has_training_mode = bool(survey.op_types & {"Dropout", "BatchNormalization"})
+        if self.folder is not None:
+            self._release_weight_data(survey.initializers)
+
+    def _index(self, proto: ModelProto) -> None:
+        self.proto, self.graph = proto, proto.graph
+        self.opsets = protos.opsets_of(proto)
+        self.functions = {functions.key_of(function): function for function in proto.functions}
+        stored = {tensor.name for tensor in self.graph.initializer}
+        stored.update(sparse.values.name for sparse in self.graph.sparse_initializer)
+        self.inputs = [value for value in self.graph.input if value.name not in stored]
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
@@ -95,30 +100,35 @@ class Document:
         survey.raise_if_unsupported()
         return survey
 
-    def _is_weight(self, tensor: TensorProto) -> bool:
-        if not tensor.dims or self.survey.uses[tensor.name] <= _SETTINGS:
-            return False
-        floating = "float" in (name := protos.type_name(tensor.data_type)) or name == "double"
-        return math.prod(tensor.dims) > (0 if floating else _MOST_INDICES)
-
-    def _read_weights(self) -> dict[str, Tensor]:
+    def _read_weights(self, survey: Survey) -> None:
         """Initializers that may be changed. Others, and any that share a name, are constants."""
-        counts = Counter(tensor.name for tensor in self.survey.initializers)
+        counts = Counter(tensor.name for tensor in survey.initializers)
         order = {tensor.name: index for index, tensor in enumerate(self.graph.initializer)}
-        return {
-            tensor.name: wrap(protos.to_array(tensor, self.folder))
-            for tensor in sorted(self.survey.initializers, key=lambda t: order.get(t.name, -1))
-            if counts[tensor.name] == 1 and self._is_weight(tensor)
-        }
+        self.weights: dict[str, Tensor] = {}
+        self.trainable: list[str] = []
+        # Exporters merge equal tensors. Only statistics that have one use can be updated.
+        self.statistics: set[Tensor] = set()
+        for tensor in sorted(survey.initializers, key=lambda t: order.get(t.name, -1)):
+            uses = survey.uses[tensor.name]
+            if counts[tensor.name] > 1 or _SETTINGS.issuperset(uses) or not _is_weight(tensor):
+                continue
+            weight = self.weights[tensor.name] = wrap(protos.to_array(tensor, self.folder))
+            if weight.dtype.kind == "f" and _STATISTICS.isdisjoint(uses):
+                self.trainable.append(tensor.name)
+            elif weight.dtype.kind == "f" and len(uses) == 1:
+                self.statistics.add(weight)
 
-    @property
-    def trainable(self) -> list[str]:
-        return [
-            name
-            for name, tensor in self.weights.items()
-            if tensor.dtype.kind == "f" and not self.survey.uses[name] & _STATISTICS
-        ]
+    def _release_weight_data(self, initializers: Sequence[TensorProto]) -> None:
+        """Protobuf frees only whole messages, so keep a copy that lacks the weights."""
+        for tensor in initializers:
+            if tensor.name in self.weights:
+                tensor.ClearField("raw_data")
+                tensor.ClearField("float_data")
+        lean = ModelProto()
+        lean.CopyFrom(self.proto)
+        self._index(lean)
 
-    @property
-    def has_training_mode(self) -> bool:
-        return bool(self.survey.op_types & {"Dropout", "BatchNormalization"})
+
+def _is_weight(tensor: TensorProto) -> bool:
+    floating = "float" in (name := protos.type_name(tensor.data_type)) or name == "double"
+    return bool(tensor.dims) and math.prod(tensor.dims) > (0 if floating else _MOST_INDICES)

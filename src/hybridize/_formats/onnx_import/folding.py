@@ -151,7 +151,7 @@ class FoldingTrace(Trace):
         if self.outer is None and (parameters or free):
             raise InputsNeeded([str(value.name) for value in parameters], fixed_sizes=bool(free))
         if self.outer is not None and free and not parameters:
-            self.outer.specialize(sum(free[1:], free[0]), reason)  # type: ignore[arg-type]
+            self.outer.specialize(sum(free[1:], free[0]), reason)
 
     def _origins(
         self, values: Sequence[Value], symbols: Sequence[Symbol]

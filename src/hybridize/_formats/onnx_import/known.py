@@ -40,7 +40,7 @@ def length(x: Tensor, what: str) -> int:
 def elements(x: Tensor, what: str) -> list[Any]:
     """The elements of a short tensor: numbers, sizes and `Unknown`s."""
     if (value := constant(x)) is not None:
-        return value.ravel().tolist()  # type: ignore[no-any-return]
+        return value.ravel().tolist()
     trace, count = current_trace(), length(x, what)
     value_now = trace.refine(trace.read(x))
     found = trace.elements(value_now)
@@ -57,7 +57,7 @@ def as_scalar(item: Unknown) -> Tensor:
 
 def _as_dim(item: Any) -> Dim:
     if not isinstance(item, Unknown):
-        return item  # type: ignore[no-any-return]
+        return item
     trace, key = current_trace(), (item.value, item.index)
     if key not in trace.symbols or not trace.is_visible(trace.definitions[trace.symbols[key]]):
         number = elementwise.astype(as_scalar(item), dtypes.int64)

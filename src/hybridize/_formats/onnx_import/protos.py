@@ -49,7 +49,7 @@ def require_text(message: Any) -> None:
 
 def type_name(code: int) -> str:
     known = code in TensorProto.DataType.values()
-    return TensorProto.DataType.Name(code).lower() if known else f"number {code}"  # type: ignore[arg-type]
+    return TensorProto.DataType.Name(code).lower() if known else f"number {code}"
 
 
 def to_dtype(code: int) -> DType:

@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from onnx import GraphProto
 
 from hybridize._errors import UnsupportedError
+from hybridize._ops import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -25,6 +26,7 @@ class Site(NamedTuple):
     version: int
     wanted: list[bool]  # for each output, whether it has a name
     training: bool
+    statistics: Collection[Tensor]  # the weights that training updates in place
     run: Callable[[GraphProto, Sequence[Any]], list[Any]]
 
     def wants(self, output: int) -> bool:

@@ -30,7 +30,7 @@ class Survey:
         self.missing: Counter[str] = Counter()
         self.initializers: list[TensorProto] = []
         # For each name, the operators that read it, with the position.
-        self.uses: defaultdict[str, set[tuple[str, int]]] = defaultdict(set)
+        self.uses: defaultdict[str, list[tuple[str, int]]] = defaultdict(list)
         self.op_types: set[str] = set()
         self._depth = 0
         self._seen_calls: set[tuple[functions.Key, tuple[bytes, ...]]] = set()
@@ -44,7 +44,7 @@ class Survey:
         nodes, free = dataflow.needed(graph.node, results)
         self.nodes(nodes, opsets)
         for name in results:
-            self.uses[name].add(("", 0))
+            self.uses[name].append(("", 0))
         for tensor in graph.initializer:
             if tensor.name in free:
                 self.initializers.append(tensor)
@@ -66,7 +66,7 @@ class Survey:
         for node in reversed(list(nodes)):  # so that a constant's uses are known when it is met
             self.op_types.add(node.op_type)
             for position, name in enumerate(node.input):
-                self.uses[name].add((node.op_type, position))
+                self.uses[name].append((node.op_type, position))
             if functions.key_of(node) in self.local:
                 self._call(node, opsets)
                 continue
@@ -106,7 +106,7 @@ class Survey:
             declared = schema.attributes.get(attribute.name)
             if declared is None or (converter and attribute.name not in converter.keywords):
                 self.missing[f"attribute {attribute.name} of {name}"] += 1
-            elif int(declared.type) != attribute.type:
+            elif int(declared.type) != attribute.type:  # type: ignore[call-overload]
                 raise FormatError(f"attribute {attribute.name} of {name} has the wrong type.")
             elif attribute.name in _TYPE_ATTRIBUTES and attribute.i:
                 self.element_type(attribute.i)

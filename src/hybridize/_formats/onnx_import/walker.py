@@ -99,7 +99,8 @@ class Walker:
         attributes = {a.name: protos.attribute_value(a, folder) for a in node.attribute}
         if "site" in converter.keywords:
             wanted, run = list(map(bool, node.output)), functools.partial(self._subgraph, scope)
-            attributes["site"] = Site(scope.opsets[key[0]], wanted, self.training, run)
+            version, statistics = scope.opsets[key[0]], self.document.statistics
+            attributes["site"] = Site(version, wanted, self.training, statistics, run)
         with known.current_trace().attributed_to(source):
             results = converter.function(*inputs, **attributes)
         if isinstance(results, list):

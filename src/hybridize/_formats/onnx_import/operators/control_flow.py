@@ -39,9 +39,9 @@ def if_(cond: Tensor, *, then_branch: GraphProto, else_branch: GraphProto, site:
             with trace.inside(arm):
                 results.append(site.run(graph, ()))
         except FormatError as error:
-            if error.__cause__ is None or not checks.is_size_failure(error.__cause__):
+            if error.__cause__ is None or isinstance(error, UnsupportedError):
                 raise
-            # With these sizes the branch cannot succeed, which matters only if it is taken.
+            # With these shapes the branch cannot succeed, which matters only if it is taken.
             trace.undo_writes(mark)
             _assume(flag, not taken, ShapeError, error.message)
             return site.run(graphs[not taken], ())

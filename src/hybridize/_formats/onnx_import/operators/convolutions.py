@@ -18,10 +18,10 @@ from hybridize._ops.normalization import per_channel
 
 
 def kernel_of(weight: Tensor, declared: Sequence[int]) -> list[int]:
-    kernel: Any = list(convolution.fixed_weight(weight).type.shape[2:])
+    kernel: list[Any] = list(convolution.fixed_weight(weight).type.shape[2:])
     if declared and list(declared) != kernel:
         raise ShapeError(f"kernel_shape is {declared}, but the weight has {weight.type.shape}.")
-    return kernel  # type: ignore[no-any-return]
+    return kernel
 
 
 def _geometry(height: Axis, width: Axis) -> tuple[Any, Any, Any]:
@@ -36,7 +36,7 @@ def _convolve(x: Tensor, weight: Tensor, axes: Sequence[Axis], groups: int) -> T
         x, weight = movement.expand_dims(x, 2), movement.expand_dims(weight, 2)
         return geometry.without_height(_convolve(x, weight, [Axis(), *axes], groups))
     first, parts = axes[0], []
-    depth, image = first.count(x.type.shape[2]), geometry.padded(x, axes[:1])
+    depth, image = first.windows(x.type.shape[2]), geometry.padded(x, axes[:1])
     for k in range(first.kernel):
         slices = movement.narrow(image, 2, k * first.dilation, depth, first.stride)
         parts.append(
@@ -123,7 +123,7 @@ def conv_transpose(
     require_one_of("auto_pad", auto_pad, *geometry.PADDING_MODES)
     given = geometry.axes_of(kernel_of(weight, kernel_shape), strides, dilations, pads)
     rank, axes, shape = len(given), [], []
-    asked = output_shape[-rank:] or [None] * rank
+    asked: Sequence[Any] = output_shape[-rank:] or [None] * rank
     for axis, count, extra, size in zip(
         given, x.type.shape[2:], output_padding or [0] * rank, asked, strict=True
     ):

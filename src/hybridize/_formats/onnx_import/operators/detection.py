@@ -28,7 +28,7 @@ def _area(low: Tensor, high: Tensor) -> Tensor:
     return sides[..., 0] * sides[..., 1]
 
 
-def _survivors(low: Tensor, high: Tensor, most: Tensor, threshold: Any) -> Tensor:
+def _survivors(low: Tensor, high: Tensor, most: Any, threshold: Any) -> Tensor:
     """The positions of the boxes that are kept, from boxes in order of falling score."""
     count, areas = low.type.shape[0], _area(low, high)
     places = creation.iota(count)
@@ -61,6 +61,7 @@ def non_max_suppression(
     shapes = (boxes.type.shape, scores.type.shape)
     checks.require_same_shape(boxes.type.shape, (batch, count, 4), message, *shapes)
     low, high = _extents(boxes.detach(), center_point_box)
+    limit, threshold = (0 if given is None else given for given in (most, overlap))
     per_image = creation.size_value(sizes.larger(classes, 1))
 
     def one_class(index: Tensor, state: list[Tensor]) -> tuple[bool, list[Tensor]]:
@@ -68,11 +69,8 @@ def non_max_suppression(
         own = row(row(scores, image), label)
         chosen = creation.iota(count) if least is None else gathering.flat_nonzero(own > least)
         ranked = row(chosen, order_along(row(own, chosen), 0, descending=True))
-        corners = (row(row(corner, image), ranked) for corner in (low, high))
-        kept = row(
-            ranked,
-            _survivors(*corners, 0 if most is None else most, 0 if overlap is None else overlap),
-        )
+        corners = [row(row(corner, image), ranked) for corner in (low, high)]
+        kept = row(ranked, _survivors(corners[0], corners[1], limit, threshold))
         triples = [creation.full_like(kept, image), creation.full_like(kept, label), kept]
         return True, [movement.concat([state[0], movement.stack(triples, 1)])]
 

@@ -27,7 +27,7 @@ class Axis(NamedTuple):
     def span(self) -> int:
         return self.dilation * (self.kernel - 1) + 1
 
-    def count(self, size: Dim) -> Dim:
+    def windows(self, size: Dim) -> Dim:
         """How many windows fit."""
         room = size + self.before + self.after - self.span
         checks.require_at_least(room, 0, "An input of size {} is smaller than the window.", size)
@@ -72,7 +72,7 @@ def auto_padded(axes: Sequence[Axis], x: Tensor, auto_pad: str) -> list[Axis]:
 
 
 def counts(x: Tensor, axes: Sequence[Axis]) -> Shape:
-    return tuple(axis.count(size) for axis, size in zip(axes, x.type.shape[2:], strict=True))
+    return tuple(axis.windows(size) for axis, size in zip(axes, x.type.shape[2:], strict=True))
 
 
 def padded(x: Tensor, axes: Sequence[Axis], filler: float = 0) -> Tensor:

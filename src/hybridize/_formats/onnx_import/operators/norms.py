@@ -33,9 +33,7 @@ def batch_norm(
     )
     running = (running_mean, running_variance)
     weights = [e.astype(vector, x.dtype) for vector in (scale, bias)]
-    # Statistics that come from outside the graph are the model's own, which training updates.
-    updates = site.training and all(vector._trace is None for vector in running)
-    if not (training_mode or updates):
+    if not (training_mode or site.training):
         statistics = [e.astype(vector, x.dtype) for vector in running]
         return [dispatch.apply(BatchNorm(epsilon), x, *statistics, *weights)]
     result, *batch = dispatch.apply_all(BatchNormTraining(epsilon), (x, *weights))
@@ -43,9 +41,9 @@ def batch_norm(
         old * momentum + e.astype(new, old.dtype) * (1 - momentum)
         for old, new in zip(running, batch, strict=True)
     ]
-    if updates:
-        with no_grad():
-            for old, new in zip(running, blended, strict=True):
+    with no_grad():
+        for old, new in zip(running, blended, strict=True):
+            if site.training and old in site.statistics:
                 old._assign(new)
     return [result, *blended]
 

@@ -69,11 +69,9 @@ def dequantize(
 
 
 def _per_row(parameter: Tensor | None) -> Any:
-    return (
-        movement.expand_dims(parameter, 1)
-        if parameter is not None and parameter.ndim == 1 and parameter.type.size != 1
-        else parameter
-    )
+    if parameter is None or parameter.ndim != 1 or parameter.type.size == 1:
+        return parameter
+    return movement.expand_dims(parameter, 1)
 
 
 def _exact_float(terms: Any) -> DType:
@@ -132,6 +130,7 @@ def conv_integer(
 
 @converts("QLinearConv", name="conv{spatial}d", forwards_to=conv_integer)
 def quantised_conv(*inputs: Any, **attributes: Any) -> Tensor:
-    x, x_scale, x_zero, weight, weight_scale, weight_zero, scale, zero, bias = (*inputs, None)[:9]
+    x, x_scale, x_zero, weight, weight_scale, weight_zero, scale, zero, *rest = inputs
+    bias = rest[0] if rest else None
     total = with_bias(conv_integer(x, weight, x_zero, weight_zero, **attributes), bias)
     return _requantised(total, x_scale * _along(weight_scale, total, 1) / scale, zero)

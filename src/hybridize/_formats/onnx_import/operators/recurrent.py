@@ -38,7 +38,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[str, ...]]] = {
 
 
 class _Direction(NamedTuple):
-    index: int
+    number: int
     recurrent: Tensor  # (hidden, gates * hidden)
     recurrent_bias: Tensor
     functions: list[Activation]
@@ -179,7 +179,7 @@ def lstm(*inputs: Any, input_forget: int = 0, **attributes: Any) -> list[Tensor]
 
     def make_cell(d: _Direction) -> tuple[Cell, bool]:
         gate, squash, emit = d.functions
-        peeps = None if peepholes is None else _gates(peepholes[d.index], 3)
+        peeps = None if peepholes is None else _gates(peepholes[d.number], 3)
 
         def opened(x: Tensor, which: int, c: Tensor) -> Tensor:
             return gate(d.clipped(x if peeps is None else x + peeps[which] * c))

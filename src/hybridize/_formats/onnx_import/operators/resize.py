@@ -102,12 +102,12 @@ class _Method:
         dtype = dtypes.float32 if self.mode == "nearest" else dtypes.float64
         outputs = e.astype(creation.iota(axis.new, position, rank), dtype)
         settings = [creation.as_tensor(number, dtype) for number in axis]
-        return _COORDINATES[self.coordinates](outputs, *settings)  # type: ignore[no-any-return]
+        return _COORDINATES[self.coordinates](outputs, *settings)
 
     def nearest(self, places: Tensor, axis: _Axis) -> Tensor:
         if self.rounding is None:
             return e.where(_real(axis.scale) < 1, e.ceil(places), e.floor(places))
-        return _ROUNDINGS[self.rounding](places)  # type: ignore[no-any-return]
+        return _ROUNDINGS[self.rounding](places)
 
     def taps(self, places: Tensor, axis: _Axis) -> list[tuple[Tensor, Tensor]]:
         """The neighbours of each place, with their weights."""

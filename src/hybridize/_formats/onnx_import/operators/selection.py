@@ -111,7 +111,7 @@ def _scatter_rows(rows: Tensor, indices: Tensor, updates: Tensor, reduction: str
         new = combine(row(state[0], place), row(updates, i))
         return [dispatch.apply(Scatter(0, False), state[0], place, new)], []
 
-    return scan_over(step, [rows], indices.type.size)[0][0]  # type: ignore[no-any-return]
+    return scan_over(step, [rows], indices.type.size)[0][0]
 
 
 @converts("Scatter", "ScatterElements", name="scatter")
@@ -155,7 +155,8 @@ def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor
 
 @converts("NonZero", name="nonzero")
 def non_zero(x: Tensor) -> Tensor:
-    offsets, rows = gathering.flat_nonzero(x), []
+    offsets = gathering.flat_nonzero(x)
+    rows: list[Tensor] = []
     for size in reversed(x.type.shape or (1,)):
         divisor = creation.size_value(sizes.larger(size, 1))
         offsets, rows = offsets // divisor, [offsets % divisor, *rows]
@@ -225,7 +226,7 @@ def _lexical_order(rows: Tensor) -> Tensor:
     def step(i: Tensor, state: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         return [row(state[0], order_along(row(row(columns, i), state[0]), 0))], []
 
-    return scan_over(step, [creation.iota(count)], width)[0][0]  # type: ignore[no-any-return]
+    return scan_over(step, [creation.iota(count)], width)[0][0]
 
 
 @converts("Unique")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -185,7 +186,7 @@ def concat(*parts: Tensor, axis: int) -> Tensor:
 
 
 def split_by(x: Tensor, axis: int, lengths: Sequence[Dim]) -> list[Tensor]:
-    size, starts = x.type.shape[axis], np.cumsum([0, *lengths], dtype=object)
+    size, starts = x.type.shape[axis], list(itertools.accumulate([0, *lengths]))
     message = "Parts of sizes {} cannot be cut from an axis of size {}."
     checks.require_equal(starts[-1], size, message, tuple(lengths), size)
     return [movement.narrow(x, axis, *part) for part in zip(starts, lengths, strict=False)]
