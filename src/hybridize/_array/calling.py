@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hybridize._errors import ArgumentError, UnsupportedError
-from hybridize._ops import creation
+from hybridize._ops import creation, variables
 from hybridize._ops.mode import mode
 from hybridize._ops.tensor import Tensor
 
@@ -66,6 +66,8 @@ def public(function: Function, *, converts: bool = False, with_dim: Any = None) 
             keywords = {key: value for key, value in keywords.items() if value is not None}
         if converts and args and not isinstance(args[0], Tensor):
             args = (creation.as_tensor(args[0]), *args[1:])
+        if variables.Builder.exists and (builder := variables.builder_of(args, keywords)):
+            return builder.call(chosen, args, keywords, name)
         if mode.trace is None:
             return chosen(*args, **keywords)
         with mode.trace.operation(name):

@@ -11,7 +11,7 @@ import numpy as np
 
 from hybridize._errors import ArgumentError
 from hybridize._ir import Dim, DType, Shape, dtypes, sizes
-from hybridize._ops import checks, creation, elementwise, movement, scalar
+from hybridize._ops import checks, creation, elementwise, movement, scalar, variables
 from hybridize._ops.mode import mode
 from hybridize._ops.tensor import Tensor, wrap
 
@@ -46,6 +46,7 @@ class Generator:
         # The seed and the number of draws. A graph reads and writes it like any other tensor.
         self._state = wrap(np.array([start, 0], np.uint64))
 
+    @variables.setting_up
     def manual_seed(self, seed: Any) -> Generator:
         """Start again, from this seed."""
         key = scalar.to_dim(seed)

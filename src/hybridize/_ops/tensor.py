@@ -197,6 +197,8 @@ class Tensor:
 
     def _array(self, use: str) -> Array:
         if trace := mode.trace or self._trace:
+            if hasattr(trace, "present_value"):  # that of a static program
+                return trace.present_value(self, use)
             raise CaptureError(trace.explain_missing_value(use))
         return self._data
 

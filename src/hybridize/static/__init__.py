@@ -1,0 +1,26 @@
+"""Declarative programs: build a graph from `data` variables, then run it with an `Executor`."""
+
+from hybridize.static._building import (
+    cond,
+    data,
+    default_main_program,
+    default_startup_program,
+    program_guard,
+    while_loop,
+)
+from hybridize.static._executor import Executor
+from hybridize.static._functions import from_function as _from_function  # noqa: F401
+from hybridize.static._program import Program
+from hybridize.static._variable import Variable
+
+__all__ = [
+    "Executor",
+    "Program",
+    "Variable",
+    "cond",
+    "data",
+    "default_main_program",
+    "default_startup_program",
+    "program_guard",
+    "while_loop",
+]

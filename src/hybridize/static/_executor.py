@@ -1,0 +1,154 @@
+"""`Executor`: checks the feeds, and runs the part of a program that the fetches need."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from hybridize._array.calling import require_cpu
+from hybridize._capture.runner import GraphRunner
+from hybridize._errors import ArgumentError, DTypeError, NumberOverflowError, ShapeError
+from hybridize._ir import Symbol, Value
+from hybridize._ops.mode import eagerly
+from hybridize._ops.op import Array
+from hybridize._ops.tensor import Tensor
+from hybridize.static._building import default_main_program, describe
+from hybridize.static._program import Program, Startup, listed
+from hybridize.static._slicing import Slice
+
+_KIND_ORDER = {"b": 0, "u": 1, "i": 1, "f": 2}
+
+
+class _Compiled:
+    def __init__(self, part: Slice, precision: str) -> None:
+        first, written = len(part.inputs) + len(part.numbers), set(part.writes)
+        weights = [first + i for i, tensor in enumerate(part.state) if tensor not in written]
+        self.part, self.runner = part, GraphRunner(part.graph, weights, precision)
+
+
+class Executor:
+    """Runs programs. `precision="bfloat16"` is the opt-in fast path."""
+
+    def __init__(self, place: Any = None, *, precision: str = "float32") -> None:
+        require_cpu(place)
+        if precision not in ("float32", "bfloat16"):
+            raise ArgumentError(f"precision is 'float32' or 'bfloat16', not {precision!r}.")
+        self._precision = precision
+        self.compilations = 0
+
+    def run(
+        self,
+        program: Program | None = None,
+        feed: Mapping[Any, Any] | None = None,
+        fetch_list: Any = None,
+    ) -> list[Array]:
+        """Run a program, and return an array for each variable or name in `fetch_list`.
+
+        The keys of `feed` are variables or names too. A fetched weight has its value after the run.
+        """
+        program = default_main_program() if program is None else program
+        if not isinstance(program, Program):
+            raise DTypeError(
+                f"An Executor runs a Program, not a {type(program).__name__}. "
+                "For a function, use hz.to_static(function).program."
+            )
+        if not isinstance(feed, Mapping | None):
+            raise DTypeError(f"feed is a dict from names to arrays, not a {type(feed).__name__}.")
+        with eagerly():
+            given = _feeds(program, feed or {})
+            items = [program.var(x) if isinstance(x, str) else x for x in listed(fetch_list)]
+            fetches = tuple(program._value(x, "fetch") for x in items if not _is_stored(x))
+            while Startup.unsettled:
+                Startup.unsettled.pop().settle()
+            program._startup.reset()
+            results = iter(self._run(program, given, fetches) if fetches or program._updates else ())
+        return [np.array(x._data if _is_stored(x) else next(results), order="C") for x in items]
+
+    def _run(
+        self, program: Program, given: dict[Value, Array], fetches: tuple[Value, ...]
+    ) -> Sequence[Array]:
+        trace = program._trace
+        fed = tuple(value for value in given if trace.data.get(value.name or "") is not value)
+        key = (fetches, frozenset(fed), self._precision, program._revision)
+        compiled = program._compiled.get(key)
+        if compiled is None:
+            part = program._cut(fetches, fed, program._for_test)
+            compiled = program._compiled[key] = _Compiled(part, self._precision)
+            self.compilations += bool(fetches or part.writes)
+        part = compiled.part
+        if not fetches and not part.writes:
+            return ()
+        if missing := [repr(value.name) for value in part.inputs if value not in given]:
+            raise ArgumentError(
+                f"The feed lacks {', '.join(missing)}, which this run needs. {_expected(program)}"
+            )
+        arrays = [given[value] for value in part.inputs]
+        asked: dict[Any, Sequence[float]] = {}
+        for value in part.numbers:
+            function, place = trace.numbers[value]
+            numbers = asked.get(function) or asked.setdefault(function, function())
+            arrays.append(np.array(numbers[place], np.float64))
+        results = compiled.runner.executable(arrays + [tensor._data for tensor in part.state])
+        for tensor, array in zip(part.writes, results[len(fetches) :], strict=True):
+            # It may be the very array that was fed, which its owner is free to change.
+            is_fed = array.flags.writeable and any(array is item for item in given.values())
+            tensor._data = array.copy() if is_fed else array
+        return results
+
+
+def _is_stored(item: Any) -> bool:
+    return isinstance(item, Tensor) and item._trace is None and item.is_leaf
+
+
+def _expected(program: Program) -> str:
+    inputs = [f"{name!r}, {describe(v.type)}" for name, v in program._trace.data.items()]
+    return f"The program expects {'; '.join(inputs) or 'no feed'}."
+
+
+def _feeds(program: Program, feed: Mapping[Any, Any]) -> dict[Value, Array]:
+    given, known = {}, {}  # type: ignore[var-annotated]
+    for key, item in feed.items():
+        value = program._trace.named.get(key) if isinstance(key, str) else None
+        if value is None:
+            try:
+                value = program._value(key, "key of a feed")
+            except ArgumentError:
+                if not isinstance(key, str):
+                    raise
+                raise ArgumentError(f"The feed {key!r} is unknown. {_expected(program)}") from None
+        name = key if isinstance(key, str) else value.name or "of a variable"
+        given[value] = array = _converted(program, name, item, value)
+        fits = array.ndim == len(value.shape)
+        for dim, size in zip(value.shape, array.shape, strict=False):
+            if isinstance(dim, int):
+                fits = fits and dim == size
+            elif fits and isinstance(dim, Symbol) and known.setdefault(dim, (name, size))[1] != size:
+                raise ShapeError(
+                    f"The feed {name!r} has shape {array.shape}, but must share the size "
+                    f"{known[dim][1]} with {known[dim][0]!r}. {_expected(program)}"
+                )
+        if not fits:
+            raise ShapeError(
+                f"The feed {name!r} has shape {array.shape}, but must be {describe(value.type)}. "
+                + _expected(program)
+            )
+    return given
+
+
+def _converted(program: Program, name: str, item: Any, value: Value) -> Array:
+    try:
+        array = item._array("Feeding") if isinstance(item, Tensor) else np.asarray(item)
+    except ValueError:
+        raise ShapeError(f"The rows of the feed {name!r} differ in length. Pad them.") from None
+    if array.dtype == value.dtype:
+        return array
+    if array.size and _KIND_ORDER.get(array.dtype.kind, 3) > _KIND_ORDER[value.dtype.kind]:
+        raise DTypeError(
+            f"The feed {name!r} is {array.dtype}, but must be {value.dtype}. {_expected(program)}"
+        )
+    converted = array.astype(value.dtype)
+    if value.dtype.kind in "iu" and not np.array_equal(converted, array):
+        raise NumberOverflowError(f"The feed {name!r} has values that {value.dtype} cannot hold.")
+    return converted
