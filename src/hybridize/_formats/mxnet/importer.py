@@ -108,7 +108,7 @@ def _check_weights(path: Path, params: Any, variables: list[Node], arrays: Any) 
         raise format_error(
             params,
             f"it does not match {path.name}: {len(missing)} weights are missing, such as "
-            f"{missing[:3]}. Use the file that export() or save_checkpoint() wrote with the symbol.",
+            f"{missing[:3]}. Use the file that was exported with the symbol.",
         )
     for node in variables:
         declared = node.attributes.get("__shape__")

@@ -19,8 +19,8 @@ from hybridize._formats.paddle.pir import read_pir
 from hybridize._formats.paddle.program import Declaration, Operation, Program, needed
 from hybridize._formats.reading import as_path, format_error
 from hybridize._ir import Symbol, sizes
-from hybridize._ops.checks import CheckSize
 from hybridize._ops import Tensor
+from hybridize._ops.checks import CheckSize
 from hybridize._ops.op import Array
 from hybridize._ops.tensor import wrap
 
@@ -95,7 +95,7 @@ def _for_any_image_size(build: Callable[[list[Port]], Model], ports: list[Port])
     routine = model.entries[MAIN].inference
     if routine is None:
         return None
-    free = {s: 1 for s in sizes.symbols_in(n for t in routine.input_types for n in t.shape)}
+    free = dict.fromkeys(sizes.symbols_in(n for t in routine.input_types for n in t.shape), 1)
     demands = [node.op for node in routine.graph.walk() if isinstance(node.op, CheckSize)]
     return None if any(d.substitute(free | doubled).holds() is False for d in demands) else model
 

@@ -180,7 +180,7 @@ class Interpreter:
         variables.update(zip(map(str, op.outputs), found, strict=True))
 
     def _carried(self, op: Operation, variables: Variables) -> list[str]:
-        """The variables that a control operation writes, and whose values matter beyond one pass."""
+        """The variables that a control operation writes, and that matter beyond one pass."""
         inside, exposed = Counter(op.reads()), op.exposed()
         return [
             name

@@ -9,8 +9,8 @@ from hybridize._formats.paddle.ops import OPERATORS
 from hybridize._formats.paddle.ops.arithmetic import BINARY, UNARY
 from hybridize._formats.paddle.program import Names, Operation, each_name
 
-# Each row is `old names : operator : parameter=sources... : output slots`. Of the sources, which are
-# input slots or attributes, the first that is present counts. `*` marks a list of variables.
+# Each row is `old names : operator : parameter=sources... : output slots`. Of the sources, which
+# are input slots or attributes, the first that is present counts. `*` marks a list of variables.
 # Unless a row says otherwise, the operator keeps its name, `x` is X, `y` is Y, the output is Out,
 # and an attribute goes to the parameter of its name.
 _WINDOW = "starts=StartsTensor|StartsTensorList*|starts ends=EndsTensor|EndsTensorList*|ends"
@@ -23,17 +23,20 @@ _CONV = "x=Input filter=Filter bias=Bias"
 _ROWS = f"""
 conv2d depthwise_conv2d conv3d : conv2d : {_CONV} : Output
 conv2d_transpose depthwise_conv2d_transpose : conv2d_transpose : {_CONV} : Output
-deformable_conv deformable_conv_v1 : deformable_conv : x=Input offset=Offset filter=Filter mask=Mask : Output
+deformable_conv deformable_conv_v1 : deformable_conv : x=Input offset=Offset filter=Filter \
+    mask=Mask : Output
 pool2d pool3d : pool2d : kernel_size=ksize
 max_pool2d_with_index : : kernel_size=ksize
-batch_norm sync_batch_norm : batch_norm : {_NORM} mean=Mean variance=Variance data_format=data_layout : Y
+batch_norm sync_batch_norm : batch_norm : {_NORM} mean=Mean variance=Variance \
+    data_format=data_layout : Y
 layer_norm instance_norm : : {_NORM} : Y
 group_norm : : {_NORM} data_format=data_layout : Y
 affine_channel : : {_NORM}
 dropout : : p=dropout_prob mode=dropout_implementation
 lookup_table_v2 : embedding : x=Ids weight=W
 lookup_table : : x=Ids weight=W
-rnn : : x=Input pre_state=PreState* weight_list=WeightList* sequence_length=SequenceLength : Out - State*
+rnn : : x=Input pre_state=PreState* weight_list=WeightList* sequence_length=SequenceLength : \
+    Out - State*
 prelu : : alpha=Alpha
 leaky_relu : : negative_slope=alpha
 hard_sigmoid : hardsigmoid
@@ -98,7 +101,8 @@ unbind : unstack : : Out*
 meshgrid : : inputs=X* : Out*
 slice : : x=Input {_WINDOW}
 strided_slice : : x=Input {_WINDOW} strides=StridesTensor|StridesTensorList*|strides
-set_value : : x=Input {_WINDOW} steps=StepsTensorList*|steps values=ValueTensor|values|fp32_values|fp64_values|int32_values|int64_values|bool_values
+set_value : : x=Input {_WINDOW} steps=StepsTensorList*|steps \
+    values=ValueTensor|values|fp32_values|fp64_values|int32_values|int64_values|bool_values
 expand_v2 : expand : shape=Shape|expand_shapes_tensor*|shape
 expand_as_v2 : expand_as
 expand : tile : repeat_times=ExpandTimes|expand_times_tensor*|expand_times
@@ -111,14 +115,16 @@ gather : : index=Index axis=Axis|axis
 index_select : gather : index=Index axis=dim
 gather_nd index_sample : : index=Index
 take_along_axis : : arr=Input indices=Index axis=Axis : Result
-put_along_axis : : arr=Input indices=Index values=Value axis=Axis reduce=Reduce include_self=Include_self : Result
+put_along_axis : : arr=Input indices=Index values=Value axis=Axis reduce=Reduce \
+    include_self=Include_self : Result
 scatter : : index=Ids updates=Updates
 scatter_nd_add : : index=Index updates=Updates
 masked_select : : mask=Mask : Y
 where_index : nonzero : condition=Condition
 one_hot_v2 : one_hot : num_classes=depth_tensor|depth
 sequence_mask : : max_len=MaxLenTensor|maxlen : Y
-nearest_interp_v2 linear_interp_v2 bilinear_interp_v2 bicubic_interp_v2 trilinear_interp_v2 : bilinear_interp : {_RESIZE}
+nearest_interp_v2 linear_interp_v2 bilinear_interp_v2 bicubic_interp_v2 trilinear_interp_v2 : \
+    bilinear_interp : {_RESIZE}
 nearest_interp bilinear_interp bicubic_interp : interpolate_v1 : {_RESIZE}
 grid_sampler : grid_sample : grid=Grid : Output
 affine_grid : : input=Theta output_shape=OutputShape|output_shape : Output
@@ -126,7 +132,8 @@ unfold : : : Y
 yolo_box : : img_size=ImgSize : Boxes Scores
 prior_box : : input=Input image=Image : Boxes Variances
 box_coder : : prior_box=PriorBox prior_box_var=PriorBoxVar target_box=TargetBox : OutputBox
-multiclass_nms multiclass_nms2 multiclass_nms3 : multiclass_nms3 : bboxes=BBoxes scores=Scores : Out Index NmsRoisNum
+multiclass_nms multiclass_nms2 multiclass_nms3 : multiclass_nms3 : bboxes=BBoxes scores=Scores \
+    : Out Index NmsRoisNum
 matrix_nms : : bboxes=BBoxes scores=Scores : Out Index RoisNum
 nms : : x=Boxes threshold=iou_threshold : KeepBoxesIdxs
 roi_align roi_pool : : boxes=ROIs boxes_num=RoisNum
@@ -135,11 +142,17 @@ read_from_array : array_read : array=X i=I
 lod_array_length : array_length
 tensor_array_to_tensor : array_to_tensor
 assign share_data : assign
-elementwise_pow mul bmm dot softmax log_softmax gelu elu selu celu swish mish softplus relu6 : 
-thresholded_relu logsumexp cumsum p_norm norm lrn eye flip tril_triu pad round : 
+elementwise_pow mul bmm dot softmax log_softmax gelu elu selu celu swish mish softplus relu6 :
+thresholded_relu logsumexp cumsum p_norm norm lrn eye flip tril_triu pad round :
 pixel_shuffle pixel_unshuffle channel_shuffle :
 {" ".join([*UNARY, *BINARY])} :
 """
+# Where an old operator follows another rule than today's.
+_OLD_RULES = {
+    "round": {"half_to_even": False},
+    "pad2d": {"top_first": True},
+    "strided_slice": {"ends_before_first": True},
+}
 # Settings for devices, quantisation tools and training.
 _HINTS = re.compile(
     r"use_(cudnn|mkldnn|onednn|quantizer|addto)|(mkldnn|onednn)_data_type|[Ss]cale_(in|out|x|y|weights)\w*"
@@ -171,7 +184,7 @@ class _Row(NamedTuple):
 
 
 def _parse_rows() -> dict[str, _Row]:
-    rows = {}
+    rows: dict[str, _Row] = {}
     for line in _ROWS.strip().splitlines():
         names, operator, bindings, outputs = (*line.split(":"), "", "")[:4]
         sources = {b.split("=")[0]: b.split("=")[1].split("|") for b in bindings.split()}
@@ -221,10 +234,7 @@ def translate(old: Described) -> Operation:
         _bind(op, old, parameter, listed)
     if old.type == "write_to_array":  # it changes its output in place
         op.inputs["array"] = outputs[0]
-    if old.type == "round":
-        op.attributes["half_to_even"] = False
-    if old.type == "pad2d":
-        op.attributes["top_first"] = True
+    op.attributes |= _OLD_RULES.get(old.type, {})
     known = {source.rstrip("*") for listed in sources.values() for source in listed}
     for key in {*old.inputs, *old.attributes} - known - operator.ignored:
         switched_off = _SWITCHES.fullmatch(key) and not old.attributes.get(key)

@@ -104,6 +104,7 @@ def _call(function: _Global, arguments: Any) -> Any:
 
 
 def _array(stored: _Object) -> Array:
+    shape: Any
     if stored.maker == "scalar":
         (kind, data), shape, fortran = stored.arguments, (), False
     else:

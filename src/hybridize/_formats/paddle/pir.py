@@ -124,7 +124,7 @@ def read_pir(path: Any) -> Program:
     with parsing(path, "a Paddle program"):
         header = data["base_code"]
         if header["magic"] != "pir" or header["version"] > _NEWEST:
-            cause = f"it is of a newer version ({header['magic']} {header['version']}) than pir {_NEWEST}."
+            cause = f"it is of a newer version ({header['version']}) than PIR {_NEWEST}."
             raise format_error(path, cause)
         reader.program.operations = reader.block(data["program"]["regions"][0], [], 0)
         reader.program.outputs = [reader.fetched[column] for column in sorted(reader.fetched)]

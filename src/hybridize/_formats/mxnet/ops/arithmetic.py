@@ -14,12 +14,16 @@ from hybridize._ir import dtypes
 from hybridize._ops import Tensor, checks, creation, movement, products, reductions
 from hybridize._ops import elementwise as e
 
+_UNARY_NAMES = """
+abs sign relu sigmoid sqrt exp expm1 erf log log1p log2 log10 sin cos tan sinh cosh tanh floor
+ceil trunc negative
+"""
 _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
-    name: getattr(e, name)
-    for name in "abs sign relu sigmoid sqrt exp expm1 erf log log1p log2 log10 sin cos tan sinh "
-    "cosh tanh floor ceil trunc negative".split()
+    name: getattr(e, name) for name in _UNARY_NAMES.split()
 }
-_UNARY |= {f"arc{name}": getattr(e, f"a{name}") for name in "sin cos tan sinh cosh tanh".split()}
+_UNARY |= {
+    f"arc{name}": getattr(e, f"a{name}") for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh"]
+}
 _UNARY |= {
     "identity _copy _CrossDeviceCopy": lambda x: x,
     "stop_gradient BlockGrad": e.stop_gradient,

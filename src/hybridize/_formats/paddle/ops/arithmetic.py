@@ -16,10 +16,12 @@ from hybridize._ops import Tensor, checks, creation, movement, products, reducti
 from hybridize._ops import elementwise as e
 from hybridize.nn import functional as F
 
+_UNARY_NAMES = """
+abs sign relu sigmoid sqrt exp expm1 erf log log1p log2 log10 sin cos tan asin acos atan sinh cosh
+tanh asinh acosh atanh floor ceil trunc
+"""
 UNARY: dict[str, Callable[[Tensor], Tensor]] = {
-    name: getattr(e, name)
-    for name in "abs sign relu sigmoid sqrt exp expm1 erf log log1p log2 log10 sin cos tan asin "
-    "acos atan sinh cosh tanh asinh acosh atanh floor ceil trunc".split()
+    name: getattr(e, name) for name in _UNARY_NAMES.split()
 }
 UNARY |= {
     "square": lambda x: x * x,
@@ -43,10 +45,12 @@ def _divide(x: Tensor, y: Tensor) -> Tensor:
     return e.sign(x) * e.sign(y) * (abs(x) // abs(y))
 
 
+_BINARY_NAMES = """
+add subtract multiply floor_divide remainder maximum minimum atan2 equal not_equal less_equal
+greater_equal bitwise_and bitwise_or bitwise_xor
+"""
 BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    name: getattr(e, name)
-    for name in "add subtract multiply floor_divide remainder maximum minimum atan2 equal not_equal "
-    "less_equal greater_equal bitwise_and bitwise_or bitwise_xor".split()
+    name: getattr(e, name) for name in _BINARY_NAMES.split()
 }
 BINARY |= {
     "divide": _divide,

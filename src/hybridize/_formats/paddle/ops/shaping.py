@@ -8,6 +8,7 @@ from hybridize._formats.operators import arrays
 from hybridize._formats.operators.table import choose
 from hybridize._formats.operators.values import integer, integers, number, sizes_of
 from hybridize._formats.paddle.ops.registry import channels_first, operator
+from hybridize._ir import sizes
 from hybridize._ops import Tensor, checks, creation, indexing, movement
 from hybridize._ops import elementwise as e
 
@@ -95,14 +96,25 @@ def _slices(axes: Any, starts: Any, ends: Any, steps: Any) -> dict[int, slice]:
 
 @operator("slice strided_slice", "slice", "infer_flags")
 def strided_slice(
-    x: Any, starts: Any, ends: Any, strides: Any = (), *, axes: Any, decrease_axis: Any = ()
-) -> Any:
+    x: Tensor,
+    starts: Any,
+    ends: Any,
+    strides: Any = (),
+    *,
+    axes: Any,
+    decrease_axis: Any = (),
+    ends_before_first: bool = False,
+) -> Tensor:
+    """With `ends_before_first`, going backwards reaches the first element only by an end of -1."""
     dropped = integers(decrease_axis)
     for axis, key in _slices(axes, starts, ends, strides).items():
         if axis in dropped and not sizes_of(strides):
             x = movement.expand_dims(x[(slice(None),) * (axis % x.ndim) + (key.start,)], axis)
         else:
-            x = arrays.cut(x, axis, key.start, key.stop, key.step)
+            stop = key.stop
+            if ends_before_first and integer(key.step) < 0 and sizes.known_at_least(-1, stop):
+                stop = None if stop == -1 else sizes.larger(x.type.shape[axis] + stop, 0)
+            x = arrays.cut(x, axis, key.start, stop, key.step)
     return arrays.squeeze(x, dropped) if dropped else x
 
 
