@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from hybridize._compiler import simplify
 from hybridize._compiler.dead_code import remove_dead_code
 from hybridize._errors import Location
 from hybridize._ir import Block, Graph, Node, Source, TensorType, Value
+from hybridize._ops.mode import mode
 from hybridize._ops.op import Op
 from hybridize._ops.replay import Replay, rebuild
 from hybridize._ops.trace import Trace
@@ -70,6 +71,13 @@ class Pass(Replay):
     def run(self, graph: Graph) -> Graph:
         self.users = graph.users()
         return remove_dead_code(rebuild(graph, self, self.new_trace()))
+
+
+def own_operation(name: str) -> Any:
+    """A context for nodes that the compiler adds for the current operation, to be reported apart."""
+    trace = mode.trace
+    assert trace is not None and trace.source is not None
+    return trace.attributed_to(replace(trace.source, operation=name))
 
 
 def describe_user(user: Node | Block) -> tuple[str, Source | None]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from hybridize._cpu import vector_math
+from hybridize._cpu import bfloat16, vector_math
 from hybridize._cpu.builder import Val, element_type
 from hybridize._ir import DType
 from hybridize._ops.elementwise import Cast, Where
@@ -152,6 +152,8 @@ def apply(op: Op, dtype: DType, operands: Sequence[Val]) -> Val:
     """Any pointwise op. `dtype` is its first operand's."""
     if isinstance(op, Where):
         return operands[0].builder.select(*operands)
+    if isinstance(op, bfloat16.Convert):
+        return op.emit(operands[0])  # type: ignore[no-any-return]
     if isinstance(op, Cast):
         return _cast(operands[0], dtype, op.dtype)
     return elementwise(op.name, dtype, *operands)

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from hybridize._compiler.layout import ChannelsLast
-from hybridize._ir import Dim, Shape, TensorType, sizes
+from hybridize._cpu import bfloat16
+from hybridize._ir import Dim, Shape, TensorType, dtypes, sizes
 from hybridize._ops import movement
 from hybridize._ops.op import Array, Op
 from hybridize._ops.products import MatMul
@@ -31,6 +32,10 @@ def _winograd_matrices(points: list[int]) -> tuple[Array, Array, Array]:
 
 # Winograd's F(m, 3), by the side m of the output tile.
 WINOGRAD = {2: _winograd_matrices([0, 1, -1]), 4: _winograd_matrices([0, 1, -1, 2, -2])}
+
+
+def _as_floats(x: TensorType) -> TensorType:
+    return x if x.dtype.kind == "f" else TensorType(dtypes.float32, x.shape)
 
 
 def _to_panels(matrix: Array, width: int) -> Array:
@@ -69,10 +74,11 @@ class PackedMatMul(Op):
 
     def infer(self, a: TensorType, panels: TensorType) -> TensorType:
         batch = movement.broadcast_shapes("matmul", [a.shape[:-2], panels.shape[:-3]])
-        return a.with_shape((*batch, a.shape[-2], self.columns))
+        return _as_floats(a).with_shape((*batch, a.shape[-2], self.columns))
 
     def evaluate(self, a: Array, panels: Array) -> Any:
-        return MatMul().evaluate(a, _from_panels(panels, self.columns))
+        b = bfloat16.unpaired(_from_panels(panels, self.columns), -2)
+        return MatMul().evaluate(bfloat16.widened(a), b)
 
 
 @dataclass(frozen=True)
@@ -139,10 +145,13 @@ class PackedConv(ChannelsLast):
     filters: Shape
 
     def infer(self, *operands: TensorType) -> TensorType:
-        return super().infer(operands[0], operands[1].with_shape(self.filters))
+        x = _as_floats(operands[0])
+        return super().infer(x, x.with_shape(self.filters))
 
     def evaluate(self, *operands: Array) -> Any:
-        return super().evaluate(operands[0], self.packing.undo(operands[1], self.filters))
+        x, panels = operands
+        weight = self.packing.undo(bfloat16.unpaired(panels, -2), self.filters)
+        return super().evaluate(bfloat16.widened(x), weight)
 
 
 @dataclass(frozen=True)

@@ -39,13 +39,13 @@ def make_plan(
     monitored: bool = False,
     dense_results: bool = False,
 ) -> Plan:
-    count, winograd = len(graph.parameters), "winograd" not in options.disabled
+    count = len(graph.parameters)
     graph = with_channels_last_inputs(graph, channels_last) if channels_last else graph
     compiled = compile_graph(
         graph,
         weights,
         options,
-        lambda declined: SelectAlgorithms(declined, target, winograd),
+        lambda declined: SelectAlgorithms(declined, target, options),
         dense_results,
     )
     parameters, users = compiled.main.graph.parameters, compiled.main.graph.users()

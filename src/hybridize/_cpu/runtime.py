@@ -10,6 +10,7 @@ A graph is `i64 graph(context, arguments, fixed, results)`, which returns a `Sta
 from __future__ import annotations
 
 import ctypes
+import dataclasses
 import enum
 import functools
 import os
@@ -37,7 +38,7 @@ class Status(enum.IntEnum):
 
 @functools.cache
 def _unit(triple: str, name: str) -> units.Unit:
-    target = Target(**{**vars(named_target(name)), "triple": triple})
+    target = dataclasses.replace(named_target(name), triple=triple)
     return units.library_unit(target, heap.functions("linux" in triple) | pool.functions(target))
 
 

@@ -11,13 +11,14 @@ import numpy as np
 
 from hybridize._compiler.decompose import DecomposingTrace
 from hybridize._compiler.layout import TO_FIRST, ChannelsLast
-from hybridize._compiler.rewriting import Declined, Pass
-from hybridize._cpu import lowered
+from hybridize._compiler.pipeline import Options
+from hybridize._compiler.rewriting import Declined, Pass, own_operation
+from hybridize._cpu import bfloat16, lowered
 from hybridize._cpu.target import Target
-from hybridize._ir import Dim, DType, Node, sizes
+from hybridize._ir import Dim, DType, Node, Value, sizes
 from hybridize._ops import dispatch, movement, reductions
 from hybridize._ops.convolution import Conv2d, ConvWeightGrad
-from hybridize._ops.mode import mode
+from hybridize._ops.elementwise import Elementwise
 from hybridize._ops.pooling import Pool2d
 from hybridize._ops.products import MatMul
 from hybridize._ops.tensor import Tensor
@@ -34,9 +35,7 @@ def _padded(x: Tensor, op: Any) -> tuple[Tensor, Any]:
     if op.padding == (0, 0, 0, 0):
         return x, op
     after = [sizes.larger(width, 0) for width in op.padding[2:]]
-    trace = mode.trace
-    assert trace is not None and trace.source is not None
-    with trace.attributed_to(dataclasses.replace(trace.source, operation="pad")):
+    with own_operation("pad"):
         x = movement.pad(x, (0, *op.padding[:2], 0), (0, *after, 0))
     crop = tuple(width - added for width, added in zip(op.padding[2:], after, strict=True))
     return x, dataclasses.replace(op, padding=(0, 0, *crop))
@@ -47,9 +46,12 @@ def _sum(x: Tensor, axes: tuple[int, ...], shape: Sequence[Dim]) -> Tensor:
 
 
 class SelectAlgorithms(Pass):
-    def __init__(self, declined: list[Declined], target: Target, winograd: bool) -> None:
+    def __init__(self, declined: list[Declined], target: Target, options: Options) -> None:
         super().__init__(declined)
-        self.target, self.winograd = target, winograd
+        self.target, self.winograd = target, "winograd" not in options.disabled
+        self.bfloat16 = options.precision == "bfloat16" and target.has_bfloat16
+        # Images that a convolution reads as bfloat16. A residual then reads that copy too.
+        self._rounded: dict[Value, Tensor] = {}
 
     def new_trace(self) -> DecomposingTrace:
         return DecomposingTrace()
@@ -65,7 +67,18 @@ class SelectAlgorithms(Pass):
                 return [self._weight_grad(op.inner, *operands)]
             if isinstance(op.inner, Pool2d):
                 return [dispatch.apply(lowered.Window(op.inner), *operands)]
+        if isinstance(op, Elementwise) and self._rounded:
+            operands = [self._as_stored(x) for x in operands]
         return super().node(node, operands)
+
+    def _as_stored(self, x: Tensor) -> Tensor:
+        rounded = self._rounded.get(x._data)
+        is_here = rounded is not None and rounded._data.block is x._data.block
+        return bfloat16.restored(rounded) if rounded is not None and is_here else x
+
+    def _takes_bfloat16(self, x: Tensor, depth: Dim) -> bool:
+        is_even = isinstance(depth, int) and depth % 2 == 0 and depth >= _FEW_CHANNELS
+        return self.bfloat16 and x.dtype == np.float32 and is_even
 
     def _width(self, columns: Dim, depth: Dim, dtype: DType) -> int:
         """The widest panel that wastes few lanes and leaves most of the L2 cache to the rest."""
@@ -86,9 +99,15 @@ class SelectAlgorithms(Pass):
             columns = movement.expand_dims(movement.move_axis(b, -1, b.ndim - 2), -3)
             terms = movement.expand_dims(a, -2) * columns
             return _sum(terms, (terms.ndim - 1,), shape)
-        width = self._width(shape[-1], b.type.shape[-2], a.dtype)
+        return self._packed_matmul(
+            bfloat16.rounded(a) if self._takes_bfloat16(a, b.type.shape[-2]) else a, b
+        )
+
+    def _packed_matmul(self, a: Tensor, b: Tensor) -> Tensor:
+        b = b if a.dtype == b.dtype else bfloat16.paired(b, b.ndim - 2)
+        columns, width = b.type.shape[-1], self._width(b.type.shape[-1], b.type.shape[-2], b.dtype)
         panels = dispatch.apply(lowered.PackMatrix(width), b)
-        return dispatch.apply(lowered.PackedMatMul(shape[-1]), a, panels)
+        return dispatch.apply(lowered.PackedMatMul(columns), a, panels)
 
     def _winograd_tile(self, op: Conv2d, weight: Tensor) -> int:
         out, channels, *kernel = weight.shape
@@ -103,20 +122,24 @@ class SelectAlgorithms(Pass):
         if channels == 1 and out == op.groups > 1:
             filters = movement.reshape_unchecked(weight, (out, *kernel))
             return dispatch.apply(lowered.Depthwise(op), x, movement.transpose(filters, (1, 2, 0)))
+        shape = (*ChannelsLast(op).infer(x.type, weight.type).shape[:3], channels)
+        in_pairs = self._takes_bfloat16(x, channels)
+        if in_pairs:
+            self._rounded[x._data] = x = bfloat16.rounded(x)
         if kernel == [1, 1] and op.groups == 1 and op.padding == (0, 0, 0, 0):
-            shape = (*ChannelsLast(op).infer(x.type, weight.type).shape[:3], channels)
             pixels = dispatch.apply(movement.Slice((0,) * 4, (1, *op.stride, 1), shape), x)
             matrix = movement.reshape_unchecked(weight, (out, channels))
-            return self._matmul(pixels, movement.transpose(matrix, (1, 0)))
+            return self._packed_matmul(pixels, movement.transpose(matrix, (1, 0)))
         if channels < _FEW_CHANNELS and op.groups == 1:
             x, op = _padded(x, op)  # so that a row of the window is one run of memory
-        tile = self._winograd_tile(op, weight)
-        depth = channels * (1 if tile else math.prod(kernel))
+        tile = 0 if in_pairs else self._winograd_tile(op, weight)
+        filters = bfloat16.paired(weight, 1) if in_pairs else weight
+        depth = filters.type.shape[1] * (1 if tile else math.prod(kernel))
         packing = lowered.PackFilters(
-            self._width(out // op.groups, depth, x.dtype), op.groups, tile
+            self._width(out // op.groups, depth, weight.dtype), op.groups, tile
         )
         conv = lowered.PackedConv(op, packing, weight.type.shape)
-        return dispatch.apply(conv, x, dispatch.apply(packing, weight))
+        return dispatch.apply(conv, x, dispatch.apply(packing, filters))
 
     def _weight_grad(self, op: ConvWeightGrad, x: Tensor, grad: Tensor) -> Tensor:
         shape: Any = ChannelsLast(op).infer(x.type, grad.type).shape

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import llvmlite.binding as llvm
@@ -33,6 +33,7 @@ class Target:
     vector_bytes: int
     registers: int
     l2_bytes: int = _USUAL_L2
+    has_bfloat16: bool = False
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // max(dtype.itemsize, 4)
@@ -96,7 +97,8 @@ def _host(name: str) -> Target:
             f"HYBRIDIZE_CPU is {name}, which this machine cannot run. "
             f"Choose from: {', '.join(supported_names())}."
         )
-    return Target(**{**vars(target), "l2_bytes": max(_l2_bytes(), 256 << 10)})
+    has_bfloat16 = name == "avx512" and bool(llvm.get_host_cpu_features().get("avx512bf16"))
+    return replace(target, l2_bytes=max(_l2_bytes(), 256 << 10), has_bfloat16=has_bfloat16)
 
 
 def host_target() -> Target:

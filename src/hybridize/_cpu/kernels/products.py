@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,7 +46,9 @@ def matmul_code(target: Target, kernel: Kernel) -> Code:
 
     def start(value: Value, offset: Dim, strides: Shape, batch: Val) -> Val:
         index = k.unravel(batch, [k.loose(size) for size in leading[:split]])
-        return k.pointer(value).at(k.offset(offset, strides[:split], index), element)
+        return k.pointer(value).at(
+            k.offset(offset, strides[:split], index), element_type(value.dtype)
+        )
 
     def fill_table(table: Val, batch: Val, first: Val, end: Val) -> None:
         base = start(source, view.offset, left, batch)
@@ -128,7 +129,9 @@ def convolution_code(target: Target, kernel: Kernel) -> Code:
                 k.store(address, entries.at(i * across + j))
 
     def panels_of(group: Val) -> Val:
-        return k.pointer(panels).at(group * k.loose(math.prod(panels.shape[1:])), element)
+        return k.pointer(panels).at(
+            group * k.loose(sizes.product(panels.shape[1:])), product.element
+        )
 
     def finish(group: Val, row: Val, column: Val, sums: Val) -> None:
         product.finish_row(epilogue, row, group * k.loose(columns), column, sums)

@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from hybridize._cpu import units
+from hybridize._cpu import bfloat16, units
 from hybridize._cpu.builder import Builder, Int, Val, Variable, element_type
 from hybridize._cpu.kernels.base import Epilogue, KernelBuilder, divides
 from hybridize._cpu.target import Target
 from hybridize._errors import UnsupportedError
-from hybridize._ir import Dim, DType, sizes
+from hybridize._ir import Dim, DType, dtypes, sizes
 
 _TABLE_ENTRIES = 4096
 _MOST_TAPS = 1 << 13
@@ -28,16 +28,20 @@ def tile_rows(target: Target, vectors: int) -> int:
 
 
 def accumulate(
-    b: Builder, sums: Sequence[Sequence[Variable]], left: Sequence[Val], right: Sequence[Val]
+    b: Builder,
+    sums: Sequence[Sequence[Variable]],
+    left: Sequence[Val],
+    right: Sequence[Val],
+    pairs: bool = False,
 ) -> None:
     """Add the outer product of the elements at `left` and the vectors `right`."""
     for address, line in zip(left, sums, strict=True):
         x = b.splat(b.load(address, right[0].element), right[0].lanes)
         for total, vector in zip(line, right, strict=True):
-            total.set(b.fma(x, vector, total.get()))
+            total.set((bfloat16.multiply_pairs if pairs else b.fma)(x, vector, total.get()))
 
 
-def _tile(b: Builder, element: str, lanes: int, vectors: int, rows: int) -> None:
+def _tile(b: Builder, element: str, lanes: int, vectors: int, rows: int, pairs: bool) -> None:
     _, table, taps, depth, step, panel, ahead, pace, out = b.parameters
     sums = [[b.variable(0, element, lanes) for _ in range(vectors)] for _ in range(rows)]
     weights, fetched = b.variable(panel), b.variable(ahead)
@@ -51,7 +55,7 @@ def _tile(b: Builder, element: str, lanes: int, vectors: int, rows: int) -> None
             ]
             weights.set(weights.get().at(vectors * lanes, element))
             along = c * step
-            accumulate(b, sums, [start.at(along, element) for start in starts], right)
+            accumulate(b, sums, [start.at(along, element) for start in starts], right, pairs)
     for position, total in enumerate(total for line in sums for total in line):
         b.store(total.get(), out.at(position * lanes, element))
 
@@ -62,10 +66,13 @@ def tile_unit(target: Target, dtype: DType, vectors: int) -> units.Unit:
 
     Meanwhile it prefetches from `ahead`, moving on by `pace` bytes for each row of the panel.
     """
+    pairs = dtype == dtypes.uint16
+    if pairs:
+        dtype, target = dtypes.float32, replace(target, features=target.features + ",+avx512bf16")
     b = Builder(["i64", "ptr", "i64", "i64", "i64", "ptr", "ptr", "i64", "ptr"])
     for rows in range(tile_rows(target, vectors), 0, -1):
         with b.when(b.parameters[0].eq(rows)):
-            _tile(b, element_type(dtype), target.lanes(dtype), vectors, rows)
+            _tile(b, element_type(dtype), target.lanes(dtype), vectors, rows, pairs)
             b.finish()
     return units.function_unit(target, b)
 
@@ -89,18 +96,22 @@ class Product:
             raise UnsupportedError(
                 f"A window of {self.taps} positions is too large; the limit is {_MOST_TAPS}."
             )
+        self.operand, self.flops = (
+            self.dtype,
+            2 * self.batches * self.rows * self.columns * self.depth * self.taps,
+        )
+        if self.operand == dtypes.uint16:  # bfloat16, which is read in pairs
+            self.dtype, self.depth = dtypes.float32, self.depth // 2
         self.element, self.lanes = element_type(self.dtype), self.k.target.lanes(self.dtype)
         self.tall = tile_rows(self.k.target, self.width // self.lanes)
         self.most_tiles = max(_TABLE_ENTRIES // self.taps // self.tall, 1)
         self.panel_size = self.depth * self.taps * self.width
 
     @property
-    def flops(self) -> Dim:
-        return 2 * self.batches * self.rows * self.columns * self.depth * self.taps
-
-    @property
     def description(self) -> str:
-        return f"{self.tall}x{self.width} tile"
+        return f"{self.tall}x{self.width} tile" + (
+            "" if self.operand == self.dtype else " in bfloat16"
+        )
 
     def _split(self) -> tuple[Val, Val]:
         """The tiles and the panels in one task.
@@ -172,7 +183,7 @@ class Product:
         self, count: Int, table: Val, panel: Val, ahead: Val, pace: Int, out: Val
     ) -> None:
         k = self.k
-        unit = tile_unit(k.target, self.dtype, self.width // self.lanes)
+        unit = tile_unit(k.target, self.operand, self.width // self.lanes)
         k.call_unit(
             unit,
             count,

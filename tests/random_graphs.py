@@ -1,6 +1,6 @@
 """Seeded random graphs, compared with their NumPy evaluation.
 
-`python tests/compiler/random_graphs.py FIRST END` runs a range of seeds, taking turns among the
+`python tests/random_graphs.py FIRST END` runs a range of seeds, taking turns among the
 instruction sets and thread counts. Every op used is exact on the small integers drawn, or smooth, so
 rounding cannot flip a comparison.
 """

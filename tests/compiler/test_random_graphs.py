@@ -1,0 +1,33 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import random_graphs
+
+import hybridize as hz
+
+HERE = Path(__file__).parent
+
+
+@pytest.mark.parametrize("first", range(0, 60, 20))
+def test_random_graphs_equal_their_numpy_evaluation(first, every_cpu):
+    threads = hz.get_num_threads()
+    try:
+        for seed in range(first, first + 20):
+            random_graphs.check(seed)
+    finally:
+        hz.set_num_threads(threads)
+
+
+@pytest.mark.parametrize("side", ["before", "after"])
+def test_kernels_stay_inside_their_buffers(side):
+    files = [
+        HERE / "test_kernels.py",
+        f"{__file__}::test_random_graphs_equal_their_numpy_evaluation",
+    ]
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "guard_pages", "-k", "not ulp", *files]
+    environment = os.environ | {"GUARD_SIDE": side, "PYTHONPATH": str(HERE.parent)}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[:3000]
