@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -67,10 +66,9 @@ def _parse_item(text: str) -> Any:
     if re.fullmatch(r"[-+]?\d{1,19}L?", text):
         return int(text.rstrip("L"))
     try:
-        number = float(text)
+        return float(text)
     except ValueError:
         return _WORDS.get(text, text)
-    return number if math.isfinite(number) or "e" not in text else math.copysign(math.inf, number)
 
 
 def _attributes(entry: Any) -> dict[str, Any]:
