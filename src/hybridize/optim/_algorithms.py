@@ -34,7 +34,7 @@ class _RuleOptimizer(Optimizer):
     def _initial_value(self, group: Group) -> float:
         return 0.0
 
-    @marks.outside_graph
+    @marks.guarded
     def _plan(self, group: Group) -> tuple[Rule, tuple[str, ...]]:
         """The rule and the names of its state. Only a change in these needs a new graph."""
         rule = self._rule(group)
