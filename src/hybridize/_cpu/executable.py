@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import operator
 import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NoReturn
 
 from hybridize._compiler.layout import TO_FIRST, TO_LAST
@@ -20,6 +20,14 @@ from hybridize._ops.op import Array
 from hybridize._ops.replay import evaluate_graph
 
 _MOST_LAYOUTS = 8
+
+
+class _Hooks:
+    # Stands in for every call of every executable, for logs, profiles and debugging modes.
+    call: Callable[[Executable, Sequence[Array]], list[Array]] | None = None
+
+
+hooks = _Hooks()
 
 
 class Variant:
@@ -119,6 +127,12 @@ class Executable:
         return self.variant(last, monitored), inputs
 
     def __call__(self, arrays: Sequence[Array], monitor: Monitor | None = None) -> list[Array]:
+        if hooks.call is not None and monitor is None:
+            return hooks.call(self, arrays)
+        return self.run(arrays, monitor)
+
+    def run(self, arrays: Sequence[Array], monitor: Monitor | None = None) -> list[Array]:
+        """A call that no hook sees."""
         variant, inputs = self.select(arrays, monitor is not None)
         weights, prepared = [arrays[position] for position in self.weights], variant.prepared
         if prepared is None or not all(map(operator.is_, weights, prepared[0])):

@@ -1,0 +1,43 @@
+"""`hz.explain`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from hybridize._capture.runner import Training
+from hybridize._inspect.kernels import known_sizes
+from hybridize._inspect.report import Report
+from hybridize._inspect.stages import Stage, channels_last_inputs
+from hybridize._inspect.subjects import name_of, require_callable, subject_of
+from hybridize._inspect.watching import hidden, with_ambient_options
+from hybridize._ops.mode import eagerly
+
+
+def explain(model: Any, /, *inputs: Any, input_spec: Any = None, **named_inputs: Any) -> Report:
+    """Report what calling a module, a function or a loaded model runs, without running it.
+
+    An `InputSpec` may stand for any input. Without inputs, those of the model's own spec or of its
+    last call are used.
+    """
+    require_callable(model, "explain")
+    with eagerly(), hidden():
+        subject = subject_of(model, inputs, named_inputs, input_spec)
+        training = subject.runner.training(subject.needed) if any(subject.needed) else None
+        executable = with_ambient_options(
+            training.forward if training else subject.runner.executable
+        )
+        arrays = subject.examples and [tensor._data for tensor in subject.examples]
+        known = known_sizes(executable.graph, arrays)
+        call = Stage(executable, channels_last_inputs(executable, arrays), known)
+        return Report(name_of(model), subject, call, training and _backward(training, call))
+
+
+def _backward(training: Training, forward: Stage) -> Stage:
+    """The backward pass, which takes the residuals in the layout that the forward one leaves."""
+    executable, residuals = with_ambient_options(training.backward), training.split.residuals
+    parameters = executable.graph.parameters
+    first = len(parameters) - len(residuals)
+    flags = forward.plan.channels_last_results
+    last = [new for new, old in enumerate(training.split.backward.inputs) if old in forward.channels_last]
+    last += [position for position, result in enumerate(residuals, first) if flags[result]]
+    return Stage(executable, tuple(last), forward.known)

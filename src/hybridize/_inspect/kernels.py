@@ -1,0 +1,165 @@
+"""The kernels of a plan, described in the user's terms."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from hybridize._compiler.fusion import Kernel, Schedule
+from hybridize._cpu import units
+from hybridize._cpu.driver import Module
+from hybridize._cpu.kernels.base import Code
+from hybridize._errors import Location
+from hybridize._inspect.wording import chain, place, printable, user_name
+from hybridize._ir import Block, Dim, Graph, Node, Source, Symbol, sizes
+from hybridize._ir.printer import Printer
+from hybridize._ops.control import While
+from hybridize._ops.op import Array
+
+Known = Mapping[Symbol, Dim]
+
+
+@dataclass(frozen=True)
+class Operation:
+    """One operation as the user wrote it."""
+
+    name: str
+    module: str
+    location: Location | None
+
+
+@dataclass(frozen=True, eq=False)
+class KernelReport:
+    """One native kernel. `flops` and `bytes` are for one run, and None if only the run knows."""
+
+    index: int
+    operations: tuple[Operation, ...]
+    algorithm: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    # The branches and loops around it, outermost first.
+    within: tuple[str, ...]
+    flops: int | None
+    bytes: int | None
+    _kernel: Kernel = field(repr=False)
+    _code: Code = field(repr=False)
+
+    @property
+    def ops(self) -> tuple[str, ...]:
+        return tuple(operation.name for operation in self.operations)
+
+    @property
+    def module(self) -> str:
+        return self._lead.module
+
+    @property
+    def location(self) -> Location | None:
+        return self._lead.location
+
+    @property
+    def _lead(self) -> Source:
+        return lead_source(self._kernel)
+
+    @property
+    def llvm_ir(self) -> str:
+        return "\n\n".join(launch.unit.text for launch in self._code.launches)
+
+    @property
+    def assembly(self) -> str:
+        return "\n".join(units.assembly(launch.unit) for launch in self._code.launches)
+
+    def __str__(self) -> str:
+        return printable(f"#{self.index} {chain(self.ops)}{place(self.module, self.location)}")
+
+    def to_dict(self) -> dict[str, Any]:
+        plain = ("index", "ops", "algorithm", "inputs", "outputs", "within", "flops", "bytes")
+        operations = [
+            {"name": op.name, "module": op.module, "location": location_text(op.location)}
+            for op in self.operations
+        ]
+        return {name: getattr(self, name) for name in plain} | {
+            "module": self.module,
+            "location": location_text(self.location),
+            "operations": operations,
+        }
+
+
+def location_text(location: Location | None) -> str | None:
+    return str(location) if location else None
+
+
+def lead_source(kernel: Kernel) -> Source:
+    """The operation that a kernel is known by: the one that does most of its work."""
+    return kernel.anchor.source if kernel.anchor else kernel.sources[0]
+
+
+def kernel_ops(kernel: Kernel) -> tuple[str, ...]:
+    return tuple(user_name(source.operation) for source in kernel.sources)
+
+
+def known_sizes(graph: Graph, arrays: Sequence[Array] | None) -> dict[Symbol, Dim]:
+    """The free sizes of a graph's inputs, for these arguments."""
+    return {
+        symbol: int(array) if axis is None else array.shape[axis]
+        for value, array in zip(graph.parameters, arrays or (), strict=False)
+        for symbol, axis in value.defines.items()
+    }
+
+
+def number(dim: Dim, known: Known) -> int | None:
+    value = sizes.substitute(dim, known)
+    return value if isinstance(value, int) else None
+
+
+def bytes_moved(kernel: Kernel) -> Dim:
+    """What a kernel reads and writes, counting each tensor once and whole."""
+    total: Dim = 0
+    for value in (*kernel.reads, *(kernel.outputs if kernel.base is None else ())):
+        total = total + value.type.size * value.dtype.itemsize
+    return total
+
+
+def region_name(node: Node, position: int) -> str:
+    return "loop" if isinstance(node.op, While) else ("if", "else")[position]
+
+
+def _nested(
+    schedule: Schedule, block: Block, within: tuple[str, ...]
+) -> Iterator[tuple[Kernel, tuple[str, ...]]]:
+    for step in schedule.steps[block]:
+        if isinstance(step, Kernel):
+            yield step, within
+            continue
+        for position, region in enumerate(step.regions):
+            name = region_name(step, position) + place("", step.source.location)
+            yield from _nested(schedule, region, (*within, name))
+
+
+def describe_kernels(module: Module, known: Known, printer: Printer) -> list[KernelReport]:
+    reports = []
+    for index, (kernel, within) in enumerate(_nested(module.schedule, module.schedule.graph, ())):
+        code = module.codes[kernel]
+        reports.append(
+            KernelReport(
+                index,
+                tuple(
+                    Operation(user_name(source.operation), source.module, source.location)
+                    for source in kernel.sources
+                ),
+                code.algorithm,
+                tuple(printer.attribute(value.type) for value in kernel.reads if value.shape),
+                tuple(printer.attribute(value.type) for value in kernel.outputs),
+                within,
+                number(code.flops, known),
+                number(bytes_moved(kernel), known),
+                kernel,
+                code,
+            )
+        )
+    return reports
+
+
+def count_fusions(kernels: list[KernelReport]) -> dict[tuple[str, ...], int]:
+    return dict(Counter(kernel.ops for kernel in kernels if len(kernel.ops) > 1).most_common())

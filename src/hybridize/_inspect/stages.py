@@ -1,0 +1,70 @@
+"""A stage is one executable, with the plan that it runs for given inputs."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+from hybridize._compiler.layout import TO_LAST
+from hybridize._compiler.pipeline import compile_graph, with_channels_last_inputs
+from hybridize._cpu.executable import Executable
+from hybridize._cpu.plan import make_plan
+from hybridize._cpu.selection import SelectAlgorithms
+from hybridize._cpu.target import host_target
+from hybridize._inspect.kernels import Known, describe_kernels
+from hybridize._inspect.watching import hidden
+from hybridize._ir import Graph
+from hybridize._ir.printer import Printer
+from hybridize._ops.op import Array
+
+
+def channels_last_inputs(executable: Executable, arrays: Sequence[Array] | None) -> tuple[int, ...]:
+    weights = set(executable.weights)
+    return tuple(
+        position
+        for position, array in enumerate(arrays or ())
+        if position not in weights
+        and array.ndim == 4
+        and not array.flags.c_contiguous
+        and array.transpose(TO_LAST).flags.c_contiguous
+    )
+
+
+def graphs_after_passes(
+    executable: Executable, channels_last: Sequence[int] = ()
+) -> list[tuple[str, Graph]]:
+    """Each pass's name and result, from compiling once more."""
+    found: list[tuple[str, Graph]] = []
+    options = dataclasses.replace(executable.options, after_pass=lambda *made: found.append(made))
+    graph = executable.graph
+    with hidden():
+        compile_graph(
+            with_channels_last_inputs(graph, channels_last) if channels_last else graph,
+            executable.weights,
+            options,
+            lambda declined: SelectAlgorithms(declined, host_target(), options),
+            False,
+        )
+    return found
+
+
+class Stage:
+    """It generates the kernels' code, but does not wait for LLVM to compile it."""
+
+    def __init__(
+        self, executable: Executable, channels_last: tuple[int, ...], known: Known
+    ) -> None:
+        self.executable, self.channels_last, self.known = executable, channels_last, known
+        self.plan = make_plan(
+            executable.graph, executable.weights, executable.options, host_target(), channels_last
+        )
+        self.printer = Printer()
+        for value in executable.graph.parameters:  # so that the inputs' sizes get the first names
+            self.printer.attribute(value.type)
+        self.kernels = describe_kernels(self.plan.main, known, self.printer)
+        self.weight_kernels = describe_kernels(self.plan.prologue, known, self.printer)
+
+    @functools.cached_property
+    def passes(self) -> list[tuple[str, Graph]]:
+        return graphs_after_passes(self.executable, self.channels_last)
