@@ -13,7 +13,7 @@ from hybridize._array.calling import require_cpu
 from hybridize._autodiff import grads
 from hybridize._errors import ArgumentError, DTypeError, HybridizeError, UnsupportedError
 from hybridize._ir import dtypes
-from hybridize._ops import creation
+from hybridize._ops import creation, variables
 from hybridize._ops.mode import no_grad
 from hybridize._ops.tensor import Tensor
 from hybridize.nn import _calls
@@ -77,6 +77,9 @@ class Module:
             raise UnsupportedError(f"{type(self).__name__} has no forward method. Define one.")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        builder = variables.builder_of(args, kwargs)
+        if builder is not None and not builder.is_calling(self):
+            return builder.call_layer(self, args, kwargs)
         try:
             args, kwargs = _calls.begin_call(self, args, kwargs)
             if self._forward_pre_hooks:
@@ -127,7 +130,10 @@ class Module:
 
     def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
         """Keep a tensor that is not trained. If `persistent`, the state dict holds it."""
-        self._register(name, None if tensor is None else creation.as_tensor(tensor), Tensor)
+        if tensor is not None:
+            tensor = variables.made_real(creation.as_tensor(tensor))
+            variables.note_created(tensor)
+        self._register(name, tensor, Tensor)
         self._buffer_names[name] = persistent
 
     def add_module(self, name: str, module: Module | None) -> None:
@@ -254,6 +260,8 @@ class Module:
                 f"load_state_dict takes a dict, not a {type(state_dict).__name__}. "
                 "Read a file with hz.load_weights(path)."
             )
+        if variables.builder_of() is not None:
+            return variables.setting_up(self.load_state_dict)(state_dict, strict)
         own, entries = self.state_dict(keep_vars=True), []
         shapes: dict[str, tuple[int, ...]] = {}
         for path, module in self._walk("", ()):

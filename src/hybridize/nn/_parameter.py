@@ -9,6 +9,7 @@ import numpy as np
 from hybridize._array.calling import require_cpu
 from hybridize._errors import ArgumentError, DTypeError
 from hybridize._ir import dtypes
+from hybridize._ops import variables
 from hybridize._ops.mode import eagerly
 from hybridize._ops.tensor import Tensor, wrap
 
@@ -16,8 +17,10 @@ from hybridize._ops.tensor import Tensor, wrap
 class Parameter(Tensor):
     """A tensor that a module trains. Assign it to an attribute to register it."""
 
+    @variables.setting_up
     def __init__(self, data: Any = (), requires_grad: bool = True) -> None:
         super().__init__(data, requires_grad=requires_grad)
+        variables.note_created(self)
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"
@@ -26,8 +29,10 @@ class Parameter(Tensor):
 class Buffer(Tensor):
     """A tensor that a module keeps but does not train. Assign it to an attribute to register it."""
 
+    @variables.setting_up
     def __init__(self, data: Any = (), *, persistent: bool = True) -> None:
         super().__init__(data)
+        variables.note_created(self)
         self.persistent = persistent
 
 

@@ -1,5 +1,6 @@
 """The layers and losses as functions, with PyTorch's names and arguments."""
 
+from hybridize._ops import variables as _variables
 from hybridize.nn._functional.activations import (
     celu,
     elu,
@@ -151,3 +152,7 @@ __all__ = [
     "triplet_margin_loss",
     "unflatten",
 ]
+
+for _name in __all__:
+    globals()[_name] = _variables.building(globals()[_name])
+    globals()[_name].__module__ = __name__  # where pickle looks for it

@@ -10,7 +10,7 @@ import numpy as np
 from hybridize import random
 from hybridize._capture.marks import trusted
 from hybridize._errors import ArgumentError, ShapeError
-from hybridize._ops import creation, scalar
+from hybridize._ops import creation, scalar, variables
 from hybridize._ops.mode import no_grad
 from hybridize._ops.tensor import Tensor
 from hybridize.nn._functional.arguments import require_choice
@@ -64,21 +64,25 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
     return _GAINS[nonlinearity]
 
 
+@variables.setting_up
 @trusted
 def constant_(tensor: Tensor, val: float) -> Tensor:
     return _fill(tensor, val)
 
 
+@variables.setting_up
 @trusted
 def zeros_(tensor: Tensor) -> Tensor:
     return _fill(tensor, 0)
 
 
+@variables.setting_up
 @trusted
 def ones_(tensor: Tensor) -> Tensor:
     return _fill(tensor, 1)
 
 
+@variables.setting_up
 @trusted
 def eye_(tensor: Tensor) -> Tensor:
     """The identity matrix."""
@@ -88,6 +92,7 @@ def eye_(tensor: Tensor) -> Tensor:
     return _fill(tensor, creation.iota(rows, 0, 2) == creation.iota(columns))
 
 
+@variables.setting_up
 @trusted
 def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
     """The weight of a convolution that copies as many channels as it can."""
@@ -100,12 +105,14 @@ def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
     return _fill(tensor, values)
 
 
+@variables.setting_up
 @trusted
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Any = None) -> Tensor:
     shape = tensor.type.shape
     return _fill(tensor, random.uniform(a, b, shape, dtype=tensor.dtype, generator=generator))
 
 
+@variables.setting_up
 @trusted
 def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Any = None) -> Tensor:
     shape = tensor.type.shape
@@ -150,12 +157,14 @@ def _normal_by_inversion(count: int, low: float, high: float, generator: Any) ->
     return np.vectorize(NormalDist().inv_cdf, otypes=[float])(np.clip(chances, 1e-300, 1 - 1e-16))
 
 
+@variables.setting_up
 @trusted
 def xavier_uniform_(tensor: Tensor, gain: float = 1.0, generator: Any = None) -> Tensor:
     bound = gain * math.sqrt(6 / sum(_fans(tensor)))
     return uniform_(tensor, -bound, bound, generator)
 
 
+@variables.setting_up
 @trusted
 def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Any = None) -> Tensor:
     return normal_(tensor, 0.0, gain * math.sqrt(2 / sum(_fans(tensor))), generator)
@@ -166,6 +175,7 @@ def _kaiming_deviation(tensor: Tensor, a: float, mode: str, nonlinearity: str) -
     return calculate_gain(nonlinearity, a) / math.sqrt(_fans(tensor)[mode == "fan_out"])
 
 
+@variables.setting_up
 @trusted
 def kaiming_uniform_(
     tensor: Tensor,
@@ -178,6 +188,7 @@ def kaiming_uniform_(
     return uniform_(tensor, -bound, bound, generator)
 
 
+@variables.setting_up
 @trusted
 def kaiming_normal_(
     tensor: Tensor,

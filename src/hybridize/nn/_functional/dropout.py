@@ -7,7 +7,7 @@ from typing import Any
 from hybridize import random
 from hybridize._errors import ShapeError
 from hybridize._ir import Shape
-from hybridize._ops import creation, elementwise
+from hybridize._ops import creation, elementwise, variables
 from hybridize._ops.tensor import Tensor
 from hybridize.nn._functional.activations import deliver
 from hybridize.nn._functional.arguments import floats, is_exactly, require_probability
@@ -20,9 +20,13 @@ def _drop(input: Tensor, p: Any, training: bool, inplace: bool, shared_axes: int
         return input if inplace else creation.as_tensor(input).clone()
     x = floats(input)
     shape: Shape = x.type.shape[: x.ndim - shared_axes] + (1,) * shared_axes
-    chance = creation.number(p, x.dtype)
-    kept = random.rand(shape, dtype=x.dtype) >= chance
-    return deliver(input, x * elementwise.where(kept, 1 / (1 - chance), 0), inplace)
+
+    def dropped() -> Tensor:
+        chance = creation.number(p, x.dtype)
+        kept = random.rand(shape, dtype=x.dtype) >= chance
+        return x * elementwise.where(kept, 1 / (1 - chance), 0)
+
+    return deliver(input, variables.by_phase(dropped, lambda: x), inplace)
 
 
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:

@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from hybridize._errors import ArgumentError, ShapeError
 from hybridize._ir import Shape, sizes
-from hybridize._ops import checks, creation, dispatch, elementwise, movement, reductions, scalar
+from hybridize._ops import (
+    checks,
+    creation,
+    dispatch,
+    elementwise,
+    movement,
+    reductions,
+    scalar,
+    variables,
+)
 from hybridize._ops import normalization as ops
 from hybridize._ops.mode import no_grad
 from hybridize._ops.tensor import Tensor
@@ -76,6 +86,22 @@ def batch_norm(
 ) -> Tensor:
     """Normalises axis 1. Training uses the batch's statistics and updates the running ones."""
     x = _with_channels("batch_norm", input, running_mean, running_var, weight, bias)
+    run = functools.partial(_batch_norm, x, running_mean, running_var, weight, bias, momentum, eps)
+    if training and running_mean is not None and running_var is not None:
+        return variables.by_phase(lambda: run(True), lambda: run(False))
+    return run(training)
+
+
+def _batch_norm(
+    x: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    momentum: Any,
+    eps: float,
+    training: bool,
+) -> Tensor:
     channels, is_known = x.type.shape[1:2], not isinstance(eps, scalar.Scalar)
     affine = tensor_or_full(weight, channels, 1, x), tensor_or_full(bias, channels, 0, x)
     if not training:
