@@ -181,6 +181,7 @@ def _trace_loop(
 ) -> tuple[Tensor, list[Tensor]]:
     cells: list[Tensor] = []  # outer tensors that the body writes to, carried after the state
     wanted = {index for index, tensor in enumerate(state) if tensor.requires_grad}
+    earlier: Collection[Tensor] | None = None
     while True:
         initial = [trace.refine(trace.read(tensor)) for tensor in (*state, *cells)]
         block, (counter, *carried) = open_loop(trace, [value.type for value in initial], varying)
@@ -200,9 +201,13 @@ def _trace_loop(
             raise CaptureError(f"A loop's body takes {len(state)} values but gives {len(results)}.")
         known, unstable = set(cells), unstable_axes(trace, block)
         new_cells = [cell for cell in written if cell not in known]
+        if earlier is not None:
+            # A copy made in the body looks like an outer tensor, but is a new one each time.
+            new_cells = [cell for cell in new_cells if cell in earlier]
         if not new_cells and not unstable:
             break
-        cells, varying = cells + new_cells, varying | unstable
+        cells += new_cells if earlier is not None else []
+        earlier, varying = written, varying | unstable
     trips, *final = emit_loop(trace, [*map(trace.read, controls), *initial], block)
     # A gradient may reach one carried value through another, a trip later.
     needs_grad = bool(wanted or reached)

@@ -249,21 +249,19 @@ class Scalar:
         return dim
 
     def __index__(self) -> int:
-        if self.dim is None:
-            raise CaptureError(self.trace.explain_missing_value("A Python integer"))
-        dim = self.dim
-        return self.trace.specialize(dim, "Python code") if isinstance(dim, Size) else dim
+        return operator.index(self.trace.require_number(self, "Python code"))
 
-    __int__ = __index__
+    def __int__(self) -> int:
+        return int(self.trace.require_number(self, "Python code"))
 
     def __float__(self) -> float:
-        return float(self.__index__())
+        return float(self.trace.require_number(self, "Python code"))
 
     def __bool__(self) -> bool:
-        raise CaptureError(self.trace.explain_missing_value("A truth test"))
+        return bool(self.trace.require_number(self, "A truth test"))
 
     def __hash__(self) -> int:
-        return hash(self.__index__())
+        return hash(self.trace.require_number(self, "A key"))
 
     def __repr__(self) -> str:
         return f"<{self.kind.__name__}>" if self.dim is None else str(self.dim)

@@ -14,6 +14,7 @@ from hybridize._ops.elementwise import STOP_GRADIENT
 from hybridize._ops.mode import mode, set_grad_enabled
 from hybridize._ops.movement import Reshape
 from hybridize._ops.op import Op, as_tuple
+from hybridize._ops.scalar import Scalar
 from hybridize._ops.tensor import Tensor, wrap
 
 
@@ -270,6 +271,13 @@ class Trace:
         """The number that a free size must be, where nothing but a number will do."""
         raise CaptureError(f"{reason} needs a fixed size, but {dim} is free. Fix it in the spec.")
 
+    def require_number(self, number: Scalar, use: str) -> Any:
+        """The Python number that a `Scalar` is, where nothing else will do."""
+        dim = number.dim
+        if dim is None:
+            raise CaptureError(self.explain_missing_value(use))
+        return self.specialize(dim, use) if isinstance(dim, Size) else dim
+
     def explain_missing_value(self, use: str) -> str:
         return (
             f"{use} needs a value that is not known while a graph is being built. "
@@ -279,7 +287,7 @@ class Trace:
     def _no_gradients(self) -> GradientError:
         return GradientError("Gradients cannot be taken inside this graph. Take them outside it.")
 
-    def backward(self, output: Tensor, seed: Tensor) -> None:
+    def backward(self, output: Tensor, seed: Tensor, create_graph: bool = False) -> None:
         raise self._no_gradients()
 
     def gradients(

@@ -1,0 +1,66 @@
+"""`Entry`: one captured graph, with its guards and all that a call must do around it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from hybridize._autodiff.slots import GradEffects
+from hybridize._capture.effects import Effect
+from hybridize._capture.guards import Guards
+from hybridize._capture.outside import Input
+from hybridize._capture.policy import Specialized
+from hybridize._capture.rebuilding import Builder, Run
+from hybridize._capture.runner import GraphRunner
+from hybridize._capture.structure import Structure
+from hybridize._ops.mode import mode
+from hybridize._ops.tensor import Tensor
+
+# The tensors for the graph, the objects that results and effects refer to, and the owners of grads.
+Fetched = tuple[list[Tensor], Sequence[Any], Sequence[Tensor]]
+
+
+@dataclass(eq=False)
+class Entry:
+    """The graph's results are those of the call, then the written tensors, then the rest."""
+
+    runner: GraphRunner
+    guards: Guards
+    check: Callable[[Any, Any], Fetched | None]
+    # For each parameter but those of `grads`: the input, or the outside tensor, behind it.
+    sources: list[Input | Tensor]
+    build: Builder
+    result_count: int
+    writes: list[Tensor]
+    effects: list[Effect]
+    grads: GradEffects
+    specialized: list[Specialized]
+    modules: list[Any]
+    took_backward: bool
+    calls_python: bool
+    result: Structure | None = None
+    arguments: list[Structure] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        sources = enumerate(self.sources)
+        self._arguments = [i for i, s in sources if isinstance(s, Input) and s.is_argument]
+        self._has_effects = bool(self.effects or self.grads)
+
+    def wants_inference(self, tensors: Sequence[Tensor]) -> bool:
+        if self.took_backward or not self.modules:
+            return self.took_backward
+        if any(module.training for module in self.modules):
+            return False
+        return all(tensors[position]._edge is None for position in self._arguments)
+
+    def run(self, tensors: list[Tensor], fetched: Sequence[Any], owners: Sequence[Tensor]) -> Any:
+        inference = mode.grad_enabled and self.wants_inference(tensors)
+        if not self._has_effects:
+            return self.build(Run(self.runner(tensors, inference), fetched))
+        results = self.runner(tensors + self.grads.inputs(owners), inference)
+        run = Run(results, fetched)
+        self.grads.apply(owners, results[len(results) - len(self.grads.results) :])
+        for effect in self.effects:
+            effect.apply(run)
+        return self.build(run)

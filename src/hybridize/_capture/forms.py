@@ -1,0 +1,372 @@
+"""Forms: what the values that a slot has on several paths have in common.
+
+A form splits a value into lanes, which are graph values that branches and loops can carry, and the
+rest, which is the same on every path. `packing` does the splitting.
+"""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import types
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from hybridize._capture import packing
+from hybridize._capture.memory import STALE, State
+from hybridize._capture.values import (
+    UNSET,
+    Choice,
+    Conflict,
+    Content,
+    Rows,
+    Text,
+    identity_key,
+    number_kind,
+    remake_tuple,
+)
+from hybridize._ir import Dim, DType, dtypes, sizes
+from hybridize._ops.scalar import STORAGE, Scalar
+from hybridize._ops.tensor import Tensor
+
+if TYPE_CHECKING:
+    from hybridize._capture.machine import Machine
+
+# A size of None differs between paths. A lane of type None carries only an object's identity.
+LaneType = tuple[DType, tuple[Dim | None, ...]] | None
+Witness = tuple[Any, State]
+_MOST_OPTIONS, _DEEPEST = 64, 24
+
+
+class Form:
+    def lanes(self) -> list[LaneType]:
+        return []
+
+    @property
+    def is_constant(self) -> bool:
+        return False
+
+
+@dataclass(eq=False)
+class Same(Form):
+    value: Any
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Same) and identity_key(self.value) == identity_key(other.value)
+
+    @property
+    def is_constant(self) -> bool:
+        return True
+
+
+@dataclass
+class Broken(Form):
+    conflict: Conflict = field(compare=False)
+
+
+@dataclass
+class Number(Form):
+    kind: type
+
+    def lanes(self) -> list[LaneType]:
+        return [(STORAGE[self.kind], ())]
+
+
+@dataclass
+class Array(Form):
+    dtype: DType
+    shape: tuple[Dim | None, ...]
+    requires_grad: bool
+    numberlike: bool = False
+    is_view: bool = False
+    # Adapters have subclasses of `Tensor` whose results are of their own class.
+    kind: type = Tensor
+
+    def lanes(self) -> list[LaneType]:
+        return [(self.dtype, self.shape)]
+
+
+@dataclass
+class Parts(Form):
+    """An immutable value made of others, such as a tuple."""
+
+    kind: Any
+    parts: list[Form]
+    assemble: Callable[[list[Any]], Any] = field(compare=False)
+
+    def lanes(self) -> list[LaneType]:
+        return [lane for part in self.parts for lane in part.lanes()]
+
+    @property
+    def is_constant(self) -> bool:
+        return all(part.is_constant for part in self.parts)
+
+
+@dataclass
+class Record(Form):
+    """One of several mutable objects of one class."""
+
+    kind: type
+    slots: dict[str, Form]
+    sample: Any = field(compare=False)
+
+    def lanes(self) -> list[LaneType]:
+        return [None, *(lane for part in self.slots.values() for lane in part.lanes())]
+
+
+@dataclass
+class Table(Form):
+    """The items of a list of any length."""
+
+    item: Form
+
+    def columns(self) -> list[tuple[DType, tuple[Dim | None, ...]]]:
+        # Items that are all the same still need a column, to count them.
+        return [lane for lane in self.item.lanes() if lane] or [(dtypes.int64, ())]
+
+    def lanes(self) -> list[LaneType]:
+        found: list[LaneType] = [None]
+        for dtype, shape in self.columns():
+            ragged = [(dtype, (None,)), (dtypes.int64, (None, len(shape) + 1))]
+            found += ragged if None in shape else [(dtype, (None, *shape))]
+        return found
+
+
+@dataclass
+class Options(Form):
+    options: list[Form]
+    positions: dict[Any, int] = field(compare=False)
+
+    def lanes(self) -> list[LaneType]:
+        return [(dtypes.int64, ()), *(lane for part in self.options for lane in part.lanes())]
+
+
+def take_apart(value: Any) -> tuple[Any, Sequence[Any], Callable[[list[Any]], Any]] | None:
+    """For an immutable value made of others: its kind, its parts, and how to make another."""
+    if isinstance(value, tuple):
+        return (type(value), len(value)), value, lambda parts: remake_tuple(type(value), parts)
+    if type(value) is slice:
+        return slice, (value.start, value.stop, value.step), lambda parts: slice(*parts)
+    if type(value) is types.MethodType:
+        kind = (types.MethodType, id(value.__func__))
+        return kind, (value.__self__,), lambda parts: types.MethodType(value.__func__, *parts)
+    if type(value) is Text:
+        return (Text, value.template), value.values, lambda p: Text(value.template, tuple(p))
+    if type(value) is not Content:
+        return None
+    data, cls = value.data, type(value.data)
+    if isinstance(data, set):
+        return (Content, set, frozenset(map(identity_key, data))), (), lambda _: value
+    if isinstance(data, dict):
+        keys = (Content, cls, tuple(map(identity_key, data)))
+        return keys, list(data.values()), lambda p: Content(cls(zip(data, p, strict=True)))
+    return (Content, cls, len(data)), data, Content
+
+
+def group_key(m: Machine, value: Any) -> Any:
+    """Values with the same key can share a form that is no `Options`."""
+    if isinstance(value, Tensor):
+        return Tensor, value.dtype, value.ndim
+    if kind := number_kind(value):
+        return Number, kind
+    if type(value) is Rows:
+        return (Rows,)
+    if parts := take_apart(value):
+        return Parts, parts[0]
+    if id(value) in m.memory.records:
+        limit = value.maxlen if isinstance(value, collections.deque) else None
+        factory = value.default_factory if isinstance(value, collections.defaultdict) else None
+        return Record, type(value), limit, id(factory)
+    return Same, identity_key(value)
+
+
+def _is_list(value: Any) -> bool:
+    return type(value) is Rows or (type(value) is Content and type(value.data) is list)
+
+
+@dataclass(frozen=True)
+class Meeting:
+    """Where paths meet: the trace's current block. Objects born after `since` are young."""
+
+    m: Machine
+    since: int
+    place: str
+    # Between the trips of a loop, and in lists, one young object stands for many.
+    repeats: bool = False
+    # Give lanes even to what is the same on every path.
+    forces: bool = False
+    lenient: bool = False
+    # The value may be absent, so its sizes must make sense without it.
+    optional: bool = False
+    depth: int = 0
+
+    def but(self, **changes: Any) -> Meeting:
+        return dataclasses.replace(self, **changes)
+
+    def broken(self, reason: str, fix: str) -> Broken:
+        return Broken(Conflict(f"{reason} {self.place}. {fix}"))
+
+    def form_of(self, witnesses: Sequence[Witness]) -> Form:
+        first = witnesses[0][0]
+        if all(value is first for value, _ in witnesses) and self._is_old_choice(first):
+            return Same(first)
+        if self.depth > _DEEPEST:
+            fix = "Keep the data in a list or a tensor."
+            return self.broken("is a cyclic or ever deeper structure", fix)
+        lenient = self.lenient or any(type(value) is Choice for value, _ in witnesses)
+        groups: dict[Any, list[Witness]] = {}
+        for value, state in _flattened(witnesses):
+            conflict = self._conflict(value, state)
+            if conflict is not None:
+                return Broken(conflict)
+            groups.setdefault(group_key(self.m, value), []).append((value, state))
+        ranks = [members[0][0] for key, members in groups.items() if key[0] is Tensor]
+        if len(ranks) > 1 and not lenient:
+            a, b = (f"{t.dtype} with {t.ndim} axes" for t in ranks[:2])
+            fix = "A graph needs one dtype and one rank for it: reshape or convert one of them."
+            return self.broken(f"is {a} on one path and {b} on another,", fix)
+        return self._combined(groups)
+
+    def _is_old_choice(self, value: Any) -> bool:
+        return type(value) is Choice and value.born < self.since and not self.forces
+
+    def _conflict(self, value: Any, state: State) -> Conflict | None:
+        if type(value) is Conflict:
+            return value
+        stale = state.heap.get((id(value.members if type(value) is Rows else value), STALE), UNSET)
+        return None if stale is UNSET else stale
+
+    def _combined(self, groups: dict[Any, list[Witness]]) -> Form:
+        """The form of all the groups: lists may share a `Table`, and numbers a 0-d tensor."""
+        inner = self.but(depth=self.depth + 1)
+        homes = {key: key for key in groups}
+        scalars = [key for key in groups if key[0] is Tensor and key[2] == 0]
+        for key in groups:
+            if key[0] is Number and len(scalars) == 1:
+                fits = dtypes.promote_weak(scalars[0][1], key[1]) == scalars[0][1]
+                homes[key] = scalars[0] if fits else key
+        lists = [key for key, members in groups.items() if _is_list(members[0][0])]
+        table = None
+        if len(lists) > 1 or (Rows,) in groups:
+            table = inner.table([member for key in lists for member in groups[key]], len(lists))
+            homes.update(dict.fromkeys(lists, (Rows,)) if table else {})
+        order = list(dict.fromkeys(homes.values()))
+        if len(order) > _MOST_OPTIONS:
+            return self.broken("has too many possible values", "Keep it in a tensor.")
+        inner = inner.but(optional=self.optional or len(order) > 1)
+        found = []
+        for home in order:
+            members = [member for key in groups if homes[key] == home for member in groups[key]]
+            found.append(table if table and home == (Rows,) else inner._single(home, members))
+        broken = [form for form in found if isinstance(form, Broken)]
+        if broken or len(found) == 1:
+            return (broken or found)[0]
+        return Options(found, {key: order.index(home) for key, home in homes.items()})
+
+    def table(self, lists: Sequence[Witness], lengths: int = 0) -> Form | None:
+        """The form of lists of any length; None where a `Choice` between `lengths` is better."""
+        items: list[Witness] = []
+        for value, state in lists:
+            is_rows = type(value) is Rows
+            items += (
+                [packing.prototype(self.m, value, state)]
+                if is_rows
+                else [(i, state) for i in value.data]
+            )
+        meeting = self.but(since=0, repeats=True, forces=True, optional=True, lenient=False)
+        item = meeting.form_of(items)
+        if (
+            lengths
+            and lengths <= 8
+            and not self.repeats
+            and all(type(v) is Content for v, _ in lists)
+        ):
+            plain = isinstance(item, Number | Array) and None not in getattr(item, "shape", ())
+            if not plain or any(isinstance(v, Tensor) and v._trace is None for v, _ in items):
+                return None
+        if isinstance(item, Broken):
+            return Broken(Conflict(f"has an item that {item.conflict.reason}"))
+        return Table(item)
+
+    def _single(self, key: Any, members: list[Witness]) -> Form:
+        first = members[0][0]
+        if key[0] is Parts:
+            return self._parts(members)
+        wanted = identity_key(first)
+        same = all(value is first or identity_key(value) == wanted for value, _ in members)
+        if key[0] is Same or (same and not self.forces and self._outlasts(first)):
+            if self._outlasts(first):
+                return Same(first)
+            fix = "Create it before the loop, or keep only tensors and numbers between trips."
+            return self.broken(f"is a new {type(first).__name__} on each trip", fix)
+        if key[0] is Number:
+            return Number(key[1])
+        return self._array(key[1], members) if key[0] is Tensor else self._record(members)
+
+    def _outlasts(self, value: Any) -> bool:
+        """Whether the very object can be used where the paths meet."""
+        young = self.repeats and self.m.memory.born_after(id(value), self.since)
+        if isinstance(value, Tensor):
+            return self.m.trace.sees_tensor(value) and not young
+        return self.m.trace.sees_number(value) if type(value) is Scalar else not young
+
+    def _parts(self, members: list[Witness]) -> Form:
+        split: list[Any] = [take_apart(value) for value, _ in members]
+        kind, first, assemble = split[0]
+        parts = [
+            self.form_of([(s[1][i], state) for s, (_, state) in zip(split, members, strict=True)])
+            for i in range(len(first))
+        ]
+        broken = [part for part in parts if isinstance(part, Broken)]
+        if broken:
+            return Broken(Conflict(f"has an item that {broken[0].conflict.reason}"))
+        return Parts(kind, parts, assemble)
+
+    def _record(self, members: list[Witness]) -> Form:
+        memory, first = self.m.memory, members[0][0]
+        keys = dict.fromkeys(key for value, _ in members for key in memory.keys[id(value)])
+        slots = {}
+        for key in keys:
+            slots[key] = self.form_of([(memory.peek((id(v), key), s), s) for v, s in members])
+            broken = slots[key]
+            if isinstance(broken, Broken) and "ever deeper" in broken.conflict.reason:
+                return broken  # going on through a cycle would take exponential time
+        return Record(type(first), slots, first)
+
+    def _array(self, dtype: DType, members: list[Witness]) -> Array:
+        trace, numberlike = self.m.trace, self.m.memory.numberlike
+        tensors = [(v, trace.held(v, s), s) for v, s in members if isinstance(v, Tensor)]
+        shape = tuple(
+            self._size([(held._data.shape[axis], state) for _, held, state in tensors])
+            for axis in range(tensors[0][0].ndim)
+        )
+        return Array(
+            dtype,
+            shape,
+            any(held.requires_grad for _, held, _ in tensors),
+            len(tensors) < len(members) or any(id(v) in numberlike for v, _, _ in tensors),
+            all(value._is_view for value, _, _ in tensors),
+            next((c for v, _, _ in tensors if (c := getattr(v, "_result_class", None))), Tensor),
+        )
+
+    def _size(self, dims: list[tuple[Dim, State]]) -> Dim | None:
+        """A size that is known here and equals each path's own, given what that path knows."""
+        trace = self.m.trace
+        for candidate in dict.fromkeys(dim for dim, _ in dims):
+            usable = trace.sees(candidate) and (not self.optional or trace.is_size(candidate))
+            if usable and all(
+                dim == candidate
+                or sizes.substitute(candidate, state.facts) == sizes.substitute(dim, state.facts)
+                for dim, state in dims
+            ):
+                return trace.refine_dim(candidate)
+        return None
+
+
+def _flattened(witnesses: Sequence[Witness]) -> Iterator[Witness]:
+    for value, state in witnesses:
+        if type(value) is Choice:
+            yield from _flattened([(value.options[i], state) for i in state.possible(value)])
+        else:
+            yield value, state

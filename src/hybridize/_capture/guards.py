@@ -1,0 +1,125 @@
+"""Guards: the facts about outside objects that a graph relies on, compiled into one function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hybridize._capture.values import UNSET, identity_key
+from hybridize._ops import creation
+from hybridize._ops.tensor import Tensor
+
+
+class Origin(NamedTuple):
+    """Where an outside value is found: an expression over `args`, `kwargs` and named objects."""
+
+    key: Hashable
+    expression: str
+    label: str
+
+
+class Guard(NamedTuple):
+    """`kind` says what a failure means: "number", "object", "shape" or "" for anything else."""
+
+    test: str
+    origin: Origin
+    description: str
+    kind: str = ""
+    shape: tuple[Any, ...] = ()
+
+
+def _alike(a: Any, b: Any) -> bool:
+    return type(a) is type(b) and identity_key(a) == identity_key(b)
+
+
+def _same_array(a: Any, b: Any) -> bool:
+    return bool(a.dtype == b.dtype and a.shape == b.shape and a.tobytes() == b.tobytes())
+
+
+def _same_keys(a: Any, keys: tuple[Any, ...]) -> bool:
+    return len(a) == len(keys) and all(x is y or _alike(x, y) for x, y in zip(a, keys, strict=True))
+
+
+def alias_pattern(objects: Sequence[Any], known: dict[int, int]) -> list[int]:
+    """For each object, the first place where it occurs, or its negative number in `known`."""
+    seen: dict[int, int] = {}
+    return [known.get(id(o)) or seen.setdefault(id(o), i) for i, o in enumerate(objects)]
+
+
+def _cell_value(cell: Any) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return UNSET
+
+
+def _member_value(descriptor: Any, owner: Any) -> Any:
+    try:
+        return descriptor.__get__(owner)
+    except AttributeError:
+        return UNSET
+
+
+_HELPERS = {
+    "ARRAYS": (Tensor, np.ndarray, np.generic),
+    "Tensor": Tensor,
+    "UNSET": UNSET,
+    "alias_pattern": alias_pattern,
+    "alike": _alike,
+    "as_tensor": creation.as_tensor,
+    "cell_value": _cell_value,
+    "member_value": _member_value,
+    "same_array": _same_array,
+    "same_keys": _same_keys,
+}
+
+
+class Guards:
+    def __init__(self) -> None:
+        self.namespace: dict[str, Any] = dict(_HELPERS)
+        self.all: dict[str, Guard] = {}
+        self._names: dict[int, str] = {}
+
+    def name(self, value: Any) -> str:
+        """An expression for this very object."""
+        if value is None or type(value) is bool or type(value) is str:
+            return repr(value)
+        if id(value) not in self._names:
+            self._names[id(value)] = f"c{len(self._names)}"
+            self.namespace[self._names[id(value)]] = value
+        return self._names[id(value)]
+
+    def add(
+        self, test: str, origin: Origin, claim: str, kind: str = "", shape: tuple[Any, ...] = ()
+    ) -> None:
+        if test not in self.all:
+            self.all[test] = Guard(test, origin, f"{origin.label} {claim}", kind, shape)
+
+    def evaluate(self, expression: str, args: Any = (), kwargs: Any = None) -> Any:
+        return eval(expression, self.namespace, {"args": args, "kwargs": kwargs})
+
+    def failures(self, args: Any, kwargs: Any) -> list[Guard]:
+        """The guards that do not hold. This is the slow path, for learning and for messages."""
+        return [guard for guard in self.all.values() if not self._holds(guard, args, kwargs)]
+
+    def shape_now(self, guard: Guard, args: Any, kwargs: Any) -> tuple[int, ...]:
+        try:
+            return tuple(self.evaluate(guard.origin.expression, args, kwargs).shape)
+        except Exception:
+            return ()
+
+    def _holds(self, guard: Guard, args: Any, kwargs: Any) -> bool:
+        try:
+            return bool(self.evaluate(guard.test, args, kwargs))
+        except Exception:
+            return False
+
+    def compile(self, result: str) -> Callable[[Any, Any], Any]:
+        """A function of `(args, kwargs)` that gives `result` if every guard holds, else None."""
+        lines = ["def check(args, kwargs):", "    try:"]
+        lines += [f"        if not ({test}): return None" for test in self.all]
+        lines += ["    except Exception:", "        return None", f"    return {result}"]
+        exec(compile("\n".join(lines), "<frozen hybridize guards>", "exec"), self.namespace)
+        return self.namespace.pop("check")  # type: ignore[no-any-return]

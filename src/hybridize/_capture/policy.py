@@ -1,0 +1,53 @@
+"""What the captures of one function have learnt about how to treat its inputs and loops."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from hybridize._errors import Location
+
+
+class Specialized(NamedTuple):
+    """A free size that capture had to fix."""
+
+    input: str
+    axis: int
+    value: int
+    reason: str
+    location: Location | None
+
+    def __str__(self) -> str:
+        place = f" at {self.location}" if self.location else ""
+        fixed = f"axis {self.axis} of {self.input} is fixed at {self.value}"
+        return f"{fixed}: {self.reason}{place} needs the number itself"
+
+
+@dataclass
+class Policy:
+    """Keys name outside values (`Origin.key`) and loops (`Machine.site`)."""
+
+    # The graph is to be saved: number arguments are inputs, and other numbers constants.
+    portable: bool = False
+    # Values that are fetched on each call, and values that must be constants all the same.
+    changing: set[Hashable] = field(default_factory=set)
+    pinned: set[Hashable] = field(default_factory=set)
+    replacements: Counter[Hashable] = field(default_factory=Counter)
+    # By key and axis: sizes of state that change, and sizes of arguments that must not.
+    free_axes: set[tuple[Hashable, int]] = field(default_factory=set)
+    fixed_axes: dict[tuple[Hashable, int], tuple[str, Location | None]] = field(
+        default_factory=dict
+    )
+    unrolled: set[Hashable] = field(default_factory=set)
+    # Outside containers that are read as well as added to.
+    read_containers: set[int] = field(default_factory=set)
+    shares_aliases: bool = False
+    follows_grad_mode: bool = False
+    # The structure and types that each call of `hz.eager` has been seen to return.
+    eager_results: dict[Hashable, Any] = field(default_factory=dict)
+    # Last resorts, for code that is refused otherwise.
+    unrolls_all: bool = False
+    pins_numbers: bool = False
+    pins_sizes: bool = False

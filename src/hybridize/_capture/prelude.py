@@ -1,0 +1,394 @@
+"""Parts of Python's built-ins, written in Python. They are only ever interpreted, never run.
+
+So their loops and tests become loops and branches of the graph, like the user's own.
+"""
+
+# mypy: ignore-errors
+
+import operator
+
+MISSING = object()
+
+
+# The interpreter supplies these.
+
+
+def is_sequence(value): ...
+def as_sequence(iterable): ...
+def item_at(sequence, index): ...
+def cursor(kind, *parts, **slots): ...
+def keys_of(mapping): ...
+def attribute_names(owner): ...
+def stored_attribute(owner, name): ...
+def store_attribute(owner, name, *value): ...
+def generator_method(generator, name, argument=None): ...
+
+
+class Enumerated:
+    pass
+
+
+class Zipped:
+    pass
+
+
+class Reversed:
+    pass
+
+
+class Cursor:
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        return next(self)
+
+
+class Range:
+    def __len__(self):
+        return self.count
+
+    def __getitem__(self, index):
+        if isinstance(index, slice):
+            return list(self)[index]
+        index = operator.index(index)
+        if not -self.count <= index < self.count:
+            raise IndexError("range object index out of range")
+        return item_at(self, index % self.count)
+
+    def __contains__(self, item):
+        offset = item - self.start
+        return offset % self.step == 0 and 0 <= offset // self.step < self.count
+
+
+def identity(value):
+    return value
+
+
+def itemgetter(*keys):
+    return lambda owner: owner[keys[0]] if len(keys) == 1 else tuple([owner[k] for k in keys])
+
+
+def attrgetter(*names):
+    def get(owner):
+        found = [reduce(getattr, name.split("."), owner) for name in names]
+        return found[0] if len(names) == 1 else tuple(found)
+
+    return get
+
+
+# Iterators.
+
+
+def enumerate_(iterable, start=0):
+    items = as_sequence(iterable)
+    if is_sequence(items):
+        return cursor(Enumerated, items, start=operator.index(start))
+    return _counted(items, operator.index(start))
+
+
+def _counted(items, number):
+    for item in items:
+        yield number, item
+        number += 1
+
+
+def zip_(*iterables, strict=False):
+    parts = [as_sequence(iterable) for iterable in iterables]
+    if not parts:
+        return iter(())
+    if not all([is_sequence(part) for part in parts]):
+        return _in_step([iter(part) for part in parts], strict)
+    for part in parts[1:] if strict else ():
+        if len(part) != len(parts[0]):
+            raise ValueError("zip() arguments differ in length")
+    return cursor(Zipped, *parts)
+
+
+def _in_step(iterators, strict):
+    while True:
+        items = []
+        for iterator in iterators:
+            item = next(iterator, MISSING)
+            if item is MISSING:
+                if strict and (
+                    items or any(next(i, MISSING) is not MISSING for i in iterators[1:])
+                ):
+                    raise ValueError("zip() arguments differ in length")
+                return
+            items.append(item)
+        yield tuple(items)
+
+
+def reversed_(items):
+    if is_sequence(items):
+        return cursor(Reversed, items, count=len(items))
+    if hasattr(type(items), "__reversed__"):
+        return items.__reversed__()
+    return (items[index] for index in range(len(items) - 1, -1, -1))
+
+
+def map_(function, *iterables):
+    if len(iterables) == 1:
+        return (function(item) for item in iterables[0])
+    return (function(*items) for items in zip(*iterables))
+
+
+def filter_(function, iterable):
+    return (item for item in iterable if (item if function is None else function(item)))
+
+
+def by_index(items):
+    index = 0
+    while True:
+        try:
+            item = items[index]
+        except IndexError:
+            return
+        yield item
+        index += 1
+
+
+def at_most(iterable, count):
+    items, iterator = [], iter(iterable)
+    for _ in (None,) * count:
+        item = next(iterator, MISSING)
+        if item is MISSING:
+            break
+        items.append(item)
+    return items
+
+
+def unpacking_error(needed, found, has_star):
+    if found > needed:
+        return ValueError(f"too many values to unpack (expected {needed})")
+    least = "at least " if has_star else ""
+    return ValueError(f"not enough values to unpack (expected {least}{needed}, got {found})")
+
+
+def chain(*iterables):
+    return chain_from_iterable(iterables)
+
+
+def chain_from_iterable(iterables):
+    return (item for iterable in iterables for item in iterable)
+
+
+def count(start=0, step=1):
+    while True:
+        yield start
+        start = start + step
+
+
+def repeat(item, times=None):
+    return (item for _ in (count() if times is None else range(times)))
+
+
+def cycle(iterable):
+    items = list(iterable)
+    while items:
+        yield from items
+
+
+def islice(iterable, *bounds):
+    window = slice(*bounds)
+    start, stop, step = window.start or 0, window.stop, window.step or 1
+    if stop is not None and stop <= 0:
+        return
+    for index, item in enumerate(iterable):
+        if index >= start and (index - start) % step == 0:
+            yield item
+        if stop is not None and index + 1 >= stop:
+            return
+
+
+def accumulate(iterable, func=operator.add, *, initial=None):
+    total = initial
+    if total is not None:
+        yield total
+    for item in iterable:
+        total = item if total is None else func(total, item)
+        yield total
+
+
+def pairwise(iterable):
+    previous = MISSING
+    for item in iterable:
+        if previous is not MISSING:
+            yield previous, item
+        previous = item
+
+
+def product(*iterables, repeat=1):
+    return _product(tuple([i if is_sequence(i) else list(i) for i in iterables]) * repeat)
+
+
+def _product(pools):
+    if not pools:
+        yield ()
+        return
+    for item in pools[0]:
+        for rest in _product(pools[1:]):
+            yield item, *rest
+
+
+def combinations(iterable, r):
+    return _combinations(iterable if is_sequence(iterable) else list(iterable), r, 0)
+
+
+def _combinations(pool, r, start):
+    if r == 0:
+        yield ()
+        return
+    for index in range(start, len(pool)):
+        for rest in _combinations(pool, r - 1, index + 1):
+            yield pool[index], *rest
+
+
+def starmap(function, iterable):
+    return (function(*arguments) for arguments in iterable)
+
+
+def takewhile(predicate, iterable):
+    for item in iterable:
+        if not predicate(item):
+            return
+        yield item
+
+
+def zip_longest(*iterables, fillvalue=None):
+    pools = [list(iterable) for iterable in iterables]
+    for index in range(max([len(pool) for pool in pools], default=0)):
+        yield tuple([pool[index] if index < len(pool) else fillvalue for pool in pools])
+
+
+# Reductions.
+
+
+def sum_(iterable, start=0):
+    for item in iterable:
+        start = start + item
+    return start
+
+
+def prod(iterable, *, start=1):
+    for item in iterable:
+        start = start * item
+    return start
+
+
+def fsum(iterable):
+    return sum((float(item) for item in iterable), 0.0)
+
+
+def reduce(function, iterable, total=MISSING):
+    for item in iterable:
+        total = item if total is MISSING else function(total, item)
+    if total is MISSING:
+        raise TypeError("reduce() of empty iterable with no initial value")
+    return total
+
+
+def any_(iterable):
+    for item in iterable:
+        if item:
+            return True
+    return False
+
+
+def all_(iterable):
+    for item in iterable:
+        if not item:
+            return False
+    return True
+
+
+def extreme(name, beats, items, key=None, default=MISSING):
+    best = best_rank = MISSING
+    for item in items:
+        rank = item if key is None else key(item)
+        if best is MISSING or beats(rank, best_rank):
+            best, best_rank = item, rank
+    if best is not MISSING:
+        return best
+    if default is MISSING:
+        raise ValueError(f"{name}() arg is an empty sequence")
+    return default
+
+
+def sorted_(iterable, *, key=None, reverse=False):
+    items = list(iterable)
+    ranks = items if key is None else [key(item) for item in items]
+    return [items[index] for index in order_of(ranks, reverse)]
+
+
+def order_of(ranks, reverse):
+    """The positions of the items in sorted order, by a stable insertion sort."""
+    order = []
+    for index, rank in enumerate(ranks):
+        place = 0
+        for earlier in ranks[:index]:
+            place += 0 if (earlier < rank if reverse else rank < earlier) else 1
+        order.insert(place, index)
+    return order
+
+
+def isclose(a, b, *, rel_tol=1e-9, abs_tol=0.0):
+    a, b = float(a), float(b)
+    return a == b or abs(a - b) <= max(rel_tol * max(abs(a), abs(b)), abs_tol) < float("inf")
+
+
+def gcd(a, b):
+    a, b = abs(operator.index(a)), abs(operator.index(b))
+    while b:
+        a, b = b, a % b
+    return a
+
+
+def tolist(tensor):
+    return [part.tolist() for part in tensor] if tensor.ndim else tensor.item()
+
+
+def search(items, wanted):
+    for item in items:
+        if equal_items(item, wanted):
+            return True
+    return False
+
+
+def equal_items(a, b):
+    return True if a is b else bool(a == b)
+
+
+def find_entry(entries, wanted, default):
+    for key, value in entries:
+        if isinstance(key, int | float) and key == wanted:
+            return value
+    return default
+
+
+def replace(record, /, **changes):
+    kept = {name: getattr(record, name) for name in initial_fields(record) if name not in changes}
+    return type(record)(**kept, **changes)
+
+
+def initial_fields(record): ...
+
+
+def copy(value):
+    if hasattr(type(value), "__copy__"):
+        return value.__copy__()
+    return (
+        value.copy() if isinstance(value, list | dict | set) else copy_attributes(value, identity)
+    )
+
+
+def deepcopy(value):
+    if type(value) in (list, tuple):
+        return type(value)([deepcopy(item) for item in value])
+    if type(value) is dict:
+        return {key: deepcopy(item) for key, item in value.items()}
+    return copy_attributes(value, deepcopy)
+
+
+def copy_attributes(value, copy_part): ...

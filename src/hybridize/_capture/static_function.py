@@ -1,0 +1,209 @@
+"""`to_static`: a function that captures itself on first use, and keeps its graphs."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import os
+import sys
+import types
+import warnings
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hybridize._capture import arguments
+from hybridize._capture.policy import Policy
+from hybridize._errors import ArgumentError, user_location
+from hybridize._ops import creation, variables
+from hybridize._ops.mode import mode
+
+if TYPE_CHECKING:
+    from hybridize._capture.entries import Entry, Fetched
+    from hybridize._capture.guards import Guard
+
+_PRECISIONS = ("float32", "bfloat16")
+_MOST_GRAPHS, _WARN_AFTER = 32, 8
+# Looking the variable up in `os.environ` would take longer than a small graph does.
+_ENVIRONMENT: Any = getattr(os.environ, "_data", os.environ)
+_DISABLE = getattr(os.environ, "encodekey", str)("HYBRIDIZE_DISABLE")
+
+
+class RecaptureWarning(UserWarning):
+    """A function is being captured again and again."""
+
+
+def to_static(
+    fn: Callable[..., Any] | None = None, input_spec: Any = None, precision: str = "float32"
+) -> Any:
+    """A callable that captures `fn` as one graph on first use, and from then on runs native code.
+
+    It gives what `fn` gives, or raises `CaptureError`. It is also a decorator, with or without
+    arguments. `input_spec` has an `InputSpec` for each argument.
+    """
+    if precision not in _PRECISIONS:
+        raise ArgumentError(f"precision is one of {_PRECISIONS}, not {precision!r}.")
+    if fn is None:
+        return functools.partial(to_static, input_spec=input_spec, precision=precision)
+    if not callable(fn):
+        raise ArgumentError(f"to_static needs a function or a module, not a {type(fn).__name__}.")
+    return StaticFunction(
+        fn.function if isinstance(fn, StaticFunction) else fn, input_spec, precision
+    )
+
+
+class StaticFunction:
+    def __init__(self, function: Any, input_spec: Any = None, precision: str = "float32") -> None:
+        for name in (
+            functools.WRAPPER_ASSIGNMENTS
+            if isinstance(function, types.FunctionType | types.MethodType)
+            else ()
+        ):
+            setattr(self, name, getattr(function, name))
+        self.__wrapped__ = self.function = function
+        self.input_spec, self.precision, self.captures = input_spec, precision, 0
+        self.policy = Policy()
+        self.entries: tuple[Entry, ...] = ()
+        # The arguments of the call that was captured last, for saving without a spec.
+        self.example: tuple[Sequence[Any], dict[str, Any]] | None = None
+
+    @functools.cached_property
+    def names(self) -> list[str]:
+        return arguments.parameter_names(self.function)
+
+    @property
+    def program(self) -> Any:
+        """The captured graph as a `hz.static.Program`."""
+        return importlib.import_module("hybridize.static")._from_function(self)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        is_method = instance is not None and isinstance(self.function, types.FunctionType)
+        return types.MethodType(self, instance) if is_method else self
+
+    def __reduce__(self) -> Any:
+        # Graphs are bound to the objects that they read, so a copy captures its own.
+        found: Any = sys.modules.get(getattr(self, "__module__", ""))
+        for part in getattr(self, "__qualname__", "?").split("."):
+            found = getattr(found, part, None)
+        if found is self:
+            return self.__qualname__  # type: ignore[attr-defined]
+        return StaticFunction, (self.function, self.input_spec, self.precision)
+
+    def __repr__(self) -> str:
+        return f"to_static({getattr(self, '__qualname__', type(self.function).__name__)})"
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if kwargs:
+            args = self.by_position(args, kwargs)
+        if mode.trace is not None or _ENVIRONMENT.get(_DISABLE) or variables.builder_of(args):
+            return self._call_in_other_mode(args, kwargs)
+        for entry in self.entries:
+            fetched = entry.check(args, kwargs)
+            if fetched is not None and not entry.calls_python:
+                if entry is not self.entries[0]:
+                    self._prefer(entry, args, kwargs)
+                return entry.run(*fetched)
+        return self._call_slowly(args, kwargs)
+
+    def by_position(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        """Move out of `kwargs` what could have been passed by position, so that one graph serves."""
+        while len(args) < len(self.names) and self.names[len(args)] in kwargs:
+            args = (*args, kwargs.pop(self.names[len(args)]))
+        return args
+
+    def _call_in_other_mode(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if os.environ.get("HYBRIDIZE_DISABLE", "").lower() not in ("", "0", "false"):
+            return self.function(*_as_tensors(args), **_as_tensors(kwargs))
+        if mode.trace is None and (builder := variables.builder_of(args)):
+            return builder.call(self._call_slowly, (args, kwargs), {})
+        machine = getattr(mode.trace, "m", None)
+        if machine is not None:  # native code has called us during a capture
+            calls = importlib.import_module("hybridize._capture.calls")
+            return calls.call(machine, self.function, args, kwargs)
+        return self._call_slowly(args, kwargs)
+
+    def _prefer(self, entry: Entry, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        self.entries = (entry, *(e for e in self.entries if e is not entry))[:_MOST_GRAPHS]
+        self.example = arguments.without_data((tuple(args), kwargs))
+
+    def _call_slowly(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        from hybridize._capture import eager_calls
+
+        entry, fetched = self.entry_for(args, kwargs)
+        if not entry.calls_python:
+            return entry.run(*fetched)
+        outer, log = eager_calls.running.log, eager_calls.Log()
+        eager_calls.running.log = log
+        try:
+            while True:
+                log.position, log.fetched = 0, fetched[1]
+                try:
+                    return entry.run(*fetched)
+                except eager_calls.ResultSeen:
+                    log.undo()
+                    self.entries = tuple(e for e in self.entries if e is not entry)
+                    entry, fetched = self.entry_for(args, kwargs, counts=False)
+        finally:
+            eager_calls.running.log = outer
+
+    def entry_for(
+        self, args: Sequence[Any], kwargs: dict[str, Any], counts: bool = True
+    ) -> tuple[Entry, Fetched]:
+        """The graph for these arguments, captured now if need be, and its inputs."""
+        from hybridize._capture import capturing
+
+        for entry in self.entries:
+            if (fetched := entry.check(args, kwargs)) is not None:
+                return entry, fetched
+        with capturing.lock:
+            for entry in self.entries:  # another thread may have captured it meanwhile
+                if (fetched := entry.check(args, kwargs)) is not None:
+                    return entry, fetched
+            causes = self._learn_from_miss(args, kwargs) if counts else []
+            specs = arguments.specs_by_name(self.names, self.input_spec)
+            request = capturing.Request(
+                self.function, args, kwargs, self.names, specs, self.precision
+            )
+            entry = capturing.capture(request, self.policy)
+            fetched = entry.check(args, kwargs)
+            if fetched is None:
+                raise capturing.unstable(entry.guards.failures(args, kwargs))
+            self.captures += counts
+            self._prefer(entry, args, kwargs)
+        if self.captures == _WARN_AFTER and causes:
+            self._warn(causes)
+        return entry, fetched
+
+    def _learn_from_miss(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Guard]:
+        """Find why the nearest graph does not fit, and make inputs of the things that change."""
+        policy = self.policy
+        misses = [(e, e.guards.failures(args, kwargs)) for e in self.entries[:4]]
+        entry, causes = min(misses, key=lambda miss: len(miss[1]), default=(None, []))
+        for guard in causes:
+            key = guard.origin.key
+            policy.replacements[key] += guard.kind == "object"
+            # A weight that was replaced once is still a weight.
+            if guard.kind == "number" or policy.replacements[key] > 1:
+                policy.changing.add(key)
+            if guard.kind == "shape" and entry is not None:
+                shape = entry.guards.shape_now(guard, args, kwargs)
+                pairs = enumerate(zip(guard.shape, shape, strict=False))
+                policy.free_axes |= {(key, axis) for axis, (old, new) in pairs if old != new}
+        return causes
+
+    def _warn(self, causes: list[Guard]) -> None:
+        reasons = "; ".join(guard.description for guard in causes[:3])
+        message = (
+            f"{self!r} has been captured {self.captures} times, which is slow. The last graph "
+            f"needed that {reasons}. Keep that fixed, or pass it as a tensor."
+        )
+        file, line, _ = user_location() or (__file__, 0, "")
+        warnings.warn_explicit(message, RecaptureWarning, file, line)
+
+
+def _as_tensors(value: Any) -> Any:
+    """Arguments with their NumPy arrays as tensors, as a graph would see them."""
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        return creation.as_tensor(value)
+    return arguments.mapped(value, _as_tensors)
