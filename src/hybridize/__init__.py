@@ -51,7 +51,8 @@ _LAZY = {
     "hybridize._formats.loading": ("load",),
     "hybridize._formats.saving": ("save",),
     "hybridize._formats.weights": ("load_weights",),
-    "hybridize._inspect": ("detect_nan", "explain", "profile", "verify"),
+    "hybridize._inspect": ("compile_options", "detect_nan", "explain", "profile", "verify"),
+    "hybridize._log": ("set_log",),
     "hybridize.nn._recompute": ("checkpoint",),
     "hybridize.optim._checkpoint": ("load_checkpoint", "save_checkpoint"),
 }
@@ -77,6 +78,9 @@ def _run_kernel(op: _Any, arrays: _Any) -> _Any:
 
 
 _dispatch.hooks.run_kernel = _run_kernel
+
+if any(_os.environ.get(f"HYBRIDIZE_{s}") for s in ("LOG", "DUMP", "DISABLE_PASSES", "DETECT_NAN")):
+    _importlib.import_module("hybridize._log").apply_environment()
 
 # Under mpiexec, a rank that fails before it joins the others would leave them waiting for ever.
 if _os.environ.get("PMI_SIZE", "1") != "1":

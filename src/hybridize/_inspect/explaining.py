@@ -38,6 +38,10 @@ def _backward(training: Training, forward: Stage) -> Stage:
     parameters = executable.graph.parameters
     first = len(parameters) - len(residuals)
     flags = forward.plan.channels_last_results
-    last = [new for new, old in enumerate(training.split.backward.inputs) if old in forward.channels_last]
+    last = [
+        new
+        for new, old in enumerate(training.split.backward.inputs)
+        if old in forward.channels_last
+    ]
     last += [position for position, result in enumerate(residuals, first) if flags[result]]
     return Stage(executable, tuple(last), forward.known)

@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hybridize._compiler.rewriting import Declined
 from hybridize._errors import ArgumentError, Location
-from hybridize._files import atomic_write
-from hybridize._inspect import text
+from hybridize._files import PathLike
+from hybridize._inspect import dot, page, text
+from hybridize._inspect.compiling import write_passes
+from hybridize._inspect.diagram import BOOKKEEPING, Box
 from hybridize._inspect.kernels import KernelReport, count_fusions, location_text
+from hybridize._inspect.saving import save_by_suffix
 from hybridize._inspect.stages import Stage
 from hybridize._inspect.subjects import Subject
 from hybridize._inspect.wording import describe, printable, user_name
-from hybridize._ir import Graph, sizes
-from hybridize._ops.checks import CheckSize
-from hybridize._ops.creation import Constant, SizeValue
+from hybridize._ir import Graph, Source, sizes
 
 if TYPE_CHECKING:
     from hybridize._inspect.profiling import Profile
@@ -33,23 +33,27 @@ class DeclinedFusion:
     reason: str
     module: str
     location: Location | None
+    _sources: tuple[Source, ...] = field(repr=False)
 
     def __str__(self) -> str:
         return printable(f"{self.fusion}, for {self.operation}: {self.reason}")
 
     def to_dict(self) -> dict[str, Any]:
-        return vars(self) | {"location": location_text(self.location)}
+        plain = {name: getattr(self, name) for name in ("fusion", "operation", "reason", "module")}
+        return plain | {"location": location_text(self.location)}
 
 
 def _declined(record: Declined) -> DeclinedFusion:
     fusion = " ".join(map(user_name, record.fusion.split(" ")))
     source = record.source
-    return DeclinedFusion(fusion, describe(source), record.reason, source.module, record.location)
+    sources = (source, record.other) if record.other else (source,)
+    return DeclinedFusion(
+        fusion, describe(source), record.reason, source.module, record.location, sources
+    )
 
 
 def _count_operations(graph: Graph) -> int:
-    silent = (Constant, SizeValue, CheckSize)
-    return len({node.source for node in graph.walk() if not isinstance(node.op, silent)})
+    return len({node.source for node in graph.walk() if not isinstance(node.op, BOOKKEEPING)})
 
 
 class Report:
@@ -125,15 +129,46 @@ class Report:
 
     def save(self, path: Any) -> None:
         """Write the report as `.txt`, `.json`, `.dot`, `.svg` or `.html`."""
-        writers: dict[str, Callable[[], str]] = {
+        writers = {
             ".txt": lambda: f"{self}\n",
             ".json": lambda: json.dumps(self.to_dict(), indent=1) + "\n",
+            ".dot": self._dot,
+            ".svg": lambda: dot.to_svg(self._dot()),
+            ".html": lambda: page.to_html(self),
         }
-        file = Path(path)
-        if file.suffix.lower() not in writers:
+        save_by_suffix(path, writers)
+
+    def save_passes(self, folder: PathLike) -> Path:
+        """Write the graph as text and DOT after each pass that changed it. Returns where."""
+        return write_passes(self._call, Path(folder))
+
+    def _repr_html_(self) -> str:
+        return page.framed(page.to_html(self))
+
+    def _dot(self) -> str:
+        seconds = self._seconds()
+        slowest = max(seconds.values(), default=0) or 1
+        heat = {kernel: time / slowest for kernel, time in seconds.items()}
+        after = {f"After: {name}": boxes for name, boxes in self._plans().items()}
+        panels = {"Before: operations": self._call.draw(self._captured)} | after
+        return dot.to_dot(f"{self.name}: {text.headline(self)}", panels, heat)
+
+    def _steps(self) -> dict[str, list[Box]]:
+        graphs = dict(self._call.steps) | {"captured": self._captured}
+        return {name: self._call.draw(graph) for name, graph in graphs.items()}
+
+    def _plans(self) -> dict[str, list[Box]]:
+        backward = {"backward kernels": self._backward.draw_kernels()} if self._backward else {}
+        return {"kernels": self._call.draw_kernels()} | backward
+
+    def _seconds(self) -> dict[KernelReport, float]:
+        """Each kernel's time in one call. The profile may come from another capture of the model."""
+        if self.profile is None:
+            return {}
+        found = self.profile._seconds_of(self.kernels)
+        if not found and self.kernels:
             raise ArgumentError(
-                f"Cannot tell the format of {file}. End its name with {', '.join(writers)}."
+                "The report's profile is of other kernels. "
+                "Profile the same model, with the same inputs and in the same mode."
             )
-        content = writers[file.suffix.lower()]()
-        with atomic_write(file) as temporary:
-            temporary.write_text(content, encoding="utf-8")
+        return found | self.profile._seconds_of(self.backward_kernels)

@@ -12,11 +12,14 @@ from hybridize._cpu.executable import Executable
 from hybridize._cpu.plan import make_plan
 from hybridize._cpu.selection import SelectAlgorithms
 from hybridize._cpu.target import host_target
+from hybridize._inspect.diagram import Box, draw_graph, draw_kernels
 from hybridize._inspect.kernels import Known, describe_kernels
 from hybridize._inspect.watching import hidden
-from hybridize._ir import Graph
+from hybridize._ir import Graph, format_graph
 from hybridize._ir.printer import Printer
 from hybridize._ops.op import Array
+
+_MOST_INPUTS = 8
 
 
 def channels_last_inputs(executable: Executable, arrays: Sequence[Array] | None) -> tuple[int, ...]:
@@ -66,5 +69,24 @@ class Stage:
         self.weight_kernels = describe_kernels(self.plan.prologue, known, self.printer)
 
     @functools.cached_property
-    def passes(self) -> list[tuple[str, Graph]]:
-        return graphs_after_passes(self.executable, self.channels_last)
+    def steps(self) -> list[tuple[str, Graph]]:
+        """The graph as it was captured, then after each pass that changed it."""
+        graph = self.executable.graph
+        found, text = [("captured", graph)], format_graph(graph, sources=False)
+        for name, graph in graphs_after_passes(self.executable, self.channels_last):
+            earlier, text = text, format_graph(graph, sources=False)
+            found += [(name, graph)] if text != earlier else []
+        return found
+
+    @functools.cached_property
+    def _inputs(self) -> list[int]:
+        """The parameters worth drawing: the arguments, which have names, but not the weights."""
+        parameters, weights = self.executable.graph.parameters, set(self.executable.weights)
+        others = [position for position in range(len(parameters)) if position not in weights]
+        return ([p for p in others if parameters[p].name] or others)[:_MOST_INPUTS]
+
+    def draw(self, graph: Graph) -> list[Box]:
+        return draw_graph(graph, self._inputs, self.printer)
+
+    def draw_kernels(self) -> list[Box]:
+        return draw_kernels(self.plan.main.schedule, self.kernels, self._inputs, self.printer)

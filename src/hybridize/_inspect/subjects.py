@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from hybridize._capture.export import capture, static_function_of
 from hybridize._capture.runner import GraphRunner
 from hybridize._capture.spec import InputSpec
+from hybridize._capture.static_function import to_static
 from hybridize._errors import ArgumentError
 from hybridize._formats.loaded import EntryPoint, LoadedModel, snapshot
 from hybridize._formats.model import RANDOM_STATE
@@ -70,8 +71,14 @@ def require_callable(model: Any, user: str) -> None:
 
 def runs_stored_graph(model: Any) -> bool:
     """Whether calling the model runs a graph from a file, with no capture around it."""
-    is_plain = isinstance(model, LoadedModel) and getattr(model, "_static", None) is None
+    is_plain = isinstance(model, LoadedModel) and static_function_of(model) is None
     return is_plain or isinstance(model, EntryPoint)
+
+
+def compiled(model: Any) -> Any:
+    """The model if calling it runs a graph already, and otherwise a hybridized stand-in."""
+    is_compiled = runs_stored_graph(model) or static_function_of(model) is not None
+    return model if is_compiled else to_static(model)
 
 
 def subject_of(
@@ -82,7 +89,6 @@ def subject_of(
         if args and all(isinstance(item, InputSpec) for item in args):
             args, input_spec = (), list(args)
         return _loaded(entry, args, kwargs, input_spec)
-    capture = importlib.import_module("hybridize._capture.export").capture
     given = bool(args or kwargs)
     found = capture(
         model,

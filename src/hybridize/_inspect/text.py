@@ -78,8 +78,8 @@ def _listed(items: Iterable[str]) -> str:
 
 
 def _details(report: Report) -> Iterator[str]:
-    yield from _section("Kernels", _kernels(report.kernels))
-    yield from _section("Kernels of the backward pass", _kernels(report.backward_kernels))
+    yield from _section("Kernels", kernel_lines(report.kernels))
+    yield from _section("Kernels of the backward pass", kernel_lines(report.backward_kernels))
     if report.weight_kernels:
         yield ""
         yield f"When the weights change, {counted(len(report.weight_kernels), 'kernel')} first run."
@@ -94,7 +94,7 @@ def _section(title: str, lines: Iterable[str]) -> list[str]:
     return ["", title, *body] if body else []
 
 
-def _kernels(kernels: list[KernelReport]) -> Iterator[str]:
+def kernel_lines(kernels: list[KernelReport]) -> Iterator[str]:
     within: tuple[str, ...] = ()
     for kernel in kernels:
         for depth, name in enumerate(kernel.within):

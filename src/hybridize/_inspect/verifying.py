@@ -1,0 +1,202 @@
+"""`hz.verify`."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hybridize._errors import ArgumentError
+from hybridize._inspect.blaming import CODE_GENERATION, Reference, guilty_kernel, guilty_pass
+from hybridize._inspect.comparing import Tolerance
+from hybridize._inspect.kernels import KernelReport
+from hybridize._inspect.preserving import Snapshot
+from hybridize._inspect.subjects import compiled, require_callable
+from hybridize._inspect.watching import Run, Watcher, hidden
+from hybridize._inspect.wording import counted, printable
+from hybridize._ops import Tensor
+from hybridize._ops.replay import evaluate_graph
+from hybridize._ops.tensor import wrap
+
+_CAPTURE = "capture"
+_DISABLE = "HYBRIDIZE_DISABLE"
+_MOST_SHOWN = 5
+_Outcome = dict[tuple[Any, str], Any]
+
+
+@dataclass(frozen=True, repr=False)
+class Verification:
+    """True if the compiled call equals the imperative one. If not, it says who is to blame.
+
+    `pass_name` is a pass, `code_generation` or `capture`. `kernel` is the first with a wrong
+    output, and None if the fault is not in one.
+    """
+
+    compared: int
+    differences: tuple[str, ...] = ()
+    pass_name: str | None = None
+    kernel: KernelReport | None = None
+
+    @property
+    def ok(self) -> bool:
+        return not self.differences
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __str__(self) -> str:
+        if self.ok:
+            return f"The graph equals the imperative run in {counted(self.compared, 'value')}."
+        lines = ["The graph differs from the imperative run:"]
+        lines += [f"  {difference}" for difference in self.differences[:_MOST_SHOWN]]
+        if len(self.differences) > _MOST_SHOWN:
+            lines.append(f"  and {len(self.differences) - _MOST_SHOWN} more")
+        if self.kernel is not None:
+            lines.append(f"First wrong kernel: {self.kernel}")
+        causes = {
+            _CAPTURE: "capture. The native code agrees with the graph that was captured.",
+            CODE_GENERATION: "code generation. The graph is right after every pass.",
+        }
+        lines.append(
+            f"Responsible: {causes.get(self.pass_name or '', f'the pass {self.pass_name}.')}"
+        )
+        return "\n".join(map(printable, lines))
+
+    __repr__ = __str__
+
+
+class _Recorder(Watcher):
+    def __init__(self) -> None:
+        self.runs: list[Run] = []
+
+    @contextmanager
+    def graph(self, run: Run) -> Iterator[None]:
+        yield
+        self.runs.append(run)
+
+
+class _Uncompiled(Watcher):
+    """A model from a file has no Python to run, so NumPy evaluates its graph."""
+
+    @contextmanager
+    def graph(self, run: Run) -> Iterator[None]:
+        run.results = evaluate_graph(run.executable.graph, run.arrays)
+        yield
+
+
+@contextmanager
+def _imperatively() -> Iterator[None]:
+    previous, os.environ[_DISABLE] = os.environ.get(_DISABLE), "1"
+    try:
+        with _Uncompiled():
+            yield
+    finally:
+        del os.environ[_DISABLE]
+        os.environ.update({} if previous is None else {_DISABLE: previous})
+
+
+def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        for field in dataclasses.fields(value):
+            yield from _leaves(f"{name}.{field.name}", getattr(value, field.name))
+    elif isinstance(value, Mapping | tuple | list):
+        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _leaves(f"{name}[{key!r}]", item)
+    else:
+        yield name, value
+
+
+def _backward(leaves: list[Any]) -> None:
+    """Uneven seeds, since the gradient of a plain sum vanishes behind a softmax or a norm."""
+    terms = [
+        (
+            leaf * wrap(np.cos(np.arange(leaf._data.size), dtype=leaf.dtype).reshape(leaf.shape))
+        ).sum()
+        for leaf in leaves
+        if isinstance(leaf, Tensor) and leaf.requires_grad
+    ]
+    if not terms:
+        raise ArgumentError("No result needs a gradient. Leave out gradients=True.")
+    sum(terms[1:], terms[0]).backward()
+
+
+def _outcome(call: Callable[[], Any], snapshot: Snapshot, gradients: bool) -> _Outcome:
+    """A call's results, and the state that it leaves, which is then put back."""
+    with snapshot:
+        leaves = dict(_leaves("result", call()))
+        if gradients:
+            _backward(list(leaves.values()))
+        results: _Outcome = {
+            (None, name): leaf._data if isinstance(leaf, Tensor) else leaf
+            for name, leaf in leaves.items()
+        }
+        return results | snapshot.arrays()
+
+
+def _difference(actual: Any, expected: Any, tolerance: Tolerance) -> str | None:
+    if isinstance(actual, float) and isinstance(expected, float):  # most come from float32 tensors
+        actual, expected = np.asarray(actual, np.float32), np.asarray(expected, np.float32)
+    if isinstance(actual, np.ndarray) and isinstance(expected, np.ndarray):
+        return tolerance.difference(actual, expected)
+    if type(actual) is type(expected) and actual == expected:
+        return None
+    shown = ["a tensor" if isinstance(x, np.ndarray) else repr(x) for x in (actual, expected)]
+    return f"is {shown[0]}, not {shown[1]}"
+
+
+def _blame(runs: list[Run], tolerance: Tolerance) -> tuple[str, KernelReport | None]:
+    for run in runs:
+        reference = Reference(run.executable.graph, run.arrays)
+        if not tolerance.agree(run.results or [], reference.results):
+            return (
+                guilty_pass(run.executable, run.arrays, reference.results, tolerance),
+                guilty_kernel(run.executable, run.arrays, reference, tolerance),
+            )
+    return _CAPTURE, None
+
+
+def verify(
+    model: Any,
+    /,
+    *inputs: Any,
+    rtol: float | None = None,
+    atol: float | None = None,
+    gradients: bool = False,
+    **named_inputs: Any,
+) -> Verification:
+    """Run a model imperatively and as native code, and compare. The model is not changed.
+
+    Results are compared, and every tensor that the call writes: weights, statistics and `.grad`.
+    With `gradients`, both runs go on to a backward pass from the results.
+    """
+    require_callable(model, "verify")
+    snapshot = Snapshot({"": model, "inputs": inputs, "named inputs": named_inputs})
+    before, call = snapshot.arrays(), functools.partial(compiled(model), *inputs, **named_inputs)
+    with _imperatively():
+        expected = _outcome(call, snapshot, gradients)
+    with _Recorder() as recorder:
+        actual = _outcome(call, snapshot, gradients)
+    if not recorder.runs:
+        raise ArgumentError("No graph ran, so nothing can be verified. Unset HYBRIDIZE_DISABLE.")
+    is_rounded = any(run.executable.options.precision == "bfloat16" for run in recorder.runs)
+    tolerance = Tolerance(rtol, atol, "bfloat16" if is_rounded else "float32")
+    keys = [
+        key
+        for key in expected | actual
+        if key not in before or not (before[key] is actual[key] is expected[key])
+    ]
+    differences = tuple(
+        f"{key[1]} {text}"
+        for key in keys
+        if (text := _difference(actual.get(key), expected.get(key), tolerance))
+    )
+    if not differences:
+        return Verification(len(keys))
+    with snapshot, hidden():
+        return Verification(len(keys), differences, *_blame(recorder.runs, tolerance))
