@@ -79,7 +79,8 @@ def _run_kernel(op: _Any, arrays: _Any) -> _Any:
 
 _dispatch.hooks.run_kernel = _run_kernel
 
-if any(_os.environ.get(f"HYBRIDIZE_{s}") for s in ("LOG", "DUMP", "DISABLE_PASSES", "DETECT_NAN")):
+_SWITCHES = {"HYBRIDIZE_DETECT_NAN", "HYBRIDIZE_DISABLE_PASSES", "HYBRIDIZE_DUMP", "HYBRIDIZE_LOG"}
+if not _SWITCHES.isdisjoint(_os.environ):
     _importlib.import_module("hybridize._log").apply_environment()
 
 # Under mpiexec, a rank that fails before it joins the others would leave them waiting for ever.
