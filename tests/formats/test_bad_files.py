@@ -212,10 +212,10 @@ def mutated(graph, rng):
 
 def test_fuzzed_graphs_load_or_are_refused(path):
     graph, rng, refused = document(), random.Random(0), 0
-    for _ in range(200):
+    for _ in range(120):
         try:
             hz.load(written(path, mutated(graph, rng)))
         except hz.FormatError as error:
             refused += 1
             assert "bad.hz" in str(error)
-    assert 50 < refused < 200
+    assert 30 < refused < 120

@@ -34,17 +34,7 @@ for path in sorted(pathlib.Path(sys.argv[1]).glob("*.hz")):
 
 
 def spec_of(case):
-    """Every size is free, but those that are the same in all of the case's inputs."""
-    return [
-        hz.InputSpec(
-            [
-                n if len({x.shape[a] for x in column}) == 1 else None
-                for a, n in enumerate(first.shape)
-            ],
-            first.dtype,
-        )
-        for first, column in zip(case.inputs[0], zip(*case.inputs, strict=True), strict=False)
-    ]
+    return [hz.InputSpec([None] * x.ndim, x.dtype) for x in case.inputs[0]]
 
 
 def assert_expected(case, arguments, found):

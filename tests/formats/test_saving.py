@@ -207,7 +207,7 @@ def calls_python(x):
 
 
 def needs_a_size(x):
-    return x * {3: 1.0}[x.shape[0]]
+    return x * hz.tensor(np.linspace(0, 1, x.shape[0]))
 
 
 @pytest.mark.parametrize(

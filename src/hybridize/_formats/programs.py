@@ -43,7 +43,9 @@ def program_model(program: Program, input_spec: Any, with_training: bool) -> Mod
 
     id_of = {tensor: position for position, tensor in enumerate(trace.lifted)}
     inference, inputs = routine(for_test=True)
-    if extra := [repr(value.name) for value in inputs if chosen is not None and value not in chosen]:
+    if extra := [
+        repr(value.name) for value in inputs if chosen is not None and value not in chosen
+    ]:
         raise ArgumentError(f"The outputs also need {', '.join(extra)}. Add it to the inputs.")
     names = [trace.name_of(trace.wrap(value)) for value in inputs]
     ports = [Port(name, *type) for name, type in zip(names, inference.input_types, strict=True)]

@@ -14,9 +14,11 @@ from hybridize._formats.adapting import specs_by_entry
 from hybridize._formats.hz.archive import write_archive
 from hybridize._formats.loaded import EntryPoint, LoadedModel, snapshot
 from hybridize._formats.model import MAIN, Model
+from hybridize._formats.programs import program_model
 from hybridize._formats.reading import as_path
 from hybridize._formats.recording import record
 from hybridize._ops.mode import eagerly
+from hybridize.static import Program
 
 
 def save(
@@ -72,6 +74,8 @@ def _exporter() -> Any:
 
 def as_model(model: Any, input_spec: Any = None, with_training: bool = False) -> Model:
     """The graphs and present weights of whatever `save` takes. Every entry has its routine."""
+    if isinstance(model, Program):
+        return program_model(model, input_spec, with_training)
     targets = dict(model) if isinstance(model, Mapping) else {MAIN: model}
     for name, target in targets.items():
         if not isinstance(name, str) or not name.isidentifier() or not callable(target):
