@@ -195,9 +195,12 @@ class _ReverseLoop:
         with trace.inside(self.block):
             now = flag_of(trace, either([product, Term(product.grad, (seen,))]))
         self.state.append(_Carried(seen, _exported_flag(trace, None), trace.read(now)))
-        return lambda ends: Product(
-            trace.wrap(ends[right]), (ends[seen],), left=trace.wrap(ends[left])
-        )
+
+        def outcome(ends: dict[Value, Value]) -> Term:
+            grads = trace.retype(ends[right], value.type.with_shape((ends[left].shape[0], columns)))
+            return Product(trace.wrap(grads), (ends[seen],), left=trace.wrap(ends[left]))
+
+        return outcome
 
     def _stack(self, rows: Tensor, flags: Flags, width: sizes.Dim) -> Value:
         trace, key = self.trace, (self.trace.read(rows), flags)
