@@ -38,7 +38,8 @@ def _search(values: Iterable[Any]) -> Any:
             if isinstance(trace, Builder):
                 return trace
         elif isinstance(value, tuple | list | dict):
-            if found := _search(value.values() if isinstance(value, dict) else value):
+            found = _search(value.values() if isinstance(value, dict) else value)
+            if found is not None:
                 return found
     return None
 

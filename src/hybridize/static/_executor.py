@@ -63,7 +63,9 @@ class Executor:
             while Startup.unsettled:
                 Startup.unsettled.pop().settle()
             program._startup.reset()
-            results = iter(self._run(program, given, fetches) if fetches or program._updates else ())
+            results = iter(
+                self._run(program, given, fetches) if fetches or program._updates else ()
+            )
         return [np.array(x._data if _is_stored(x) else next(results), order="C") for x in items]
 
     def _run(
@@ -124,7 +126,9 @@ def _feeds(program: Program, feed: Mapping[Any, Any]) -> dict[Value, Array]:
         for dim, size in zip(value.shape, array.shape, strict=False):
             if isinstance(dim, int):
                 fits = fits and dim == size
-            elif fits and isinstance(dim, Symbol) and known.setdefault(dim, (name, size))[1] != size:
+            elif (
+                fits and isinstance(dim, Symbol) and known.setdefault(dim, (name, size))[1] != size
+            ):
                 raise ShapeError(
                     f"The feed {name!r} has shape {array.shape}, but must share the size "
                     f"{known[dim][1]} with {known[dim][0]!r}. {_expected(program)}"

@@ -147,7 +147,12 @@ class Program:
         return {tensor: (self._updates[tensor], value) for tensor, value in written.items()}
 
     def _cut(
-        self, fetches: Sequence[Value], fed: Sequence[Value], for_test: bool, trains: bool = True, inputs: Sequence[Value] | None = None
+        self,
+        fetches: Sequence[Value],
+        fed: Sequence[Value],
+        for_test: bool,
+        trains: bool = True,
+        inputs: Sequence[Value] | None = None,
     ) -> Slice:
         updates = {
             tensor: (update, value)

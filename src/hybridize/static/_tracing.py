@@ -1,4 +1,4 @@
-"""The trace behind a program and its clones. It only grows; each run takes the part that it needs."""
+"""The trace behind a program and its clones. It only grows; a run takes what it needs."""
 
 from __future__ import annotations
 

@@ -46,7 +46,7 @@ class Variable(Tensor):
 
 
 def _join_methods() -> None:
-    """Outside `program_guard`, each method must first make the variable's program the active one."""
+    """Outside `program_guard`, each method must first activate the variable's program."""
     for name, member in vars(Tensor).items():
         if inspect.isfunction(member) and (name in OPERATORS or not name.startswith("_")):
             setattr(Variable, name, building(member, name.strip("_")))

@@ -154,3 +154,32 @@ def read_with_names(path: Any) -> tuple[dict[str, Array], dict[str, str]]:
 def read_pdparams(path: Any) -> dict[str, Array]:
     """The arrays by name. The keys of nested dicts are joined with dots."""
     return read_with_names(path)[0]
+
+
+def _plain(item: Any, depth: int, seen: set[int]) -> Any:
+    if isinstance(item, tuple) and len(item) == 2 and isinstance(item[0], str):
+        item = item[1] if isinstance(item[1], _Object) else item
+    if isinstance(item, _Object):
+        return _array(item)
+    if not isinstance(item, dict | list | tuple) or not item:
+        return item
+    if id(item) in seen or depth > MAX_NESTING:
+        raise ValueError("its containers repeat, or are nested too deeply")
+    seen.add(id(item))
+    if isinstance(item, dict):
+        return {key: _plain(value, depth + 1, seen) for key, value in item.items()}
+    return type(item)(_plain(value, depth + 1, seen) for value in item)
+
+
+def read_object(path: Any) -> Any:
+    """What `paddle.save` was given, with arrays for its tensors."""
+    data, machine = read_bytes(path), _Machine(path)
+    with parsing(path, "a file of paddle.save"):
+        for opcode, argument, _ in pickletools.genops(data):
+            machine.step(opcode.name, argument)
+        (root,) = machine.stack
+        if isinstance(root, dict) and _PIECES in root:
+            return {k: v for k, v in read_pdparams(path).items() if k != PROGRAM_NAMES}
+        if isinstance(root, dict):
+            root.pop(PROGRAM_NAMES, None)
+        return _plain(root, 0, set())

@@ -1,0 +1,163 @@
+"""Functions that make tensors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+import hybridize as hz
+from hybridize._ops import scalar
+from hybridize.compat._common import only
+from hybridize.compat.paddle._devices import require_cpu
+from hybridize.compat.paddle._tensor import defined_in, op
+
+
+class _Default:
+    dtype = "float32"
+
+
+def set_default_dtype(d: Any) -> None:
+    only("set_default_dtype", "d", np.dtype(d).name, "float32", "float64")
+    _Default.dtype = np.dtype(d).name
+
+
+def get_default_dtype() -> Any:
+    return _Default.dtype
+
+
+def _float(dtype: Any) -> Any:
+    return _Default.dtype if dtype is None else dtype
+
+
+def _shape(shape: Any) -> Any:
+    return scalar.to_shape(shape)
+
+
+@op
+def to_tensor(data: Any, dtype: Any = None, place: Any = None, stop_gradient: bool = True) -> Any:
+    require_cpu(place)
+    first = data
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    tensor = hz.as_tensor(data, dtype)
+    if dtype is None and tensor.dtype.kind == "f" and type(first) in (int, float):
+        tensor = hz.as_tensor(data, _Default.dtype)
+    tensor = tensor.detach()
+    tensor.requires_grad = not stop_gradient and tensor.dtype.kind == "f"
+    return tensor
+
+
+@op
+def full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
+    if isinstance(fill_value, hz.Tensor):
+        fill_value = hz.reshape(fill_value, ())
+    dtype = "bool" if dtype is None and isinstance(fill_value, bool) else _float(dtype)
+    return hz.full(_shape(shape), fill_value, dtype)
+
+
+@op
+def zeros(shape: Any, dtype: Any = None) -> Any:
+    return hz.zeros(_shape(shape), dtype=_float(dtype))
+
+
+@op
+def ones(shape: Any, dtype: Any = None) -> Any:
+    return hz.ones(_shape(shape), dtype=_float(dtype))
+
+
+@op
+def full_like(x: hz.Tensor, fill_value: Any, dtype: Any = None) -> Any:
+    return hz.full_like(x, fill_value, dtype)
+
+
+@op
+def zeros_like(x: hz.Tensor, dtype: Any = None) -> Any:
+    return hz.zeros_like(x, dtype)
+
+
+@op
+def ones_like(x: hz.Tensor, dtype: Any = None) -> Any:
+    return hz.ones_like(x, dtype)
+
+
+empty, empty_like = zeros, zeros_like
+
+
+def _number(value: Any) -> Any:
+    return hz.reshape(value, ()).item() if isinstance(value, hz.Tensor) else value
+
+
+@op
+def arange(start: Any = 0, end: Any = None, step: Any = 1, dtype: Any = None) -> Any:
+    return hz.arange(_number(start), _number(end), _number(step), dtype=dtype)
+
+
+@op
+def linspace(start: Any, stop: Any, num: Any, dtype: Any = None) -> Any:
+    return hz.linspace(_number(start), _number(stop), _number(num), dtype=_float(dtype))
+
+
+@op
+def eye(num_rows: Any, num_columns: Any = None, dtype: Any = None) -> Any:
+    return hz.eye(num_rows, num_columns, dtype=_float(dtype))
+
+
+@op
+def meshgrid(*args: Any) -> Any:
+    return list(
+        hz.meshgrid(*(args[0] if isinstance(args[0], list | tuple) else args), indexing="ij")
+    )
+
+
+@op
+def rand(shape: Any, dtype: Any = None) -> Any:
+    return hz.rand(_shape(shape), dtype=_float(dtype))
+
+
+@op
+def randn(shape: Any, dtype: Any = None) -> Any:
+    return hz.randn(_shape(shape), dtype=_float(dtype))
+
+
+standard_normal = randn
+
+
+@op
+def uniform(
+    shape: Any, dtype: Any = None, min: float = -1.0, max: float = 1.0, seed: int = 0
+) -> Any:
+    only("uniform", "seed", seed, 0, instead="paddle.seed")
+    return hz.random.uniform(min, max, _shape(shape), dtype=_float(dtype))
+
+
+@op
+def normal(mean: float = 0.0, std: float = 1.0, shape: Any = None) -> Any:
+    return hz.normal(mean, std, None if shape is None else _shape(shape))
+
+
+@op
+def randint(low: Any = 0, high: Any = None, shape: Any = (1,), dtype: Any = None) -> Any:
+    return hz.randint(low, high, _shape(shape), dtype=dtype)
+
+
+@op
+def randperm(n: Any, dtype: Any = "int64") -> Any:
+    return hz.randperm(n, dtype=dtype)
+
+
+@op
+def bernoulli(x: hz.Tensor) -> Any:
+    return hz.bernoulli(x)
+
+
+@op
+def multinomial(x: hz.Tensor, num_samples: int = 1, replacement: bool = False) -> Any:
+    return hz.multinomial(x, num_samples, replacement)
+
+
+def seed(seed: Any) -> Any:
+    return hz.manual_seed(seed)
+
+
+__all__ = defined_in(globals())

@@ -1,0 +1,199 @@
+"""Paddle's `Tensor`: one of ours with Paddle's attributes, and the conversions between the two."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import hybridize as hz
+from hybridize._capture.marks import trusted
+from hybridize._ops import variables
+from hybridize._ops.mode import mode
+from hybridize.compat._common import missing_name, unknown_argument
+from hybridize.compat.paddle._devices import CPUPlace
+from hybridize.static import Variable
+
+
+class Tensor(hz.Tensor):
+    """Its methods are Paddle's functions, which `_methods` adds."""
+
+    __slots__ = ()
+    __hash__ = hz.Tensor.__hash__
+    _result_class: type
+
+    @property  # type: ignore[override]
+    @trusted
+    def shape(self) -> Any:
+        if isinstance(self._trace, variables.Builder):
+            return [dim if isinstance(dim, int) else -1 for dim in self.type.shape]
+        return list(super().shape)
+
+    @property
+    def stop_gradient(self) -> bool:
+        return not self.requires_grad
+
+    @stop_gradient.setter
+    def stop_gradient(self, stop: bool) -> None:
+        self.requires_grad = not stop and self.dtype.kind == "f"
+
+    @property
+    @trusted
+    def grad(self) -> Any:
+        return adopted(super().grad)
+
+    @grad.setter
+    @trusted
+    def grad(self, grad: Any) -> None:
+        hz.Tensor.grad.fset(self, plain(grad))  # type: ignore[attr-defined]
+
+    @property
+    def name(self) -> str:
+        trace: Any = self._trace
+        is_variable = isinstance(trace, variables.Builder)
+        return str(trace.name_of(self)) if is_variable else f"generated_tensor_{id(self)}"
+
+    @property
+    def place(self) -> CPUPlace:
+        return CPUPlace()
+
+    @property
+    @trusted
+    def T(self) -> Any:
+        return adopted(hz.permute_dims(plain(self), tuple(reversed(range(self.ndim)))))
+
+    @trusted
+    def backward(self, grad_tensor: Any = None, retain_graph: bool = False) -> None:  # type: ignore[override]
+        output = plain(self)
+        if output.requires_grad:
+            output.backward(hz.ones_like(output) if grad_tensor is None else plain(grad_tensor))
+
+    def gradient(self) -> Any:
+        return None if self.grad is None else self.grad.numpy()
+
+    @trusted
+    def clear_gradient(self, set_to_zero: bool = True) -> None:
+        has_one = set_to_zero and self.grad is not None
+        self.grad = hz.zeros_like(plain(self)) if has_one else None
+
+    clear_grad = clear_gradient
+
+    @trusted
+    @variables.setting_up
+    def set_value(self, value: Any) -> None:
+        with hz.no_grad():
+            self._assign(hz.as_tensor(plain(value), self.dtype))
+
+    def numpy(self) -> Any:
+        """A copy that may be changed, as in Paddle."""
+        return np.array(super().numpy(), order="C")
+
+    def __getattr__(self, name: str) -> Any:
+        raise missing_name("paddle.Tensor", name, dir(type(self)))
+
+    def __repr__(self) -> str:
+        if self._trace is not None:
+            return f"var {self.name} : shape={self.shape}, dtype={self.dtype}"
+        values = np.array2string(self._data, separator=", ", prefix=" " * 7)
+        return (
+            f"Tensor(shape={self.shape}, dtype={self.dtype}, place=Place(cpu), "
+            f"stop_gradient={self.stop_gradient},\n       {values})"
+        )
+
+
+# Tells capture which class a tensor has after a branch or a loop.
+Tensor._result_class = Tensor
+
+
+def _mapped(value: Any, change: Callable[[Any], Any]) -> Any:
+    if isinstance(value, hz.Tensor):
+        return change(value)
+    if type(value) is dict:
+        return {key: _mapped(item, change) for key, item in value.items()}
+    if type(value) in (tuple, list):
+        return type(value)([_mapped(item, change) for item in value])
+    return value
+
+
+def _plain_cell(tensor: hz.Tensor) -> hz.Tensor:
+    cell = tensor._snapshot()
+    cell._is_view = tensor._is_view
+    return cell
+
+
+@trusted
+def plain(value: Any) -> Any:
+    """`value` with tensors of our own class, which our functions expect. Gradients still flow."""
+    return _mapped(value, _plain_cell)
+
+
+@trusted
+def adopted(value: Any) -> Any:
+    """`value` itself, once the new tensors in it have become Paddle's."""
+    if type(value) in (hz.Tensor, Variable):
+        value.__class__ = Tensor
+    elif isinstance(value, tuple | list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            adopted(item)
+    return value
+
+
+def as_argument(value: Any) -> Any:
+    """An argument for Paddle code. The caller's own tensor keeps its class."""
+    if isinstance(value, np.ndarray):
+        return adopted(hz.tensor(value))
+    if isinstance(value, hz.Tensor) and not isinstance(value, Tensor):
+        return _as_paddle(value)
+    return value
+
+
+@trusted
+def _as_paddle(tensor: hz.Tensor) -> Any:
+    is_stand_in = type(tensor) is hz.Tensor and tensor._trace is not None
+    return adopted(tensor if is_stand_in else tensor._snapshot())
+
+
+def op(function: Callable[..., Any], name: str = "", keeps: int = 0) -> Callable[..., Any]:
+    """Make a function of our tensors one operation on Paddle's, which also takes `name=`.
+
+    Its first `keeps` arguments stay the caller's own tensors, so that it can write to them.
+    """
+    name = name or function.__name__
+    parameters = inspect.signature(function).parameters
+    is_open = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        return adopted(function(*args[:keeps], *plain(args[keeps:]), **plain(kwargs)))
+
+    @functools.wraps(function)
+    @trusted
+    def call(*args: Any, **kwargs: Any) -> Any:
+        label = kwargs.pop("name", None)
+        for key in kwargs:
+            if not is_open and key not in parameters:
+                raise unknown_argument(name, key, parameters)
+        if builder := variables.builder_of(args, kwargs):
+            result = builder.call(run, args, kwargs, name)
+            if label and isinstance(result, Tensor) and result._trace is builder:
+                builder.set_name(result, builder.free_name(label))
+            return result
+        if mode.trace is None:
+            return run(*args, **kwargs)
+        with mode.trace.operation(name):
+            return run(*args, **kwargs)
+
+    call.__name__ = name
+    return call
+
+
+def defined_in(namespace: dict[str, Any]) -> list[str]:
+    """The public names that a module defines itself, for its `__all__`."""
+    own = namespace["__name__"]
+    return [
+        name
+        for name, item in namespace.items()
+        if not name.startswith("_") and getattr(item, "__module__", None) == own
+    ]

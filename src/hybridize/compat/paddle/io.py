@@ -1,0 +1,141 @@
+"""Datasets and loaders."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from hybridize import data
+from hybridize._errors import ArgumentError
+from hybridize._ops.mode import eagerly
+from hybridize.compat._common import (
+    check_arguments,
+    module_getattr,
+)
+from hybridize.compat.paddle._devices import require_cpu
+from hybridize.compat.paddle._tensor import adopted, as_argument, plain
+from hybridize.data import (
+    ConcatDataset,
+    Dataset,
+    IterableDataset,
+    RandomSampler,
+    Sampler,
+    Subset,
+    WeightedRandomSampler,
+    random_split,
+)
+from hybridize.data import SequentialSampler as SequenceSampler
+
+
+class TensorDataset(Dataset):
+    def __init__(self, tensors: Any) -> None:
+        self.tensors = tensors
+        with eagerly():
+            self._rows = data.TensorDataset(*plain(list(tensors)))
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: Any) -> Any:
+        return adopted(self._rows[index])
+
+
+class BatchSampler(data.BatchSampler):
+    def __init__(
+        self,
+        dataset: Any = None,
+        sampler: Any = None,
+        shuffle: bool = False,
+        batch_size: int = 1,
+        drop_last: bool = False,
+    ) -> None:
+        if (dataset is None) == (sampler is None) or (shuffle and sampler is not None):
+            raise ArgumentError(
+                "A BatchSampler takes a dataset, or else a sampler without shuffle."
+            )
+        if sampler is None:
+            sampler = (RandomSampler if shuffle else SequenceSampler)(dataset)
+        super().__init__(sampler, batch_size, drop_last)
+
+
+def _as_tensors(batch: Any) -> Any:
+    if isinstance(batch, dict):
+        return {key: _as_tensors(item) for key, item in batch.items()}
+    if isinstance(batch, tuple | list):
+        return [_as_tensors(item) for item in batch]
+    return as_argument(batch)
+
+
+class DataLoader:
+    """Workers are threads. With `return_list=False` a batch is a feed for `feed_list`."""
+
+    def __init__(
+        self,
+        dataset: Any,
+        feed_list: Any = None,
+        places: Any = None,
+        return_list: bool = True,
+        batch_sampler: Any = None,
+        batch_size: int = 1,
+        shuffle: bool = False,
+        drop_last: bool = False,
+        collate_fn: Any = None,
+        num_workers: int = 0,
+        use_buffer_reader: bool = True,
+        prefetch_factor: int = 2,
+        use_shared_memory: bool = True,
+    ) -> None:
+        require_cpu(places)
+        self.dataset, self._feed_list = dataset, None if return_list else feed_list
+        collate = collate_fn or (None if batch_size is None else _collate)
+        self._loader = data.DataLoader(
+            dataset,
+            batch_size,
+            shuffle,
+            None,
+            batch_sampler,
+            num_workers,
+            collate,
+            drop_last=drop_last,
+            prefetch_factor=prefetch_factor,
+        )
+        self.batch_sampler, self.batch_size = self._loader.batch_sampler, batch_size
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __iter__(self) -> Iterator[Any]:
+        # Batches are real tensors even in static mode.
+        with eagerly():
+            batches = iter(self._loader)
+        while True:
+            with eagerly():
+                batch = _as_tensors(next(batches, None))
+            if batch is None:
+                return
+            names = [variable.name for variable in self._feed_list or ()]
+            yield [dict(zip(names, batch, strict=True))] if names else batch
+
+    __call__ = __iter__
+
+
+def _collate(samples: Any) -> Any:
+    return data.default_collate(plain(list(samples)))
+
+
+check_arguments(globals())
+__all__ = [
+    "BatchSampler",
+    "ConcatDataset",
+    "DataLoader",
+    "Dataset",
+    "IterableDataset",
+    "RandomSampler",
+    "Sampler",
+    "SequenceSampler",
+    "Subset",
+    "TensorDataset",
+    "WeightedRandomSampler",
+    "random_split",
+]
+__getattr__ = module_getattr(__name__)

@@ -1,0 +1,277 @@
+"""`Layer`, and the layers that hold others."""
+
+from __future__ import annotations
+
+import functools
+import re
+import types
+import warnings
+from collections import OrderedDict
+from typing import Any
+
+import hybridize as hz
+from hybridize._ops import variables
+from hybridize.compat._common import (
+    check_arguments,
+    missing_name,
+)
+from hybridize.compat.paddle import _names
+from hybridize.compat.paddle._devices import require_cpu
+from hybridize.compat.paddle._parameters import make_parameter
+from hybridize.compat.paddle._tensor import adopted, as_argument, plain
+
+
+def entering(function: Any) -> Any:
+    """`function`, for callers that may have tensors of our own class, such as `hz.save`."""
+    if getattr(function, "_converts_arguments", False):
+        return function
+
+    @functools.wraps(function)
+    def entry(*args: Any, **kwargs: Any) -> Any:
+        named = {key: as_argument(value) for key, value in kwargs.items()}
+        return function(*[as_argument(value) for value in args], **named)
+
+    entry._converts_arguments = True  # type: ignore[attr-defined]
+    return entry
+
+
+class Layer(hz.nn.Module):
+    """One of our modules with Paddle's methods. `hybridize()` and `hz.save` work on it."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        self = super().__new__(cls)
+        words = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z]{2})", "_", cls.__name__)
+        vars(self).update(_full_name=_names.generate(words.lower()), _dtype=None)
+        return self
+
+    def __init__(self, name_scope: Any = None, dtype: Any = None) -> None:
+        self._dtype = dtype
+        if name_scope is not None:
+            self._full_name = _names.generate(name_scope)
+
+    def __init_subclass__(cls) -> None:
+        if isinstance(vars(cls).get("forward"), types.FunctionType):
+            cls.forward = entering(cls.forward)
+
+    def __getattr__(self, name: Any) -> Any:
+        raise missing_name(type(self).__name__, name, dir(self))
+
+    def full_name(self) -> Any:
+        return self._full_name
+
+    def create_parameter(
+        self,
+        shape: Any,
+        attr: Any = None,
+        dtype: Any = None,
+        is_bias: bool = False,
+        default_initializer: Any = None,
+    ) -> Any:
+        settings = (attr, dtype or self._dtype, is_bias, default_initializer)
+        return make_parameter(self._full_name, shape, *settings)
+
+    def add_parameter(self, name: Any, parameter: Any) -> Any:
+        setattr(self, name, parameter)
+        return parameter
+
+    def add_sublayer(self, name: Any, sublayer: Any) -> Any:
+        setattr(self, name, sublayer)
+        return sublayer
+
+    def register_buffer(self, name: Any, tensor: Any, persistable: bool = True) -> None:
+        super().register_buffer(name, tensor, persistable)
+        adopted(getattr(self, name))
+
+    def register_forward_post_hook(self, hook: Any) -> Any:
+        return self.register_forward_hook(hook)
+
+    @property
+    def _sub_layers(self) -> Any:
+        return OrderedDict(self._members(hz.nn.Module))
+
+    @property
+    def _parameters(self) -> Any:
+        return OrderedDict(self._members(hz.nn.Parameter))
+
+    def named_parameters(
+        self, prefix: str = "", include_sublayers: bool = True, remove_duplicate: bool = True
+    ) -> Any:
+        return super().named_parameters(prefix, include_sublayers, remove_duplicate)
+
+    def parameters(self, include_sublayers: bool = True) -> Any:
+        return [parameter for _, parameter in self.named_parameters("", include_sublayers)]
+
+    def named_buffers(
+        self, prefix: str = "", include_sublayers: bool = True, remove_duplicate: bool = True
+    ) -> Any:
+        return super().named_buffers(prefix, include_sublayers, remove_duplicate)
+
+    def buffers(self, include_sublayers: bool = True) -> Any:
+        return [buffer for _, buffer in self.named_buffers("", include_sublayers)]
+
+    def named_sublayers(self, prefix: str = "", include_self: bool = False) -> Any:
+        return iter(list(self.named_modules(prefix=prefix))[0 if include_self else 1 :])
+
+    def sublayers(self, include_self: bool = False) -> Any:
+        return [layer for _, layer in self.named_sublayers("", include_self)]
+
+    def clear_gradients(self, set_to_zero: bool = True) -> None:
+        self.zero_grad(set_to_none=not set_to_zero)
+
+    def state_dict(
+        self, *, structured_name_prefix: str = "", prefix: str = "", keep_vars: bool = True
+    ) -> Any:
+        """The live tensors, as in Paddle."""
+        return OrderedDict(
+            super().state_dict(prefix=structured_name_prefix + prefix, keep_vars=keep_vars)
+        )
+
+    def set_state_dict(self, state_dict: Any, use_structured_name: bool = True) -> Any:
+        """Returns the missing and the unexpected keys. A wrong shape is an error."""
+        own = self.state_dict()
+        if not use_structured_name:
+            keys = {tensor.name: key for key, tensor in own.items()}
+            state_dict = {keys.get(name, name): value for name, value in state_dict.items()}
+        given = {key: value for key, value in state_dict.items() if not key.endswith("@@")}
+        found = variables.setting_up(self._load)(given)
+        loaded = {id(own[key]) for key in given if key in own}
+        missing = [key for key in found.missing_keys if id(own[key]) not in loaded]
+        if missing:
+            warnings.warn(
+                f"The state dict lacks {', '.join(missing)}, which stay as they were.", stacklevel=3
+            )
+        return missing, found.unexpected_keys
+
+    def _load(self, given: Any) -> Any:
+        return self.load_state_dict(plain(given), strict=False)
+
+    set_dict = load_dict = set_state_dict
+
+    def to(self, device: Any = None, dtype: Any = None, blocking: Any = None) -> Any:
+        require_cpu(device)
+        return super().to(dtype=dtype)
+
+    def astype(self, dtype: Any) -> Any:
+        return self.to(dtype=dtype)
+
+
+class _Listed(Layer):
+    def _items(self) -> Any:
+        return [layer for _, layer in self._members(hz.nn.Module)]
+
+    def _refill(self, layers: Any) -> None:
+        for name, _ in self._members(hz.nn.Module):
+            delattr(self, name)
+        for index, layer in enumerate(layers):
+            self.add_sublayer(str(index), layer)
+
+    def __len__(self) -> int:
+        return len(self._items())
+
+    def __iter__(self) -> Any:
+        return iter(self._items())
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, str):
+            return getattr(self, key)
+        found = self._items()[key]
+        if not isinstance(key, slice):
+            return found
+        return Sequential(*found) if isinstance(self, Sequential) else LayerList(found)
+
+    def __setitem__(self, key: Any, layer: Any) -> None:
+        setattr(self, key if isinstance(key, str) else list(self._sub_layers)[key], layer)
+
+    def __delitem__(self, key: Any) -> None:
+        layers = self._items()
+        del layers[key]
+        self._refill(layers)
+
+    def append(self, sublayer: Any) -> Any:
+        self.add_sublayer(str(len(self)), sublayer)
+        return self
+
+    def extend(self, sublayers: Any) -> Any:
+        for layer in sublayers:
+            self.append(layer)
+        return self
+
+    def insert(self, index: Any, sublayer: Any) -> None:
+        layers = self._items()
+        layers.insert(index, sublayer)
+        self._refill(layers)
+
+
+class Sequential(_Listed):
+    def __init__(self, *layers: Any) -> None:
+        given = layers[0].items() if layers and isinstance(layers[0], dict) else layers
+        for index, item in enumerate(given):
+            self.add_sublayer(*(item if isinstance(item, tuple | list) else (str(index), item)))
+
+    def forward(self, input: Any) -> Any:
+        for layer in self._items():
+            input = layer(input)
+        return input
+
+
+class LayerList(_Listed):
+    def __init__(self, sublayers: Any = None) -> None:
+        self.extend(sublayers or ())
+
+
+class LayerDict(Layer):
+    def __init__(self, sublayers: Any = None) -> None:
+        self.update(sublayers or {})
+
+    def update(self, sublayers: Any) -> None:
+        for key, layer in dict(sublayers).items():
+            self[key] = layer
+
+    def __setitem__(self, key: Any, layer: Any) -> None:
+        vars(self)[key] = layer
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._sub_layers[key]
+
+    def __delitem__(self, key: Any) -> None:
+        del vars(self)[key]
+
+    def __contains__(self, key: Any) -> bool:
+        return key in self._sub_layers
+
+    def __len__(self) -> int:
+        return len(self._sub_layers)
+
+    def __iter__(self) -> Any:
+        return iter(self._sub_layers)
+
+    def keys(self) -> Any:
+        return self._sub_layers.keys()
+
+    def values(self) -> Any:
+        return self._sub_layers.values()
+
+    def items(self) -> Any:
+        return self._sub_layers.items()
+
+
+class ParameterList(Layer):
+    def __init__(self, parameters: Any = None) -> None:
+        for parameter in parameters or ():
+            self.append(parameter)
+
+    def append(self, parameter: Any) -> Any:
+        self.add_parameter(str(len(self)), parameter)
+        return self
+
+    def __len__(self) -> int:
+        return len(self._parameters)
+
+    def __iter__(self) -> Any:
+        return iter(self._parameters.values())
+
+    def __getitem__(self, index: Any) -> Any:
+        return list(self)[index]
+
+
+check_arguments(globals())

@@ -1,0 +1,151 @@
+"""Losses."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import hybridize as hz
+from hybridize.compat._common import (
+    only,
+)
+from hybridize.compat.paddle._tensor import defined_in, op
+from hybridize.nn import functional as F
+
+
+def _reduced(losses: Any, reduction: Any, total: Any = None) -> Any:
+    only("loss", "reduction", reduction, "mean", "sum", "none")
+    if reduction == "mean" and total is not None:
+        return hz.sum(losses) / hz.where(total == 0, 1, total)
+    return losses if reduction == "none" else getattr(hz, reduction)(losses)
+
+
+@op
+def cross_entropy(
+    input: hz.Tensor,
+    label: hz.Tensor,
+    weight: Any = None,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    soft_label: bool = False,
+    axis: int = -1,
+    use_softmax: bool = True,
+    label_smoothing: float = 0.0,
+) -> Any:
+    """Hard labels may keep an axis of size 1 in place of the classes."""
+    scores = hz.moveaxis(input, axis, -1)
+    logs = hz.log_softmax(scores) if use_softmax else hz.log(scores)
+    keeps_axis = label.ndim == input.ndim
+    label = hz.moveaxis(label, axis, -1) if keeps_axis else hz.expand_dims(label, -1)
+    if soft_label:
+        target = label * (1 - label_smoothing) + label_smoothing / scores.shape[-1]
+        losses = -hz.sum(target * logs, -1, keepdims=True)
+        shares = None if weight is None else hz.sum(target * weight, -1, keepdims=True)
+    else:
+        used = label != ignore_index
+        flat = hz.reshape(logs, (-1, logs.shape[-1]))
+        classes = hz.reshape(hz.astype(label, hz.int64), (-1,))
+        picked = F.nll_loss(flat, classes, ignore_index=ignore_index, reduction="none")
+        losses = hz.reshape(picked, label.shape)
+        shares = hz.astype(used, logs.dtype)
+        if label_smoothing:
+            only(
+                "cross_entropy with label_smoothing",
+                "weight",
+                weight is not None,
+                False,
+                instead="soft labels",
+            )
+            losses = losses * (1 - label_smoothing) - label_smoothing * hz.mean(
+                logs, -1, keepdims=True
+            )
+        if weight is not None:
+            shares = shares * weight[hz.where(used, label, 0)]
+    losses = losses if shares is None else losses * shares
+    losses = hz.moveaxis(losses, -1, axis) if keeps_axis else hz.squeeze(losses, -1)
+    return _reduced(losses, reduction, None if shares is None else hz.sum(shares))
+
+
+@op
+def softmax_with_cross_entropy(
+    logits: hz.Tensor,
+    label: hz.Tensor,
+    soft_label: bool = False,
+    ignore_index: int = -100,
+    numeric_stable_mode: bool = True,
+    return_softmax: bool = False,
+    axis: int = -1,
+) -> Any:
+    label = label if label.ndim == logits.ndim else hz.expand_dims(label, axis)
+    losses = cross_entropy(logits, label, None, ignore_index, "none", soft_label, axis)
+    return (losses, hz.softmax(logits, axis)) if return_softmax else losses
+
+
+@op
+def nll_loss(
+    input: hz.Tensor,
+    label: hz.Tensor,
+    weight: Any = None,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+) -> Any:
+    label = hz.squeeze(label, 1) if label.ndim == input.ndim else label
+    return F.nll_loss(input, label, weight, ignore_index=ignore_index, reduction=reduction)
+
+
+@op
+def square_error_cost(input: hz.Tensor, label: hz.Tensor) -> Any:
+    return hz.square(input - label)
+
+
+@op
+def mse_loss(input: hz.Tensor, label: hz.Tensor, reduction: str = "mean") -> Any:
+    return _reduced(hz.square(input - label), reduction)
+
+
+@op
+def l1_loss(input: hz.Tensor, label: hz.Tensor, reduction: str = "mean") -> Any:
+    return _reduced(hz.abs(input - label), reduction)
+
+
+@op
+def smooth_l1_loss(
+    input: hz.Tensor, label: hz.Tensor, reduction: str = "mean", delta: float = 1.0
+) -> Any:
+    return F.huber_loss(input, label, reduction, delta)
+
+
+@op
+def binary_cross_entropy(
+    input: hz.Tensor, label: hz.Tensor, weight: Any = None, reduction: str = "mean"
+) -> Any:
+    return F.binary_cross_entropy(input, label, weight, reduction=reduction)
+
+
+@op
+def binary_cross_entropy_with_logits(
+    logit: hz.Tensor,
+    label: hz.Tensor,
+    weight: Any = None,
+    reduction: str = "mean",
+    pos_weight: Any = None,
+) -> Any:
+    return F.binary_cross_entropy_with_logits(
+        logit, label, weight, reduction=reduction, pos_weight=pos_weight
+    )
+
+
+@op
+def kl_div(
+    input: hz.Tensor, label: hz.Tensor, reduction: str = "mean", log_target: bool = False
+) -> Any:
+    return F.kl_div(input, label, reduction=reduction, log_target=log_target)
+
+
+@op
+def margin_ranking_loss(
+    input: hz.Tensor, other: Any, label: hz.Tensor, margin: float = 0.0, reduction: str = "mean"
+) -> Any:
+    return F.margin_ranking_loss(input, other, label, margin, reduction=reduction)
+
+
+__all__ = defined_in(globals())

@@ -1,0 +1,383 @@
+"""Paddle's optimisers. Each holds one of ours."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import hybridize as hz
+from hybridize import optim
+from hybridize._autodiff.grads import read_gradient, write_gradient
+from hybridize._capture.marks import trusted
+from hybridize._errors import ArgumentError, DTypeError, GradientError
+from hybridize._ops import variables
+from hybridize._ops.mode import eagerly
+from hybridize.compat._common import (
+    check_arguments,
+    missing_name,
+    only,
+    unknown_argument,
+)
+from hybridize.compat.paddle._tensor import adopted, plain
+from hybridize.compat.paddle.optimizer.lr import LRScheduler
+from hybridize.compat.paddle.regularizer import L1Decay, L2Decay
+from hybridize.optim._rules import RMSpropRule
+
+
+@trusted
+def _add_l1(parameter: Any, coefficient: Any) -> None:
+    if (grad := read_gradient(parameter)) is not None:
+        decay = coefficient * hz.sign(plain(parameter).detach())
+        write_gradient(parameter, plain(grad.value) + decay, grad.reached)
+
+
+class Optimizer:
+    _kind: Any
+    # Our names for the state of one parameter, and Paddle's.
+    _state_names: dict[str, str] = {}
+
+    def _configure(
+        self,
+        learning_rate: Any,
+        parameters: Any,
+        weight_decay: Any,
+        grad_clip: Any,
+        **settings: Any,
+    ) -> None:
+        if not isinstance(learning_rate, int | float | LRScheduler):
+            raise DTypeError(f"learning_rate is a float or an LRScheduler, not {learning_rate!r}.")
+        self._learning_rate, self._weight_decay = learning_rate, weight_decay
+        self._grad_clip, self._settings = grad_clip, settings
+        self._inner: Any = None
+        self._parameter_list: list[Any] = []
+        self._l1: list[tuple[Any, float]] = []
+        if isinstance(learning_rate, LRScheduler):
+            learning_rate._optimizers.add(self)
+        if parameters is not None:
+            self._take(list(parameters))
+
+    def _decay_of(self, parameter: Any, default: Any) -> Any:
+        return getattr(parameter, "regularizer", None) or default
+
+    def _take(self, items: Any) -> None:
+        """Parameters that share a rate and a decay share one of our groups."""
+        groups: dict[tuple[float, float], list[Any]] = {}
+        for given in items if items and isinstance(items[0], dict) else [{"params": items}]:
+            for key in set(given) - {"params", "learning_rate", "weight_decay"}:
+                raise unknown_argument(
+                    "parameter group", key, ("params", "learning_rate", "weight_decay")
+                )
+            for parameter in dict.fromkeys(given["params"]):
+                scale = getattr(parameter, "optimize_attr", {}).get("learning_rate", 1.0)
+                decay = self._decay_of(parameter, given.get("weight_decay", self._weight_decay))
+                if isinstance(decay, L1Decay):
+                    self._l1.append((parameter, decay._coeff))
+                    decay = 0.0
+                decay = decay._coeff if isinstance(decay, L2Decay) else float(decay or 0)
+                groups.setdefault((given.get("learning_rate", scale), decay), []).append(parameter)
+                self._parameter_list.append(parameter)
+        listed = [
+            {"params": p, "scale": scale, "weight_decay": decay}
+            for (scale, decay), p in groups.items()
+        ]
+        self._inner = self._kind(listed, **self._settings)
+        self._set_rate(self.get_lr())
+
+    def _set_rate(self, rate: Any) -> None:
+        for group in self._inner.param_groups if self._inner else ():
+            group["lr"] = float(rate) * group["scale"]
+
+    def _ours(self) -> Any:
+        if self._inner is None:
+            raise ArgumentError(
+                "Outside static mode an optimiser needs parameters=model.parameters()."
+            )
+        return self._inner
+
+    def get_lr(self) -> Any:
+        rate = self._learning_rate
+        return rate() if isinstance(rate, LRScheduler) else float(rate)
+
+    def set_lr(self, value: Any) -> None:
+        if isinstance(self._learning_rate, LRScheduler):
+            raise ArgumentError("A schedule sets this optimiser's rate. Step the schedule instead.")
+        self._learning_rate = float(value)
+        self._set_rate(value)
+
+    def step(self) -> None:
+        if self._grad_clip is not None:
+            self._grad_clip._clip(
+                [p for p in self._parameter_list if getattr(p, "need_clip", True)]
+            )
+        for parameter, coefficient in self._l1:
+            _add_l1(parameter, coefficient)
+        self._ours().step()
+
+    def clear_grad(self, set_to_zero: bool = True) -> None:
+        self._ours().zero_grad(set_to_none=not set_to_zero)
+
+    clear_gradients = clear_grad
+
+    def minimize(
+        self,
+        loss: Any,
+        startup_program: Any = None,
+        parameters: Any = None,
+        no_grad_set: Any = None,
+        parameter_list: Any = None,
+    ) -> Any:
+        """In static mode, add a training step. Otherwise step, after `backward()`."""
+        builder, chosen = variables.builder_of(loss), parameters or parameter_list
+        if builder is None:
+            only(
+                "minimize outside static mode",
+                "parameters",
+                bool(chosen or no_grad_set),
+                False,
+                instead="the optimiser's own parameters=",
+            )
+            self.step()
+            return None, [(p, p.grad) for p in self._parameter_list if p.grad is not None]
+        program = builder.program
+        if program._for_test or not loss.requires_grad:
+            raise GradientError(
+                "This loss cannot be trained: it is in a test clone, or has no parameters."
+            )
+        if self._inner is None or chosen or no_grad_set:
+            given = (chosen or self._parameter_list or program.parameters(), no_grad_set or ())
+            wanted, frozen = (
+                [program.var(p) if isinstance(p, str) else p for p in part] for part in given
+            )
+            self._parameter_list, self._l1, left_out = [], [], set(frozen)
+            self._take([parameter for parameter in wanted if parameter not in left_out])
+        with builder.active():
+            self._inner.zero_grad()
+            loss.backward()
+            pairs = [(p, p.grad) for p in self._parameter_list]
+            self.step()
+        return [], [pair for pair in pairs if pair[1] is not None]
+
+    def state_dict(self) -> Any:
+        state: dict[str, Any] = {}
+        with eagerly():
+            for parameter, own in self._ours().state.items():
+                for name, value in own.items():
+                    state[self._key(parameter, name)] = adopted(value.clone())
+        if isinstance(self._learning_rate, LRScheduler):
+            state["LR_Scheduler"] = self._learning_rate.state_dict()
+        return state
+
+    def _key(self, parameter: Any, name: Any) -> Any:
+        return f"{parameter.name}_{self._state_names.get(name, name)}_0"
+
+    def set_state_dict(self, state_dict: Any) -> None:
+        """Entries are found by the parameters' names, as in Paddle."""
+        inner, loaded = self._ours(), {}
+        with eagerly():
+            for group in inner.param_groups:
+                for parameter in group["params"]:
+                    keys = {name: self._key(parameter, name) for name in inner._plan(group)[1]}
+                    found = {
+                        name: hz.as_tensor(plain(state_dict[key]))
+                        for name, key in keys.items()
+                        if key in state_dict
+                    }
+                    if found and len(found) < len(keys):
+                        lacking = ", ".join(key for key in keys.values() if key not in state_dict)
+                        raise ArgumentError(
+                            f"The optimiser's state lacks {lacking}. Was it saved here?"
+                        )
+                    loaded |= {parameter: found} if found else {}
+            if not loaded and set(state_dict) - {"LR_Scheduler"}:
+                raise ArgumentError(
+                    "The state is for parameters with other names. "
+                    "Build the model under paddle.utils.unique_name.guard(), both times."
+                )
+            for parameter, state in loaded.items():
+                for name, value in state.items():
+                    inner.state[parameter].setdefault(name, value.clone())._assign(value)
+        if isinstance(self._learning_rate, LRScheduler):
+            self._learning_rate.set_state_dict(state_dict["LR_Scheduler"])
+
+    def __getattr__(self, name: Any) -> Any:
+        raise missing_name(type(self).__name__, name, dir(type(self)))
+
+
+class SGD(Optimizer):
+    _kind = optim.SGD
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        parameters: Any = None,
+        weight_decay: Any = None,
+        grad_clip: Any = None,
+        name: str | None = None,
+    ) -> None:
+        self._configure(learning_rate, parameters, weight_decay, grad_clip)
+
+
+class Momentum(Optimizer):
+    _kind, _state_names = optim.SGD, {"momentum_buffer": "velocity"}
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        momentum: float = 0.9,
+        parameters: Any = None,
+        use_nesterov: bool = False,
+        weight_decay: Any = None,
+        grad_clip: Any = None,
+        name: str | None = None,
+    ) -> None:
+        self._configure(
+            learning_rate,
+            parameters,
+            weight_decay,
+            grad_clip,
+            momentum=momentum,
+            nesterov=use_nesterov,
+        )
+
+
+class Adam(Optimizer):
+    _kind, _state_names = optim.Adam, {"exp_avg": "moment1", "exp_avg_sq": "moment2"}
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-08,
+        parameters: Any = None,
+        weight_decay: Any = None,
+        grad_clip: Any = None,
+        *,
+        amsgrad: bool = False,
+        name: str | None = None,
+    ) -> None:
+        self._configure(
+            learning_rate,
+            parameters,
+            weight_decay,
+            grad_clip,
+            betas=(beta1, beta2),
+            eps=epsilon,
+            amsgrad=amsgrad,
+        )
+
+
+class AdamW(Adam):
+    _kind = optim.AdamW
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-08,
+        parameters: Any = None,
+        weight_decay: float = 0.01,
+        *,
+        apply_decay_param_fun: Any = None,
+        grad_clip: Any = None,
+        amsgrad: bool = False,
+        name: str | None = None,
+    ) -> None:
+        self._decays = apply_decay_param_fun or (lambda name: True)
+        super().__init__(
+            learning_rate,
+            beta1,
+            beta2,
+            epsilon,
+            parameters,
+            weight_decay,
+            grad_clip,
+            amsgrad=amsgrad,
+        )
+
+    def _decay_of(self, parameter: Any, default: Any) -> Any:
+        only(
+            "AdamW",
+            "regularizer",
+            getattr(parameter, "regularizer", None),
+            None,
+            instead="weight_decay",
+        )
+        return default if self._decays(parameter.name) else 0.0
+
+
+class Adagrad(Optimizer):
+    _kind, _state_names = optim.Adagrad, {"sum": "moment"}
+
+    def __init__(
+        self,
+        learning_rate: Any,
+        epsilon: float = 1e-06,
+        parameters: Any = None,
+        weight_decay: Any = None,
+        grad_clip: Any = None,
+        name: str | None = None,
+        initial_accumulator_value: float = 0.0,
+    ) -> None:
+        self._configure(
+            learning_rate,
+            parameters,
+            weight_decay,
+            grad_clip,
+            eps=epsilon,
+            initial_accumulator_value=initial_accumulator_value,
+        )
+
+
+@dataclass(frozen=True)
+class _RMSPropRule(RMSpropRule):
+    """Paddle adds epsilon under the root, and its momentum includes the rate."""
+
+    def formula(self, parameter: Any, grad: Any, state: Any, *factors: Any) -> Any:
+        rate, epsilon, rho, share, momentum = factors
+        square = state["square_avg"] = rho * state["square_avg"] + share * grad * grad
+        if self.centered:
+            mean = state["grad_avg"] = rho * state["grad_avg"] + share * grad
+            square = square - mean * mean
+        change = rate * grad / hz.sqrt(square + epsilon)
+        if self.has_momentum:
+            change = state["momentum_buffer"] = momentum * state["momentum_buffer"] + change
+        return parameter - change
+
+
+class _RMSProp(optim.RMSprop):
+    def _rule(self, group: Any) -> Any:
+        return _RMSPropRule(
+            bool(group["weight_decay"]), False, bool(group["momentum"]), group["centered"]
+        )
+
+
+class RMSProp(Optimizer):
+    _kind = _RMSProp
+
+    def __init__(
+        self,
+        learning_rate: Any,
+        rho: float = 0.95,
+        epsilon: float = 1e-06,
+        momentum: float = 0.0,
+        centered: bool = False,
+        parameters: Any = None,
+        weight_decay: Any = None,
+        grad_clip: Any = None,
+        name: str | None = None,
+    ) -> None:
+        self._configure(
+            learning_rate,
+            parameters,
+            weight_decay,
+            grad_clip,
+            alpha=rho,
+            eps=epsilon,
+            momentum=momentum,
+            centered=centered,
+        )
+
+
+check_arguments(globals())

@@ -1,0 +1,80 @@
+"""`paddle.static`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from hybridize._capture.spec import InputSpec as _InputSpec
+from hybridize.compat._common import check_arguments, module_getattr
+from hybridize.compat.paddle._autograd import gradients
+from hybridize.compat.paddle._parameters import create_parameter
+from hybridize.compat.paddle._tensor import Tensor
+from hybridize.compat.paddle.metric import accuracy
+from hybridize.compat.paddle.static import nn
+from hybridize.compat.paddle.static._programs import (
+    CompiledProgram,
+    Executor,
+    Program,
+    cpu_places,
+    cuda_places,
+    data,
+    default_main_program,
+    default_startup_program,
+    name_scope,
+)
+from hybridize.compat.paddle.static._storing import (
+    load,
+    load_inference_model,
+    load_program_state,
+    save,
+    save_inference_model,
+    set_program_state,
+)
+from hybridize.static import program_guard
+
+Variable = Tensor
+
+
+class InputSpec(_InputSpec):
+    def __init__(
+        self,
+        shape: Any,
+        dtype: Any = "float32",
+        name: str | None = None,
+        stop_gradient: bool = False,
+    ) -> None:
+        super().__init__(shape, dtype, name)
+
+    @classmethod
+    def from_tensor(cls, tensor: Any, name: str | None = None) -> Any:
+        return cls(tensor.shape, tensor.dtype, name)
+
+    from_numpy = from_tensor
+
+
+check_arguments(globals())
+__all__ = [
+    "CompiledProgram",
+    "Executor",
+    "InputSpec",
+    "Program",
+    "Variable",
+    "accuracy",
+    "cpu_places",
+    "create_parameter",
+    "cuda_places",
+    "data",
+    "default_main_program",
+    "default_startup_program",
+    "gradients",
+    "load",
+    "load_inference_model",
+    "load_program_state",
+    "name_scope",
+    "nn",
+    "program_guard",
+    "save",
+    "save_inference_model",
+    "set_program_state",
+]
+__getattr__ = module_getattr(__name__)

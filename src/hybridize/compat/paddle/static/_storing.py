@@ -1,0 +1,80 @@
+"""Saving and loading programs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from hybridize import static
+from hybridize._errors import ArgumentError
+from hybridize.compat._common import (
+    check_arguments,
+)
+from hybridize.compat.paddle import _files
+from hybridize.compat.paddle._parameters import as_parameter
+from hybridize.compat.paddle._tensor import adopted
+from hybridize.compat.paddle.static._programs import Program, as_paddle, unwrapped
+from hybridize.static._program import listed
+
+
+def save_inference_model(
+    path_prefix: Any, feed_vars: Any, fetch_vars: Any, executor: Any = None, *, program: Any = None
+) -> None:
+    """Write `path_prefix + ".hz"`."""
+    first = next(iter(listed(fetch_vars)), None)
+    if program is None and getattr(first, "_trace", None) is not None:
+        program = first._trace.program
+    _files.export(unwrapped(program).with_outputs(fetch_vars, feed_vars), path_prefix)
+
+
+def load_inference_model(
+    path_prefix: Any,
+    executor: Any = None,
+    *,
+    model_filename: Any = None,
+    params_filename: Any = None,
+) -> Any:
+    """The program, the names of its feeds, and its fetches."""
+    path = path_prefix if model_filename is None else f"{path_prefix}/{model_filename}"
+    params = None if params_filename is None else f"{path_prefix}/{params_filename}"
+    model, program = _files.load_model(path, params), Program()
+    for name, tensor in model.named_parameters():
+        program._trace.weight_name(tensor, name)
+        as_parameter(tensor, name)
+    with static.program_guard(program, Program()):
+        feeds = [static.data(spec.name, spec.shape, spec.dtype) for spec in model.inputs]
+        fetches = model.entry_point().flat(*feeds)
+    for fetch, spec in zip(fetches, model.outputs, strict=True):
+        program._trace.set_name(fetch, program._trace.free_name(spec.name))
+    return [program.with_outputs(fetches), [spec.name for spec in model.inputs], adopted(fetches)]
+
+
+def save(program: Any, model_path: Any, protocol: int = 4) -> None:
+    """Write the weights as `model_path + ".pdparams"`. The optimiser's state is not written."""
+    _files.save(as_paddle(unwrapped(program)).state_dict(), f"{model_path}.pdparams", protocol)
+
+
+def load_program_state(model_path: Any) -> Any:
+    return _files.load(f"{str(model_path).removesuffix('.pdparams')}.pdparams", return_numpy=True)
+
+
+def set_program_state(program: Any, state_dict: Any) -> None:
+    own = as_paddle(unwrapped(program)).state_dict()
+    wrong = [
+        name
+        for name, p in own.items()
+        if getattr(state_dict.get(name), "shape", None) is None
+        or tuple(state_dict[name].shape) != p.type.shape
+    ]
+    if wrong:
+        raise ArgumentError(
+            f"The saved state lacks {', '.join(wrong)}, or has another shape there. "
+            "The program is unchanged."
+        )
+    as_paddle(unwrapped(program)).set_state_dict({name: state_dict[name] for name in own})
+
+
+def load(program: Any, model_path: Any, executor: Any = None) -> None:
+    set_program_state(program, load_program_state(model_path))
+
+
+check_arguments(globals())

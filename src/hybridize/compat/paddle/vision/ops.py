@@ -1,0 +1,49 @@
+"""`paddle.vision.ops`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from hybridize.compat._common import (
+    check_arguments,
+    module_getattr,
+)
+from hybridize.compat.paddle import nn
+from hybridize.compat.paddle._tensor import defined_in
+
+
+class ConvNormActivation(nn.Sequential):
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: int = 3,
+        stride: Any = 1,
+        padding: Any = None,
+        groups: int = 1,
+        norm_layer: Any = nn.BatchNorm2D,
+        activation_layer: Any = nn.ReLU,
+        dilation: Any = 1,
+        bias: Any = None,
+    ) -> None:
+        padding = (kernel_size - 1) // 2 * dilation if padding is None else padding
+        bias = norm_layer is None if bias is None else bias
+        self.append(
+            nn.Conv2D(
+                in_channels,
+                out_channels,
+                kernel_size,
+                stride,
+                padding,
+                dilation,
+                groups,
+                bias_attr=bias,
+            )
+        )
+        self.extend([norm_layer(out_channels)] if norm_layer else [])
+        self.extend([activation_layer()] if activation_layer else [])
+
+
+check_arguments(globals())
+__all__ = defined_in(globals())
+__getattr__ = module_getattr(__name__)
