@@ -95,6 +95,7 @@ class Generator:
 
     def reduce(self, x, pool, depth):
         axes = tuple(axis for axis in range(x.ndim) if self.random.random() < 0.5)
+        axes = (x.ndim - 1,) if x.ndim and self.random.random() < 0.3 else axes
         folded = dispatch.apply(
             reductions.Reduce(self.random.choice(["sum", "max", "min"]), axes), x
         )

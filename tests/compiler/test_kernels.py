@@ -210,3 +210,17 @@ def test_strided_and_channels_last_inputs():
     last = np.ascontiguousarray(x.transpose(0, 2, 3, 1)).transpose(0, 3, 1, 2)
     for variant in (last, np.asfortranarray(x), np.repeat(x, 2, 3)[..., ::2]):
         assert_same(executable((variant, np.asfortranarray(weight))), executable((x, weight)))
+
+
+def test_softmax_and_layer_norm_are_one_kernel_each():
+    def softmax(x):
+        return hz.nn.functional.softmax(x, -1)
+
+    def layer_norm(x, weight):
+        return hz.nn.functional.layer_norm(x + 1, (37,), weight, weight)
+
+    cases = [(normal(*shape),) for shape in ((2, 3, 5), (1, 1, 1), (0, 2, 3), (9, 11, 2500))]
+    assert len(check(softmax, *cases).plan.main.codes) == 1
+    plan = check(layer_norm, (normal(3, 70, 37), normal(37)), fixed=(1,)).plan
+    assert [kernel.kind for kernel in plan.main.codes][-1:] == ["rows"]
+    assert len(plan.main.codes) <= 2

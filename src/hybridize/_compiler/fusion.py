@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from hybridize._compiler.placement import POINTWISE, VIEWS, Placement, grows_in_place, overwritten
@@ -17,14 +17,18 @@ from hybridize._ops.scalar import AsSize
 
 _LOOK_BACK = 12
 _LARGEST_MERGE = 96
+_MOST_STAGES = 10
+# Shorter rows would leave lanes idle, and longer ones are better shared among threads.
+_ROW_LENGTHS = range(8, 1 << 16)
 
 
 @dataclass(eq=False)
 class Kernel:
     """Nodes that run together, with nothing between them in memory.
 
-    `kind` is `loop`, `reduce` or `special`. A special kernel is written for its `anchor`'s op, and
-    its program, if it has one, is the epilogue.
+    `kind` is `loop`, `reduce`, `rows` or `special`. A `rows` kernel takes a few rows at a time
+    through all its programs, as softmax needs. A special kernel is written for its `anchor`'s op,
+    and its program, if it has one, is the epilogue.
     """
 
     kind: str
@@ -99,10 +103,16 @@ class _Scheduler:
                 steps.append(node)
             elif self.stored.intersection(node.results):
                 steps.append(self._kernel(node))
-                while self.placement.fuse and self._merge_last(steps):
+                while self.placement.fuse and _merge_last(steps, self._joined):
                     pass
         self.steps[block] = steps
         self._drop_unread_stores(block)
+        if self.placement.fuse:
+            self.steps[block] = []
+            for step in steps:
+                self.steps[block].append(step)
+                while _merge_last(self.steps[block], _joined_by_rows):
+                    pass
 
     def _absorb(self, kernel: Kernel, resolver: Resolver) -> None:
         kernel.nodes = sorted(
@@ -179,23 +189,10 @@ class _Scheduler:
             self._absorb(kernel, resolver)
         return kernel
 
-    def _merge_last(self, steps: list[Step]) -> bool:
-        """Move an earlier kernel down into the newest one, if they walk the same data."""
-        last = steps[-1]
-        needed_between: set[Value] = set()
-        assert isinstance(last, Kernel)
-        for position in range(len(steps) - 2, max(len(steps) - 2 - _LOOK_BACK, -1), -1):
-            other = steps[position]
-            if isinstance(other, Kernel) and _can_merge(other, last):
-                if needed_between.isdisjoint(other.outputs):
-                    build = self._loop if last.kind == "loop" else self._reduction
-                    steps[-1] = build(other.roots + last.roots)
-                    del steps[position]
-                    return True
-            elif other.base if isinstance(other, Kernel) else other.regions:
-                break  # reading later than an update in place would force a copy
-            needed_between.update(step_reads(other))
-        return False
+    def _joined(self, first: Kernel, second: Kernel) -> Kernel | None:
+        if not _can_merge(first, second):
+            return None
+        return (self._loop if first.kind == "loop" else self._reduction)(first.roots + second.roots)
 
     def _drop_unread_stores(self, block: Block) -> None:
         read = {value for step in self.steps[block] for value in step_reads(step)}
@@ -224,6 +221,60 @@ def _can_merge(first: Kernel, second: Kernel) -> bool:
         return False
     shared = any(value.shape == domain and value in second.reads for value in first.reads)
     return bool(passed or shared) and all(second.reads[value] for value in passed)
+
+
+def _works_on_rows(kernel: Kernel) -> bool:
+    if kernel.anchor is not None:
+        return False
+    *rows, length = kernel.programs[0].domain or (1,)
+    if kernel.kind == "reduce" and kernel.roots[0].op.axes != (len(rows),):
+        return False
+    return bool(rows) and (not isinstance(length, int) or length == 1 or length in _ROW_LENGTHS)
+
+
+def _joined_by_rows(first: Kernel, second: Kernel) -> Kernel | None:
+    """One kernel, if each row of the second needs only the same row of the first."""
+    if first.kind == second.kind == "loop" or not (
+        _works_on_rows(first) and _works_on_rows(second)
+    ):
+        return None
+    programs = first.programs + second.programs
+    if len({program.domain[:-1] for program in programs}) > 1 or len(programs) > _MOST_STAGES:
+        return None
+    written = {s.target: s.access for program in first.programs for s in program.stores}
+    loads = [i for p in second.programs for i in p.instructions if i.kind == "load"]
+    loads = [load for load in loads if load.subject in written]
+    for load in loads:
+        row = written[load.subject].strides[:-1]
+        if load.access not in (Access(0, (*row, 0)), Access(0, (*row, 1))):
+            return None
+        if load.access.strides[-1] == 1 and load.subject.shape[-1] == 1:
+            return None
+    if not loads:
+        return None
+    reads = dict.fromkeys((v for v in (*first.reads, *second.reads) if v not in written), False)
+    nodes = list(dict.fromkeys(first.nodes + second.nodes))
+    outputs = first.outputs + second.outputs
+    return Kernel("rows", first.roots + second.roots, outputs, None, programs, nodes, reads)
+
+
+def _merge_last(steps: list[Step], join: Callable[[Kernel, Kernel], Kernel | None]) -> bool:
+    """Move an earlier kernel down into the newest one, if `join` can make one of them."""
+    last = steps[-1]
+    needed_between: set[Value] = set()
+    if not isinstance(last, Kernel):
+        return False
+    for position in range(len(steps) - 2, max(len(steps) - 2 - _LOOK_BACK, -1), -1):
+        other = steps[position]
+        if other.base if isinstance(other, Kernel) else other.regions:
+            break  # reading later than an update in place would force a copy
+        is_free = isinstance(other, Kernel) and needed_between.isdisjoint(other.outputs)
+        if isinstance(other, Kernel) and is_free and (joined := join(other, last)):
+            steps[-1] = joined
+            del steps[position]
+            return True
+        needed_between.update(step_reads(other))
+    return False
 
 
 def schedule(graph: Graph, declined: list[Declined], fuse: bool = True) -> Schedule:

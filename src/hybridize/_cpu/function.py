@@ -12,23 +12,9 @@ from hybridize._cpu import runtime, threads, units
 from hybridize._cpu.driver import Module
 from hybridize._cpu.host import Context, Monitor, address_of, native_array
 from hybridize._cpu.runtime import Status
-from hybridize._errors import AllocationError, IndexingError, ShapeError
 from hybridize._ops.op import Array
 
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 4)
-_FAILURES = {
-    Status.BAD_ARGUMENT: (ShapeError, "The sizes of the inputs do not fit the graph."),
-    Status.NO_MEMORY: (
-        AllocationError,
-        "The graph needs more memory than there is. Use smaller inputs.",
-    ),
-    Status.SIZE_OVERFLOW: (AllocationError, "A size in the graph does not fit in 64 bits."),
-    Status.BAD_INDEX: (IndexingError, "An index in the graph is out of range."),
-    Status.BAD_RESULT: (
-        ShapeError,
-        "A call to Python returned sizes other than the graph expects.",
-    ),
-}
 
 
 def dense(array: Array) -> Array:
@@ -94,7 +80,7 @@ class Function:
         """The context is dropped, and its scratch memory with it."""
         error, context.callback.error = context.callback.error, None
         if error is None:
-            kind, message = _FAILURES[Status(status)]
+            kind, message = runtime.FAILURES[Status(status)]
             error = kind(message)
         try:
             raise error.with_traceback(None) if isinstance(error, KeyboardInterrupt) else error

@@ -18,6 +18,7 @@ import time
 
 from hybridize._cpu import heap, pool, units
 from hybridize._cpu.target import Target, host_target, named_target
+from hybridize._errors import AllocationError, IndexingError, ShapeError
 
 # The words of a context, after the head of the heap's list. `HOST` is null or `i64 host(site)`,
 # which finds its data at `MESSAGE` and returns 1 to go on.
@@ -34,6 +35,21 @@ class Status(enum.IntEnum):
     SIZE_OVERFLOW = 4
     BAD_INDEX = 5
     BAD_RESULT = 6  # the host answered with the wrong sizes
+
+
+FAILURES = {
+    Status.BAD_ARGUMENT: (ShapeError, "The sizes of the inputs do not fit the graph."),
+    Status.NO_MEMORY: (
+        AllocationError,
+        "The graph needs more memory than there is. Use smaller inputs.",
+    ),
+    Status.SIZE_OVERFLOW: (AllocationError, "A size in the graph does not fit in 64 bits."),
+    Status.BAD_INDEX: (IndexingError, "An index in the graph is out of range."),
+    Status.BAD_RESULT: (
+        ShapeError,
+        "A call to Python returned sizes other than the graph expects.",
+    ),
+}
 
 
 @functools.cache

@@ -74,6 +74,7 @@ def function_unit(
 def _machine(triple: str, features: str, optimize: bool) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    llvm.initialize_native_asmparser()
     return llvm.Target.from_triple(triple).create_target_machine(
         features=features, opt=2 if optimize else 0, reloc="pic", codemodel="small"
     )
@@ -92,6 +93,11 @@ def _optimized(unit: Unit) -> tuple[Any, Any]:
         passes.add_instruction_combine_pass()
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(0)))
     return machine, module
+
+
+def has_assembler(target: Target) -> bool:
+    """Whether inline assembly can be used, which llvmlite offers for this machine alone."""
+    return bool(target.triple.split("-")[0] == llvm.get_process_triple().split("-")[0])
 
 
 def assembly(unit: Unit) -> str:

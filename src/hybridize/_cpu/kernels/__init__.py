@@ -22,6 +22,7 @@ from hybridize._errors import UnsupportedError
 from hybridize._ops.gathering import FlatNonzero, Scatter
 from hybridize._ops.reductions import ArgSort, Cumulative
 
+_GENERAL = {"loop": loops.loop_code, "reduce": loops.reduce_code, "rows": loops.rows_code}
 _SPECIAL: dict[type, Callable[[Target, Kernel], Code]] = {
     lowered.PackMatrix: packing.pack_matrix_code,
     lowered.PackFilters: packing.pack_filters_code,
@@ -40,7 +41,7 @@ _SPECIAL: dict[type, Callable[[Target, Kernel], Code]] = {
 
 def generate(target: Target, kernel: Kernel) -> Code:
     if kernel.kind != "special":
-        return (loops.loop_code if kernel.kind == "loop" else loops.reduce_code)(target, kernel)
+        return _GENERAL[kernel.kind](target, kernel)
     op = kernel.roots[0].op
     if isinstance(op, lowered.PackedConv) and op.packing.tile:
         return winograd.winograd_code(target, kernel)

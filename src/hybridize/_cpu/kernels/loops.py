@@ -22,6 +22,7 @@ from hybridize._ops.reductions import COMBINERS, neutral
 
 _CHUNK = 2048  # elements of the last axis in one unit of work
 _MOST_PARTS = 64
+_ROWS_TOGETHER = 8  # enough to overlap their latencies, and few enough to stay in L1
 _FREE = {"add", "subtract", "multiply", "relu", "negative", "where", "maximum", "minimum"}
 
 
@@ -215,3 +216,35 @@ def reduce_code(target: Target, kernel: Kernel) -> Code:
         _fold_parts(target, stores, partials, parts, size),
     ]
     return Code("reduction in two stages", launches, _flops(program))
+
+
+def _row_stage(k: KernelBuilder, evaluator: Evaluator, index: list[Int]) -> None:
+    program, lanes = evaluator.program, evaluator.lanes
+    length, whole = _last_extent(k, program.domain[-1]), divides(lanes, program.domain[-1])
+    if not program.stores[0].kind:
+        for at, mask in k.vectors(0, length, lanes, whole):
+            evaluator.run([*index, at], mask)
+        return
+    totals = _Totals(k, program, lanes)
+    with k.loop(0, length, _CHUNK) as start:
+        subtotals = _Totals(k, program, lanes)
+        for at, mask in k.vectors(start, k.least(start + _CHUNK, length), lanes, whole):
+            subtotals.add(evaluator.evaluate([*index, at], mask), mask)
+        totals.add(subtotals.values())
+    _store_totals(k, program, [*index, 0], 0, 0, totals.across_lanes(), None)
+
+
+def rows_code(target: Target, kernel: Kernel) -> Code:
+    k, rows = KernelBuilder(target), kernel.programs[0].domain[:-1]
+    accesses = [access for program in kernel.programs for access in program.accesses()]
+    groups = [*merge_axes(rows, accesses, range(len(rows))), [len(rows)]]
+    programs = [program.regrouped(groups) for program in kernel.programs]
+    cost = sum(program.domain[-1] * _cost(program) + 16 for program in programs)
+    first, end = k.share(k.loose(sizes.product(rows)), k.loose(cost))
+    evaluators = [Evaluator(k, program, program_lanes(target, program)) for program in programs]
+    extents = [k.loose(extent) for extent in programs[0].domain[:-1]]
+    with k.loop(first, end, _ROWS_TOGETHER) as top:
+        for evaluator in evaluators:
+            with k.walk(top, k.least(top + _ROWS_TOGETHER, end), extents) as (_, index):
+                _row_stage(k, evaluator, index)
+    return Code(f"{len(programs)} passes over each row", [k.launch()], sum(map(_flops, programs)))

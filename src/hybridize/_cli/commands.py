@@ -1,0 +1,172 @@
+"""The commands. Each imports what it needs when it runs, which keeps `--help` quick."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import hybridize as hz
+from hybridize._cli.options import Entry, Files, Inputs, Model, Outputs, Params, open_model
+
+
+def demo() -> None:
+    """Train a small network, hybridize it, explain it, save it and load it. Needs no network."""
+    from hybridize._demo import main
+
+    main()
+
+
+def run(
+    model: Model,
+    files: Files = None,
+    params: Params = None,
+    inputs: Inputs = None,
+    outputs: Outputs = None,
+    entry: Entry = None,
+    expect: Annotated[
+        Path | None, typer.Option(help="Compare with the outputs recorded in this file.")
+    ] = None,
+    tolerance: Annotated[
+        float, typer.Option(help="For --expect, as a share of each output's scale.")
+    ] = 1e-4,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="Write the outputs to a .npz file.")
+    ] = None,
+) -> None:
+    """Run a model on inputs from files."""
+    from hybridize._cli import inputs as reading
+    from hybridize._cli import results
+
+    point, paths = open_model(model, params, inputs, outputs).entry_point(entry), files or []
+    has_images = bool(paths) and all(map(reading.is_image, paths))
+    calls = [[path] for path in paths] if has_images and len(point.inputs) == 1 else [paths]
+    if len(calls) > 1 and (expect or out):
+        raise typer.BadParameter("--expect and --out take the outputs of one image at a time.")
+    for call in calls:
+        tensors = point.flat(*reading.arguments(point, call))
+        named = {spec.name: t.numpy() for spec, t in zip(point.outputs, tensors, strict=True)}
+        if out:
+            _write_arrays(named, out)
+        verdicts = list(results.compare(named, expect, tolerance)) if expect else []
+        lines = [line for _, line in verdicts] or results.describe(
+            named, point.model.labels, has_images
+        )
+        print(results.printable("\n".join([f"{call[0]}:", *lines] if len(calls) > 1 else lines)))
+        if not all(matches for matches, _ in verdicts):
+            raise typer.Exit(1)
+
+
+def _write_arrays(arrays: dict[str, Any], path: Path) -> None:
+    import zipfile
+
+    import numpy as np
+
+    from hybridize._files import atomic_write
+
+    with atomic_write(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.save(file, array)
+
+
+def _example(point: Any, files: list[Path] | None) -> list[Any]:
+    from hybridize._cli import inputs
+
+    return inputs.arguments(point, files) if files else inputs.examples(point)
+
+
+def inspect(
+    model: Model,
+    files: Files = None,
+    params: Params = None,
+    inputs: Inputs = None,
+    outputs: Outputs = None,
+    entry: Entry = None,
+    out: Annotated[
+        Path | None,
+        typer.Option("--out", "-o", help="Write a .txt, .json, .dot, .svg or .html file."),
+    ] = None,
+) -> None:
+    """Show what the compiler fused, what it did not, and why."""
+    point = open_model(model, params, inputs, outputs).entry_point(entry)
+    report = hz.explain(point, *_example(point, files))
+    if out:
+        report.save(out)
+    print(f"{report.summary()}\nWrote {out}" if out else report)
+
+
+def bench(
+    model: Model,
+    files: Files = None,
+    params: Params = None,
+    inputs: Inputs = None,
+    outputs: Outputs = None,
+    entry: Entry = None,
+    seconds: Annotated[
+        float, typer.Option(min=0, help="How long to measure the latency for.")
+    ] = 2.0,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="Write a .json trace that Perfetto opens.")
+    ] = None,
+) -> None:
+    """Measure a model's latency, and its time by kernel."""
+    point = open_model(model, params, inputs, outputs).entry_point(entry)
+    arrays = _example(point, files)
+    point.flat(*arrays)
+    times: list[float] = []
+    end = time.perf_counter() + seconds
+    while len(times) < 3 or time.perf_counter() < end:
+        start = time.perf_counter()
+        point.flat(*arrays)
+        times.append(1e3 * (time.perf_counter() - start))
+    print(
+        f"inputs {', '.join(str(array.shape) for array in arrays)}; {hz.get_num_threads()} threads"
+    )
+    print(
+        f"latency: median {statistics.median(times):.3f} ms, best {min(times):.3f} ms, worst {max(times):.3f} ms, of {len(times)} calls\n"
+    )
+    profile = hz.profile(point, *arrays, repeat=min(len(times), 10))
+    print(profile.table())
+    if out:
+        profile.save(out)
+
+
+def convert(
+    model: Model,
+    out: Annotated[Path, typer.Argument(help="A .hz or .onnx file.")],
+    params: Params = None,
+    inputs: Inputs = None,
+    outputs: Outputs = None,
+    entry: Entry = None,
+) -> None:
+    """Convert a model to .hz or ONNX."""
+    loaded = open_model(model, params, inputs, outputs)
+    hz.save(loaded.entry_point(entry) if entry else loaded, out)
+    print(f"Wrote {out}")
+
+
+def build(
+    model: Model,
+    out: Annotated[Path, typer.Option("--out", "-o", help="The folder to write to.")],
+    params: Params = None,
+    inputs: Inputs = None,
+    outputs: Outputs = None,
+    entry: Entry = None,
+    cpu: Annotated[
+        str | None, typer.Option(help="avx512, avx2, neon or generic; else this CPU.")
+    ] = None,
+    name: Annotated[str | None, typer.Option(help="The prefix of files and functions.")] = None,
+) -> None:
+    """Build a shared library, its C header and its weights."""
+    from hybridize._formats.c_library import build_library
+    from hybridize._formats.naming import default_name
+    from hybridize._formats.saving import as_model
+
+    loaded = open_model(model, params, inputs, outputs)
+    record = as_model(loaded.entry_point(entry) if entry else loaded)
+    for path in build_library(record, out, name or default_name(model), cpu):
+        print(f"Wrote {path}")

@@ -1,0 +1,137 @@
+import ctypes
+import platform
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from native import normal
+
+import hybridize as hz
+from hybridize import nn
+from hybridize._formats.c_library import build_library
+from hybridize._formats.saving import as_model
+
+pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+CROSS, QEMU = shutil.which("aarch64-linux-gnu-gcc"), shutil.which("qemu-aarch64")
+IMAGES = [hz.InputSpec(["N", 3, None, None])]
+
+
+def build(folder, net, spec, cpu=None, compiler="cc", runner=()):
+    """Returns a function that runs a C program linked with the model."""
+    build_library(as_model(net, spec), folder, "net", cpu)
+    source = Path(__file__).with_name("caller.c")
+    flags = ["-Wall", "-Werror", "-I.", "-L.", "-lnet", f"-Wl,-rpath,{folder}"]
+    subprocess.run([compiler, source, "-o", "caller", *flags], cwd=folder, check=True)
+
+    def call(x, weights="net.weights"):
+        command = [*runner, folder / "caller", folder / weights, *map(str, x.shape)]
+        return subprocess.run(command, input=x.tobytes(), capture_output=True)
+
+    return call
+
+
+def printed(done):
+    assert done.returncode == 0, done
+    return [np.array(line.split(), np.float32) for line in done.stdout.splitlines()]
+
+
+def assert_classifies(call, net, x):
+    expected = net(hz.tensor(x)).numpy().ravel()
+    first, second = printed(call(x))
+    np.testing.assert_allclose(first, expected, atol=1e-4 * np.abs(expected).max())
+    np.testing.assert_array_equal(first, second)
+
+
+class Decoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed, self.cell, self.out = nn.Embedding(9, 6), nn.GRUCell(6, 5), nn.Linear(5, 9)
+        self.register_buffer("calls", hz.zeros((1,)))
+
+    def forward(self, state):
+        assert state.max() < 100, "the state is too large"
+        self.calls += 1
+        tokens = [hz.ones((1,), dtype=hz.int64)]
+        while tokens[-1] != 0 and len(tokens) < 12:
+            state = self.cell(self.embed(tokens[-1]), state)
+            tokens.append(hz.argmax(self.out(state), axis=1))
+        return hz.concat(tokens), hz.sin(state).sum() + self.calls[0]
+
+
+def assert_decodes(call, net):
+    state = normal(1, 5)
+    expected = [part.numpy() for _ in range(2) for part in net(hz.tensor(state))]
+    for got, want in zip(printed(call(state)), expected, strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-5)
+
+
+def test_resnet50_with_free_sizes_and_no_versioned_symbol(tmp_path):
+    net = hz.models.resnet50().eval()
+    call = build(tmp_path, net, IMAGES)
+    for shape in ((1, 3, 64, 64), (2, 3, 37, 51)):
+        assert_classifies(call, net, normal(*shape))
+    library = (tmp_path / "libnet.so").read_bytes()
+    assert b"GLIBC_" not in library and b"libpython" not in library
+    assert not hasattr(ctypes.CDLL(str(tmp_path / "libnet.so")), "hz_run")
+
+
+def test_a_decoding_loop_with_state_and_its_errors(tmp_path):
+    net = Decoder().eval()
+    call = build(tmp_path, net, [hz.InputSpec([1, 5])])
+    assert_decodes(call, net)
+    for x, status, reason in (
+        (normal(1, 5) + 200, 1, b"the state is too large"),
+        (normal(1, 6), 2, b"sizes"),
+        (normal(5), 2, b"float32 with 2 axes"),
+    ):
+        done = call(x)
+        assert (done.returncode, reason in done.stdout) == (status, True)
+    whole = (tmp_path / "net.weights").read_bytes()
+    for damaged in (whole[:-1], whole + b"0", b"", whole[:40] + bytes(8) + whole[48:]):
+        (tmp_path / "damaged").write_bytes(damaged)
+        assert call(normal(1, 5), "damaged").returncode == 16
+    assert call(normal(1, 5), "missing").returncode == 16
+
+
+def test_each_entry_point_is_a_function(tmp_path):
+    first, second, spec = nn.Linear(3, 4), nn.Linear(4, 3), hz.InputSpec
+    model = as_model(
+        {"encode": first, "decode": second},
+        {"encode": [spec([None, 3])], "decode": [spec([None, 4])]},
+    )
+    library, header, _ = build_library(model, tmp_path, "2 way")
+    for name in ("model_2_way_run_encode", "model_2_way_run_decode"):
+        assert name in header.read_text() and hasattr(ctypes.CDLL(str(library)), name)
+
+
+@pytest.mark.skipif(not (CROSS and QEMU), reason="needs qemu-user and gcc-aarch64-linux-gnu")
+def test_neon_under_qemu(tmp_path):
+    options = {"cpu": "neon", "compiler": CROSS, "runner": [QEMU, "-L", "/usr/aarch64-linux-gnu"]}
+    layers = [
+        nn.Conv2d(3, 32, 3),
+        nn.BatchNorm2d(32),
+        nn.ReLU(),
+        nn.MaxPool2d(2),
+        nn.Conv2d(32, 32, 3),
+    ]
+    layers += [nn.GELU(), nn.Conv2d(32, 32, 3, groups=32), nn.AdaptiveAvgPool2d(1), nn.Flatten()]
+    net = nn.Sequential(*layers, nn.Linear(32, 7), nn.LogSoftmax(1)).eval()
+    assert_classifies(build(tmp_path / "a", net, IMAGES, **options), net, normal(2, 3, 41, 37))
+    decoder = Decoder().eval()
+    assert_decodes(build(tmp_path / "b", decoder, [hz.InputSpec([1, 5])], **options), decoder)
+
+
+@pytest.mark.skipif(
+    platform.machine() != "x86_64" or not shutil.which("qemu-x86_64"), reason="needs qemu-user"
+)
+def test_an_older_cpu_gets_an_error_code(tmp_path):
+    call = build(
+        tmp_path,
+        nn.Linear(3, 2),
+        [hz.InputSpec([1, 3])],
+        "avx2",
+        runner=["qemu-x86_64", "-cpu", "Nehalem"],
+    )
+    assert call(normal(1, 3)).returncode == 17

@@ -1,0 +1,123 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from native import normal
+from PIL import Image
+
+import hybridize as hz
+from hybridize import _cli, nn
+from hybridize._formats.naming import parse_input
+
+LABELS = ["red", "green", "blue"]
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Runs the command in a folder that holds `net.hz`, which names an image's strongest colour."""
+    monkeypatch.chdir(tmp_path)
+    net = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    spec = [hz.InputSpec(["N", 3, None, None], name="image")]
+    hz.save(net, "net.hz", spec, preprocess={"resize": 8, "std": 0.1}, labels=LABELS)
+
+    def run(*arguments, fails=False):
+        monkeypatch.setattr(sys, "argv", ["hybridize", *arguments])
+        with pytest.raises(SystemExit) as ended:
+            _cli.main()
+        assert bool(ended.value.code) == fails, ended.value.code
+        return capsys.readouterr().out + str(ended.value.code or "")
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("name", "mode"), [("a b.PNG", "P"), ("照片.jpg", "RGB"), ("c.png", "RGBA")]
+)
+def test_run_classifies_an_image(command, name, mode):
+    Image.new("RGB", (30, 20), (0, 0, 255)).convert(mode).save(name)
+    assert command("run", "net.hz", name).split()[:2] == ["99.99%", "blue"]
+
+
+def test_run_reads_arrays_as_people_save_them(command, tmp_path):
+    x = normal(2, 3, 4, 5)
+    np.savez("expected.npz", x.mean((2, 3)))
+    np.save("fortran.npy", np.asfortranarray(x))
+    np.save("big.npy", x.astype(">f8"))
+    np.savez("named.npz", other=x[0], image=x)
+    (tmp_path / "x.JSON").write_bytes(
+        json.dumps({"image": x.tolist()}, indent=1).replace("\n", "\r\n").encode("utf-8-sig")
+    )
+    for file in ("fortran.npy", "big.npy", "named.npz", "x.JSON"):
+        assert "matches" in command("run", "net.hz", file, "--expect", "expected.npz")
+    command("run", "net.hz", "big.npy", "-o", "got.npz")
+    np.testing.assert_allclose(*np.load("got.npz").values(), x.mean((2, 3)), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "wrong", [lambda y: y * 1.001, lambda y: y * np.nan, lambda y: y[:1], lambda y: y * 0]
+)
+def test_expect_fails_on_other_outputs(command, wrong):
+    np.save("x.npy", normal(2, 3, 4, 5))
+    np.savez("expected.npz", wrong(normal(2, 3, 4, 5).mean((2, 3))))
+    assert "differs" in command("run", "net.hz", "x.npy", "--expect", "expected.npz", fails=True)
+
+
+def test_mistakes_get_one_message(command, tmp_path):
+    np.save("flat.npy", normal(3))
+    (tmp_path / "ragged.json").write_text("[[1], [2, 3]]")
+    for arguments, words in (
+        (["missing.hz"], "missing.hz"),
+        (["net.hz"], "takes image"),
+        (["net.hz", "flat.npy"], "(3,)"),
+        (["net.hz", "gone.npy"], "gone.npy"),
+        (["net.hz", "ragged.json"], "equal lengths"),
+        (["net.hz", "--entry", "decode"], "no entry point"),
+        (["net.hz", "--input", "image:3*4"], "data:Nx3x224x224"),
+    ):
+        message = command("run", *arguments, fails=True)
+        assert message.startswith("error: ") and words in message and "Traceback" not in message
+
+
+def test_convert_inspect_bench_and_build(command, tmp_path):
+    np.save("x.npy", normal(1, 3, 4, 5))
+    command("run", "net.hz", "x.npy", "-o", "y.npz")
+    command("convert", "net.hz", "other.onnx")
+    command("convert", "other.onnx", "again.hz")
+    assert "matches" in command("run", "again.hz", "x.npy", "--expect", "y.npz")
+    assert "adaptive_avg_pool2d" in command("inspect", "net.hz")
+    command("inspect", "other.onnx", "-o", "report.json")
+    assert json.loads((tmp_path / "report.json").read_text())["kernels"]
+    assert "(2, 3, 9, 9)" in command(
+        "bench", "net.hz", "--input", "image:2x3x9x9", "--seconds", "0"
+    )
+    command("build", "net.hz", "-o", "out")
+    assert sorted(p.name for p in (tmp_path / "out").iterdir()) == [
+        "libnet.so",
+        "net.h",
+        "net.weights",
+    ]
+
+
+def test_a_model_defined_in_python(command, tmp_path):
+    (tmp_path / "cli_sample.py").write_text("def flip(x):\n    return x if x.sum() > 0 else -x\n")
+    (tmp_path / "x.json").write_text("[1, -5]")
+    assert "[-1.  5.]" in command("run", "cli_sample:flip", "x.json", "--input", "x:N")
+
+
+def test_input_shapes():
+    assert parse_input("data:Nx3x?x224") == hz.InputSpec(["N", 3, None, 224], name="data")
+    assert parse_input("ids:0:batch,max_len:int64") == hz.InputSpec(
+        ["batch", "max_len"], "int64", "ids:0"
+    )
+    assert parse_input("limit::int64") == hz.InputSpec([], "int64", "limit")
+
+
+def test_a_zoo_name_prints_five_classes(tmp_path):
+    from sklearn.datasets import load_sample_image
+
+    Image.fromarray(load_sample_image("flower.jpg")).save(tmp_path / "photo.jpg")
+    arguments = [sys.executable, "-m", "hybridize", "run", "resnet50", tmp_path / "photo.jpg"]
+    lines = subprocess.check_output(arguments, text=True).splitlines()
+    assert len(lines) == 5 and "daisy" in " ".join(lines)
