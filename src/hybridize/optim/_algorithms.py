@@ -10,7 +10,10 @@ import numpy as np
 from hybridize._autodiff.grads import read_gradient
 from hybridize._capture import marks
 from hybridize._capture.marks import changing
-from hybridize._errors import ArgumentError
+from hybridize._errors import ArgumentError, CaptureError
+from hybridize._ir import dtypes
+from hybridize._ops import checks, variables
+from hybridize._ops.creation import as_tensor
 from hybridize._ops.mode import eagerly, enable_grad, no_grad
 from hybridize._ops.tensor import Tensor, wrap
 from hybridize.optim._optimizer import Group, Optimizer, State
@@ -44,11 +47,14 @@ class _RuleOptimizer(Optimizer):
     def _create_state(self, group: Group, parameter: Tensor) -> None:
         state = self.state[parameter]
         for name in self._plan(group)[1]:
-            if name == "step" and name not in state:
+            if name in state:
+                continue
+            if name == "step":
                 state[name] = wrap(np.zeros((), np.int64))
-            elif name not in state:
+            else:
                 value = self._initial_value(group)
                 state[name] = wrap(np.full(parameter.shape, value, parameter.dtype))
+            variables.note_created(state[name])
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update each parameter that has a gradient. Returns the loss that `closure` computes."""
@@ -59,12 +65,15 @@ class _RuleOptimizer(Optimizer):
         for group in self.param_groups:
             rule, names = self._plan(group)
             settings = self._settings(group)
+            if (builder := variables.builder_of()) is not None:
+                settings = builder.live_numbers(self._settings, group)
+            _check_plan(rule, settings)
             for parameter in group["params"]:
                 if _may_have_gradient(parameter):
                     if names:
                         self._create_state(group, parameter)
                     state = [self.state[parameter][name] for name in names]
-                    _update(rule, parameter, state, settings)
+                    _optimizer_step(rule, parameter, state, settings)
         return loss
 
     def _check_group(self, group: Group) -> None:
@@ -91,12 +100,20 @@ class _RuleOptimizer(Optimizer):
 
 
 @marks.trusted
-def _update(
+def _optimizer_step(
     rule: Rule, parameter: Tensor, state: Sequence[Tensor], settings: Sequence[Any]
 ) -> None:
     if (grad := read_gradient(parameter)) is not None:
         with no_grad():
             rule.update(parameter, grad, state, settings)
+
+
+@marks.trusted
+def _check_plan(rule: Rule, settings: Sequence[Any]) -> None:
+    """The rule was chosen before the graph ran, and the graph itself may have changed a setting."""
+    for name, (setting, is_on) in rule.switches(*settings).items():
+        message = f"{name} was turned on or off inside a graph. Change it outside the function."
+        checks.check((as_tensor(setting, dtypes.float64) != 0) == is_on, CaptureError, message)
 
 
 @marks.trusted
@@ -193,11 +210,7 @@ class Adam(_RuleOptimizer):
         return AdamRule(decays, group["maximize"], group["amsgrad"], decoupled)
 
     def _settings(self, group: Group) -> list[Any]:
-        betas = group["betas"]
-        return _inputs(group, "lr", "weight_decay", "eps") + [
-            changing(betas, 0),
-            changing(betas, 1),
-        ]
+        return [*_inputs(group, "lr", "weight_decay", "eps"), *changing(group, "betas")]
 
 
 class AdamW(Adam):

@@ -12,7 +12,7 @@ import numpy as np
 from hybridize._autodiff.grads import read_gradient, write_gradient
 from hybridize._capture import marks
 from hybridize._errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
-from hybridize._ops import creation
+from hybridize._ops import creation, variables
 from hybridize._ops.tensor import Tensor
 
 Group = dict[str, Any]
@@ -90,6 +90,9 @@ class Optimizer:
 
     def minimize(self, loss: Tensor) -> None:
         """One step down the gradient of `loss` alone: `zero_grad`, `backward`, `step`."""
+        if (builder := variables.builder_of(loss)) is not None:
+            builder.minimize(self, loss)
+            return
         self.zero_grad()
         loss.backward()
         self.step()

@@ -42,6 +42,10 @@ class Rule(Composite):
         """The new parameter. New buffers replace the old ones in `state`."""
         raise NotImplementedError
 
+    def switches(self, *settings: Any) -> dict[str, tuple[Any, bool]]:
+        """The settings that chose this formula, each with whether it is taken not to be zero."""
+        return {"weight_decay": (settings[1], self.decays)}
+
     def decayed(self, parameter: Tensor, grad: Tensor, decay: Tensor) -> tuple[Tensor, Tensor]:
         return parameter, grad + decay * parameter
 
@@ -88,6 +92,9 @@ class SGDRule(Rule):
     @property
     def buffers(self) -> tuple[str, ...]:
         return ("momentum_buffer",) if self.has_momentum else ()
+
+    def switches(self, *settings: Any) -> dict[str, tuple[Any, bool]]:
+        return super().switches(*settings) | {"momentum": (settings[2], self.has_momentum)}
 
     def factors(self, step: Any, *settings: Any) -> Sequence[Any]:
         lr, decay, momentum, dampening = settings
@@ -145,6 +152,9 @@ class RMSpropRule(Rule):
     def buffers(self) -> tuple[str, ...]:
         optional = ("momentum_buffer",) * self.has_momentum + ("grad_avg",) * self.centered
         return ("square_avg", *optional)
+
+    def switches(self, *settings: Any) -> dict[str, tuple[Any, bool]]:
+        return super().switches(*settings) | {"momentum": (settings[4], self.has_momentum)}
 
     def factors(self, step: Any, *settings: Any) -> Sequence[Any]:
         lr, decay, eps, alpha, momentum = settings

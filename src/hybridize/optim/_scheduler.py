@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
 import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -135,12 +134,15 @@ class SequentialLR(_Combined):
 
     def step(self) -> None:
         self.last_epoch += 1
-        index = bisect.bisect_right(self._milestones, self.last_epoch)
-        if index and self._milestones[index - 1] == self.last_epoch:
-            self._start(index)
-        else:
-            self._schedulers[index].step()
-            self._last_lr = self._rates()
+        # A loop, not an index computed from the step, so that it can be captured.
+        for index, scheduler in enumerate(self._schedulers):
+            if index == len(self._milestones) or self.last_epoch < self._milestones[index]:
+                if index and self._milestones[index - 1] == self.last_epoch:
+                    self._start(index)
+                else:
+                    scheduler.step()
+                break
+        self._last_lr = self._rates()
 
 
 class ChainedScheduler(_Combined):
