@@ -1,0 +1,58 @@
+"""MXNet 1.x and Gluon on hybridize: `from hybridize.compat import mxnet as mx`."""
+
+from __future__ import annotations
+
+from hybridize.compat._common import module_getattr
+from hybridize.compat.mxnet import (
+    autograd,
+    base,
+    context,
+    gluon,
+    image,
+    initializer,
+    io,
+    lr_scheduler,
+    metric,
+    model,
+    module,
+    ndarray,
+    optimizer,
+    random,
+    symbol,
+    util,
+)
+from hybridize.compat.mxnet.base import MXNetError
+from hybridize.compat.mxnet.context import Context, cpu, cpu_pinned, current_context, gpu
+
+nd, sym, init, mod, img = ndarray, symbol, initializer, module, image
+__version__ = "1.9.1"
+__all__ = [
+    "Context",
+    "MXNetError",
+    "autograd",
+    "base",
+    "context",
+    "cpu",
+    "cpu_pinned",
+    "current_context",
+    "gluon",
+    "gpu",
+    "image",
+    "img",
+    "init",
+    "initializer",
+    "io",
+    "lr_scheduler",
+    "metric",
+    "mod",
+    "model",
+    "module",
+    "nd",
+    "ndarray",
+    "optimizer",
+    "random",
+    "sym",
+    "symbol",
+    "util",
+]
+__getattr__ = module_getattr(__name__)

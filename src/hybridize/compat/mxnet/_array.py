@@ -1,0 +1,277 @@
+"""`NDArray`: a tensor with MXNet's methods, comparisons and indexing."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+import hybridize as hz
+from hybridize._capture.marks import trusted
+from hybridize._errors import DTypeError
+from hybridize._formats.mxnet.ops import OPERATORS
+from hybridize._ops import Tensor, creation, movement
+from hybridize._ops.tensor import as_view
+from hybridize.compat._common import check_arguments, missing_name, only
+from hybridize.compat.mxnet import _deferred, _operators, _recording
+from hybridize.compat.mxnet._recording import flags, gradient_mode
+from hybridize.compat.mxnet.context import _require_cpu, cpu
+
+
+def listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, (list, tuple)) else [value]
+
+
+def unwrap(value: Any) -> Any:
+    """`value` with tensors in place of its arrays."""
+    if isinstance(value, NDArray):
+        return value.tensor
+    if isinstance(value, list):
+        return [unwrap(item) for item in value]
+    return tuple([unwrap(item) for item in value]) if isinstance(value, tuple) else value
+
+
+def wrap(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return NDArray(value)
+    if isinstance(value, list):
+        return [wrap(item) for item in value]
+    return tuple([wrap(item) for item in value]) if isinstance(value, tuple) else value
+
+
+def invoke(op: str, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+    """Run one of MXNet's operators."""
+    named = {key: unwrap(value) for key, value in kwargs.items()}
+    inputs, attributes = _operators.bind(op, unwrap(args), named, (Tensor, _deferred.Deferred))
+    for position, item in enumerate(list(inputs)):
+        if isinstance(item, _deferred.Deferred):
+            _deferred.complete(op, position, inputs[0], attributes, item)
+            inputs[position] = item.data().tensor
+    return deliver(wrap(_operators.apply(op, inputs, attributes, flags().training)), out)
+
+
+def deliver(result: Any, out: Any) -> Any:
+    if out is None:
+        return result
+    for target, value in zip(listed(out), listed(result), strict=True):
+        target[:] = value
+    return out
+
+
+def function_for(op: str) -> Callable[..., Any]:
+    def function(*args: Any, **kwargs: Any) -> Any:
+        return invoke(op, *args, **kwargs)
+
+    function.__name__ = function.__qualname__ = op
+    return function
+
+
+@trusted
+def _binary(stem: str, lhs: Any, rhs: Any) -> Any:
+    if not isinstance(lhs, Tensor):
+        return _operators.apply(f"_r{stem}_scalar", [rhs], {"scalar": lhs}, False)
+    if not isinstance(rhs, Tensor):
+        return _operators.apply(f"_{stem}_scalar", [lhs], {"scalar": rhs}, False)
+    return _operators.apply(f"broadcast_{stem}", [lhs, rhs], {}, False)
+
+
+def binary(stem: str, lhs: Any, rhs: Any) -> NDArray:
+    """An arithmetic operator or a comparison, of which one side may be a number."""
+    for side in (lhs, rhs):
+        if isinstance(side, _deferred.Deferred):
+            side.data()  # raises, and says why
+        if not isinstance(side, (NDArray, int, float, np.number)):
+            raise DTypeError(
+                f"An NDArray cannot be combined with a {type(side).__name__}. Use nd.array(x)."
+            )
+    return NDArray(_binary(stem, unwrap(lhs), unwrap(rhs)))
+
+
+def _key(key: Any) -> Any:
+    if isinstance(key, tuple):
+        return tuple(_key(part) for part in key)
+    return hz.astype(key, hz.int64) if isinstance(key, Tensor) else key
+
+
+@trusted
+def _get_item(tensor: Tensor, key: Any) -> Tensor:
+    with gradient_mode():
+        found = tensor[_key(key)]
+        return found if found.ndim else movement.with_rank(found, 1)
+
+
+@trusted
+def _set_item(tensor: Tensor, key: Any, value: Any) -> None:
+    with gradient_mode():
+        value = hz.astype(creation.as_tensor(value, tensor.dtype), tensor.dtype)
+        tensor[_key(key)] = value[0] if value.type.shape == (1,) else value
+
+
+@trusted
+def _store(tensor: Tensor, value: Tensor) -> None:
+    with gradient_mode():
+        tensor._assign(value)
+
+
+def _operator(stem: str) -> Callable[[Any, Any], Any]:
+    def method(self: NDArray, other: Any) -> Any:
+        if other is None and stem.endswith("equal"):
+            return NotImplemented
+        return binary(stem, self, other)
+
+    return method
+
+
+def _arithmetic(stem: str) -> tuple[Any, Any, Any]:
+    def reflected(self: NDArray, other: Any) -> NDArray:
+        return binary(stem, other, self)
+
+    def in_place(self: NDArray, other: Any) -> NDArray:
+        _store(self.tensor, binary(stem, self, other).tensor)
+        return self
+
+    return _operator(stem), reflected, in_place
+
+
+# A dataclass, so that a captured function can take and return it.
+@dataclasses.dataclass(eq=False, repr=False)
+class NDArray:
+    """MXNet's array. `tensor` is the hybridize tensor that holds its value."""
+
+    tensor: Tensor
+    stype = "default"
+    __array_priority__ = 1000.0
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return self.tensor.shape
+
+    @property
+    def size(self) -> Any:
+        return self.tensor.size
+
+    @property
+    def ndim(self) -> int:
+        return self.tensor.ndim
+
+    @property
+    def dtype(self) -> Any:
+        return self.tensor.dtype.type
+
+    @property
+    def context(self) -> Any:
+        return cpu()
+
+    ctx = context
+
+    @property
+    def T(self) -> Any:
+        return invoke("transpose", self)
+
+    def asnumpy(self) -> Any:
+        return np.array(self.tensor.numpy())
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        return np.array(self.tensor.numpy(), dtype)
+
+    def asscalar(self) -> Any:
+        number = self.tensor.item()
+        return number if _recording.is_capturing() else self.dtype(number)
+
+    def astype(self, dtype: Any, copy: bool = True) -> Any:
+        return invoke("cast", self, dtype=dtype)
+
+    def copy(self) -> Any:
+        return invoke("identity", self)
+
+    def copyto(self, other: Any) -> Any:
+        return (
+            deliver(self, other) if isinstance(other, NDArray) else self.as_in_context(other).copy()
+        )
+
+    def as_in_context(self, context: Any) -> NDArray:
+        _require_cpu(context)
+        return self
+
+    as_in_ctx = as_in_context
+
+    def wait_to_read(self) -> None:
+        """Results are ready as soon as a call returns."""
+
+    def reshape(self, *sizes: Any, **kwargs: Any) -> Any:
+        if sizes:
+            is_packed = len(sizes) == 1 and isinstance(sizes[0], (tuple, list))
+            kwargs["shape"] = sizes[0] if is_packed else sizes
+        return NDArray(as_view(invoke("reshape", self, **kwargs).tensor))
+
+    def detach(self) -> NDArray:
+        return NDArray(self.tensor.detach())
+
+    def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
+        only("attach_grad", "stype", stype, None, "default")
+        _recording.attach(self.tensor, grad_req)
+
+    @property
+    def grad(self) -> NDArray | None:
+        slot = _recording.slot_of(self.tensor)
+        return None if slot is None else NDArray(slot.grad)
+
+    def backward(
+        self, out_grad: Any = None, retain_graph: bool = False, train_mode: bool = True
+    ) -> None:
+        _recording.backward([self.tensor], [unwrap(out_grad)])
+
+    def __getitem__(self, key: Any) -> NDArray:
+        return NDArray(_get_item(self.tensor, unwrap(key)))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        _set_item(self.tensor, unwrap(key), unwrap(value))
+
+    def __len__(self) -> Any:
+        return self.tensor.shape[0]
+
+    def __iter__(self) -> Iterator[NDArray]:
+        for index in range(self.tensor.shape[0]):
+            yield self[index]
+
+    def __bool__(self) -> bool:
+        return bool(self.tensor)
+
+    def __float__(self) -> float:
+        return float(self.tensor)
+
+    def __int__(self) -> int:
+        return int(self.tensor)
+
+    def __neg__(self) -> Any:
+        return invoke("negative", self)
+
+    def __abs__(self) -> Any:
+        return invoke("abs", self)
+
+    def __repr__(self) -> str:
+        if _recording.is_capturing():
+            return f"{self.tensor}"
+        return f"\n{self.asnumpy()}\n<NDArray {'x'.join(map(str, self.shape))} @cpu(0)>"
+
+    def __getattr__(self, name: str) -> Any:
+        raise missing_name("NDArray", name, dir(NDArray))
+
+    __add__, __radd__, __iadd__ = _arithmetic("add")
+    __sub__, __rsub__, __isub__ = _arithmetic("sub")
+    __mul__, __rmul__, __imul__ = _arithmetic("mul")
+    __truediv__, __rtruediv__, __itruediv__ = _arithmetic("div")
+    __mod__, __rmod__, __imod__ = _arithmetic("mod")
+    __pow__, __rpow__, __ipow__ = _arithmetic("power")
+    __lt__, __le__ = _operator("lesser"), _operator("lesser_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __eq__, __ne__ = _operator("equal"), _operator("not_equal")
+    __hash__ = object.__hash__
+
+
+check_arguments({"NDArray": NDArray, "__name__": __name__})
+for _name in OPERATORS:
+    if _name.islower() and not _name.startswith("_") and _name not in vars(NDArray):
+        setattr(NDArray, _name, function_for(_name))

@@ -1,0 +1,104 @@
+"""Calls the operators that the importer of MXNet's files defines, as MXNet's Python API does."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from hybridize._capture.marks import trusted
+from hybridize._errors import ArgumentError, DTypeError, user_location
+from hybridize._formats.mxnet.interpreter import label
+from hybridize._formats.mxnet.ops import OPERATORS
+from hybridize._formats.mxnet.symbol import Node
+from hybridize._ir import Source
+from hybridize._ops import Tensor
+from hybridize._ops.mode import mode
+from hybridize.compat._common import unknown_argument
+from hybridize.compat.mxnet._recording import gradient_mode
+
+# These name a node or tune a device.
+_HINTS = ("name", "attr", "workspace", "cudnn_off", "cudnn_tune")
+# Other capitalised operators list their attributes in another order than MXNet does.
+_IN_ORDER = ("Activation", "Cast", "Dropout", "Embedding", "Reshape", "SliceChannel", "SwapAxis")
+
+
+@functools.cache
+def _signature(name: str) -> tuple[list[str], list[str], inspect.Signature]:
+    signature = inspect.signature(OPERATORS[name].function)
+    listed = signature.parameters.values()
+    inputs = [p.name for p in listed if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    attributes = [p.name for p in listed if p.kind is p.KEYWORD_ONLY and p.name != "training"]
+    return inputs, attributes, signature
+
+
+@trusted
+def bind(name: str, args: Any, kwargs: Any, kinds: Any) -> tuple[list[Any], dict[str, Any]]:
+    """A call's inputs, which are instances of `kinds` or None, and its attributes."""
+    input_names, attribute_names, signature = _signature(name)
+    is_input = [
+        isinstance(x, kinds) or (x is None and i < len(input_names)) for i, x in enumerate(args)
+    ]
+    count = is_input.index(False) if False in is_input else len(args)
+    inputs, rest = list(args[:count]), args[count:]
+    if rest and (not inputs or isinstance(rest[0], np.ndarray | Tensor)):
+        raise DTypeError(f"{name} takes NDArrays, not a {type(rest[0]).__name__}. Use nd.array(x).")
+    if len(rest) > (len(attribute_names) if name.islower() or name in _IN_ORDER else 0):
+        raise ArgumentError(f"Give the attributes of {name} by keyword: {attribute_names}.")
+    attributes = dict(zip(attribute_names, rest, strict=False))
+    places = {key: place for place, key in enumerate(input_names)}
+    places |= {"state": 2, "state_cell": 3} if name == "RNN" else {}
+    places.setdefault("data", 0)
+    for key, value in kwargs.items():
+        if key in attribute_names:
+            attributes[key] = value
+        elif key in places:
+            inputs += [None] * (places[key] + 1 - len(inputs))
+            inputs[places[key]] = value
+        elif key not in _HINTS and key not in OPERATORS[name].ignored:
+            raise unknown_argument(name, key, [*input_names, *attribute_names])
+    while inputs and inputs[-1] is None:
+        inputs.pop()
+    for key, value in attributes.items():
+        if key.endswith("dtype") and value is not None:
+            attributes[key] = np.dtype(value).name
+    try:
+        signature.bind(*inputs, **attributes)
+    except TypeError as error:
+        raise ArgumentError(f"{name}{(*input_names, *attribute_names)}: {error}.") from None
+    return inputs, attributes
+
+
+def _named(name: str) -> Any:
+    trace = mode.trace
+    if trace is None:
+        return contextlib.nullcontext()
+    return trace.attributed_to(Source(name, user_location(), trace.module))
+
+
+def _own(result: Tensor, inputs: list[Any]) -> Tensor:
+    if any(result is x for x in inputs):
+        return result.clone()
+    result._is_view = False
+    return result
+
+
+@trusted
+def apply(name: str, inputs: list[Any], attributes: dict[str, Any], training: bool) -> Any:
+    """One result comes back bare, and several as a list."""
+    operator = OPERATORS[name]
+    extra = {"training": training} if operator.trains else {}
+    with gradient_mode(), _named(label(Node(name, name, attributes=attributes))):
+        found = operator.function(*inputs, **attributes, **extra)
+        results = [_own(x, inputs) for x in ([found] if isinstance(found, Tensor) else found)]
+    return results[0] if len(results) == 1 else results
+
+
+def exposed(prefix: str, make: Callable[[str], Any]) -> dict[str, Any]:
+    """A function for each operator whose name is `prefix` and then a public name."""
+    names = {name.removeprefix(prefix): name for name in OPERATORS if name.startswith(prefix)}
+    return {short: make(name) for short, name in names.items() if not short.startswith("_")}

@@ -1,0 +1,9 @@
+"""The parts of `gluon.contrib` that the adapter has."""
+
+from __future__ import annotations
+
+from hybridize.compat._common import module_getattr
+from hybridize.compat.mxnet.gluon.contrib import nn
+
+__all__ = ["nn"]
+__getattr__ = module_getattr(__name__)

@@ -1,0 +1,36 @@
+"""Parallel branches."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from hybridize.compat._common import check_arguments, module_getattr
+from hybridize.compat.mxnet._array import invoke
+from hybridize.compat.mxnet.gluon.block import HybridBlock
+from hybridize.compat.mxnet.gluon.nn._basic import Sequential
+
+__all__ = ["Concurrent", "HybridConcurrent", "Identity"]
+
+
+class Concurrent(Sequential):
+    """Gives its input to each child, and joins their outputs."""
+
+    def __init__(self, axis: int = -1, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.axis = axis
+
+    def forward(self, x: Any) -> Any:
+        return invoke("concat", *[block(x) for block in self._children.values()], dim=self.axis)
+
+
+class HybridConcurrent(Concurrent, HybridBlock):
+    pass
+
+
+class Identity(HybridBlock):
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
+        return x
+
+
+check_arguments(globals())
+__getattr__ = module_getattr(__name__)

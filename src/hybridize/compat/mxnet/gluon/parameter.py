@@ -1,0 +1,316 @@
+"""Parameters, and dictionaries that name and share them."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from hybridize._errors import ArgumentError, FormatError, GradientError, HybridizeError, ShapeError
+from hybridize._formats.mxnet.params import bare
+from hybridize._ops.mode import eagerly
+from hybridize._ops.tensor import wrap
+from hybridize.compat._common import check_arguments, module_getattr, only
+from hybridize.compat.mxnet import _recording, autograd, context, initializer
+from hybridize.compat.mxnet import ndarray as nd
+from hybridize.compat.mxnet._array import NDArray
+from hybridize.compat.mxnet._deferred import Deferred
+
+__all__ = ["Constant", "DeferredInitializationError", "Parameter", "ParameterDict"]
+
+
+class DeferredInitializationError(HybridizeError, RuntimeError):
+    """A parameter has no value yet."""
+
+
+def _merged(name: str, known: Any, new: Any) -> tuple[int, ...]:
+    """One shape from two, in which 0 is a size that is not known."""
+    new = (new,) if isinstance(new, int) else tuple(new)
+    if known is None:
+        return new
+    if len(known) != len(new) or any(
+        a > 0 and b > 0 and a != b for a, b in zip(known, new, strict=True)
+    ):
+        raise ShapeError(f"Parameter {name!r} has shape {known}, which does not fit {new}.")
+    return tuple(map(max, known, new))
+
+
+class Parameter(Deferred):
+    def __init__(
+        self,
+        name: str,
+        grad_req: str = "write",
+        shape: Any = None,
+        dtype: Any = np.float32,
+        lr_mult: float = 1.0,
+        wd_mult: float = 1.0,
+        init: Any = None,
+        allow_deferred_init: bool = False,
+        differentiable: bool = True,
+        stype: str = "default",
+        grad_stype: str = "default",
+    ) -> None:
+        only("Parameter", "stype", stype, "default")
+        only("Parameter", "grad_stype", grad_stype, "default")
+        self.name, self.dtype, self.init = name, dtype, init
+        self.lr_mult, self.wd_mult = lr_mult, wd_mult
+        self._shape = None if shape is None else _merged(name, None, shape)
+        self._may_defer, self._differentiable = allow_deferred_init, differentiable
+        self._array: NDArray | None = None
+        self._pending: Any = None  # the initialiser that waits for the shape
+        self.grad_req = grad_req
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__} {self.name} (shape={self.shape}, dtype={self.dtype})"
+
+    def __deepcopy__(self, memo: Any) -> Parameter:
+        twin = memo[id(self)] = copy.copy(self)
+        if self._array is not None:
+            twin._adopt(self._array.detach())
+        return twin
+
+    @property
+    def shape(self) -> Any:
+        return self._shape
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        self._shape = _merged(self.name, self._shape, shape)
+
+    @property
+    def grad_req(self) -> str:
+        return self._grad_req
+
+    @grad_req.setter
+    def grad_req(self, request: str) -> None:
+        only("Parameter", "grad_req", request, "write", "add", "null")
+        self._grad_req = request if self._differentiable else "null"
+        if self._array is not None:
+            self._array.attach_grad(self._grad_req)
+
+    def _is_sized(self) -> bool:
+        return self._shape is not None and min(self._shape) > 0
+
+    def _adopt(self, array: NDArray) -> None:
+        self._array, self._pending = array, None
+        array.attach_grad(self._grad_req if array.tensor.dtype.kind == "f" else "null")
+
+    def initialize(
+        self,
+        init: Any = None,
+        ctx: Any = None,
+        default_init: Any = None,
+        force_reinit: bool = False,
+    ) -> None:
+        """Without `force_reinit`, a parameter that has a value keeps it."""
+        context._require_cpu(ctx)
+        if self._array is not None and not force_reinit:
+            return
+        choices = (init, self.init, default_init, "uniform")
+        self._pending = initializer.create(next(item for item in choices if item is not None))
+        if self._is_sized():
+            self._complete(self.shape)
+        elif not self._may_defer:
+            raise ShapeError(
+                f"Parameter {self.name!r} has the incomplete shape {self.shape}. Give every size, "
+                "or pass allow_deferred_init=True."
+            )
+
+    def _complete(self, shape: tuple[int, ...]) -> None:
+        if self._pending is None:
+            return
+        self.shape = shape
+        if self._is_sized():
+            with eagerly(), autograd.pause():
+                array = nd.zeros(self.shape, dtype=self.dtype)
+                self._pending._init_weight(self.name, array)
+                self.set_data(array)
+
+    def set_data(self, data: Any) -> None:
+        self.shape = data.shape
+        value = nd.array(data, dtype=self.dtype)
+        if self._array is None:
+            self._adopt(value)
+        else:
+            self._array.tensor._data, self._pending = value.tensor._data, None
+
+    def data(self, ctx: Any = None) -> NDArray:
+        if self._array is not None:
+            return self._array
+        if self._pending is not None:
+            raise DeferredInitializationError(
+                f"Parameter {self.name!r} has no value yet, as its shape {self.shape} is "
+                "incomplete. Pass one batch through the network first, or give in_units or "
+                "in_channels."
+            )
+        raise DeferredInitializationError(
+            f"Parameter {self.name!r} has not been initialized. Call net.initialize() or "
+            "net.load_parameters(file) first."
+        )
+
+    def _operand(self) -> Any:
+        """Its array or, for the first operator that reads it to give it a shape, itself."""
+        return self if self._array is None and self._pending is not None else self.data()
+
+    def grad(self, ctx: Any = None) -> NDArray:
+        grad = self.data().grad
+        if grad is None:
+            raise GradientError(f"Parameter {self.name!r} has no gradient: its grad_req is 'null'.")
+        return grad
+
+    def list_data(self) -> list[NDArray]:
+        return [self.data()]
+
+    def list_grad(self) -> list[NDArray]:
+        return [self.grad()]
+
+    def list_ctx(self) -> list[context.Context]:
+        return [context.cpu()]
+
+    def reset_ctx(self, ctx: Any) -> None:
+        context._require_cpu(ctx)
+
+    def zero_grad(self) -> None:
+        if self._array is not None and (slot := _recording.slot_of(self._array.tensor)):
+            slot.grad._assign(wrap(np.zeros(self.shape, self.dtype)))
+
+    def cast(self, dtype: Any) -> None:
+        if self._array is not None:
+            self._adopt(nd.array(self._array, dtype=dtype))
+        self.dtype = dtype
+
+
+class Constant(Parameter):
+    def __init__(self, name: str, value: Any) -> None:
+        self.value = nd.array(value)
+        super().__init__(
+            name,
+            "null",
+            self.value.shape,
+            self.value.dtype,
+            init=initializer.Constant(self.value),
+            differentiable=False,
+        )
+
+
+def _load(
+    parameters: Mapping[str, Parameter],
+    saved: Mapping[str, NDArray],
+    source: Any,
+    allow_missing: bool,
+    ignore_extra: bool,
+    saved_dtype: bool = False,
+) -> None:
+    """Give parameters their saved values. If any does not fit, nothing changes."""
+    found = {id(parameters[name]) for name in saved if name in parameters}
+    missing = [name for name, parameter in parameters.items() if id(parameter) not in found]
+    extra = [name for name in saved if name not in parameters]
+    if missing and not allow_missing:
+        raise FormatError(
+            f"{source} lacks {len(missing)} parameters, such as {missing[:3]}; it has "
+            f"{list(saved)[:3]}. Pass allow_missing=True to load the others."
+        )
+    if extra and not ignore_extra:
+        raise FormatError(
+            f"{source} has {len(extra)} parameters that the block lacks, such as {extra[:3]}. Pass "
+            "ignore_extra=True to skip them."
+        )
+    pairs = [(parameters[name], value) for name, value in saved.items() if name in parameters]
+    for parameter, value in pairs:
+        _merged(parameter.name, parameter.shape, value.shape)
+    for parameter, value in pairs:
+        if saved_dtype:
+            parameter.cast(value.dtype)
+        parameter.set_data(value)
+
+
+def _read(filename: Any) -> dict[str, NDArray]:
+    saved = nd.load(filename)
+    if isinstance(saved, list) and saved:
+        raise FormatError(f"{filename} holds arrays without names. Read it with nd.load.")
+    return {bare(name): value for name, value in dict(saved).items()}
+
+
+class ParameterDict(dict[str, Parameter]):
+    def __init__(self, prefix: str = "", shared: ParameterDict | None = None) -> None:
+        self.prefix, self._shared = prefix, shared
+
+    def __repr__(self) -> str:
+        return f"{self.prefix} (\n" + "".join(f"  {item}\n" for item in self.values()) + ")"
+
+    def _find(self, name: str) -> Parameter | None:
+        if name not in self and self._shared is not None and name in self._shared:
+            self[name] = self._shared[name]
+        return dict.get(self, name)
+
+    def get(self, name: str, **kwargs: Any) -> Parameter:  # type: ignore[override]
+        """The parameter `prefix + name`: this dictionary's, the shared one's, or a new one."""
+        found = self._find(self.prefix + name)
+        if found is None:
+            found = self[self.prefix + name] = Parameter(self.prefix + name, **kwargs)
+        elif kwargs.get("shape") is not None:
+            found.shape = kwargs["shape"]
+        return found
+
+    def get_constant(self, name: str, value: Any = None) -> Parameter:
+        if self._find(self.prefix + name) is None:
+            if value is None:
+                raise ArgumentError(f"There is no constant {name!r} yet. Give its value.")
+            self[self.prefix + name] = Constant(self.prefix + name, value)
+        return self[self.prefix + name]
+
+    def update(self, other: Any) -> None:  # type: ignore[override]
+        for name, parameter in other.items():
+            if self.setdefault(name, parameter) is not parameter:
+                raise ArgumentError(
+                    f"Two parameters are named {name!r}. Give their blocks different prefixes."
+                )
+
+    def initialize(
+        self, init: Any = None, ctx: Any = None, verbose: bool = False, force_reinit: bool = False
+    ) -> None:
+        for parameter in self.values():
+            parameter.initialize(None, ctx, init, force_reinit)
+
+    def zero_grad(self) -> None:
+        for parameter in self.values():
+            parameter.zero_grad()
+
+    def reset_ctx(self, ctx: Any) -> None:
+        context._require_cpu(ctx)
+
+    def setattr(self, name: str, value: Any) -> None:
+        for parameter in self.values():
+            setattr(parameter, name, value)
+
+    def save(self, filename: Any, strip_prefix: str = "") -> None:
+        nd.save(filename, {name.removeprefix(strip_prefix): p.data() for name, p in self.items()})
+
+    def load(
+        self,
+        filename: Any,
+        ctx: Any = None,
+        allow_missing: bool = False,
+        ignore_extra: bool = False,
+        restore_prefix: str = "",
+    ) -> None:
+        saved = {restore_prefix + name: value for name, value in _read(filename).items()}
+        self.load_dict(saved, ctx, allow_missing, ignore_extra, filename)
+
+    def load_dict(
+        self,
+        param_dict: Any,
+        ctx: Any = None,
+        allow_missing: bool = False,
+        ignore_extra: bool = False,
+        filename: Any = None,
+    ) -> None:
+        context._require_cpu(ctx)
+        saved = {bare(name): value for name, value in param_dict.items()}
+        _load(self, saved, filename or "The dictionary", allow_missing, ignore_extra)
+
+
+check_arguments(globals())
+__getattr__ = module_getattr(__name__)

@@ -1,0 +1,120 @@
+"""Recurrent layers over whole sequences."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from hybridize._errors import ArgumentError
+from hybridize.compat._common import only
+from hybridize.compat.mxnet import _deferred
+from hybridize.compat.mxnet._array import listed, unwrap, wrap
+from hybridize.compat.mxnet._recording import flags, gradient_mode
+from hybridize.compat.mxnet.gluon.block import HybridBlock
+from hybridize.compat.mxnet.gluon.nn._basic import _weight
+from hybridize.compat.mxnet.gluon.rnn._cells import _begin_state
+from hybridize.nn._functional.recurrent import GATES, recurrent
+
+__all__ = ["GRU", "LSTM", "RNN"]
+
+_PARTS = ("i2h_weight", "h2h_weight", "i2h_bias", "h2h_bias")
+
+
+class _Layer(HybridBlock):
+    _kind: str
+
+    def __init__(
+        self,
+        hidden_size: int,
+        num_layers: int = 1,
+        layout: str = "TNC",
+        dropout: float = 0,
+        bidirectional: bool = False,
+        input_size: int = 0,
+        i2h_weight_initializer: Any = None,
+        h2h_weight_initializer: Any = None,
+        i2h_bias_initializer: Any = "zeros",
+        h2h_bias_initializer: Any = "zeros",
+        dtype: Any = "float32",
+        use_sequence_length: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        only(type(self).__name__, "layout", layout, "TNC", "NTC")
+        self._hidden_size, self._layout, self._dropout = hidden_size, layout, dropout
+        self._bidirectional, self._use_sequence_length = bool(bidirectional), use_sequence_length
+        sides, rows = "lr" if bidirectional else "l", GATES[self._kind] * hidden_size
+        self._cells = tuple(f"{side}{layer}" for layer in range(num_layers) for side in sides)
+        inits = (
+            i2h_weight_initializer,
+            h2h_weight_initializer,
+            i2h_bias_initializer,
+            h2h_bias_initializer,
+        )
+        for cell in self._cells:
+            width = input_size if cell[1:] == "0" else hidden_size * len(sides)
+            shapes = ((rows, width), (rows, hidden_size), (rows,), (rows,))
+            for part, shape, init in zip(_PARTS, shapes, inits, strict=True):
+                setattr(
+                    self,
+                    f"{cell}_{part}",
+                    _weight(self, f"{cell}_{part}", shape, init, dtype=dtype),
+                )
+
+    def state_info(self, batch_size: Any = 0) -> list[dict[str, Any]]:
+        shape = (len(self._cells), batch_size, self._hidden_size)
+        return [
+            {"shape": shape, "__layout__": "LNC"} for _ in range(2 if self._kind == "LSTM" else 1)
+        ]
+
+    def begin_state(self, batch_size: Any = 0, func: Any = None, **kwargs: Any) -> list[Any]:
+        return _begin_state(self.state_info(batch_size), func, kwargs)
+
+    def hybrid_forward(
+        self, F: Any, inputs: Any, states: Any = None, sequence_length: Any = None, **params: Any
+    ) -> Any:
+        """The outputs alone or, if states were given, with the last states."""
+        if self._use_sequence_length != (sequence_length is not None):
+            raise ArgumentError("Give sequence_length if, and only if, use_sequence_length=True.")
+        for name, value in list(params.items()):
+            if isinstance(value, _deferred.Deferred):
+                _deferred.complete(
+                    "FullyConnected", 1, inputs.tensor, {"num_hidden": 0, "flatten": False}, value
+                )
+                params[name] = value.data()
+        first = None if states is None else unwrap(listed(states))
+        with gradient_mode():
+            outputs, last = recurrent(
+                self._kind,
+                inputs.tensor,
+                first if first is None or self._kind == "LSTM" else first[0],
+                [[params[f"{cell}_{part}"].tensor for part in _PARTS] for cell in self._cells],
+                bidirectional=self._bidirectional,
+                batch_first=self._layout == "NTC",
+                lengths=None if sequence_length is None else sequence_length.astype("int64").tensor,
+                dropout_p=self._dropout if flags().training else 0.0,
+            )
+        return wrap(outputs) if states is None else (wrap(outputs), wrap(listed(last)))
+
+
+class RNN(_Layer):
+    def __init__(
+        self,
+        hidden_size: int,
+        num_layers: int = 1,
+        activation: str = "relu",
+        layout: str = "TNC",
+        dropout: float = 0,
+        bidirectional: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        only("RNN", "activation", activation, "relu", "tanh")
+        self._kind = f"RNN_{activation.upper()}"
+        super().__init__(hidden_size, num_layers, layout, dropout, bidirectional, **kwargs)
+
+
+class LSTM(_Layer):
+    _kind = "LSTM"
+
+
+class GRU(_Layer):
+    _kind = "GRU"

@@ -1,0 +1,96 @@
+"""Running averages for training loops."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from hybridize._errors import UnsupportedError
+from hybridize.compat._common import check_arguments, module_getattr
+from hybridize.compat.mxnet import ndarray as nd
+from hybridize.compat.mxnet._array import listed
+from hybridize.compat.mxnet._registry import Registry
+
+__all__ = [*["Accuracy", "EvalMetric", "Loss", "MAE", "MSE", "TopKAccuracy"], "create"]
+
+_KINDS = Registry("mxnet.metric")
+create = _KINDS.create
+
+
+class EvalMetric:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.reset()
+
+    def reset(self) -> None:
+        self.sum_metric, self.num_inst = 0.0, 0
+
+    def _scores(self, label: Any, pred: Any) -> Any:
+        """The values that one batch adds to the average."""
+        raise UnsupportedError(f"{type(self).__name__} must define update(labels, preds).")
+
+    def update(self, labels: Any, preds: Any) -> None:
+        preds = listed(preds)
+        labels = listed(labels) if isinstance(labels, list | tuple) else [labels] * len(preds)
+        for label, pred in zip(labels, preds, strict=True):
+            scores = self._scores(label, pred.detach())
+            self.sum_metric += float(scores.astype("float64").sum())
+            self.num_inst += scores.size
+
+    def get(self) -> tuple[str, float]:
+        return self.name, self.sum_metric / self.num_inst if self.num_inst else math.nan
+
+    def get_name_value(self) -> list[tuple[str, float]]:
+        return [self.get()]
+
+
+@_KINDS.register
+class Accuracy(EvalMetric):
+    def __init__(self, axis: int = 1, name: str = "accuracy") -> None:
+        super().__init__(name)
+        self.axis = axis
+
+    def _scores(self, label: Any, pred: Any) -> Any:
+        pred = pred if pred.shape == label.shape else pred.argmax(self.axis)
+        return pred.astype("int64") == label.reshape_like(pred).astype("int64")
+
+
+class TopKAccuracy(EvalMetric):
+    def __init__(self, top_k: int = 1, name: str = "top_k_accuracy") -> None:
+        super().__init__(f"{name}_{top_k}")
+        self.top_k = top_k
+
+    def _scores(self, label: Any, pred: Any) -> Any:
+        return (pred.topk(k=self.top_k) == label.reshape(-1, 1)).max(axis=1)
+
+
+@_KINDS.register
+class Loss(EvalMetric):
+    def __init__(self, name: str = "loss") -> None:
+        super().__init__(name)
+
+    def _scores(self, label: Any, pred: Any) -> Any:
+        return pred
+
+
+@_KINDS.register
+class MSE(EvalMetric):
+    def __init__(self, name: str = "mse") -> None:
+        super().__init__(name)
+
+    def _scores(self, label: Any, pred: Any) -> Any:
+        return (pred - nd.array(label).reshape_like(pred)).square().mean()
+
+
+@_KINDS.register
+class MAE(EvalMetric):
+    def __init__(self, name: str = "mae") -> None:
+        super().__init__(name)
+
+    def _scores(self, label: Any, pred: Any) -> Any:
+        return (pred - nd.array(label).reshape_like(pred)).abs().mean()
+
+
+_KINDS["acc"] = Accuracy
+check_arguments(globals())
+__getattr__ = module_getattr(__name__)

@@ -1,0 +1,24 @@
+"""Checkpoints of the Module API."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from hybridize.compat._common import check_arguments, module_getattr
+from hybridize.compat.mxnet import symbol
+
+__all__ = ["load_checkpoint"]
+
+
+def load_checkpoint(
+    prefix: Any, epoch: int
+) -> tuple[symbol.Symbol, dict[str, Any], dict[str, Any]]:
+    """The symbol, its weights and its running statistics."""
+    graph = symbol.load(f"{prefix}-symbol.json")
+    saved = graph._weights(f"{prefix}-{epoch:04d}.params")
+    weights = {k.removeprefix("arg:"): x for k, x in saved.items() if not k.startswith("aux:")}
+    return graph, weights, {k[4:]: x for k, x in saved.items() if k.startswith("aux:")}
+
+
+check_arguments(globals())
+__getattr__ = module_getattr(__name__)

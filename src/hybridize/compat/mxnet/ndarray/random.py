@@ -1,0 +1,97 @@
+"""Random arrays, drawn from hybridize's generator."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import hybridize as hz
+from hybridize._errors import UnsupportedError
+from hybridize.compat._common import check_arguments, module_getattr, only
+from hybridize.compat.mxnet._array import NDArray, deliver, listed
+from hybridize.compat.mxnet.context import _require_cpu
+
+__all__ = [
+    "multinomial",
+    "normal",
+    "normal_like",
+    "randint",
+    "randn",
+    "shuffle",
+    "uniform",
+    "uniform_like",
+]
+
+
+def _draw(function: Any, a: Any, b: Any, shape: Any, dtype: Any, ctx: Any, out: Any) -> Any:
+    _require_cpu(ctx)
+    if isinstance(a, NDArray) or isinstance(b, NDArray):
+        raise UnsupportedError(
+            "A distribution takes numbers, not arrays. Scale and shift the sample."
+        )
+    if out is not None:
+        shape, dtype = out.shape, out.dtype
+    sizes = (1,) if shape is None else tuple(listed(shape))
+    return deliver(NDArray(function(a, b, sizes, dtype=dtype)), out)
+
+
+def uniform(
+    low: Any = 0,
+    high: Any = 1,
+    shape: Any = None,
+    dtype: Any = "float32",
+    ctx: Any = None,
+    out: Any = None,
+) -> Any:
+    return _draw(hz.random.uniform, low, high, shape, dtype, ctx, out)
+
+
+def normal(
+    loc: Any = 0,
+    scale: Any = 1,
+    shape: Any = None,
+    dtype: Any = "float32",
+    ctx: Any = None,
+    out: Any = None,
+) -> Any:
+    return _draw(hz.random.normal, loc, scale, shape, dtype, ctx, out)
+
+
+def randint(
+    low: int, high: int, shape: Any = None, dtype: Any = "int32", ctx: Any = None, out: Any = None
+) -> Any:
+    return _draw(hz.random.randint, low, high, shape, dtype, ctx, out)
+
+
+def randn(
+    *shape: Any, loc: Any = 0, scale: Any = 1, dtype: Any = "float32", ctx: Any = None
+) -> Any:
+    return normal(loc, scale, shape or None, dtype, ctx)
+
+
+def uniform_like(data: NDArray, low: Any = 0, high: Any = 1) -> Any:
+    return uniform(low, high, data.shape, data.dtype)
+
+
+def normal_like(data: NDArray, loc: Any = 0, scale: Any = 1) -> Any:
+    return normal(loc, scale, data.shape, data.dtype)
+
+
+def multinomial(
+    data: NDArray, shape: Any = None, get_prob: bool = False, dtype: Any = "int32"
+) -> Any:
+    only("multinomial", "get_prob", get_prob, False)
+    extra = () if shape is None else tuple(listed(shape))
+    count = 1
+    for size in extra:
+        count *= size
+    rows = hz.reshape(data.tensor.detach(), (-1, data.shape[-1]))
+    drawn = NDArray(hz.multinomial(rows, count, replacement=True))
+    return drawn.reshape((*data.shape[:-1], *extra) or (1,)).astype(dtype)
+
+
+def shuffle(data: NDArray, out: Any = None) -> Any:
+    return deliver(data[NDArray(hz.randperm(data.shape[0]))], out)
+
+
+check_arguments(globals())
+__getattr__ = module_getattr(__name__)

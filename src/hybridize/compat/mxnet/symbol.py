@@ -1,0 +1,240 @@
+"""`mx.sym`: graphs from files, their inner values, and operators on top of them.
+
+Given arrays, the same functions compute, so `mx.sym` serves inside `hybrid_forward` too.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import re
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import hybridize as hz
+from hybridize._capture.marks import trusted
+from hybridize._errors import ArgumentError, UnsupportedError
+from hybridize._formats.mxnet import interpreter
+from hybridize._formats.mxnet import symbol as files
+from hybridize._formats.mxnet.importer import _is_statistic, _output_name
+from hybridize._formats.operators import table
+from hybridize._formats.reading import as_path
+from hybridize.compat._common import check_arguments, missing_name, module_getattr
+from hybridize.compat.mxnet import _operators, ndarray
+from hybridize.compat.mxnet._array import NDArray, invoke
+from hybridize.compat.mxnet._recording import gradient_mode
+
+_serials = itertools.count()
+
+
+def _combining(stem: str, reflected: bool = False) -> Callable[[Any, Any], Symbol]:
+    def method(self: Symbol, other: Any) -> Symbol:
+        if isinstance(other, Symbol):
+            return _compose(f"elemwise_{stem}", (self, other), {})
+        return _compose(f"_{'r' * reflected}{stem}_scalar", (self,), {"scalar": other})
+
+    return method
+
+
+class Symbol:
+    def __init__(self, graph: files.Symbol, path: Any = "the symbol") -> None:
+        self._graph, self._path = graph, path
+
+    def _with_heads(self, heads: Sequence[files.Reference]) -> Symbol:
+        return Symbol(files.Symbol(self._graph.nodes, list(heads)), self._path)
+
+    def _variables(self) -> dict[int, str]:
+        nodes, needed = self._graph.nodes, self._graph.needed(self._graph.heads)
+        return {index: nodes[index].name for index in needed if nodes[index].is_variable}
+
+    def _needed(self) -> list[str]:
+        return list(dict.fromkeys(self._variables().values()))
+
+    def _input_names(self, given: Sequence[str]) -> list[str]:
+        """The variables that the caller feeds. Labels, though never read, may be named."""
+        for name in given:
+            if name not in self._needed() and not name.endswith("label"):
+                raise ArgumentError(
+                    f"The symbol has no input {name!r}. Its first variables are "
+                    f"{self._needed()[:4]}."
+                )
+        return list(given)
+
+    def _weights(self, file: Any) -> dict[str, NDArray]:
+        return ndarray.load(file)
+
+    @trusted
+    def _run(self, values: dict[str, hz.Tensor], training: bool) -> list[hz.Tensor]:
+        graph = self._graph
+        problems = (p for node in graph.walk(graph.heads) for p in interpreter.unsupported(node))
+        table.refuse_unsupported(self._path, problems)
+        bound = {index: values[name] for index, name in self._variables().items()}
+        with gradient_mode():
+            return interpreter.Interpreter(self._path, training).run(graph, bound, graph.heads)
+
+    @property
+    def name(self) -> str | None:
+        heads = self._graph.heads
+        return self._graph.nodes[heads[0][0]].name if len(heads) == 1 else None
+
+    def list_inputs(self) -> list[str]:
+        return self._needed()
+
+    def list_auxiliary_states(self) -> list[str]:
+        return [name for name in self._needed() if _is_statistic(name, ())]
+
+    def list_arguments(self) -> list[str]:
+        return [name for name in self._needed() if not _is_statistic(name, ())]
+
+    def list_outputs(self) -> list[str]:
+        return [_output_name(self._graph, head) for head in self._graph.heads]
+
+    def get_internals(self) -> Symbol:
+        nodes, needed = self._graph.nodes, self._graph.needed(self._graph.heads)
+        return self._with_heads(
+            [(i, output) for i in needed for output in range(_output_count(nodes[i]))]
+        )
+
+    def __getitem__(self, index: Any) -> Symbol:
+        if isinstance(index, str):
+            if index not in (names := self.list_outputs()):
+                raise table.unknown_output(self._path, index, names)
+            index = names.index(index)
+        chosen = self._graph.heads[index]
+        return self._with_heads(chosen if isinstance(chosen, list) else [chosen])
+
+    def __len__(self) -> int:
+        return len(self.list_outputs())
+
+    def __iter__(self) -> Iterator[Symbol]:
+        return (self[index] for index in range(len(self)))
+
+    def __repr__(self) -> str:
+        return f"<Symbol {', '.join(self.list_outputs())}>"
+
+    def __getattr__(self, name: str) -> Any:
+        raise missing_name("Symbol", name, dir(Symbol))
+
+    __add__ = __radd__ = _combining("add")
+    __mul__ = __rmul__ = _combining("mul")
+    __sub__, __rsub__ = _combining("sub"), _combining("sub", True)
+    __truediv__, __rtruediv__ = _combining("div"), _combining("div", True)
+
+
+def _output_count(node: files.Node) -> int:
+    return int(node.attributes.get("num_outputs", 1))
+
+
+class _Exported(Symbol):
+    """The `.hz` file that `export` wrote."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._loaded = path, hz.load(path)
+        count = len(self._loaded.inputs)
+        self._inputs = ["data"] if count == 1 else [f"data{index}" for index in range(count)]
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_graph":
+            raise UnsupportedError(
+                f"{self._path} has none of MXNet's nodes to take apart. Export a block that "
+                "returns the values you need."
+            )
+        return super().__getattr__(name)
+
+    def _needed(self) -> list[str]:
+        return [*self._inputs, *self._loaded.state_dict()]
+
+    def list_outputs(self) -> list[str]:
+        return [spec.name for spec in self._loaded.outputs]
+
+    def _weights(self, file: Any) -> dict[str, NDArray]:
+        if as_path(file).exists() and as_path(file).suffix != ".hz":
+            return ndarray.load(file)
+        epoch, saved = re.search(r"-(\d+)\.params$", str(file)), self._loaded.assets.get("epoch")
+        if epoch and saved and int(epoch[1]) != int(saved):
+            raise ArgumentError(
+                f"There is no {file}, and {self._path} holds epoch {int(saved)}. Export each epoch "
+                "that you want to keep under a prefix of its own."
+            )
+        kinds = dict.fromkeys(self.list_auxiliary_states(), "aux")
+        return {
+            f"{kinds.get(k, 'arg')}:{k}": NDArray(x) for k, x in self._loaded.state_dict().items()
+        }
+
+    @trusted
+    def _run(self, values: dict[str, hz.Tensor], training: bool) -> list[hz.Tensor]:
+        program, inputs = self._loaded._program, [values[name] for name in self._inputs]
+        state = {name: values[key] for key, name in program.model.keys.items()}
+        with gradient_mode():
+            return program.call("forward", training, state, inputs, {}, True)
+
+
+def _export(module: hz.nn.Module, prefix: Any, epoch: int) -> None:
+    hz.save(module, f"{prefix}.hz", assets={"epoch": str(epoch)})
+
+
+def load(fname: Any) -> Symbol:
+    """Open `PREFIX-symbol.json` or, if there is none, the `PREFIX.hz` that `export` wrote."""
+    path = as_path(fname)
+    exported = path.with_name(path.name.removesuffix("-symbol.json") + ".hz")
+    if path.suffix == ".hz":
+        return _Exported(path)
+    if not path.exists() and exported.exists():
+        return _Exported(exported)
+    return Symbol(files.read_symbol(path), path)
+
+
+def var(name: str, shape: Any = None, dtype: Any = None) -> Symbol:
+    """An input. Its shape and dtype are those of the array that it is given."""
+    return Symbol(files.Symbol([files.Node("null", name)], [(0, 0)]))
+
+
+def Group(symbols: Sequence[Symbol]) -> Symbol:
+    if len(symbols) == 1:
+        return symbols[0]
+    nodes: list[files.Node] = []
+    heads: list[files.Reference] = []
+    places: dict[Any, int] = {}
+    for graph in (symbol._graph for symbol in symbols):
+        moved: dict[int, int] = {}
+        for index in graph.needed(graph.heads):
+            node = graph.nodes[index]
+            inputs = [(moved[source], output) for source, output in node.inputs]
+            # Copies of a node share its attributes, so a common part is computed once.
+            moved[index] = places.setdefault(id(node.attributes), len(nodes))
+            if moved[index] == len(nodes):
+                nodes.append(dataclasses.replace(node, inputs=inputs))
+        heads += [(moved[index], output) for index, output in graph.heads]
+    return Symbol(files.Symbol(nodes, heads), symbols[0]._path)
+
+
+def _compose(op: str, args: Any, kwargs: Any) -> Symbol:
+    inputs, attributes = _operators.bind(op, args, kwargs, Symbol)
+    graph = Group(inputs)._graph
+    node = files.Node(
+        op, kwargs.get("name") or f"{op.lower()}{next(_serials)}", graph.heads, attributes
+    )
+    heads = [(len(graph.nodes), output) for output in range(_output_count(node))]
+    return Symbol(files.Symbol([*graph.nodes, node], heads), inputs[0]._path)
+
+
+def _function_for(op: str) -> Callable[..., Any]:
+    def function(*args: Any, **kwargs: Any) -> Any:
+        if any(isinstance(value, Symbol) for value in (*args, *kwargs.values())):
+            return _compose(op, args, kwargs)
+        return invoke(op, *args, **kwargs)
+
+    return function
+
+
+check_arguments(globals())
+Variable = var
+_GENERATED = {
+    name: getattr(ndarray, name) for name in ndarray.__all__ if name not in ("load", "save")
+}
+_GENERATED |= _operators.exposed("", _function_for)
+globals().update(_GENERATED)
+__all__ = ["Group", "Symbol", "Variable", "load", "var"]
+__all__ += list(_GENERATED)
+__getattr__ = module_getattr(__name__)
