@@ -11,7 +11,7 @@ from hybridize._compiler.rewriting import Declined
 from hybridize._ir import Block, Dim, Graph, Node, Source, Value
 from hybridize._ops.creation import Constant, Iota, SizeValue
 from hybridize._ops.gathering import Take
-from hybridize._ops.movement import Concat, UpdateSlice
+from hybridize._ops.movement import Concat, Reshape, UpdateSlice
 from hybridize._ops.reductions import Reduce
 from hybridize._ops.scalar import AsSize
 
@@ -94,17 +94,23 @@ class _Scheduler:
         epilogues = self.placement.epilogues
         ends = {(epilogues[node] or [node])[-1]: node for node in block.nodes if node in epilogues}
         steps: list[Step] = []
+        # A reshape waits until it is read, or it would stand between kernels that could merge.
+        waiting: dict[Value, Node] = {}
         for node in block.nodes:
             for region in node.regions:
                 self._schedule(region)
-            if node in ends:
-                steps.append(self._special(ends[node], node))
-            elif _needs_no_kernel(node) or node in self.placement.aliases:
-                steps.append(node)
+            is_alias = node in self.placement.aliases
+            if is_alias and isinstance(node.op, Reshape) and node.result.shape:
+                waiting[node.result] = node
+            elif node in ends:
+                _append(steps, self._special(ends[node], node), waiting)
+            elif is_alias or _needs_no_kernel(node):
+                _append(steps, node, waiting)
             elif self.stored.intersection(node.results):
-                steps.append(self._kernel(node))
+                _append(steps, self._kernel(node), waiting)
                 while self.placement.fuse and _merge_last(steps, self._joined):
                     pass
+        steps += waiting.values()
         self.steps[block] = steps
         self._drop_unread_stores(block)
         if self.placement.fuse:
@@ -202,6 +208,13 @@ class _Scheduler:
                 step.outputs = [value for value in step.outputs if value in read]
                 program = step.programs[0]
                 program.stores = [store for store in program.stores if store.target in read]
+
+
+def _append(steps: list[Step], step: Step, waiting: dict[Value, Node]) -> None:
+    for value in step_reads(step):
+        if value in waiting:
+            _append(steps, waiting.pop(value), waiting)
+    steps.append(step)
 
 
 def _behind_views(value: Value) -> Value:

@@ -40,29 +40,38 @@ class _Hoister:
     def __init__(self, graph: Graph, weights: Collection[int]) -> None:
         self.definitions = graph.definitions()
         self.fixed = {graph.parameters[position] for position in weights}
+        self.lifted: set[Value] = set()
 
-    def block(self, block: Block, checked: set[Any]) -> None:
+    def block(self, block: Block, checked: set[Any], repeated: list[Block]) -> None:
+        """`repeated` holds the blocks from the innermost loop's body down to this one."""
         nodes, checked = [], set(checked)
         for node in block.nodes:
             if isinstance(node.op, CheckSize):
                 checked.add((node.op.size, node.op.exact))
             for region in node.regions:
-                self.block(region, checked)
-                nodes += self._take_from(region, block, checked, isinstance(node.op, While))
+                inner = [region] if isinstance(node.op, While) else repeated and [*repeated, region]
+                self.block(region, checked, inner)
+                nodes += self._take_from(region, block, checked, inner)
             if _is_fixed(node, self.fixed):
                 self.fixed.update(node.results)
             nodes.append(node)
         block.nodes = nodes
 
-    def _take_from(self, region: Block, outer: Block, checked: set[Any], loops: bool) -> list[Node]:
+    def _take_from(
+        self, region: Block, outer: Block, checked: set[Any], repeated: list[Block]
+    ) -> list[Node]:
         moved, kept = [], []
         for node in region.nodes:
             needs = [*node.operands, *(self.definitions[symbol] for symbol in node.symbols())]
-            invariant = all(value.block is not region for value in needs)
-            worthwhile = (loops or self.fixed.issuperset(node.results)) and _is_worth_storing(node)
-            if invariant and worthwhile and _is_safe(node, checked):
+            is_ready = all(value.block is not region for value in needs)
+            is_invariant = bool(repeated) and all(
+                v.block not in repeated or v in self.lifted for v in needs
+            )
+            is_worthwhile = is_invariant or self.fixed.issuperset(node.results)
+            if is_ready and is_worthwhile and _is_worth_storing(node) and _is_safe(node, checked):
                 for result in node.results:
                     result.block = outer
+                self.lifted.update(node.results)
                 moved.append(node)
             else:
                 kept.append(node)
@@ -76,7 +85,7 @@ def _is_fixed(node: Node, fixed: set[Value]) -> bool:
 
 def hoist_invariants(graph: Graph, weights: Collection[int]) -> Graph:
     """Move loop invariants out of loops, and work on weights out of branches too, in place."""
-    _Hoister(graph, weights).block(graph, set())
+    _Hoister(graph, weights).block(graph, set(), [])
     return graph
 
 

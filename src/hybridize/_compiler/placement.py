@@ -113,13 +113,25 @@ class Placement:
         self.epilogues[anchor] = chosen = chosen[:best]
         self._in_epilogue.update(dict.fromkeys(chosen, anchor))
         self.stored.add((chosen or [anchor])[-1].result)
+        if self.fuse and not chosen:
+            self._explain_bare(anchor)
+
+    def _explain_bare(self, anchor: Node) -> None:
         users = self.users[anchor.result]
-        pointwise = [u for u in users if isinstance(u, Node) and isinstance(u.op, POINTWISE)]
-        if self.fuse and not chosen and pointwise and len(users) > 1:
-            text, other = describe_user(next(u for u in users if u is not pointwise[0]))
-            reason = f"its output has a second user besides {pointwise[0].source}: {text}"
-            fusion = f"{pointwise[0].source.operation} fused into {anchor.source.operation}"
-            self.declined.append(Declined(fusion, anchor.source, reason, other))
+        first = next(
+            (u for u in users if isinstance(u, Node) and isinstance(u.op, POINTWISE)), None
+        )
+        if first is None or len(users) < 2:
+            return
+        others = [
+            user for user in users if isinstance(user, Block) or user.source is not first.source
+        ]
+        reason, other = f"{first.source} needs all of its output before it can finish any", None
+        if others:
+            text, other = describe_user(others[0])
+            reason = f"its output has a second user besides {first.source}: {text}"
+        fusion = f"{first.source.operation} fused into {anchor.source.operation}"
+        self.declined.append(Declined(fusion, anchor.source, reason, other))
 
     def _place_kernel(self, node: Node) -> None:
         if node not in self.epilogues:

@@ -7,6 +7,7 @@ which is released when its last user goes.
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import hashlib
 import itertools
@@ -154,7 +155,9 @@ class Loaded:
 def _engine() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return llvm.create_lljit_compiler(use_jit_link=True)
+    engine = llvm.create_lljit_compiler(use_jit_link=True)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))  # arrays call into it until Python is gone
+    return engine
 
 
 _lock = threading.RLock()

@@ -168,7 +168,7 @@ class ConvTranspose2d(_Geometry, Composite):
                 count = sizes.ceil_div(self.size[axis] - start, stride)
                 before = (taps[0] * gap - start - pad) // stride
                 span = (len(taps) - 1) * (gap // common)
-                after = sizes.larger(count, 1) + span - length - before
+                after = (sizes.larger(count, 1) if start else count) + span - length - before
                 phases.append(
                     _Phase(start, count, taps, stride // common, before, after, gap // common)
                 )
