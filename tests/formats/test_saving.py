@@ -58,6 +58,17 @@ def test_last_call_gives_ranks_and_numbers_stay_inputs(path, hybridized):
         loaded(hz.ones((1, 1)), 1.0, 1, how="max")
 
 
+@pytest.mark.parametrize("hybridized", [False, True])
+def test_hooks_are_saved_and_sizes_that_weights_fix_are_shown(path, hybridized):
+    net = nn.Linear(3, 2).hybridize(hybridized)
+    net.register_forward_pre_hook(lambda module, args: args[0] + 1)
+    net.register_forward_hook(lambda module, args, result: result * 2)
+    wanted = net(X[None])
+    loaded = round_trip(net, path)
+    assert_close(loaded(input=X[None]), wanted)
+    assert loaded.inputs[0].shape == (None, 3)
+
+
 class Pair(NamedTuple):
     low: object
     high: object
@@ -202,8 +213,13 @@ class Counting(nn.Module):
         return x * self.calls
 
 
+@hz.eager
+def doubled(x):
+    return x * 2
+
+
 def calls_python(x):
-    return hz.eager(lambda y: y * 2)(x)
+    return doubled(x)
 
 
 def needs_a_size(x):

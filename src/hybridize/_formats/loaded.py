@@ -14,7 +14,7 @@ from hybridize._errors import ArgumentError
 from hybridize._formats.adapting import completed, with_spec
 from hybridize._formats.calling import Function
 from hybridize._formats.hz.archive import read_archive, write_archive
-from hybridize._formats.model import MAIN, RANDOM_STATE, Entry, Model, Port
+from hybridize._formats.model import MAIN, RANDOM_STATE, Entry, Model, Port, Routine
 from hybridize._formats.random_state import random_state
 from hybridize._ir import TensorType, dtypes
 from hybridize._ops import Tensor
@@ -100,9 +100,9 @@ class EntryPoint:
     def inputs(self) -> list[InputSpec]:
         function = self.model._program.functions[self.name]
         ports, routine = function.entry.inputs, function.last_used
-        if routine is not None:
-            ports = [Port(p.name, *t) for p, t in zip(ports, routine.input_types, strict=True)]
-        return [_spec(port) for port in ports]
+        if routine is None:
+            return [_spec(port) for port in ports]
+        return _specs(routine, routine.input_types, [port.name for port in ports])
 
     @property
     def outputs(self) -> list[InputSpec]:
@@ -110,10 +110,15 @@ class EntryPoint:
         names, routine = function.entry.output_names, function.last_used
         if routine is None:
             return [_spec(Port(name)) for name in names]
-        return [spec_of(*pair) for pair in zip(routine.output_types, names, strict=True)]
+        return _specs(routine, routine.output_types, names)
 
     def __repr__(self) -> str:
         return f"{self.name}({self.inputs}) -> {self.outputs}"
+
+
+def _specs(routine: Routine, types: list[TensorType], names: list[str]) -> list[InputSpec]:
+    known = routine.demanded_sizes()
+    return [spec_of(type.substitute(known), name) for type, name in zip(types, names, strict=True)]
 
 
 def _spec(port: Port) -> InputSpec:

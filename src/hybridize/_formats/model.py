@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from hybridize._capture.structure import Structure
-from hybridize._ir import DType, Graph, Shape, TensorType
+from hybridize._ir import Dim, DType, Graph, Shape, Symbol, TensorType, sizes
 from hybridize._ops import Tensor
+from hybridize._ops.checks import CheckSize
 
 MAIN = "forward"
 # The name under which a graph reads and writes the process's random state.
@@ -42,6 +43,18 @@ class Routine:
     def output_types(self) -> list[TensorType]:
         count = len(self.graph.results) - len(self.writes)
         return [value.type for value in self.graph.results[:count]]
+
+    def demanded_sizes(self) -> dict[Symbol, Dim]:
+        """The free sizes that every run checks to be one number, such as an image's channels."""
+        demanded: dict[Symbol, Dim] = {}
+        for op in (node.op for node in self.graph.nodes):
+            if isinstance(op, CheckSize) and op.exact:
+                terms = dict(sizes.terms(sizes.substitute(op.size, demanded)))
+                offset = terms.pop((), 0)
+                match list(terms.items()):
+                    case [((Symbol() as symbol,), scale)] if -offset // scale >= 0:
+                        demanded[symbol] = -offset // scale
+        return demanded
 
 
 # Builds the routine for arguments of these types, in training mode or not.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -47,15 +48,23 @@ def _mode(roots: Mapping[str, Module], training: bool) -> Iterator[None]:
             module.training = was_training
 
 
-def _example(target: Any, input_spec: Any) -> tuple[Any, ...]:
-    """The arguments of a module's last call, where no spec says more."""
-    static = static_function_of(target)
-    has_spec = input_spec is not None or (static is not None and static.input_spec is not None)
-    return () if has_spec or not isinstance(target, Module) else last_call(target) or ()
+def _with_hooks(target: Any) -> Any:
+    """Capture starts at a module's `forward`, which would leave out the hooks around it."""
+    if not isinstance(target, Module) or not (target._forward_hooks or target._forward_pre_hooks):
+        return target
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return target(*args, **kwargs)
+
+    vars(call)["__signature__"] = inspect.signature(target.forward)
+    return call
 
 
 def _capture(target: Any, input_spec: Any) -> Captured:
-    captured = capture(target, *_example(target, input_spec), input_spec=input_spec)
+    if input_spec is None and (static := static_function_of(target)) is not None:
+        input_spec = static.input_spec
+    example = last_call(target) if input_spec is None and isinstance(target, Module) else None
+    captured = capture(_with_hooks(target), *example or (), input_spec=input_spec)
     for node in captured.eager_calls:
         raise CaptureError(
             "A graph that calls Python through hz.eager cannot be saved. Write that function with "
@@ -65,7 +74,8 @@ def _capture(target: Any, input_spec: Any) -> Captured:
     if captured.effects:
         raise CaptureError(
             f"This model {' and '.join(captured.effects)} as it runs, which a file cannot do. "
-            "Return the value instead, or keep it in a buffer and change that in place."
+            "Return the value instead, or keep it in a buffer and change that in place. "
+            "For an argument, write x = x + y, not x += y."
         )
     return captured
 

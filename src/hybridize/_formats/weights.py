@@ -45,12 +45,12 @@ def _suffix_by_content(head: bytes, suffix: str) -> str:
 def _read_npz(path: Path) -> dict[str, Array]:
     with open_file(path) as file, reading_zip(file, path) as archive:
         return {
-            name.removesuffix(".npy"): _read_npy(archive.read(name), name, path)
+            name.removesuffix(".npy"): read_npy(archive.read(name), name, path)
             for name in archive.namelist()
         }
 
 
-def _read_npy(data: bytes, name: str, path: Path) -> Array:
+def read_npy(data: bytes, name: str, path: Path) -> Array:
     """Unlike `np.load`, this believes a declared shape only if the bytes are there."""
     stream = io.BytesIO(data)
     try:

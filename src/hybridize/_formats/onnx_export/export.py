@@ -109,9 +109,12 @@ def _write_graph(
     b.label = "output"
     for result, final in zip(results, finals, strict=True):
         b.node("Identity", [result], [final])
-    names = _size_names(graph, inputs, outputs)
+    names, known = _size_names(graph, inputs, outputs), Routine(graph, ()).demanded_sizes()
     takes, gives = [
-        [_declare(wire, value.shape, names) for wire, value in zip(*side, strict=True)]
+        [
+            _declare(wire, value.type.substitute(known).shape, names)
+            for wire, value in zip(*side, strict=True)
+        ]
         for side in ((wires, fed), (finals, graph.results))
     ]
     return helper.make_graph(b.nodes, title, takes, gives, b.initializers)
