@@ -174,6 +174,15 @@ class _Activation:
         variables.store(self.m, self.frame, name, value)
         return _NULL
 
+    def do_return_generator(self, step: dis.Instruction) -> None:
+        if not self.frame.is_driven:
+            raise self.refuse("a generator that is not simply looped over")
+        self.stack.append(None)
+
+    def do_yield_value(self, step: Any) -> None:
+        assert self.frame.on_yield is not None
+        self.stack.append(self.frame.on_yield(self.stack.pop(), step))
+
     def do_push_null(self, step: dis.Instruction) -> None:
         self.stack.append(_NULL)
 
@@ -362,7 +371,6 @@ _PLAIN: dict[str, tuple[int | None, Callable[..., Any]]] = {
 
 
 def run(m: Machine, frame: Frame) -> None:
-    """Run a function's code. The paths that return wait at the frame's exit."""
     activation = _Activation(m, frame)
     if any(step.opname == "PUSH_EXC_INFO" for step in activation.steps):
         raise activation.refuse("a try or with block")

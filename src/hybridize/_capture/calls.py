@@ -30,7 +30,7 @@ from hybridize._capture import (
     statements,
     variables,
 )
-from hybridize._capture.machine import Exit, Machine, distributes
+from hybridize._capture.machine import Exit, Frame, Machine, distributes
 from hybridize._capture.values import Content, is_constant, number_kind, type_of
 from hybridize._errors import CaptureError, HybridizeError
 from hybridize._ops.scalar import Scalar
@@ -105,7 +105,9 @@ def _call_function(m: Machine, function: Any, args: Sequence[Any], kwargs: Keywo
     if shortcut := library.SHORTCUTS.get((module, code.co_qualname)):
         return shortcut(m, *args, **kwargs)
     if code is eager_calls.MARK:
-        return eager_calls.call(m, function.__wrapped__, args, kwargs)
+        return eager_calls.call(
+            m, m.memory.load(function.__closure__[0], memory.CELL), args, kwargs
+        )
     if code in marks.OUTSIDE_GRAPH:
         return library.call_outside_graph(m, function, args, kwargs)
     if code in marks.GUARDED:
@@ -189,7 +191,7 @@ def _construct(m: Machine, kind: Any, args: Sequence[Any], kwargs: Keywords) -> 
     if library.is_trusted(kind) and not issubclass(kind, BaseException):
         if kind.__name__ in ("enable_grad", "set_grad_enabled"):
             m.note_gradient_use()
-        return natives.call_trusted(m, kind, args, kwargs)
+        return library.make_native_object(m, kind, args, kwargs)
     if isinstance(kind, enum.EnumType):
         return natives.call_pure(m, kind, args, kwargs)
     maker = attributes.find_in_class(m, type(kind), "__call__")
@@ -296,6 +298,15 @@ def _require_bounded(m: Machine, code: types.CodeType) -> None:
         )
 
 
+def run_body(m: Machine, frame: Frame) -> None:
+    """Run a function's code. The paths that return wait at the frame's exit."""
+    body = frame.scope.body
+    if body is None:
+        bytecode.run(m, frame)
+    else:
+        m.run_to(frame.jumps["return"], lambda: statements.run_block(m, frame, body))
+
+
 def interpret(m: Machine, function: Any, args: Sequence[Any], kwargs: Keywords) -> Any:
     code = function.__code__
     if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
@@ -314,12 +325,7 @@ def interpret(m: Machine, function: Any, args: Sequence[Any], kwargs: Keywords) 
         return generators.new_generator(m, frame)
     frame.jumps = {"return": Exit()}
     with m.running(frame):
-        if scope.body is None:
-            bytecode.run(m, frame)
-        else:
-            m.run_to(
-                frame.jumps["return"], lambda: statements.run_block(m, frame, scope.body or ())
-            )
+        run_body(m, frame)
         for path in frame.jumps["return"].paths:
             m.path = path
             m.memory.forget(frame)

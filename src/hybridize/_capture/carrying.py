@@ -52,8 +52,11 @@ class Loop:
         self.exit = done
         self.is_fixed = False
 
-    def run(self, controls: Callable[[], tuple[Flag, Dim | None]]) -> None:
-        """`controls` gives, once the body is known, whether to start and the most trips."""
+    def run(self, controls: Callable[[], tuple[Flag, Dim | None]], may_peel: bool) -> bool:
+        """`controls` gives, once the body is known, whether to start and the most trips.
+
+        Returns False, having done nothing, if the first trip is better run before the loop.
+        """
         m = self.m
         self._widen(self._remembered())
         for _ in range(_MOST_PASSES):
@@ -62,8 +65,10 @@ class Loop:
                 self._remember()
                 with m.trace.attributed_to(Source("while", self.location, m.trace.module)):
                     self._emit(trip, *controls())
-                return
+                return True
             paths.withdraw(trip.root)
+            if may_peel and len(self.starts) == 2 and self._settles_after_one_trip():
+                return False
         names = sorted(
             key for (_, key), form in self.forms.items() if isinstance(form, forms.Options)
         )
@@ -72,6 +77,16 @@ class Loop:
             "growing tuple or string does. Collect the items in a list.",
             location=self.location,
         )
+
+    def _settles_after_one_trip(self) -> bool:
+        """Whether a value such as `state = None` changes its kind once, on the first trip."""
+        for slot, form in self.forms.items():
+            entering = self.m.memory.peek(slot, self.entry.state)
+            if isinstance(form, forms.Options) and entering is not UNSET:
+                later = merging.slot_form(self.meeting, slot, [self.starts[1].state])
+                if not isinstance(later, forms.Options | forms.Same):
+                    return True
+        return False
 
     # An inner loop is met again on each tracing of the outer one. Starting from what it carried
     # last time keeps the work from doubling with each level.

@@ -211,6 +211,18 @@ def _flat(kinds: Any) -> list[Any]:
     return [kind for part in kinds for kind in _flat(part)] if isinstance(kinds, tuple) else [kinds]
 
 
+def require_repeatable(inputs: Sequence[Array], fetched: Any) -> None:
+    """A graph is to be run again from the start, so what it read must still be the same."""
+    pairs = zip(inputs, fetched[0] if fetched else (), strict=False)
+    if fetched is None or any(
+        a is not b._data and a.tobytes() != b._data.tobytes() for a, b in pairs
+    ):
+        raise CaptureError(
+            "A function that is marked hz.eager changed something that the graph reads. "
+            "Return the new value instead."
+        )
+
+
 def watch(m: Machine, owner: Any, key: Any, label: str) -> None:
     """The graph uses this outside value after its calls so far, so they must leave it alone."""
 

@@ -221,12 +221,23 @@ class Meeting:
             if conflict is not None:
                 return Broken(conflict)
             groups.setdefault(group_key(self.m, value), []).append((value, state))
+        groups = self._keeping_identities(groups)
         ranks = [members[0][0] for key, members in groups.items() if key[0] is Tensor]
         if len(ranks) > 1 and not lenient:
             a, b = (f"{t.dtype} with {t.ndim} axes" for t in ranks[:2])
             fix = "A graph needs one dtype and one rank for it: reshape or convert one of them."
             return self.broken(f"is {a} on one path and {b} on another,", fix)
         return self._combined(groups)
+
+    def _keeping_identities(self, groups: dict[Any, list[Witness]]) -> dict[Any, list[Witness]]:
+        """A `Choice` between objects that exist on every path is exact, where a copy is not."""
+        found: dict[Any, list[Witness]] = {}
+        born_after = self.m.memory.born_after
+        for key, members in groups.items():
+            is_old = key[0] is Record and not any(born_after(id(v), self.since) for v, _ in members)
+            for member in members:
+                found.setdefault((Same, id(member[0])) if is_old else key, []).append(member)
+        return found
 
     def _is_old_choice(self, value: Any) -> bool:
         return type(value) is Choice and value.born < self.since and not self.forces

@@ -12,13 +12,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
 from hybridize._capture import (
+    calls,
     expressions,
     iteration,
     loops,
     paths,
     raising,
     scopes,
-    statements,
     variables,
 )
 from hybridize._capture.machine import Exit, Frame, Handler, Machine, distributes
@@ -50,7 +50,7 @@ def _point(m: Machine, generator: Generator) -> Any:
 def _run(m: Machine, frame: Frame, on_yield: Any, returned: Exit) -> None:
     frame.on_yield, frame.jumps = on_yield, {"return": returned}
     with m.running(frame):
-        m.run_to(returned, lambda: statements.run_block(m, frame, frame.scope.body or ()))
+        calls.run_body(m, frame)
 
 
 def can_drive(m: Machine, value: Any) -> bool:

@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from hybridize._array.generator import Generator
 from hybridize._capture import marks, natives, raising
 from hybridize._capture.machine import Machine
 from hybridize._capture.values import Choice
 from hybridize._errors import CaptureError
+from hybridize._ops import creation
 from hybridize._ops.mode import eagerly, mode
 from hybridize._ops.tensor import Tensor
 
@@ -126,6 +128,16 @@ def read_mode(m: Machine, name: str) -> Any:
     if name == "grad_enabled":
         m.note_gradient_use()
     return raising.native(m, getattr, mode, name)
+
+
+def make_native_object(m: Machine, kind: type, args: Any, kwargs: Any) -> Any:
+    """An instance of one of the library's own classes. Tensors that it makes start afresh."""
+    if kind is Generator and all(value is None for value in (*args, *kwargs.values())):
+        raise CaptureError("A Generator made in a graph needs a seed. Create it outside.")
+    made = natives.call_trusted(m, kind, args, kwargs)
+    if kind is Generator:
+        made._state = creation.constant(made._state._data)
+    return made
 
 
 def _real_arguments(m: Machine, args: Any, kwargs: Any) -> tuple[list[Any], dict[str, Any]]:

@@ -67,9 +67,27 @@ def repeat(
         m.rolled.add(site)
         start.restore()
     go_on = paths.known_truth(m, test())
-    if go_on is False:
-        m.suspend(done)
-    carrying.Loop(m, lambda _: (body(), test())[1], done).run(lambda: (go_on, None))
+    for may_peel in (_may_peel(m), False):
+        if go_on is False:
+            m.suspend(done)
+        if not (may_peel and site in m.peeled):
+            loop = carrying.Loop(m, lambda _: (body(), test())[1], done)
+            if loop.run(lambda go_on=go_on: (go_on, None), may_peel):  # type: ignore[misc]
+                return
+        _peel(m, go_on, body, done)
+        go_on = paths.known_truth(m, test())
+
+
+def _may_peel(m: Machine) -> bool:
+    return m.unrolling <= _FEW_TRIPS and m.depth < 4
+
+
+def _peel(m: Machine, go_on: Flag, body: Callable[[], Any], done: Exit) -> None:
+    """Run the first trip by itself."""
+    m.peeled.add(m.site())
+    paths.when(m, paths.negate(m, go_on), lambda: m.suspend(done))
+    with _unrolling(m, 2):
+        body()
 
 
 def _unroll_while(
@@ -143,7 +161,9 @@ def _each_index(m: Machine, sequence: Any, body: Body, done: Exit) -> None:
             return
 
 
-def _roll(m: Machine, sequence: Any, first: int, body: Body, done: Exit) -> None:
+def _roll(
+    m: Machine, sequence: Any, first: int, body: Body, done: Exit, is_peeled: bool = False
+) -> None:
     count = iteration.length(m, sequence)
     total: Dim = scalar.to_dim(count)
     is_steady = True
@@ -159,7 +179,14 @@ def _roll(m: Machine, sequence: Any, first: int, body: Body, done: Exit) -> None
     loop = carrying.Loop(m, trip, done)
     loop.is_fixed = isinstance(count, int) and count <= MOST_TRIPS
     m.has_rolled_loops |= loop.is_fixed
-    loop.run(lambda: (True, sizes.larger(total - first, 0)) if is_steady else (go_on, None))
+
+    def controls() -> tuple[Flag, Dim | None]:
+        return (True, sizes.larger(total - first, 0)) if is_steady else (go_on, None)
+
+    may_peel = not is_peeled and _may_peel(m)
+    if (may_peel and m.site() in m.peeled) or not loop.run(controls, may_peel):
+        _peel(m, go_on, lambda: body(iteration.item_at(m, sequence, first)), done)
+        _roll(m, sequence, first + 1, body, done, is_peeled=True)
 
 
 # The statements.

@@ -110,9 +110,10 @@ class Machine:
         # For a flag: the flag that it negates, or the options of a `Choice` for which it is true.
         self.negations: dict[Value, Any] = {}
         self.implications: dict[Value, tuple[Choice, frozenset[int]]] = {}
-        # Loops: those found to need a `While`, the slots that they carry, and the counters of
-        # those that could be unrolled.
+        # Loops: those found to need a `While`, or a first trip of their own; the slots that they
+        # carry; and the counters of those that could be unrolled.
         self.rolled: set[Hashable] = set()
+        self.peeled: set[Hashable] = set()
         self.carried: dict[Hashable, set[Any]] = {}
         self.fixed_loops: dict[Any, Hashable] = {}
         self.unrolling = 1

@@ -57,7 +57,9 @@ def _is_dynamic(m: Machine, key: Any) -> bool:
 def lookup(m: Machine, owner: Any, key: Any, changing: bool = False) -> Any:
     """The value under a key, or UNSET."""
     if _is_dynamic(m, key):
-        return calls.call(m, prelude.find_entry, [tuple(_data(m, owner).items()), key, UNSET], {})
+        return calls.call(
+            m, prelude.find_entry, [tuple(_data(m, owner).items()), key, (UNSET,)], {}
+        )
     key = known_key(m, key)
     raising.native(m, hash, key)
     if m.memory.is_unread(owner):

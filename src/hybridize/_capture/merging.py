@@ -41,7 +41,7 @@ def slot_form(meeting: Meeting, slot: Slot, states: Sequence[State]) -> Form:
 def install(m: Machine, slot: Slot, value: Any) -> None:
     """Give a slot its merged value on the current path."""
     if slot[1] == VALUE:
-        m.trace.write(m.memory.objects[slot[0]], value._data, value.requires_grad)
+        m.trace.install(m.memory.objects[slot[0]], value)
     else:
         m.state.heap[slot] = value
 

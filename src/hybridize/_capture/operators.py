@@ -86,6 +86,8 @@ def _numeric(m: Machine, function: Any, operands: tuple[Any, ...], name: str = "
     if not any(isinstance(x, Tensor | Scalar) for x in operands):
         return natives.call_pure(m, function, operands, {})
     name = name or _name(function)
+    if name == "pow":  # a known exponent is far cheaper
+        operands = (operands[0], m.outside.settled(operands[1]))
     given = [x if type(x) is Scalar else natives.Export(m, True).value(x) for x in operands]
     given = [
         x.item()
@@ -97,7 +99,9 @@ def _numeric(m: Machine, function: Any, operands: tuple[Any, ...], name: str = "
         result = m.memory.adopt(raising.native(m, function, *given))
     if type(result) is Scalar:
         numbers.keep_steady(m, function, given, result)
-    elif all(number_kind(x) or id(x) in m.memory.numberlike for x in operands):
+    elif isinstance(result, Tensor) and all(
+        number_kind(x) or id(x) in m.memory.numberlike for x in operands
+    ):
         m.memory.numberlike.add(id(result))
     return result
 
@@ -115,7 +119,8 @@ def unary(m: Machine, function: Any, operand: Any) -> Any:
 @distributes
 def binary(m: Machine, function: Any, left: Any, right: Any) -> Any:
     left, right = m.decided(left), m.decided(right)
-    if is_constant(left) and is_constant(right):
+    is_union = function is operator.or_ and isinstance(left, type | types.UnionType)
+    if is_union or (is_constant(left) and is_constant(right)):
         return raising.native(m, function, left, right)
     if _is_numeric((left, right)):
         return _numeric(m, function, (left, right))
@@ -192,7 +197,8 @@ def is_same(m: Machine, left: Any, right: Any) -> Flag:
     if left is right:
         return True
     for one, other in ((left, right), (right, left)):
-        if type(one) is Choice and (other is None or other is NotImplemented):
+        is_marker = other is None or other is NotImplemented or type(other) is object
+        if type(one) is Choice and is_marker:
             if all(type(option) is not Choice for option in one.options):
                 return paths.is_among(m, one, [i for i, o in enumerate(one.options) if o is other])
     left, right = m.decided(left), m.decided(right)

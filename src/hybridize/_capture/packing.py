@@ -79,7 +79,10 @@ def _pack(m: Machine, form: Form, value: Any) -> list[Lane]:
         tensors = [tensor for column in table for tensor in column]
         return [Lane(None, sources), *(Lane(m.trace.read(tensor)) for tensor in tensors)]
     assert isinstance(form, forms.Options)
-    position = form.positions[forms.group_key(m, value)]
+    by_identity = (forms.Same, id(value))
+    position = form.positions[
+        by_identity if by_identity in form.positions else forms.group_key(m, value)
+    ]
     lanes = [Lane(creation.number(position, dtypes.int64)._data)]
     for index, option in enumerate(form.options):
         absent = index != position

@@ -360,11 +360,11 @@ def equal_items(a, b):
     return True if a is b else bool(a == b)
 
 
-def find_entry(entries, wanted, default):
+def find_entry(entries, wanted, defaults):
     for key, value in entries:
         if isinstance(key, int | float) and key == wanted:
             return value
-    return default
+    return defaults[0]
 
 
 def replace(record, /, **changes):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import inspect
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from types import CodeType
@@ -75,7 +76,9 @@ class Scope:
         outliving = _mentions(*(n for n in own if isinstance(n, (*_FUNCTIONS, ast.GeneratorExp))))
         outliving |= {name for n in own for name in _declared_nonlocal(n)}
         self.shared = self.variables & (outliving if body else set(code.co_cellvars))
-        self.is_generator = any(isinstance(n, ast.Yield | ast.YieldFrom) for n in own)
+        self.is_generator = any(isinstance(n, ast.Yield | ast.YieldFrom) for n in own) or (
+            body is None and bool(code.co_flags & inspect.CO_GENERATOR)
+        )
         self.has_cleanup = any(isinstance(n, ast.Try | ast.With) for n in own)
         self.comprehensions: dict[ast.AST, Scope] = {}
         parts = code.co_qualname.split(".")

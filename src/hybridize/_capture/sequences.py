@@ -101,6 +101,21 @@ def _select(m: Machine, items: Sequence[Any], index: Scalar) -> Any:
     return paths.cases(m, choice, lambda option: option)
 
 
+def for_each_tensor_meant(m: Machine, owner: Any, key: Any, action: Callable[[Any], None]) -> None:
+    """Act on `owner[key]`. Where the run picks one of several tensors, each gets its own branch.
+
+    The action may then change the tensor in place.
+    """
+    is_dynamic = type(owner) is list and isinstance(key, Scalar | Tensor)
+    held = m.memory.load(owner, CONTENT) if is_dynamic else None
+    if type(held) is not Content or not any(isinstance(item, Tensor) for item in held.data):
+        action(key)
+        return
+    _unroll_if_possible(m, key)
+    position = _tensor(_position(m, numbers.index(m, key), len(held.data)))
+    paths.cases(m, Choice(scalar.item(position), tuple(range(len(held.data)))), action)
+
+
 def _window(m: Machine, held: Content | Rows, key: slice) -> Content | Rows:
     if isinstance(held, Content):
         if _is_known(key):

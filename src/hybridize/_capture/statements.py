@@ -18,6 +18,7 @@ from hybridize._capture import (
     paths,
     patterns,
     raising,
+    sequences,
     variables,
 )
 from hybridize._capture.machine import Frame, Machine, distributes
@@ -91,7 +92,11 @@ def _augmented(m: Machine, frame: Frame, node: ast.AugAssign) -> None:
         attributes.set_attribute(m, owner, name, updated(attributes.get_attribute(m, owner, name)))
     else:
         key = expressions.evaluate(m, frame, target.slice)
-        operators.set_item(m, owner, key, updated(operators.get_item(m, owner, key)))
+
+        def update(key: Any) -> None:
+            operators.set_item(m, owner, key, updated(operators.get_item(m, owner, key)))
+
+        sequences.for_each_tensor_meant(m, owner, key, update)
 
 
 def _delete(m: Machine, frame: Frame, node: ast.Delete | ast.Tuple | ast.List) -> None:

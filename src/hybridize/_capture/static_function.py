@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import logging
 import os
 import sys
 import types
@@ -108,15 +109,20 @@ class StaticFunction:
 
     def by_position(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         """Move out of `kwargs` what could have been passed by position, so that one graph serves."""
-        while len(args) < len(self.names) and self.names[len(args)] in kwargs:
+        # A decorator's wrapper may tell keywords from positions.
+        is_plain = not hasattr(self.function, "__wrapped__")
+        while is_plain and len(args) < len(self.names) and self.names[len(args)] in kwargs:
             args = (*args, kwargs.pop(self.names[len(args)]))
         return args
 
     def _call_in_other_mode(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if os.environ.get("HYBRIDIZE_DISABLE", "").lower() not in ("", "0", "false"):
             return self.function(*_as_tensors(args), **_as_tensors(kwargs))
-        if mode.trace is None and (builder := variables.builder_of(args)):
-            return builder.call(self._call_slowly, (args, kwargs), {})
+        if builder := variables.builder_of(args):
+            # A graph of its own, in which dropout and batch norm can follow a test clone.
+            twin = StaticFunction(self.function, self.input_spec, self.precision)
+            with variables.capturing_for(builder):
+                return builder.call(twin._call_slowly, (args, kwargs), {})
         machine = getattr(mode.trace, "m", None)
         if machine is not None:  # native code has called us during a capture
             calls = importlib.import_module("hybridize._capture.calls")
@@ -138,10 +144,12 @@ class StaticFunction:
         try:
             while True:
                 log.position, log.fetched = 0, fetched[1]
+                inputs = [tensor._data for tensor in fetched[0]]
                 try:
                     return entry.run(*fetched)
                 except eager_calls.ResultSeen:
                     log.undo()
+                    eager_calls.require_repeatable(inputs, entry.check(args, kwargs))
                     self.entries = tuple(e for e in self.entries if e is not entry)
                     entry, fetched = self.entry_for(args, kwargs, counts=False)
         finally:
@@ -161,6 +169,7 @@ class StaticFunction:
                 if (fetched := entry.check(args, kwargs)) is not None:
                     return entry, fetched
             causes = self._learn_from_miss(args, kwargs) if counts else []
+            self._log(causes, counts)
             specs = arguments.specs_by_name(self.names, self.input_spec)
             request = capturing.Request(
                 self.function, args, kwargs, self.names, specs, self.precision
@@ -191,6 +200,11 @@ class StaticFunction:
                 pairs = enumerate(zip(guard.shape, shape, strict=False))
                 policy.free_axes |= {(key, axis) for axis, (old, new) in pairs if old != new}
         return causes
+
+    def _log(self, causes: list[Guard], counts: bool) -> None:
+        cause = "; ".join(f"the last graph needed that {g.description}" for g in causes[:3])
+        cause = cause or ("first call" if counts else "a call to Python gave a new kind of result")
+        logging.getLogger("hybridize.capture").info("Capturing %r: %s", self, cause)
 
     def _warn(self, causes: list[Guard]) -> None:
         reasons = "; ".join(guard.description for guard in causes[:3])

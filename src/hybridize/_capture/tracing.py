@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from hybridize._autodiff.tracing import GradientTrace
-from hybridize._capture.memory import VALUE, State
+from hybridize._capture.memory import STALE, VALUE, State
 from hybridize._capture.values import Restart
 from hybridize._errors import CaptureError, HybridizeError
 from hybridize._ir import Block, Dim, Node, Size, Symbol, TensorType, Value, sizes
@@ -52,6 +52,14 @@ class CaptureTrace(GradientTrace):
             self.m.memory.objects[id(tensor)] = tensor
         self.m.state.heap[id(tensor), VALUE] = self.wrap(value, requires_grad)
         super()._store(tensor, value, requires_grad)
+
+    def install(self, tensor: Tensor, merged: Tensor) -> None:
+        """Give a tensor its value after a merge. That is no use of it, so it may be stale."""
+        heap, slot = self.m.state.heap, (id(tensor), STALE)
+        stale = heap.pop(slot, None)
+        self.write(tensor, merged._data, merged.requires_grad)
+        if stale is not None:
+            heap[slot] = stale
 
     def restore(self, state: State) -> None:
         """Give each tensor the value that it has on a path."""
