@@ -9,10 +9,9 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from hybridize._compiler.fusion import Kernel
 from hybridize._errors import ArgumentError, user_location
 from hybridize._inspect import compile_options, detect_nan
-from hybridize._inspect.kernels import kernel_ops, lead_source
+from hybridize._inspect.kernels import KernelReport, reports_by_kernel
 from hybridize._inspect.watching import Run, Watcher
 from hybridize._inspect.wording import array_types, counted, place, printable, user_name
 from hybridize._ops.op import Array, Op
@@ -51,19 +50,20 @@ class _Log(Watcher):
         log = _LOGGERS["kernels"]
         if log.isEnabledFor(logging.INFO):
             is_monitored = log.isEnabledFor(logging.DEBUG)
-            plan = run.executable.select(run.arrays, is_monitored)[0].plan
-            kernels = counted(len(plan.main.codes), "kernel")
+            variant = run.executable.select(run.arrays, is_monitored)[0]
+            kernels = reports_by_kernel(variant)
+            declined = counted(len(variant.plan.declined), "fusion")
             log.info(
-                "Running a graph of %s, with %d fusions declined.", kernels, len(plan.declined)
+                "Running a graph of %s; %s declined.", counted(len(kernels), "kernel"), declined
             )
-            run.monitors += [_log_kernel] if is_monitored else []
+            if is_monitored:
+                run.monitors.append(lambda kernel, *rest: _log_kernel(kernels[kernel], *rest))
         yield
 
 
-def _log_kernel(kernel: Kernel, start: int, end: int, outputs: Sequence[Array]) -> None:
-    source = lead_source(kernel)
-    text = f"{' + '.join(kernel_ops(kernel))} -> {array_types(outputs)}"
-    where = place(source.module, source.location)
+def _log_kernel(kernel: KernelReport, start: int, end: int, outputs: Sequence[Array]) -> None:
+    text = f"{' + '.join(kernel.ops)} -> {array_types(outputs)}"
+    where = place(kernel.module, kernel.location)
     _LOGGERS["kernels"].debug("%s", printable(f"{text}{where} ({(end - start) / 1e3:.1f} us)"))
 
 

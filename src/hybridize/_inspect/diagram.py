@@ -7,14 +7,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from hybridize._compiler.fusion import Kernel, Schedule, step_reads
-from hybridize._inspect.kernels import KernelReport, lead_source, region_name
+from hybridize._inspect.kernels import BOOKKEEPING, KernelReport, region_name
 from hybridize._inspect.wording import user_name
 from hybridize._ir import Block, Graph, Node, Source, Value
 from hybridize._ir.printer import Printer
-from hybridize._ops.checks import Check, CheckSize
-from hybridize._ops.creation import Constant, SizeValue
 
-BOOKKEEPING = (Constant, SizeValue, CheckSize, Check)
 _DEEPEST_MODULE = 12
 
 
@@ -123,9 +120,10 @@ class _KernelDrawing(_Drawing):
     def block(self, block: Block, frames: tuple[Frame, ...]) -> None:
         for step in self.schedule.steps[block]:
             if isinstance(step, Kernel):
-                report, inner = self.reports[step], _within(frames, lead_source(step).module)
+                report, inner = self.reports[step], _within(frames, self.reports[step].module)
                 primitives = [node.op.name for node in step.nodes]
-                box = Box("kernel", " + ".join(report.ops), inner, step.sources, primitives)
+                sources = [operation._source for operation in report.operations]
+                box = Box("kernel", " + ".join(report.ops), inner, sources, primitives)
                 box.kernel = report
                 self.add(box, step_reads(step), step.outputs)
             elif step.regions:

@@ -12,7 +12,9 @@ from hybridize._inspect.kernels import KernelReport
 from hybridize._inspect.wording import chain, counted, describe, printable
 
 # Graphviz's time grows faster than the graph, and nobody reads a larger picture.
-_MOST_SHOWN = 500
+_MOST_SHOWN = 400
+# Beyond these, a kernel is one node and not a box around its operations.
+_MOST_FUSED, _MOST_KERNELS = 8, 150
 _LONGEST_LABEL = 120
 _FILLS = {"input": "#eeeeee", "output": "#eeeeee", "control": "#ece3fa", "python": "#fde2e2"}
 _FRAMES = {
@@ -38,10 +40,11 @@ class _Writer:
         # The nodes where a box's arrows arrive and leave.
         self.ends: dict[Box, tuple[str, str]] = {}
         self.open: set[Group] = set()
+        self.is_crowded = False
 
     def panel(self, title: str, boxes: Sequence[Box]) -> Iterator[str]:
         tree = nest(boxes)
-        self.open = opened(tree, _MOST_SHOWN)
+        self.open, self.is_crowded = opened(tree, _MOST_SHOWN), len(boxes) > _MOST_KERNELS
         yield from self._cluster(title, 'color="#ffffff"; fontsize=16', self._children(tree))
         pairs = ((self.ends[a][1], self.ends[b][0]) for b in boxes for a in b.after)
         yield from (f"{tail} -> {head};" for tail, head in dict.fromkeys(pairs) if tail != head)
@@ -60,26 +63,33 @@ class _Writer:
                 inner = self._children(child.children)
                 yield from self._cluster(child.label, _FRAMES[child.kind], inner)
             else:
-                boxes, name = list(child.boxes()), f"n{next(self.serials)}"
-                self.ends.update(dict.fromkeys(boxes, (name, name)))
+                boxes = list(child.boxes())
                 noun = "kernel" if any(box.kernel for box in boxes) else "operation"
                 label = quoted(child.label, counted(len(boxes), noun))
-                yield f"{name} [label={label}, shape=folder, style=filled];"
+                yield f"{self._name(boxes)} [label={label}, shape=folder, style=filled];"
 
     def _box(self, box: Box) -> Iterator[str]:
         if box.kernel is None:
-            name = f"n{next(self.serials)}"
-            self.ends[box] = name, name
             parts = "" if box.primitives in ([], [box.label]) else f"({chain(box.primitives, 4)})"
             tip = quoted(*map(describe, box.sources))
             fill = _FILLS.get(box.kind, "#ffffff")
             label = quoted(box.label, parts, box.type)
-            yield f'{name} [label={label}, tooltip={tip}, fillcolor="{fill}"];'
+            yield f'{self._name([box])} [label={label}, tooltip={tip}, fillcolor="{fill}"];'
             return
         heat = self.heat.get(box.kernel)
         fill = "#e3effd" if heat is None else f"0.06 {0.05 + 0.7 * heat:.3f} 1.0"
-        style = f'style="rounded,filled"; color="#3b73c4"; fillcolor="{fill}"'
-        yield from self._cluster(f"#{box.kernel.index}", style, self._fused(box, box.kernel))
+        style = f'style="rounded,filled" color="#3b73c4" fillcolor="{fill}"'
+        if self.is_crowded or len(box.sources) > _MOST_FUSED:
+            label = quoted(f"#{box.kernel.index} {chain(box.kernel.ops, 4)}", box.type)
+            yield f"{self._name([box])} [label={label}, {style}];"
+        else:
+            yield from self._cluster(f"#{box.kernel.index}", style, self._fused(box, box.kernel))
+
+    def _name(self, boxes: Sequence[Box]) -> str:
+        """A new node that stands for these boxes."""
+        name = f"n{next(self.serials)}"
+        self.ends.update(dict.fromkeys(boxes, (name, name)))
+        return name
 
     def _fused(self, box: Box, kernel: KernelReport) -> Iterator[str]:
         names = [f"n{next(self.serials)}" for _ in box.sources]

@@ -13,7 +13,7 @@ _WIDEST = 32
 
 @dataclass(eq=False)
 class Group:
-    """Boxes that run one after another. `kind` is `module`, `region`, or `run` for a mere stretch."""
+    """Boxes that run one after another. `kind` is `module`, `region`, or `run` for a stretch."""
 
     kind: str
     label: str

@@ -6,19 +6,27 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from hybridize._compiler.fusion import Kernel, Schedule
+from hybridize._compiler.placement import VIEWS
 from hybridize._cpu import units
 from hybridize._cpu.driver import Module
+from hybridize._cpu.executable import Variant
 from hybridize._cpu.kernels.base import Code
+from hybridize._cpu.lowered import PackFilters, PackMatrix
 from hybridize._errors import Location
 from hybridize._inspect.wording import chain, place, printable, user_name
 from hybridize._ir import Block, Dim, Graph, Node, Source, Symbol, sizes
 from hybridize._ir.printer import Printer
+from hybridize._ops.checks import Check, CheckSize
 from hybridize._ops.control import While
+from hybridize._ops.creation import Constant, SizeValue
 from hybridize._ops.op import Array
 
 Known = Mapping[Symbol, Dim]
+BOOKKEEPING = (Constant, SizeValue, CheckSize, Check)
+_MOVES = (*VIEWS, PackFilters, PackMatrix)
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,7 @@ class Operation:
     name: str
     module: str
     location: Location | None
+    _source: Source = field(repr=False, compare=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,8 +104,15 @@ def lead_source(kernel: Kernel) -> Source:
     return kernel.anchor.source if kernel.anchor else kernel.sources[0]
 
 
-def kernel_ops(kernel: Kernel) -> tuple[str, ...]:
-    return tuple(user_name(source.operation) for source in kernel.sources)
+def _operations(kernel: Kernel, computing: set[Source]) -> tuple[Operation, ...]:
+    """A kernel that only lays data out for an operation does not carry that operation out."""
+    sources = kernel.sources
+    if all(isinstance(node.op, _MOVES) for node in kernel.nodes):
+        sources = [source for source in sources if source not in computing]
+    if not sources:
+        lead = lead_source(kernel)
+        return (Operation("pack" if kernel.anchor else "copy", lead.module, lead.location, lead),)
+    return tuple(Operation(user_name(s.operation), s.module, s.location, s) for s in sources)
 
 
 def known_sizes(graph: Graph, arrays: Sequence[Array] | None) -> dict[Symbol, Dim]:
@@ -138,16 +154,14 @@ def _nested(
 
 
 def describe_kernels(module: Module, known: Known, printer: Printer) -> list[KernelReport]:
-    reports = []
+    reports, nodes = [], module.schedule.graph.walk()
+    computing = {node.source for node in nodes if not isinstance(node.op, (*_MOVES, *BOOKKEEPING))}
     for index, (kernel, within) in enumerate(_nested(module.schedule, module.schedule.graph, ())):
         code = module.codes[kernel]
         reports.append(
             KernelReport(
                 index,
-                tuple(
-                    Operation(user_name(source.operation), source.module, source.location)
-                    for source in kernel.sources
-                ),
+                _operations(kernel, computing),
                 code.algorithm,
                 tuple(printer.attribute(value.type) for value in kernel.reads if value.shape),
                 tuple(printer.attribute(value.type) for value in kernel.outputs),
@@ -159,6 +173,17 @@ def describe_kernels(module: Module, known: Known, printer: Printer) -> list[Ker
             )
         )
     return reports
+
+
+def reports_by_kernel(variant: Variant) -> dict[Kernel, KernelReport]:
+    """For monitors, which are given the compiler's kernels."""
+    if variant not in _described:
+        reports = describe_kernels(variant.plan.main, {}, Printer())
+        _described[variant] = {report._kernel: report for report in reports}
+    return _described[variant]
+
+
+_described: WeakKeyDictionary[Variant, dict[Kernel, KernelReport]] = WeakKeyDictionary()
 
 
 def count_fusions(kernels: list[KernelReport]) -> dict[tuple[str, ...], int]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from hybridize._compiler.fusion import Kernel
 from hybridize._errors import HybridizeError
-from hybridize._inspect.kernels import kernel_ops, lead_source
+from hybridize._inspect.kernels import reports_by_kernel
 from hybridize._inspect.watching import Run, Watcher
 from hybridize._inspect.wording import array_types, chain, user_name
 from hybridize._ir import Graph, Node, Source, Value
@@ -108,11 +108,11 @@ class detect_nan(Watcher):
         run.monitors.append(monitor)
         yield
         if culprits and _has_nan(run.results or ()) and not _has_nan(arrays):
-            source = lead_source(culprits[0])
+            kernel = reports_by_kernel(run.executable.select(run.arrays, True)[0])[culprits[0]]
             error = NonFiniteError(
-                f"The kernel {chain(kernel_ops(culprits[0]))} made NaN, though its operations do "
+                f"The kernel {chain(kernel.ops)} made NaN, though its operations do "
                 "not when run one by one. hz.verify names the pass responsible.",
-                location=source.location,
+                location=kernel.location,
             )
-            error.layer = source.module
+            error.layer = kernel.module
             raise error

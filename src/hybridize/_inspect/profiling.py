@@ -20,16 +20,15 @@ from hybridize._inspect.kernels import (
     KernelReport,
     Known,
     bytes_moved,
-    describe_kernels,
     known_sizes,
     number,
+    reports_by_kernel,
 )
 from hybridize._inspect.preserving import Snapshot
 from hybridize._inspect.saving import save_by_suffix
 from hybridize._inspect.subjects import compiled, require_callable
 from hybridize._inspect.watching import Run, Watcher
 from hybridize._ir import Shape, Symbol
-from hybridize._ir.printer import Printer
 from hybridize._ops.op import Array
 
 # Totals count every run of a kernel. The trace keeps only this many, which Perfetto still opens.
@@ -112,15 +111,15 @@ class Profile(Watcher):
         variant = run.executable.select(run.arrays, monitored=True)[0]
         with self._lock:
             if variant not in self._graphs:
-                reports = describe_kernels(variant.plan.main, {}, Printer())
-                rows = {report._kernel: KernelTime(report, len(self._graphs)) for report in reports}
-                self._graphs[variant] = rows
+                reports, serial = reports_by_kernel(variant), len(self._graphs)
+                self._graphs[variant] = {k: KernelTime(reports[k], serial) for k in reports}
             return self._graphs[variant]
 
     def _seconds_of(self, kernels: Sequence[KernelReport]) -> dict[KernelReport, float]:
         """The times for one call of a plan's kernels, if a graph with just those kernels ran."""
+        wanted = [(kernel.ops, kernel.module) for kernel in kernels]
         for rows in self._graphs.values():
-            if [row.kernel.operations for row in rows.values()] == [k.operations for k in kernels]:
+            if [(row.ops, row.module) for row in rows.values()] == wanted:
                 pairs = zip(kernels, rows.values(), strict=True)
                 return {kernel: row.seconds / self.repeat for kernel, row in pairs}
         return {}

@@ -12,8 +12,8 @@ from hybridize._errors import ArgumentError, Location
 from hybridize._files import PathLike
 from hybridize._inspect import dot, page, text
 from hybridize._inspect.compiling import write_passes
-from hybridize._inspect.diagram import BOOKKEEPING, Box
-from hybridize._inspect.kernels import KernelReport, count_fusions, location_text
+from hybridize._inspect.diagram import Box
+from hybridize._inspect.kernels import BOOKKEEPING, KernelReport, count_fusions, location_text
 from hybridize._inspect.saving import save_by_suffix
 from hybridize._inspect.stages import Stage
 from hybridize._inspect.subjects import Subject
@@ -162,7 +162,7 @@ class Report:
         return {"kernels": self._call.draw_kernels()} | backward
 
     def _seconds(self) -> dict[KernelReport, float]:
-        """Each kernel's time in one call. The profile may come from another capture of the model."""
+        """Each kernel's time in one call. The profile may be of another capture."""
         if self.profile is None:
             return {}
         found = self.profile._seconds_of(self.kernels)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,6 +19,8 @@ from hybridize._inspect.wording import describe, short_location
 from hybridize._ops import Tensor
 from hybridize._ops.mode import mode
 from hybridize.nn import Parameter
+
+_ON_CODE = re.compile(r" is (not set|the same |an? [A-Z])|\._")
 
 
 @dataclass
@@ -65,7 +68,8 @@ def require_callable(model: Any, user: str) -> None:
     if not callable(model):
         hint = " Open a file with hz.load first." if isinstance(model, str) else ""
         raise ArgumentError(
-            f"{user} takes a module, a function or a loaded model, not {type(model).__name__}.{hint}"
+            f"{user} takes a module, a function or a loaded model, "
+            f"not {type(model).__name__}.{hint}"
         )
 
 
@@ -101,9 +105,9 @@ def subject_of(
         f"axis {s.axis} of {s.input} is {s.value}: {s.reason} ({short_location(s.location)})"
         for s in found.specialized
     ]
-    return Subject(
-        found.runner, found.tensors, found.outside, found.inference, specialized, found.guards
-    )
+    # Most guards only say that the code has not been swapped. Those on values tell the user more.
+    guards = sorted(found.guards, key=lambda guard: bool(_ON_CODE.search(guard)))
+    return Subject(found.runner, found.tensors, found.outside, found.inference, specialized, guards)
 
 
 def _loaded(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 _MOST_PATTERNS = 8
 _MOST_LISTED = 6
+_MOST_GUARDS = 40
 
 
 def summary(report: Report) -> str:
@@ -48,7 +50,7 @@ def _summary(report: Report) -> Iterator[str]:
     if report.backward_kernels:
         title = f"Fused in the backward pass ({counted(len(report.backward_kernels), 'kernel')})"
         yield from _counts(title, _patterns(report.backward_kernels))
-    reasons = Counter(f"{d.fusion}: {d.reason.partition(': ')[0]}" for d in report.declined)
+    reasons = Counter(f"{entry.fusion}: {_gist(entry.reason)}" for entry in report.declined)
     yield from _counts("Declined", reasons.most_common())
     yield ""
     yield (
@@ -56,6 +58,11 @@ def _summary(report: Report) -> Iterator[str]:
         f"{counted(len(report.guards), 'guard')}, "
         f"{counted(len(report.python_calls), 'call')} to Python"
     )
+
+
+def _gist(reason: str) -> str:
+    """A reason without the operations that it names, so that like ones count together."""
+    return re.split(": | besides ", reason)[0]
 
 
 def _patterns(kernels: list[KernelReport]) -> list[tuple[str, int]]:
@@ -85,7 +92,9 @@ def _details(report: Report) -> Iterator[str]:
         yield f"When the weights change, {counted(len(report.weight_kernels), 'kernel')} first run."
     yield from _section("Declined fusions", map(str, report.declined))
     yield from _section("Specialised sizes", report.specialized)
-    yield from _section("Guards", report.guards)
+    unlisted = len(report.guards) - _MOST_GUARDS
+    rest = [f"and {unlisted:,} more, which the .json report lists"] if unlisted > 0 else []
+    yield from _section("Guards", report.guards[:_MOST_GUARDS] + rest)
     yield from _section("Calls to Python", report.python_calls)
 
 

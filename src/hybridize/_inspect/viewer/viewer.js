@@ -228,8 +228,9 @@ function showLines(parent, sources) {
 
 function list(title, items, draw) {
   if (!items.length) return;
-  const overview = document.getElementById("overview");
-  add(overview, "h3", "", title);
+  const overview = add(document.getElementById("overview"), "details");
+  overview.open = title !== "Guards";
+  add(overview, "summary", "", title);
   for (const item of items.slice(0, MOST_LISTED)) draw(overview, item);
   if (items.length > MOST_LISTED) add(overview, "p", "faint", `and ${items.length - MOST_LISTED} more`);
 }

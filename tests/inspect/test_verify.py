@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+
+import hybridize as hz
+from hybridize import nn
+from hybridize._compiler import batch_norm, fusion
+from hybridize._cpu import arithmetic
+from hybridize._inspect.comparing import Tolerance
+from hybridize._ops.elementwise import Elementwise
+
+
+def test_a_sound_model_passes(net, x):
+    result = hz.verify(net, x)
+    assert result and result.pass_name is None and result.compared == 1
+    assert net.captures == 0
+
+
+def test_a_step_is_compared_in_all_that_it_writes_and_changes_nothing(net, step, x, state_of):
+    before, random = state_of(net), hz.random.get_state().numpy().tolist()
+    result = hz.verify(step, x)
+    assert result, result
+    assert result.compared == 1 + len(before) + len(list(net.parameters()))
+    assert state_of(net) == before and hz.random.get_state().numpy().tolist() == random
+    assert all(p.grad is None for p in net.parameters())
+
+
+def test_gradients_dropout_and_python_state(x):
+    class Counting(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers, self.calls = nn.Sequential(nn.Linear(6, 6), nn.Dropout()), 0
+
+        def forward(self, x):
+            self.calls += 1
+            return {"y": self.layers(x) * self.calls, "calls": self.calls}
+
+    model = Counting().hybridize()
+    result = hz.verify(model, x, gradients=True)
+    assert result, result
+    assert result.compared == 5  # two results, two gradients and the random state
+    assert model.calls == 0
+
+
+@pytest.mark.parametrize("loaded", [False, True])
+def test_a_fault_in_a_pass_is_found(net, x, monkeypatch, tmp_path, loaded):
+    fold = batch_norm.FoldBatchNorm._fold
+
+    def faulty(self, norm, *rest):
+        return fold(self, norm, *rest) * (1.05 if norm.source.module == "1.norm" else 1.0)
+
+    monkeypatch.setattr(batch_norm.FoldBatchNorm, "_fold", faulty)
+    if loaded:
+        hz.save(net, tmp_path / "net.hz", [hz.InputSpec((None, 8, 6, 6))])
+    result = hz.verify(hz.load(tmp_path / "net.hz") if loaded else net, x)
+    assert not result
+    assert (result.pass_name, result.kernel.module) == ("fold_batch_norm", "1.conv")
+    assert "fold_batch_norm" in str(result) and "1.conv" in str(result)
+
+
+def test_a_fault_in_fusion_is_found(monkeypatch):
+    build = fusion._Scheduler._loop
+
+    def faulty(self, roots):
+        nodes = build(self, roots).nodes
+        for node in nodes if len(nodes) > 1 else ():
+            node.op = Elementwise("cos") if node.op.name == "sin" else node.op
+        return build(self, roots)
+
+    monkeypatch.setattr(fusion._Scheduler, "_loop", faulty)
+    assert hz.verify(lambda x: hz.sin(x) + x, hz.ones((5,))).pass_name == "fuse"
+
+
+def test_a_fault_in_the_code_of_a_loop_is_found(monkeypatch):
+    apply = arithmetic.apply
+    swapped = {Elementwise("sin"): Elementwise("cos")}
+    monkeypatch.setattr(arithmetic, "apply", lambda op, *rest: apply(swapped.get(op, op), *rest))
+
+    def run(x, weight, trips):
+        for _ in range(trips):
+            x = hz.sin(hz.tanh(x @ weight) @ weight)
+        return x @ weight
+
+    result = hz.verify(run, hz.ones((2, 3)), hz.eye(3), hz.tensor(3))
+    assert result.pass_name == "code_generation"
+    assert result.kernel.ops == ("matmul", "sin")
+
+
+def test_nan_equals_nan_but_not_a_number():
+    nan, one = np.float32([np.nan]), np.float32([1])
+    assert Tolerance().agree([nan, one], [nan, one])
+    assert not Tolerance().agree([nan], [one]) and not Tolerance().agree([one], [nan])
