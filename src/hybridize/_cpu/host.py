@@ -153,6 +153,7 @@ class Context:
         self._function, self._release = _CALLBACK(server.send), runtime.runtime().release
         self.words[runtime.HOST] = ctypes.cast(self._function, ctypes.c_void_p).value
 
-    def __del__(self) -> None:
-        for block in self.words[runtime.SLOTS :]:
+    # The default binds the number now: at exit, a module's globals are None before its objects go.
+    def __del__(self, first_slot: int = runtime.SLOTS) -> None:
+        for block in self.words[first_slot:]:
             self._release(block)
