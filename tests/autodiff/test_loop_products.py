@@ -10,7 +10,7 @@ from hybridize._capture.runner import GraphRunner
 from hybridize._errors import IndexingError, ShapeError
 from hybridize._ir import Symbol, TensorType, dtypes
 from hybridize._ops import creation, scalar
-from hybridize._ops.control import While, loop
+from hybridize._ops.control import While, branch, loop
 from hybridize._ops.products import MatMul
 from hybridize._ops.replay import evaluate_graph
 from hybridize._ops.trace import trace_function
@@ -79,6 +79,35 @@ def test_only_the_product_with_the_state_stays_in_the_loop(name):
         found = gradients(lambda *tensors: runner(tensors)[0], arrays)
         for actual, wanted in zip(found, gradients(CASES[name], arrays), strict=True):
             np.testing.assert_allclose(actual, wanted, rtol=1e-9, atol=1e-12)
+
+
+def test_a_size_that_was_checked_before_the_loop_does_not_stop_batching():
+    def function(x, w, u):
+        return hz.sum(x @ w.T) + CASES["by a size"](x, w, u)
+
+    batched, arrays = batch_loop_products(traced(function)), arguments((4, 2, 3))
+    assert products_in_loops(batched) == 1
+    np.testing.assert_allclose(
+        evaluate_graph(batched, arrays)[0], function(*map(hz.tensor, arrays))
+    )
+
+
+def test_weight_gradients_leave_a_loop_through_its_branches():
+    def function(x, w, u):
+        def trip(i, state):
+            h = state[0]
+            arms = (lambda: [hz.tanh(x[i] @ w.T + h @ u.T)], lambda: [hz.sin(h @ u.T) @ u])
+            return True, branch(x[i, 0, 0] > 0, *arms)
+
+        start = hz.ones((x.shape[1], 5), dtype=hz.float64)
+        return loop(trip, [start], limit=creation.size_value(x.type.shape[0]))[1][0]
+
+    graph, arrays = traced(function), arguments((6, 2, 3))
+    backward = plans.split(graph, [False, True, True], [0]).backward.graph
+    assert products_in_loops(backward) == 3  # one for each product with the state
+    found = gradients(lambda *tensors: GraphRunner(graph)(tensors)[0], arrays)
+    for actual, wanted in zip(found, gradients(function, arrays), strict=True):
+        np.testing.assert_allclose(actual, wanted, rtol=1e-9, atol=1e-12)
 
 
 def test_rows_that_the_loop_never_reads_do_not_reach_the_gradient():

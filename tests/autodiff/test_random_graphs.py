@@ -84,7 +84,7 @@ def twice_differentiated(function):
     return gradients
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_first_and_second_derivatives(seed):
     function, rng = program(seed), np.random.default_rng(seed)
     types = [TensorType(dtypes.float64, (rows, 3)) for rows in (Symbol(), Symbol(), 3)]

@@ -85,6 +85,33 @@ def test_a_host_call_is_never_repeated():
         runner([x], inference=True)[0].sum().backward()
 
 
+def reordering(places_in_backward):
+    class Reorder(hz.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x * 1
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad[places_in_backward(grad)]
+
+    return runner_of(Reorder.apply)
+
+
+@pytest.mark.parametrize("inference", [False, True])
+def test_the_checks_of_a_custom_backward_are_kept(inference):
+    runner = reordering(lambda grad: hz.astype(grad, hz.int64))
+    assert hz.grad(runner([x := leaf(1.0, 2.0)], inference)[0].sum(), x).tolist() == [1, 1]
+    with pytest.raises(IndexError):
+        runner([leaf(1.0)], inference)[0].sum().backward()
+
+
+def test_a_custom_backward_that_reads_an_unsaved_tensor_is_refused():
+    places = hz.tensor([0])
+    with pytest.raises(GradientError, match="save_for_backward"):
+        reordering(lambda grad: places)([leaf(1.0)])[0].sum().backward()
+
+
 def test_threads_share_one_runner():
     runner = runner_of(lambda x: x * x * x)
 

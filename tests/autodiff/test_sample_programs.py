@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from capture.random_programs import without_compiler
 from programs import oracle
 
 import hybridize as hz
@@ -18,17 +19,17 @@ def total(results):
     return sum(hz.sum(r) for r in results if isinstance(r, hz.Tensor) and r.dtype.kind == "f")
 
 
-@pytest.mark.parametrize("inside", [False, True], ids=["of a call", "inside the graph"])
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-def test_gradients_are_the_oracles(case, inside):
-    called = case.fn if inside else hz.to_static(case.fn)
+def test_gradients_are_the_oracles(case):
+    def gradients(function, *tensors):
+        return hz.grad(total(function(*tensors)), [tensors[position] for position in case.grad])
 
-    def gradients(*tensors):
-        return hz.grad(total(called(*tensors)), [tensors[position] for position in case.grad])
-
-    function = hz.to_static(gradients) if inside else gradients
+    static, whole = hz.to_static(case.fn), hz.to_static(gradients)
     for args in case.inputs:
-        found = function(*(hz.tensor(a, requires_grad=i in case.grad) for i, a in enumerate(args)))
+        tensors = [hz.tensor(a, requires_grad=i in case.grad) for i, a in enumerate(args)]
+        of_a_call = gradients(static, *tensors)
+        with without_compiler():
+            inside = whole(case.fn, *tensors)
         expected = oracle.expected_gradients(PROGRAMS, case, args)
-        for actual, wanted in zip(found, expected, strict=True):
+        for actual, wanted in zip([*of_a_call, *inside], expected * 2, strict=True):
             np.testing.assert_allclose(actual, wanted, **oracle.GRADIENTS)

@@ -7,9 +7,15 @@ import operator
 from collections.abc import Iterable, Sequence
 
 from hybridize._autodiff import editing
-from hybridize._autodiff.hoisting import are_outer, hoist_invariants, needs_no_check
+from hybridize._autodiff.hoisting import (
+    are_outer,
+    hoist_invariants,
+    knowledge_after,
+    needs_no_check,
+)
 from hybridize._ir import Dim, Graph, Node, Size, Symbol, Value, sizes
 from hybridize._ops import control, creation, dispatch, elementwise, movement, products, scalar
+from hybridize._ops.checks import CheckSize
 from hybridize._ops.gathering import Take
 from hybridize._ops.replay import rebuild
 from hybridize._ops.tensor import Tensor
@@ -33,13 +39,16 @@ def batch_loop_products(graph: Graph) -> Graph:
     return graph
 
 
-def streamline_loops(trace: Trace, nodes: Sequence[Node]) -> None:
+def streamline_loops(trace: Trace, nodes: Sequence[Node], passed: Sequence[CheckSize] = ()) -> None:
     """Hoist invariants and batch products in the loops among these nodes and within them."""
+    passed = list(passed)
     for node in list(nodes):
+        if isinstance(node.op, CheckSize):
+            passed.append(node.op)
         for region in node.regions:
-            streamline_loops(trace, region.nodes)
+            streamline_loops(trace, region.nodes, passed)
         if isinstance(node.op, control.While):
-            hoist_invariants(trace, node)
+            hoist_invariants(trace, node, knowledge_after(passed))
             _batch_products(trace, node)
 
 

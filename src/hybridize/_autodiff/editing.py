@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from hybridize._ir import Block, Dim, Node, Symbol, TensorType, Value, sizes
@@ -49,25 +49,33 @@ def symbols_used(nodes: Iterable[Node], values: Iterable[Value] = ()) -> list[Sy
     return list(dict.fromkeys(found))
 
 
-def live_nodes(nodes: Sequence[Node], results: Iterable[Value]) -> list[Node]:
-    """The nodes that the results are computed from. An effect is no reason to be among them."""
+def live_nodes(
+    nodes: Sequence[Node], results: Iterable[Value], kept: Collection[Node] = ()
+) -> list[Node]:
+    """The `kept` nodes, and those that they and the results are computed from."""
     values = set(results)
     symbols, live = set(symbols_used((), values)), []
     for node in reversed(nodes):
-        if any(v in values or not symbols.isdisjoint(v.defines) for v in node.results):
+        is_used = any(v in values or not symbols.isdisjoint(v.defines) for v in node.results)
+        if is_used or node in kept:
             live.append(node)
             values.update(node.reads())
             symbols.update(symbols_used([node]))
     return live[::-1]
 
 
-def keep_only_results(block: Block) -> None:
-    """Drop what the results do not need, effects too: this is for code that repeats other code."""
-    block.nodes = live_nodes(block.nodes, block.results)
+def prune(block: Block, silenced: Collection[Node] = ()) -> bool:
+    """Drop the nodes that no result and no effect needs. The `silenced` effects do not count.
+
+    Returns whether the block has an effect that does.
+    """
+    kept = set()
     for node in block.nodes:
-        for region in node.regions:
-            keep_only_results(region)
-    block.nodes = live_nodes(block.nodes, block.results)
+        inner = [prune(region, silenced) for region in node.regions]
+        if any(inner) or (node.op.has_effect and node not in silenced):
+            kept.add(node)
+    block.nodes = live_nodes(block.nodes, block.results, kept)
+    return bool(kept)
 
 
 def substitute(block: Block, values: Mapping[Value, Value], known: Mapping[Symbol, Dim]) -> None:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import suppress
 
 from hybridize._autodiff import editing
 from hybridize._errors import HybridizeError
 from hybridize._ir import Block, Node, Symbol, TensorType
-from hybridize._ops import creation, elementwise, movement, products, reductions
+from hybridize._ops import checks, creation, elementwise, movement, products, reductions
 from hybridize._ops.op import Op
-from hybridize._ops.trace import Trace
+from hybridize._ops.trace import Scope, Trace
 
 # Ops that cannot fail on operands that their type rule accepts. Fills are cheaper where they are.
 _HARMLESS = (
@@ -20,12 +21,22 @@ _HARMLESS = (
 )
 
 
-def needs_no_check(op: Op, types: Iterable[TensorType]) -> bool:
+def knowledge_after(passed: Iterable[checks.CheckSize]) -> Scope:
+    trace = Trace()
+    with trace.active(), suppress(HybridizeError):  # checks that contradict: no run gets there
+        for check in passed:
+            checks.enforce(check)
+    return trace.scope
+
+
+def needs_no_check(op: Op, types: Iterable[TensorType], known: Scope | None = None) -> bool:
     """Whether an op can run ahead of the checks that stand before it, or on no trip at all."""
     trace = Trace(strict=True)
+    if known is not None:
+        trace.scope.facts, trace.scope.checked = known.facts, set(known.checked)
     try:
         with trace.active():
-            op.infer(*types)
+            op.substitute(trace.scope.facts).infer(*map(trace.refine_type, types))
     except HybridizeError:
         return False
     return not trace.graph.nodes
@@ -35,7 +46,7 @@ def are_outer(trace: Trace, body: Block, symbols: Iterable[Symbol]) -> bool:
     return all(trace.definitions[symbol].block is not body for symbol in symbols)
 
 
-def hoist_invariants(trace: Trace, loop: Node) -> None:
+def hoist_invariants(trace: Trace, loop: Node, known: Scope) -> None:
     body, outside = loop.regions[0], editing.block_of(loop)
     state = zip(loop.operands[2:], body.parameters[1:], body.results[1:], strict=True)
     unchanged = {
@@ -49,7 +60,7 @@ def hoist_invariants(trace: Trace, loop: Node) -> None:
             isinstance(node.op, _HARMLESS)
             and all(value.block is not body for value in node.operands)
             and are_outer(trace, body, node.symbols())
-            and needs_no_check(node.op, [value.type for value in node.operands])
+            and needs_no_check(node.op, [value.type for value in node.operands], known)
         ):
             node.result.block = outside
             leaving.append(node)

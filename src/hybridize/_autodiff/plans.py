@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hybridize._autodiff import activity, editing, segments
+from hybridize._autodiff import activity, editing
 from hybridize._autodiff.batching import streamline_loops
 from hybridize._autodiff.residuals import Residuals
 from hybridize._autodiff.reverse import Reverse
@@ -85,6 +85,11 @@ class _Differentiation:
         targets = {i: value for i, value in enumerate(self.parameters) if needed[i]}
         reverse = Reverse(trace, targets.values())
         found = reverse.run(list(self.graph.nodes), zip(outputs, seeds, strict=True))
+        if trace.lifted:
+            raise GradientError(
+                "A custom backward reads a tensor that its forward did not save, or draws random "
+                "numbers, which a graph cannot follow. Pass it to ctx.save_for_backward."
+            )
         terms = {i: found[value] for i, value in targets.items() if value in found}
         flagged = [i for i, term in terms.items() if term.flags]
         results = [term.grad for term in terms.values()]
@@ -142,12 +147,13 @@ def split(graph: Graph, needed: Sequence[bool], seeded: Sequence[int]) -> Split:
 def recomputing(graph: Graph, needed: Sequence[bool], seeded: Sequence[int]) -> Backward:
     """A backward graph that takes no residuals, since it silently repeats the forward pass."""
     work = _Differentiation(graph)
+    graph = work.graph
+    done = {node for node in graph.walk() if node.op.has_effect}
     with work.trace.active():
         reached, flagged = work.write(needed, seeded, flags=False)
-    graph = work.graph
-    editing.keep_only_results(graph)
-    for node in graph.nodes:
-        if not segments.can_repeat(node):
+    editing.prune(graph, silenced=done)
+    for node in graph.walk():
+        if node in done:
             raise GradientError(
                 "This gradient needs the forward pass to run again, which would call Python a "
                 "second time. Take first derivatives in training mode, or run imperatively.",

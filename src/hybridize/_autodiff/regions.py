@@ -6,9 +6,11 @@ region's share added. A partial read then costs only its own size.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from hybridize._autodiff.residuals import BranchResiduals, LoopResiduals
 from hybridize._autodiff.totals import (
@@ -21,13 +23,17 @@ from hybridize._autodiff.totals import (
     flag_of,
     masked,
 )
-from hybridize._ir import Node, Symbol, TensorType, Value, dtypes, sizes
+from hybridize._ir import Block, Node, Symbol, TensorType, Value, dtypes, sizes
 from hybridize._ops import control, creation, movement
 from hybridize._ops.tensor import Tensor
 from hybridize._ops.trace import Trace
 
 if TYPE_CHECKING:
     from hybridize._autodiff.reverse import Reverse
+
+T = TypeVar("T")
+# A term, given the results of a node that has yet to be added.
+Outcome = Callable[[Any], Term]
 
 
 def _active_free_values(reverse: Reverse, node: Node) -> list[Value]:
@@ -50,37 +56,102 @@ def _is_certain(term: Term | None) -> bool:
     return term is not None and not term.flags
 
 
-def reverse_branch(reverse: Reverse, node: Node, totals: Totals) -> None:
-    trace, outer = reverse.trace, _active_free_values(reverse, node)
-    incoming = [totals.pop(result) for result in node.results]
-    before = {value: totals.pop_all_but_products(value) for value in outer}
-    blocks, after = [], []
-    for arm in node.regions:
-        blocks.append(trace.new_block())
-        with trace.inside(blocks[-1]):
-            inner = Totals(trace)
+class _ReverseBranch:
+    """The branch that reverses whichever arm the forward one took."""
+
+    def __init__(self, reverse: Reverse, node: Node) -> None:
+        self.reverse, self.trace, self.node = reverse, reverse.trace, node
+        self.blocks = [self.trace.new_block() for _ in node.regions]
+        self.types: list[TensorType] = []
+        self.factors: dict[tuple[Any, ...], int] = {}
+        self.row_counts: dict[tuple[sizes.Dim, ...], Symbol] = {}
+
+    def _in_each_arm(self, make: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+        made = []
+        for block, item in zip(self.blocks, items, strict=True):
+            with self.trace.inside(block):
+                made.append(make(item))
+        return made
+
+    def _add_result(self, type: TensorType, values: Sequence[Value]) -> int:
+        for block, value in zip(self.blocks, values, strict=True):
+            block.results.append(value)
+        self.types.append(type)
+        return len(self.types) - 1
+
+    def _flags(self, terms: Sequence[Term | None]) -> list[int]:
+        if all(map(_is_certain, terms)):
+            return []
+        flags = self._in_each_arm(lambda term: _exported_flag(self.trace, term), terms)
+        return [self._add_result(control.FLAG, flags)]
+
+    def _total(self, value: Value, terms: Sequence[Term | None]) -> Outcome:
+        trace, type = self.trace, self.trace.refine_type(value.type)
+        grads = self._in_each_arm(lambda term: _exported(trace, term, type), terms)
+        grad, flags = self._add_result(type, grads), self._flags(terms)
+        return lambda ends: Term(trace.wrap(ends[grad]), tuple(ends[flag] for flag in flags))
+
+    def _product(self, value: Value, terms: Sequence[Product | None]) -> Outcome:
+        """Hand the factors on to the enclosing loop. An arm that has none gives no rows."""
+        trace, type = self.trace, self.trace.refine_type(value.type)
+        counts = tuple(0 if term is None else term.left.type.shape[0] for term in terms)
+
+        def factor(name: str, width: sizes.Dim) -> int:
+            parts = [term and (x := getattr(term, name), term.mask_for(x)) for term in terms]
+            key = (counts, width, *(part and (part[0]._data, part[1]) for part in parts))
+            if key not in self.factors:
+                rows = self.row_counts.setdefault(counts, Symbol())
+                arms = [
+                    (p, type.with_shape((n, width))) for p, n in zip(parts, counts, strict=True)
+                ]
+                values = self._in_each_arm(lambda arm: export(*arm), arms)
+                self.factors[key] = self._add_result(type.with_shape((rows, width)), values)
+            return self.factors[key]
+
+        def export(part: tuple[Tensor, Flags] | None, type: TensorType) -> Value:
+            return _exported(trace, part and Term(*part, clean=False), type)
+
+        left, right = factor("left", type.shape[0]), factor("grad", type.shape[1])
+        flags = self._flags(terms)
+        return lambda ends: Product(
+            trace.wrap(ends[right]), tuple(ends[f] for f in flags), left=trace.wrap(ends[left])
+        )
+
+    def run(self, totals: Totals) -> None:
+        reverse, node = self.reverse, self.node
+        incoming = [totals.pop(result) for result in node.results]
+        before = {v: totals.pop_all_but_products(v) for v in _active_free_values(reverse, node)}
+
+        def sweep(arm: Block) -> Totals:
+            inner = Totals(self.trace)
             for value, term in [*before.items(), *zip(arm.results, incoming, strict=False)]:
                 if term is not None and value in reverse.active:
                     inner.add(value, term)
             reverse.sweep(arm.nodes, inner)
-            after.append({value: inner.pop(value) for value in outer})
-    changed = [v for v in outer if any(found[v] is not before[v] for found in after)]
-    flagged = [v for v in changed if not all(_is_certain(found[v]) for found in after)]
-    types = [trace.refine_type(value.type) for value in changed]
-    for arm, block, found in zip(node.regions, blocks, after, strict=True):
-        with trace.inside(block):
-            grads = [_exported(trace, found[v], t) for v, t in zip(changed, types, strict=True)]
-            block.results = grads + [_exported_flag(trace, found[value]) for value in flagged]
-        BranchResiduals(trace, node, arm, block, reverse.saved).connect()
-    if changed:
-        types += [control.FLAG] * len(flagged)
-        results = trace.add_node(control.If(), node.operands, types, blocks).results
-        flags = dict(zip(flagged, results[len(changed) :], strict=True))
-        for value, grad in zip(changed, results, strict=False):
-            before[value] = Term(trace.wrap(grad), (flags[value],) if value in flags else ())
-    for value, term in before.items():
-        if term is not None:
-            totals.add(value, term)
+            return inner
+
+        arms = self._in_each_arm(sweep, node.regions)
+        pending: list[tuple[Value, Outcome]] = []
+        for value, term in before.items():
+            if reverse.loop_depth:
+                pairs = itertools.zip_longest(*(arm.pop_products(value) for arm in arms))
+                pending += [(value, self._product(value, pair)) for pair in pairs]
+            after = self._in_each_arm(operator.methodcaller("pop", value), arms)
+            if any(found is not term for found in after):
+                pending.append((value, self._total(value, after)))
+            elif term is not None:
+                totals.add(value, term)
+        if not pending:
+            return
+        for arm, block in zip(node.regions, self.blocks, strict=True):
+            BranchResiduals(self.trace, node, arm, block, reverse.saved).connect()
+        results = self.trace.add_node(control.If(), node.operands, self.types, self.blocks).results
+        for value, outcome in pending:
+            totals.add(value, outcome(results))
+
+
+def reverse_branch(reverse: Reverse, node: Node, totals: Totals) -> None:
+    _ReverseBranch(reverse, node).run(totals)
 
 
 @dataclass
@@ -131,7 +202,9 @@ class _ReverseLoop:
                 value = body.results[key] if isinstance(key, int) else key
                 if value in self.reverse.active:
                     self.totals.add(value, term)
+            self.reverse.loop_depth += 1
             self.reverse.sweep(body.nodes, self.totals)
+            self.reverse.loop_depth -= 1
             self.left = {i: self.totals.pop(value) for i, value in enumerate(body.parameters)}
         return {
             position: self.certain.get(position, False) and _is_certain(term)
@@ -143,7 +216,7 @@ class _ReverseLoop:
         self, incoming: dict[int, Term], before: dict[Value, Term | None], totals: Totals
     ) -> None:
         """Add the loop to the graph, and its results to the totals."""
-        pending: list[tuple[Value, Callable[[dict[Value, Value]], Term]]] = []
+        pending: list[tuple[Value, Outcome]] = []
         for position in self.certain:
             first = incoming.get(position), self.node.results[position].type
             last = self.left[position], self.body.parameters[position].type
@@ -168,7 +241,7 @@ class _ReverseLoop:
         given: Term,
         first: tuple[Term | None, TensorType],
         last: tuple[Term | None, TensorType],
-    ) -> Callable[[dict[Value, Value]], Term]:
+    ) -> Outcome:
         trace, parameter = self.trace, self.trace.read(given.grad)
 
         def export(term: Term | None, type: TensorType) -> list[Value]:
@@ -185,12 +258,12 @@ class _ReverseLoop:
         self.state += map(_Carried, [parameter, *given.flags], initial, following)
         return lambda ends: Term(trace.wrap(ends[parameter]), tuple(ends[f] for f in given.flags))
 
-    def _defer(self, value: Value, product: Product) -> Callable[[dict[Value, Value]], Term]:
+    def _defer(self, value: Value, product: Product) -> Outcome:
         """Collect the factors of a weight's gradient, to multiply them once after the loop."""
-        trace, flags = self.trace, () if product.clean else product.flags
+        trace = self.trace
         rows, columns = trace.refine_type(value.type).shape
-        left = self._stack(product.left, flags, rows)
-        right = self._stack(product.grad, flags, columns)
+        left = self._stack(product.left, product.mask_for(product.left), rows)
+        right = self._stack(product.grad, product.mask_for(product.grad), columns)
         seen = self._parameter(control.FLAG)
         with trace.inside(self.block):
             now = flag_of(trace, either([product, Term(product.grad, (seen,))]))

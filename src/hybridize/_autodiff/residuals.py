@@ -55,7 +55,7 @@ class Residuals:
 
     def connect(self) -> None:
         reverse = self.reverse
-        editing.keep_only_results(reverse)
+        editing.prune(reverse)
         wanted = [value for value in reverse.free_values() if value.block is self.forward]
         symbols = editing.symbols_used(reverse.nodes, reverse.results)
         self._choose(wanted)

@@ -47,6 +47,7 @@ class Reverse:
         self.trace, self.targets, self.leaves = trace, set(targets), set(leaves)
         self.saved: Saved = {} if saved is None else saved
         self.active = set(targets)
+        self.loop_depth = 0
         self._found: dict[Value, Term] = {}
         self._sources: dict[Source, Source] = {}
 
@@ -136,7 +137,8 @@ class Reverse:
         found: list[tuple[int, Term]] = []
         if isinstance(op, products.MatMul):
             for position, left, right in _factors(grad, operands, needed):
-                found.append((position, Product(right, flags, not flags, left=left)))
+                zeroed = (left, right)[position] if first.clean else None
+                found.append((position, Product(right, flags, not flags, left=left, zeroed=zeroed)))
                 needed[position] = False
         # The update's gradient is read first, so that the other can be written in place.
         masks = [needed]

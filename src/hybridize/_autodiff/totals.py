@@ -50,12 +50,16 @@ class Picks(Term):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Product(Term):
-    """`left.mT @ grad`."""
+    """`left.mT @ grad`. It is clean if both factors are; `zeroed` is one that is, if known."""
 
     left: Tensor
+    zeroed: Tensor | None = None
 
     def transposed(self) -> Product:
         return replace(self, grad=self.left, left=self.grad)
+
+    def mask_for(self, factor: Tensor) -> Flags:
+        return () if self.clean or factor is self.zeroed else self.flags
 
 
 def either(terms: Iterable[Term]) -> Flags:
@@ -76,10 +80,10 @@ def masked(trace: Trace, tensor: Tensor, flags: Flags) -> Tensor:
 def cleaned(trace: Trace, term: Term) -> Term:
     if term.clean or not term.flags:
         return term
-    term = replace(term, grad=masked(trace, term.grad, term.flags), clean=True)
     if isinstance(term, Product):
-        return replace(term, left=masked(trace, term.left, term.flags))
-    return term
+        left, grad = (masked(trace, x, term.mask_for(x)) for x in (term.left, term.grad))
+        return Product(grad, term.flags, left=left)
+    return replace(term, grad=masked(trace, term.grad, term.flags), clean=True)
 
 
 def fitted(trace: Trace, tensor: Tensor, type: TensorType) -> Tensor:
@@ -93,7 +97,8 @@ def add_up(trace: Trace, terms: Sequence[Term], type: TensorType) -> Term:
     if len(terms) == 1 and terms[0].__class__ is Term:
         return terms[0]
     flags = either(terms)
-    terms = [term if set(term.flags) == set(flags) else cleaned(trace, term) for term in terms]
+    if any(set(term.flags) != set(flags) for term in terms):
+        terms = [cleaned(trace, term) for term in terms]
     windows = [term for term in terms if isinstance(term, Window)]
     dense = [term.grad for term in terms if term.__class__ is Term]
     dense += _multiplied([term for term in terms if isinstance(term, Product)])

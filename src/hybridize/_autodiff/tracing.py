@@ -250,7 +250,8 @@ class GradientTrace(Trace):
     # `.grad`.
 
     def _slot(self, tensor: Tensor) -> Slot:
-        if tensor not in self._slots:
+        # A trace may discard nodes to try again, and a slot's first values with them.
+        if tensor not in self._slots or not self.is_visible(self._slots[tensor].initial[0]):
             value = self.read(tensor)
             if self._is_outside(tensor) and tensor not in self._taped:
                 cells = self.parameter(value.type), self.parameter(control.FLAG)
