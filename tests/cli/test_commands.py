@@ -117,7 +117,7 @@ def test_input_shapes():
 def test_a_zoo_name_prints_five_classes(tmp_path):
     from sklearn.datasets import load_sample_image
 
-    Image.fromarray(load_sample_image("flower.jpg")).save(tmp_path / "photo.jpg")
+    Image.fromarray(load_sample_image("china.jpg")).save(tmp_path / "photo.jpg")
     arguments = [sys.executable, "-m", "hybridize", "run", "resnet50", tmp_path / "photo.jpg"]
     lines = subprocess.check_output(arguments, text=True).splitlines()
-    assert len(lines) == 5 and "daisy" in " ".join(lines)
+    assert len(lines) == 5 and "palace" in " ".join(lines)

@@ -7,12 +7,13 @@ Values that leave their block or are updated in place are reference-counted inst
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from hybridize._compiler.fusion import Kernel, Schedule, Step, step_reads
 from hybridize._compiler.placement import overwritten
 from hybridize._ir import Block, Dim, Node, Symbol, Value, sizes
+from hybridize._ops.gathering import Take
 
 _TYPICAL_SIZE = 64  # stands for every free size when slots are compared
 _WORST_FIT = 16
@@ -26,6 +27,43 @@ def escaping_values(schedule: Schedule) -> set[Value]:
         found.update(taken, node.results if taken else ())
         if node in schedule.aliases and node.result in found and node.result.shape:
             found.add(node.operands[0])
+    return found
+
+
+def reusable_inputs(schedule: Schedule, inputs: Sequence[Value]) -> dict[Value, Value]:
+    """For results, the inputs that they may be written over if the caller gives those up.
+
+    That is so once nothing reads the input again, and no check can still fail.
+    """
+    graph, steps = schedule.graph, schedule.steps[schedule.graph]
+    origin = {value: value for value in inputs if value.shape and not sizes.symbols_in(value.shape)}
+    last: dict[Value, Step | None] = {}
+    safe_from = 0
+    for position, step in enumerate(steps):
+        read = [origin[value] for value in step_reads(step) if value in origin]
+        last.update({value: step for value in read if last.get(value, step) is not None})
+        if isinstance(step, Kernel):
+            continue
+        if step.regions:
+            last.update(dict.fromkeys(read))  # its results may still point into them
+        elif step in schedule.aliases and step.operands[0] in origin and step.result.shape:
+            origin[step.result] = origin[step.operands[0]]
+        if step.has_effect or step.regions or step.op.runs_on_host or isinstance(step.op, Take):
+            safe_from = position + 1
+    last.update({origin[value]: None for value in graph.results if value in origin})
+    found, results = {}, set(graph.results)
+    for step in steps[safe_from:]:
+        if isinstance(step, Kernel) and step.kind == "loop" and step.anchor is None:
+            roots = [origin.get(value) for value in step.reads]
+            free = [
+                v
+                for v, here in step.reads.items()
+                if here and last.get(v) is step and roots.count(v) == 1
+            ]
+            for output in filter(results.__contains__, step.outputs):
+                if (old := next((v for v in free if v.type == output.type), None)) is not None:
+                    found[output] = old
+                    free.remove(old)
     return found
 
 

@@ -47,6 +47,8 @@ class Module:
     unit: units.Unit
     schedule: Schedule
     inputs: list[Value]
+    # The inputs, by position among them, that a result may be written over.
+    reusable: list[int]
     constants: list[Array]
     sites: list[Site]
     codes: dict[Kernel, Code]
@@ -70,7 +72,10 @@ class _Driver:
         self._words: dict[int, Val] = {}
         graph, unchanging = self.schedule.graph, set(fixed)
         inputs = [value for value in graph.parameters if value not in unchanging]
-        self._read_arguments(inputs, arguments)
+        offered = self._read_arguments(inputs, arguments)
+        reuse = memory.reusable_inputs(self.schedule, inputs)
+        self.offers = {result: offered.at(position) for position, result in enumerate(reuse)}
+        reusable = [inputs.index(value) for value in reuse.values()]
         for position, value in enumerate(fixed):
             address = b.load(self.fixed.at(position), "ptr")
             self.frame.bind(value, self.frame.from_address(value, address))
@@ -84,10 +89,17 @@ class _Driver:
             self.target, b, [runtime.runtime_unit(self.target), *needs], loops
         )
         return Module(
-            unit, self.schedule, inputs, self.constants, self.sites, self.codes, self.frame.slots
+            unit,
+            self.schedule,
+            inputs,
+            reusable,
+            self.constants,
+            self.sites,
+            self.codes,
+            self.frame.slots,
         )
 
-    def _read_arguments(self, inputs: Sequence[Value], words: Val) -> None:
+    def _read_arguments(self, inputs: Sequence[Value], words: Val) -> Val:
         b, frame = self.b, self.frame
         given: list[tuple[Val, sizes.Dim]] = []
         for value in inputs:
@@ -101,6 +113,7 @@ class _Driver:
                 extent < 0 if expected is extent else extent.ne(expected),
                 frame.exits[Status.BAD_ARGUMENT],
             )
+        return words
 
     def _write_results(self, graph: Block, results: Sequence[Held], words: Val) -> None:
         b, frame, blocks = self.b, self.frame, []
@@ -187,6 +200,8 @@ class _Driver:
         frame, base = self.frame, kernel.base
         if not value.shape:
             return Buffer(self.b.stack("i64"))
+        if value in self.offers:
+            return frame.reuse(self.b.load(self.offers[value], "ptr"), byte_size(value.type))
         if base is None:
             # A size that depends on the data is at most the operand's.
             largest = (

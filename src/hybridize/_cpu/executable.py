@@ -52,9 +52,13 @@ class Variant:
         return Table([*read, *derived, *self.plan.main.constants])
 
     def run(
-        self, inputs: Sequence[Array], table: Table, monitor: Monitor | None = None
+        self,
+        inputs: Sequence[Array],
+        table: Table,
+        monitor: Monitor | None = None,
+        spent: Collection[int] = (),
     ) -> list[Array]:
-        results = self.main(inputs, table, monitor)
+        results = self.main(inputs, table, monitor, spent)
         if not self._transposes:
             return results
         flagged = zip(results, self.plan.channels_last_results, strict=True)
@@ -126,12 +130,17 @@ class Executable:
             inputs, last = [dense(arrays[position]) for position, _, _ in self._inputs], ()
         return self.variant(last, monitored), inputs
 
-    def __call__(self, arrays: Sequence[Array], monitor: Monitor | None = None) -> list[Array]:
+    def __call__(
+        self, arrays: Sequence[Array], monitor: Monitor | None = None, spent: Collection[int] = ()
+    ) -> list[Array]:
+        """Results may be written over the arrays whose ids are in `spent`, once all checks pass."""
         if hooks.call is not None and monitor is None:
             return hooks.call(self, arrays)
-        return self.run(arrays, monitor)
+        return self.run(arrays, monitor, spent)
 
-    def run(self, arrays: Sequence[Array], monitor: Monitor | None = None) -> list[Array]:
+    def run(
+        self, arrays: Sequence[Array], monitor: Monitor | None = None, spent: Collection[int] = ()
+    ) -> list[Array]:
         """A call that no hook sees."""
         variant, inputs = self.select(arrays, monitor is not None)
         weights, prepared = [arrays[position] for position in self.weights], variant.prepared
@@ -142,7 +151,7 @@ class Executable:
                     self._reject(arrays)
             prepared = variant.prepared = (weights, variant.prepare(weights))
         try:
-            return variant.run(inputs, prepared[1], monitor)
+            return variant.run(inputs, prepared[1], monitor, spent)
         except ShapeError:
             self._check_arguments(arrays)
             raise

@@ -63,6 +63,14 @@ class Frame:
             self._or_fail(self.b.call("hz_reserve", "ptr", place, self.size(size))), None, slot
         )
 
+    def reuse(self, offered: Val, size: Dim) -> Buffer:
+        """A block that the caller has offered, or a new one if that is null."""
+        block = self.b.variable(offered)
+        self.b.call("hz_retain", "void", offered)
+        with self.b.when(offered.eq(0)), self.size.scope():
+            block.set(self.allocate(size, True).block)
+        return self.of_block(block.get())
+
     def claim(self, buffer: Buffer, used: Dim, needed: Dim) -> Buffer:
         """Trade a reference for a buffer that may be overwritten. It copies only if it must."""
         block = self.block_of(buffer)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NoReturn
 
 import numpy as np
 
 from hybridize._cpu import runtime, threads, units
 from hybridize._cpu.driver import Module
-from hybridize._cpu.host import Context, Monitor, address_of, native_array
+from hybridize._cpu.host import Context, Monitor, address_of, native_array, sole_block
 from hybridize._cpu.runtime import Status
 from hybridize._ops.op import Array
 
@@ -40,14 +40,20 @@ class Function:
         self._native = _SIGNATURE(self._loaded.addresses[module.unit.exports[0]])
         self._idle: list[Context] = []
         self._argument_words = sum(1 + value.type.rank for value in module.inputs)
+        self._argument_words += len(module.reusable)
         self._results, self._result_words = [], 0
         for value in module.schedule.graph.results:
             self._results.append((self._result_words, value.type.rank, value.dtype))
             self._result_words += 2 + value.type.rank if value.shape else 1
 
     def __call__(
-        self, arrays: Sequence[Array], fixed: Table, monitor: Monitor | None = None
+        self,
+        arrays: Sequence[Array],
+        fixed: Table,
+        monitor: Monitor | None = None,
+        spent: Collection[int] = (),
     ) -> list[Array]:
+        """`spent` holds the ids of arrays that nobody will read again, and so may be overwritten."""
         try:
             context = self._idle.pop()
         except IndexError:
@@ -56,6 +62,8 @@ class Function:
         for array in arrays:
             words.append(array.ctypes.data)
             words += array.shape
+        for position in self.module.reusable:
+            words.append(sole_block(arrays[position]) if id(arrays[position]) in spent else 0)
         context.arguments[:] = words
         context.words[runtime.THREADS] = threads.get_num_threads()
         context.callback.monitor = monitor

@@ -69,6 +69,14 @@ def native_array(block: int, address: int, shape: Sequence[int], dtype: DType) -
     return np.asarray(memory)
 
 
+def sole_block(array: Array) -> int:
+    """The block of a native result, if it starts there and is its only holder; else 0."""
+    block = array.base.block if isinstance(array.base, _Memory) else 0
+    if not block or address_of(array) != block + heap.HEADER:
+        return 0
+    return block if ctypes.c_int64.from_address(block + 8 * heap.COUNT).value == 1 else 0
+
+
 def address_of(array: Array) -> int:
     return array.ctypes.data
 

@@ -2,7 +2,8 @@
 
 A graph is `i64 graph(context, arguments, fixed, results)`, which returns a `Status`:
 
-- `arguments` has, for each input, its address and then its sizes;
+- `arguments` has, for each input, its address and then its sizes; after those, for each input that a
+  result may be written over, its block or null;
 - `fixed` has the address of each weight, result of the prologue and constant;
 - `results` receives, for each result, its block, its address and its sizes; or a scalar's bytes.
 """

@@ -146,7 +146,7 @@ class _Entry:
             self.function.variables, self.main.inputs[len(types) :], strict=True
         ):
             words += [data.at(offset, "i8"), *value.shape]
-        return words
+        return words + [0] * len(self.main.reusable)
 
     def _reason(self, b: Builder, status: Val, site: Val) -> Val:
         reason = _text(b, "")
