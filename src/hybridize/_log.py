@@ -53,9 +53,7 @@ class _Log(Watcher):
             variant = run.executable.select(run.arrays, is_monitored)[0]
             kernels = reports_by_kernel(variant)
             declined = counted(len(variant.plan.declined), "fusion")
-            log.info(
-                "Running a graph of %s; %s declined.", counted(len(kernels), "kernel"), declined
-            )
+            log.info("Running %s; %s declined.", counted(len(kernels), "kernel"), declined)
             if is_monitored:
                 run.monitors.append(lambda kernel, *rest: _log_kernel(kernels[kernel], *rest))
         yield

@@ -29,13 +29,13 @@ def test_resnet50_has_all_53_convolutions_fused():
     assert len(report.summary().splitlines()) <= 24
 
 
-@pytest.mark.parametrize("suffix", [".hz", ".onnx"])
-def test_a_loaded_model_has_the_same_names(net, x, tmp_path, suffix):
+@pytest.mark.parametrize("suffix, last", [(".hz", ("linear",)), (".onnx", ("matmul", "add"))])
+def test_a_loaded_model_has_the_same_names(net, x, tmp_path, suffix, last):
     hz.save(net, tmp_path / f"net{suffix}", [hz.InputSpec((None, 8, 6, 6))])
     loaded = hz.load(tmp_path / f"net{suffix}")
     for report in (hz.explain(loaded, x), hz.explain(loaded)):
         assert convolutions(report) == {("conv2d", "batch_norm", "add", "relu"): 2}
-        assert report.kernels[-1].ops == ("linear",)
+        assert report.kernels[-1].ops == last
 
 
 def test_a_kernel_names_its_modules_lines_and_code(net, x, line_of):

@@ -6,6 +6,7 @@ from hybridize import nn
 from hybridize._compiler import batch_norm, fusion
 from hybridize._cpu import arithmetic
 from hybridize._inspect.comparing import Tolerance
+from hybridize._inspect.preserving import Snapshot
 from hybridize._ops.elementwise import Elementwise
 
 
@@ -39,6 +40,25 @@ def test_gradients_dropout_and_python_state(x):
     assert result, result
     assert result.compared == 5  # two results, two gradients and the random state
     assert model.calls == 0
+
+
+def test_class_attributes_slots_and_lists_are_put_back():
+    class Tally:
+        __slots__ = ("total",)
+        calls = 0
+
+    tally, seen = Tally(), []
+    tally.total = hz.zeros(())
+
+    def run(x):
+        Tally.calls += 1
+        tally.total = tally.total + x.sum()
+        seen.append(x)
+        return tally.total * Tally.calls
+
+    with Snapshot({"run": run}):
+        assert run(hz.ones((2,))).item() == 2
+    assert (Tally.calls, tally.total.item(), seen) == (0, 0, [])
 
 
 @pytest.mark.parametrize("loaded", [False, True])

@@ -26,10 +26,11 @@ def explain(model: Any, /, *inputs: Any, input_spec: Any = None, **named_inputs:
         executable = with_ambient_options(
             training.forward if training else subject.runner.executable
         )
-        arrays = subject.examples and [tensor._data for tensor in subject.examples]
+        arrays = [tensor._data for tensor in subject.examples or ()]
         known = known_sizes(executable.graph, arrays)
         call = Stage(executable, channels_last_inputs(executable, arrays), known)
-        return Report(name_of(model), subject, call, training and _backward(training, call))
+        backward = _backward(training, call) if training else None
+        return Report(name_of(model), subject, call, backward)
 
 
 def _backward(training: Training, forward: Stage) -> Stage:

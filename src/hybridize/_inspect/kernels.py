@@ -115,11 +115,11 @@ def _operations(kernel: Kernel, computing: set[Source]) -> tuple[Operation, ...]
     return tuple(Operation(user_name(s.operation), s.module, s.location, s) for s in sources)
 
 
-def known_sizes(graph: Graph, arrays: Sequence[Array] | None) -> dict[Symbol, Dim]:
+def known_sizes(graph: Graph, arrays: Sequence[Array]) -> dict[Symbol, Dim]:
     """The free sizes of a graph's inputs, for these arguments."""
     return {
         symbol: int(array) if axis is None else array.shape[axis]
-        for value, array in zip(graph.parameters, arrays or (), strict=False)
+        for value, array in zip(graph.parameters, arrays, strict=False)
         for symbol, axis in value.defines.items()
     }
 
@@ -129,12 +129,26 @@ def number(dim: Dim, known: Known) -> int | None:
     return value if isinstance(value, int) else None
 
 
-def bytes_moved(kernel: Kernel) -> Dim:
+def bytes_moved(kernel: Kernel, known: Known) -> int | None:
     """What a kernel reads and writes, counting each tensor once and whole."""
     total: Dim = 0
     for value in (*kernel.reads, *(kernel.outputs if kernel.base is None else ())):
         total = total + value.type.size * value.dtype.itemsize
-    return total
+    return number(total, known)
+
+
+def with_first_trips(graph: Graph, known: Known) -> dict[Symbol, Dim]:
+    """Adds the sizes that a loop may change, as they are when it starts."""
+    found = dict(known)
+    for node in graph.walk():
+        if isinstance(node.op, While):
+            starts = [*node.operands[2:]] * 2
+            values = [*node.regions[0].parameters[1:], *node.results[1:]]
+            for value, start in zip(values, starts, strict=True):
+                for symbol, axis in value.defines.items():
+                    if axis is not None:
+                        found.setdefault(symbol, sizes.substitute(start.shape[axis], found))
+    return found
 
 
 def region_name(node: Node, position: int) -> str:
@@ -155,6 +169,7 @@ def _nested(
 
 def describe_kernels(module: Module, known: Known, printer: Printer) -> list[KernelReport]:
     reports, nodes = [], module.schedule.graph.walk()
+    known = with_first_trips(module.schedule.graph, known)
     computing = {node.source for node in nodes if not isinstance(node.op, (*_MOVES, *BOOKKEEPING))}
     for index, (kernel, within) in enumerate(_nested(module.schedule, module.schedule.graph, ())):
         code = module.codes[kernel]
@@ -167,7 +182,7 @@ def describe_kernels(module: Module, known: Known, printer: Printer) -> list[Ker
                 tuple(printer.attribute(value.type) for value in kernel.outputs),
                 within,
                 number(code.flops, known),
-                number(bytes_moved(kernel), known),
+                bytes_moved(kernel, known),
                 kernel,
                 code,
             )

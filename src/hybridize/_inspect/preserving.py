@@ -8,7 +8,15 @@ import sys
 import sysconfig
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import (
+    CellType,
+    CodeType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any
 
 from hybridize._array.generator import Generator
@@ -22,6 +30,7 @@ from hybridize.nn import Module
 
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _PLAIN = (str, bytes, int, float, type(None))
+_MACHINERY = ("__builtins__", "__loader__", "__spec__")
 _Members = Iterator[tuple[str, Any]]
 
 
@@ -75,13 +84,22 @@ class Snapshot:
             yield from self._visit_function(item)
         elif isinstance(item, type | ModuleType):
             if not _is_installed(item):
-                yield from ((f"{item.__name__}.{k}", member) for k, member in vars(item).items())
+                names = [key for key in vars(item) if key not in _MACHINERY]
+                yield from self._visit_attributes(
+                    item.__name__, item, {k: vars(item)[k] for k in names}
+                )
         elif _holds_state(item):
-            self._keep_contents(vars(item))
-            yield from ((f"{name}.{key}".lstrip("."), part) for key, part in vars(item).items())
+            attributes = getattr(item, "__dict__", {})
+            self._keep_contents(attributes)
+            yield from ((f"{name}.{key}".lstrip("."), part) for key, part in attributes.items())
+            yield from self._visit_attributes(name, item, _slots(item))
             yield from ((name, base) for base in type(item).__mro__)
         elif isinstance(item, StaticFunction):
             yield name, item.function
+
+    def _visit_attributes(self, name: str, owner: Any, attributes: dict[str, Any]) -> _Members:
+        self._undo.append(functools.partial(_reset, owner, attributes))
+        yield from ((f"{name}.{key}", member) for key, member in attributes.items())
 
     def _keep_tensor(self, name: str, tensor: Tensor) -> None:
         for kept in (tensor, tensor._grad):
@@ -127,11 +145,22 @@ def _is_installed(item: Any) -> bool:
 
 
 def _holds_state(item: Any) -> bool:
-    if not hasattr(item, "__dict__"):
-        return False
     is_ours = type(item).__module__.startswith(("hybridize.optim", "hybridize.compat"))
     is_known = isinstance(item, Module | Generator | EntryPoint | SimpleNamespace)
     return is_ours or is_known or not _is_installed(type(item))
+
+
+def _slots(item: Any) -> dict[str, Any]:
+    members = (pair for base in type(item).__mro__ for pair in vars(base).items())
+    names = [name for name, member in members if isinstance(member, MemberDescriptorType)]
+    return {n: getattr(item, n) for n in names if not n.startswith("__") and hasattr(item, n)}
+
+
+def _reset(owner: Any, attributes: dict[str, Any]) -> None:
+    now = vars(owner) if isinstance(owner, type | ModuleType) else _slots(owner)
+    for name, old in attributes.items():
+        if name not in now or now[name] is not old:
+            setattr(owner, name, old)
 
 
 def _contents(container: Any) -> list[Any]:

@@ -23,6 +23,7 @@ from hybridize._inspect.kernels import (
     known_sizes,
     number,
     reports_by_kernel,
+    with_first_trips,
 )
 from hybridize._inspect.preserving import Snapshot
 from hybridize._inspect.saving import save_by_suffix
@@ -85,8 +86,9 @@ class Profile(Watcher):
 
     @contextmanager
     def graph(self, run: Run) -> Iterator[None]:
-        rows = self._rows(run)
-        known = known_sizes(run.executable.graph, run.arrays)
+        variant = run.executable.select(run.arrays, monitored=True)[0]
+        rows, given = self._rows(variant), known_sizes(run.executable.graph, run.arrays)
+        known = with_first_trips(variant.plan.main.schedule.graph, given)
         seen: dict[tuple[Kernel, tuple[Shape, ...]], list[int]] = {}
         thread, events = threading.get_native_id(), self._events
 
@@ -107,8 +109,7 @@ class Profile(Watcher):
                 known.update(_sizes_of_outputs(kernel, shapes))
                 _add(rows[kernel], calls, nanoseconds, known)
 
-    def _rows(self, run: Run) -> dict[Kernel, KernelTime]:
-        variant = run.executable.select(run.arrays, monitored=True)[0]
+    def _rows(self, variant: Variant) -> dict[Kernel, KernelTime]:
         with self._lock:
             if variant not in self._graphs:
                 reports, serial = reports_by_kernel(variant), len(self._graphs)
@@ -137,8 +138,8 @@ class Profile(Watcher):
         shown, rest = ranked[:limit], ranked[len(ranked) if limit is None else limit :]
         total = self.kernel_seconds
         lines = [(*self._figures(rows, total), *key) for key, rows in shown]
-        header = ("ms", "share", "runs", "GFLOP/s", "bytes", "GB/s", by)
-        header += ("where",) if by == "kernel" else ()
+        header = ["ms", "share", "runs", "GFLOP/s", "bytes", "GB/s", by]
+        header += ["where"] if by == "kernel" else []
         if rest:
             figures = self._figures([row for _, rows in rest for row in rows], total)
             lines.append((*figures, f"{len(rest)} more", "")[: len(header)])
@@ -224,7 +225,7 @@ def _add(row: KernelTime, calls: int, nanoseconds: int, known: Known) -> None:
     row.calls += calls
     row.seconds += nanoseconds / 1e9
     row.flops += calls * (number(row.kernel._code.flops, known) or 0)
-    row.bytes += calls * (number(bytes_moved(row.kernel._kernel), known) or 0)
+    row.bytes += calls * (bytes_moved(row.kernel._kernel, known) or 0)
 
 
 def profile(model: Any = None, /, *inputs: Any, repeat: int = 10, **named_inputs: Any) -> Profile:

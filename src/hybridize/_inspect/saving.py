@@ -12,7 +12,7 @@ from hybridize._files import atomic_write
 
 
 def save_by_suffix(path: Any, writers: Mapping[str, Callable[[], str]]) -> None:
-    suffix = Path(path).suffix.lower() if isinstance(path, str | os.PathLike) else None
+    suffix = Path(path).suffix.lower() if isinstance(path, str | os.PathLike) else ""
     if suffix not in writers:
         raise ArgumentError(
             f"Cannot tell the format of {path}. End its name with one of {', '.join(writers)}."

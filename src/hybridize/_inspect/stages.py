@@ -22,11 +22,11 @@ from hybridize._ops.op import Array
 _MOST_INPUTS = 8
 
 
-def channels_last_inputs(executable: Executable, arrays: Sequence[Array] | None) -> tuple[int, ...]:
+def channels_last_inputs(executable: Executable, arrays: Sequence[Array]) -> tuple[int, ...]:
     weights = set(executable.weights)
     return tuple(
         position
-        for position, array in enumerate(arrays or ())
+        for position, array in enumerate(arrays)
         if position not in weights
         and array.ndim == 4
         and not array.flags.c_contiguous
