@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from hybridize._ops.mode import eagerly, mode
@@ -29,6 +30,13 @@ class _Startup(threading.local):
 
 
 startup = _Startup()
+
+
+class _Phases(threading.local):
+    builder: Any = None
+
+
+_phases = _Phases()
 
 
 def _search(values: Iterable[Any]) -> Any:
@@ -82,7 +90,7 @@ def made_real(value: Any) -> Any:
     """The present value of a program's variable that needs no feed. Anything else is unchanged."""
     if isinstance(value, dict):
         return {key: made_real(item) for key, item in value.items()}
-    if isinstance(value, Tensor) and isinstance(value._trace, Builder):
+    if isinstance(value, Tensor) and isinstance(getattr(value, "_trace", None), Builder):
         return wrap(value._array("Setting up a weight"))
     return value
 
@@ -95,5 +103,15 @@ def note_created(tensor: Tensor) -> None:
 
 def by_phase(training: Callable[[], Tensor], testing: Callable[[], Tensor]) -> Tensor:
     """The result of `training`, but that of `testing` in a program's test clone."""
-    builder = builder_of()
+    builder = builder_of() or (_phases.builder if mode.trace is not None else None)
     return training() if builder is None else builder.by_phase(training, testing)
+
+
+@contextmanager
+def capturing_for(builder: Any) -> Iterator[None]:
+    """Graphs captured within will become part of this program, so they keep both phases."""
+    outer, _phases.builder = _phases.builder, builder
+    try:
+        yield
+    finally:
+        _phases.builder = outer

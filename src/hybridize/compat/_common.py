@@ -57,7 +57,9 @@ def lacks(owner: str, name: str, known: Iterable[str]) -> str:
     nearest = f"{owner}.{near}" if near else _native(name)
     if nearest is None and (near := _closest(name, known, 0.0)):
         nearest = f"{owner}.{near}"
-    return f"hybridize's adapter has no {owner}.{name}. The nearest that it has is {nearest or owner}."
+    return (
+        f"hybridize's adapter has no {owner}.{name}. The nearest that it has is {nearest or owner}."
+    )
 
 
 def missing_name(owner: str, name: str, known: Iterable[str]) -> AttributeError:

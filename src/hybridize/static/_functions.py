@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from hybridize._errors import CaptureError
+from hybridize._ops import variables
 from hybridize._ops.mode import eagerly, no_grad
 from hybridize._ops.replay import run_graph
 from hybridize.static._building import program_guard
@@ -15,14 +16,14 @@ def from_function(function: Any, *example: Any) -> Program:
     """A program with the function's arguments as its inputs, and the very same weights."""
     from hybridize._capture.export import capture
 
-    with eagerly():
+    program = Program()
+    with eagerly(), variables.capturing_for(program._trace):
         captured = capture(function, *example)
     if effects := [effect for effect in captured.effects if ".grad" not in effect]:
         raise CaptureError(
             f"This function {' and '.join(effects)} as it runs, which a program cannot do. "
             "Return the value instead, or keep it in a tensor and change that in place."
         )
-    program = Program()
     trace, count = program._trace, captured.result_count
     with program_guard(program, Program()):
         inputs = []

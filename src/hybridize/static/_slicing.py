@@ -89,7 +89,7 @@ class Needs:
         nodes = self.trace.graph.nodes
         read = {value for node in nodes if node.results for value in node.reads()}
         owned = {n.source for n in nodes if any(v in read or v.dtype != bool for v in n.results)}
-        missing = set(self.trace.data.values()) - self.values
+        missing = {*self.trace.data.values(), *self.trace.numbers} - self.values
         for node in nodes:
             is_blocked = not missing.isdisjoint(self.reads(node)) if missing else False
             if is_blocked:

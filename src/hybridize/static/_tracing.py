@@ -120,10 +120,10 @@ class ProgramTrace(GradientTrace, variables.Builder):
         """The result of one function, and in a test clone that of the other."""
         with no_grad():
             other = testing()
-        outer = self.source or Source("phase", user_location(), self.module)
-        source = dataclasses.replace(outer)
+        trace = mode.trace or self  # a capture's, if its graph is meant for this program
+        source = dataclasses.replace(trace.source or Source("phase", user_location(), trace.module))
         self.training_only.add(source)
-        with self.attributed_to(source):
+        with trace.attributed_to(source):
             result = training()
         return dispatch.apply(Phase(), result, other)
 
@@ -197,7 +197,7 @@ class ProgramTrace(GradientTrace, variables.Builder):
                 return super().assign(tensor, new)
             is_random = tensor.type == default_generator._state.type
             causes = {self.source} if self.source else None
-            if self._layers and not is_random:
+            if self._layers and not (is_random and causes):
                 causes = self._layers[-1][1]
             with no_grad():
                 super().assign(tensor, new if is_random else dispatch.apply(Phase(), new, tensor))

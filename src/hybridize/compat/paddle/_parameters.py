@@ -89,10 +89,14 @@ def make_parameter(
     return parameter
 
 
-def as_parameter(parameter: Any, name: Any) -> None:
-    """Make one of a loaded model's parameters Paddle's."""
-    parameter.__class__ = Parameter
-    parameter.name = name
+def convert_parameters(model: hz.nn.Module) -> None:
+    """Give a loaded model Paddle's parameters, named by their keys."""
+    made = {}
+    for name, old in model.named_parameters():
+        made[old] = Parameter(old, old.requires_grad)
+        made[old].name = name
+    for module in model.modules():
+        vars(module).update({key: made[old] for key, old in module._members(hz.nn.Parameter)})
 
 
 def create_parameter(

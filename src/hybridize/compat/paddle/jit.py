@@ -16,7 +16,7 @@ from hybridize.compat._common import (
     only,
 )
 from hybridize.compat.paddle import _files
-from hybridize.compat.paddle._parameters import as_parameter
+from hybridize.compat.paddle._parameters import convert_parameters
 from hybridize.compat.paddle._tensor import adopted, defined_in, plain
 from hybridize.compat.paddle.nn._layer import Layer, entering
 from hybridize.compat.paddle.static._programs import Program, as_paddle
@@ -122,8 +122,7 @@ def load(path: Any, *, model_filename: Any = None, params_filename: Any = None) 
     model = path if model_filename is None else f"{path}/{model_filename}"
     params = None if params_filename is None else f"{path}/{params_filename}"
     loaded = _files.load_model(model, params)
-    for name, tensor in loaded.named_parameters():
-        as_parameter(tensor, name)
+    convert_parameters(loaded)
     return TranslatedLayer(loaded)
 
 

@@ -169,7 +169,9 @@ def load_dygraph(model_path: Any) -> Any:
 
 
 declarative, ProgramTranslator = jit.to_static, jit.ProgramTranslator
-base = nn = sys.modules[__name__]  # where fluid defines these
+# These are where fluid defines the same names.
+base = nn = sys.modules[__name__]
+__path__: list[str] = []
 
 check_arguments(globals())
 __all__ = [

@@ -10,7 +10,7 @@ from hybridize.compat._common import (
     check_arguments,
 )
 from hybridize.compat.paddle import _files
-from hybridize.compat.paddle._parameters import as_parameter
+from hybridize.compat.paddle._parameters import convert_parameters
 from hybridize.compat.paddle._tensor import adopted
 from hybridize.compat.paddle.static._programs import Program, as_paddle, unwrapped
 from hybridize.static._program import listed
@@ -37,9 +37,7 @@ def load_inference_model(
     path = path_prefix if model_filename is None else f"{path_prefix}/{model_filename}"
     params = None if params_filename is None else f"{path_prefix}/{params_filename}"
     model, program = _files.load_model(path, params), Program()
-    for name, tensor in model.named_parameters():
-        program._trace.weight_name(tensor, name)
-        as_parameter(tensor, name)
+    convert_parameters(model)
     with static.program_guard(program, Program()):
         feeds = [static.data(spec.name, spec.shape, spec.dtype) for spec in model.inputs]
         fetches = model.entry_point().flat(*feeds)

@@ -177,6 +177,7 @@ class LeNet(nn.Layer):
 
 
 resnet = sys.modules[__name__]  # where Paddle defines the blocks
+__path__: list[str] = []
 
 
 check_arguments(globals())

@@ -1,0 +1,153 @@
+"""Small Paddle programs whose results are compared with those of Paddle itself.
+
+`python paddle_cases.py OUT.npz` writes the results. paddle_results.npz is from Paddle 3.3.1.
+"""
+
+import sys
+import zlib
+
+import numpy as np
+import paddle
+from paddle import nn
+from paddle.nn import functional as F  # noqa: F401 (the cases use it)
+
+
+def values(*shape, seed=0):
+    return np.random.RandomState(seed).randn(*shape).astype("float32")
+
+
+def T(*shape, seed=0):
+    return paddle.to_tensor(values(*shape, seed=seed))
+
+
+def filled(layer):
+    for key, tensor in layer.state_dict().items():
+        value = values(*tensor.shape, seed=zlib.crc32(key.encode())) * 0.4
+        tensor.set_value(np.abs(value) + 0.5 if "variance" in key else value)
+    return layer
+
+
+def through(layer, *inputs):
+    """The results of a call, and then the state with its keys."""
+    result = filled(layer)(*inputs)
+    state = layer.state_dict()
+    return result, [zlib.crc32(" ".join(state).encode()) % 9973], [v.sum() for v in state.values()]
+
+
+def trained(make, **attrs):
+    layer = filled(nn.Linear(4, 3, **attrs))
+    optimizer = make(layer.parameters())
+    for _ in range(3):
+        (layer(x) ** 2).backward()
+        optimizer.step()
+        optimizer.clear_grad()
+    return layer.parameters()
+
+
+def rates(schedule):
+    return [(schedule(), schedule.step())[0] for _ in range(8)]
+
+
+def augmented():
+    y = alias = x + 0
+    y += T(2, 3, 4)
+    alias[0] = 1.0
+    return y, alias
+
+
+x, cube, image, steps = T(3, 4), T(2, 3, 4, seed=1), T(2, 4, 7, 6, seed=2), T(2, 5, 4, seed=3)
+index, label = paddle.to_tensor([2, 0, 2]), paddle.to_tensor([[1], [3], [0]])
+lengths, weight = paddle.to_tensor([5, 2]), T(4).abs()
+opt, lr = paddle.optimizer, paddle.optimizer.lr
+
+CASES = """
+[x.shape, x.ndim, x.size, x.T, x.t(), paddle.shape(x), paddle.numel(x), x.astype("int32")]
+[paddle.to_tensor([1, 2]) / 2, paddle.to_tensor(1.5), paddle.full([2], 3), paddle.arange(1, 7, 2)]
+[paddle.linspace(0, 1, 4), paddle.eye(2, 3), paddle.meshgrid(weight, x[:, 0]), augmented()]
+[cube.reshape([0, -1]), cube.transpose([2, 0, 1]), cube.flatten(1), paddle.flatten(cube, 0, 1)]
+[cube.unsqueeze([0, 2]), cube.squeeze(1), cube[:1].squeeze([0, 1]), x.expand([2, -1, 4])]
+[cube.tile([2, 1]), cube.flip([0, 2]), cube.roll(1, 1), x.repeat_interleave(2, 0), x.tril(1)]
+[paddle.split(cube, 2, 2), cube.split([1, -1], 2), cube.chunk(2), cube.unbind(1)]
+[paddle.concat([x, x], -1), paddle.stack([x, x], 1), paddle.slice(cube, [1, 2], [1, -3], [9, 3])]
+[x.gather(index), x.gather(index, 1), x.index_select(index, 1), x.index_sample(label), x[index]]
+[x.gather_nd(paddle.to_tensor([[0, 1], [2, 3]])), x.masked_select(x > 0), (x > 0).nonzero()]
+[x.take_along_axis(label, 1), x.put_along_axis(label, 9.0, 1), x.take(index), x.diag()]
+[x.scatter(index[:2], x[1:]), x.scatter(index, x, overwrite=False), paddle.where(x > 0, x, -x)]
+[cube.sum(), cube.sum([0, 2], keepdim=True), cube.mean(1), cube.max(1), cube.min(), x.prod(0)]
+[x.var(), x.std(1, unbiased=False), x.argmax(), x.argmin(1, True), x.cumsum(), x.logsumexp(1)]
+[x.norm(), x.norm(1, 1), x.sort(0, True), x.argsort(), x.topk(2), x.topk(1, 0, False), x.trace()]
+[paddle.matmul(x, x, transpose_y=True), paddle.dot(x, x), paddle.einsum("ij,kj", x, x), x % 0.7]
+[paddle.to_tensor([-1.6, 0.4, 1.5]).round(), x.clip(-1, 0.5), x.scale(2, 1, False), x.pow(2)]
+[(x > 0).sum(), (x > 0).any(1), paddle.equal_all(x, x), paddle.allclose(x, x + 1), x.erf()]
+[f(x * 3) for f in (F.relu6, F.gelu, F.selu, F.elu, F.swish, F.mish, F.hardswish, F.hardsigmoid)]
+[f(x * 3) for f in (F.softplus, F.leaky_relu, F.log_sigmoid, F.softshrink, F.normalize, F.glu)]
+[nn.Softmax(1)(cube), nn.LogSoftmax()(cube), nn.GELU(True)(x), nn.Flatten()(cube), F.one_hot(index, 4)]
+[F.dropout(x, 0.3, training=False, mode=m) for m in ("upscale_in_train", "downscale_in_infer")]
+[F.cross_entropy(x, label), F.cross_entropy(x, label, reduction="none"), nn.CrossEntropyLoss()(x, index)]
+[F.cross_entropy(x, index, weight), F.cross_entropy(x, index, ignore_index=0, reduction="none")]
+[F.cross_entropy(x, F.softmax(x * 2), soft_label=True), F.cross_entropy(x, index, label_smoothing=0.2)]
+[F.cross_entropy(x, index, ignore_index=0), F.cross_entropy(cube, paddle.ones([2, 4], "int64"), axis=1)]
+[F.mse_loss(x, -x), F.l1_loss(x, -x, "sum"), F.smooth_l1_loss(x, -x, delta=2.0), F.nll_loss(x, index)]
+[F.binary_cross_entropy_with_logits(x, F.sigmoid(-x)), F.kl_div(x, F.softmax(x), "batchmean")]
+[paddle.metric.accuracy(x, label, 2), F.pad(image, [1, 0, 2, 1]), F.pad(x, [1, 0, 0, 2])]
+[F.pad(image, [1, 0, 2, 1], "reflect"), F.pixel_shuffle(image, 2), F.local_response_norm(image, 3, 0.5)]
+[F.interpolate(image, [9, 4], mode=m) for m in ("nearest", "bilinear", "bicubic")]
+[F.interpolate(image, scale_factor=2), nn.Upsample([4, 9], mode="bilinear", align_corners=True)(image)]
+[nn.MaxPool2D(3, 2, 1)(image), nn.MaxPool2D(2, ceil_mode=True)(image), F.max_pool2d(image, 3, 2, "SAME")]
+[nn.AvgPool2D(3, 2, 1, exclusive=e)(image) for e in (True, False)]
+[nn.AvgPool2D(3, 2, ceil_mode=True)(image), nn.AdaptiveAvgPool2D(4)(image), nn.MaxPool1D(2)(cube)]
+[F.avg_pool2d(image, 2, data_format="NHWC"), nn.AdaptiveMaxPool2D([3, 2])(image)]
+through(nn.Linear(4, 2), cube)
+through(nn.Embedding(4, 2, padding_idx=2), index)
+through(nn.Conv2D(4, 2, 3, 2, "SAME", groups=2), image)
+through(nn.Conv2D(4, 2, [3, 2], padding=[1, 0, 2, 1], dilation=2, bias_attr=False), image)
+through(nn.Conv2D(6, 2, 3, padding=1, padding_mode="reflect", data_format="NHWC"), image)
+through(nn.Conv1D(3, 2, 2, padding=1), cube)
+through(nn.Conv2DTranspose(4, 2, 3, 2, 1, 1), image)
+through(nn.BatchNorm2D(4, momentum=0.8), image)
+through(nn.BatchNorm(4, act="relu", is_test=True, use_global_stats=True), image)
+through(nn.BatchNorm1D(4), x)
+through(nn.Sequential(nn.LayerNorm([3, 4]), nn.PReLU(3)), cube)
+through(nn.Sequential(("a", nn.GroupNorm(2, 4)), ("b", nn.InstanceNorm2D(4))), image)
+through(nn.LSTM(4, 3, 2, "bidirect"), steps, None, lengths)
+through(nn.GRU(4, 3, time_major=True), steps)
+through(nn.SimpleRNN(4, 3, activation="relu"), steps)
+through(nn.LSTMCell(4, 3), x)
+through(nn.RNN(nn.GRUCell(4, 3), is_reverse=True), steps)
+through(nn.BiRNN(nn.LSTMCell(4, 3), nn.LSTMCell(4, 3)), steps)
+through(nn.MultiHeadAttention(4, 2), steps, steps, steps, paddle.ones([5, 5]).tril() > 0)
+through(nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 6, 0.0), 2), steps)
+trained(lambda p: opt.SGD(0.01, p, 0.5, nn.ClipGradByGlobalNorm(1.0)))
+trained(lambda p: opt.SGD(0.01, p, paddle.regularizer.L1Decay(0.5), nn.ClipGradByValue(1.0)))
+trained(lambda p: opt.Momentum(0.01, 0.8, p, True), weight_attr=paddle.ParamAttr(learning_rate=0.3))
+trained(lambda p: opt.Adam(0.1, epsilon=0.1, parameters=p, grad_clip=nn.ClipGradByNorm(1.0)))
+trained(lambda p: opt.AdamW(0.1, parameters=p, weight_decay=0.3, apply_decay_param_fun=lambda n: ".w" in n))
+trained(lambda p: opt.Adagrad(0.1, 0.1, p))
+trained(lambda p: opt.RMSProp(0.1, 0.9, 0.1, 0.5, True, p))
+[rates(s) for s in (lr.StepDecay(1, 3), lr.MultiStepDecay(1, [2, 5]), lr.NoamDecay(4, 3))]
+[rates(s) for s in (lr.PiecewiseDecay([2, 4], [3.0, 2.0, 1.0]), lr.CosineAnnealingDecay(1, 5))]
+[rates(s) for s in (lr.PolynomialDecay(1, 3, cycle=True), lr.InverseTimeDecay(1, 0.5))]
+rates(lr.LinearWarmup(lr.ExponentialDecay(1, 0.5), 3, 0.1, 1.0))
+""".strip().splitlines()  # noqa: E501
+
+
+def leaves(result):
+    if isinstance(result, list | tuple):
+        return [leaf for item in result for leaf in leaves(item)]
+    return [result.numpy() if isinstance(result, paddle.Tensor) else np.float64(result)]
+
+
+def results():
+    """Two arrays for each case: all its numbers, and its shapes and dtypes."""
+    found = {}
+    for case in CASES:
+        arrays, key = leaves(eval(case)), str(zlib.crc32(case.encode()))
+        found[key] = np.concatenate([np.ravel(array) for array in arrays]).astype("float32")
+        found[f"{key}_types"] = np.array(
+            f"{case}: {[(str(a.dtype), a.shape) for a in arrays]}".encode()
+        )
+    return found
+
+
+if __name__ == "__main__":
+    np.savez_compressed(sys.argv[1], **results())
