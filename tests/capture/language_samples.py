@@ -183,6 +183,34 @@ def list_operations(x):
 
 
 @sample
+def growing_tuples(x):
+    states = ()
+    for item in x:
+        states += (item * 2,)
+    firsts, seconds = zip(*[(v, v + 1) for v in x])
+    return states[1:], hz.stack(firsts + seconds), isinstance(seconds, tuple), tuple(x)
+
+
+@sample
+def lists_filled_in_later(x):
+    outputs, sums = [None] * len(x), [0] * (len(x) + 1)
+    for i in range(len(x)):
+        outputs[i] = x * x[i]
+        sums[i + 1] = sums[i] + float(x[i])
+    return hz.stack(outputs), hz.tensor(sums)
+
+
+@sample
+def beam_search_over_lists(x):
+    beams = [([0], 0.0)]
+    for t in range(len(x)):
+        longer = [(seq + [k], score + float(x[t]) * k) for seq, score in beams for k in range(2)]
+        longer.sort(key=lambda beam: -beam[1])
+        beams = longer[:2]
+    return beams
+
+
+@sample
 def ragged_concat(x):
     parts = [x[:1]]
     for index in range(len(x)):

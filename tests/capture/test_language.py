@@ -17,7 +17,7 @@ def test_print_happens_on_every_call(capsys):
         for index, item in enumerate(x):
             if item > 0:
                 print("item", index, item, [len(x), "a"], f"{item:.2f}", sep="|")
-        print("{done}")
+        print("{done}", [int(item) for item in x])
 
     static = hz.to_static(talk)
     for values in VECTORS:

@@ -59,11 +59,11 @@ def catches_a_run_time_error(x):
         return x[0]
 
 
-def growing_tuple(x):
-    items = ()
-    for item in x:  # here
-        items += (item,)
-    return items
+def growing_string(x):
+    text = ""
+    for _ in x:  # here
+        text += "."
+    return text
 
 
 def new_layer(x):
@@ -82,7 +82,7 @@ CASES = [
     (maybe_the_argument, "is an argument"),
     (appended_then_changed, "changed in place"),
     (catches_a_run_time_error, "IndexError.*with an if"),
-    (growing_tuple, "items.*list"),
+    (growing_string, "text.*list"),
     (new_layer, "__init__"),
     (array_write, "NumPy array in place"),
     (lambda x: x + np.random.rand(), "np.random.*hz.random"),  # here

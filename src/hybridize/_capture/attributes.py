@@ -23,7 +23,7 @@ from hybridize._capture import (
     variables,
 )
 from hybridize._capture.machine import Machine, distributes
-from hybridize._capture.values import UNSET, Text, is_atom
+from hybridize._capture.values import UNSET, LongTuple, Text, is_atom
 from hybridize._errors import CaptureError
 from hybridize._ops.mode import mode
 from hybridize._ops.scalar import Scalar
@@ -97,6 +97,8 @@ def get_attribute(m: Machine, owner: Any, name: str) -> Any:
     owner = m.decided(owner)
     if isinstance(owner, types.ModuleType):
         return _of_module(m, owner, name)
+    if type(owner) is LongTuple:
+        return types.MethodType(raising.native(m, getattr, tuple, name), owner)
     if type(owner) is Super:
         kind = owner.instance if isinstance(owner.instance, type) else type(owner.instance)
         found = find_in_class(m, kind, name, owner.after)

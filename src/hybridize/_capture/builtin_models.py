@@ -37,7 +37,7 @@ from hybridize._capture import (
     variables,
 )
 from hybridize._capture.machine import Machine
-from hybridize._capture.values import UNSET, Generator, Text, is_constant, type_of
+from hybridize._capture.values import UNSET, Generator, LongTuple, Text, is_constant, type_of
 from hybridize._errors import CaptureError
 from hybridize._ops.mode import eagerly
 from hybridize._ops.scalar import Scalar
@@ -62,7 +62,7 @@ def _type(m: Machine, value: Any) -> type:
 
 def _isinstance(m: Machine, value: Any, kinds: Any) -> bool:
     value, kinds = m.decided(value), m.decided(kinds)
-    if type(value) in (Scalar, Text, *_STAND_INS):
+    if type(value) in (Scalar, Text, LongTuple, *_STAND_INS):
         return bool(raising.native(m, issubclass, _type(m, value), kinds))
     return bool(raising.native(m, isinstance, value, kinds))
 
@@ -76,7 +76,7 @@ def _getattr(m: Machine, owner: Any, name: Any, default: Any = UNSET) -> Any:
 
 def _hasattr(m: Machine, owner: Any, name: Any) -> Any:
     owner, name = m.decided(owner), _known(m, name)
-    if type(owner) in (Scalar, Text):
+    if type(owner) in (Scalar, Text, LongTuple):
         return hasattr(type_of(owner), name)
     return raising.catching(m, AttributeError, lambda: (_getattr(m, owner, name), True)[1], bool)
 

@@ -27,6 +27,7 @@ from hybridize._capture import (
     paths,
     raising,
     scopes,
+    sequences,
     statements,
     variables,
 )
@@ -214,7 +215,7 @@ def instantiate(m: Machine, kind: Any, /, *args: Any, **kwargs: Any) -> Any:
         made = call(m, new.__func__, [kind, *args], kwargs)
     else:
         made = new_object(m, kind, *args, **kwargs)
-    if isinstance(made, kind):
+    if isinstance(made, kind) and kind is not tuple:
         rest = args[1:] if kind is collections.defaultdict else args
         call(m, attributes.find_in_class(m, kind, "__init__"), [made, *rest], kwargs)
     return made
@@ -223,6 +224,8 @@ def instantiate(m: Machine, kind: Any, /, *args: Any, **kwargs: Any) -> Any:
 def new_object(m: Machine, kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`__new__` of a built-in class."""
     base = memory.native_base(kind)
+    if kind is tuple and args and not iteration.is_sequence_of_known_length(m, args[0]):
+        return sequences.tuple_of(m, iteration.as_list(m, args[0]))
     if base is tuple:
         return tuple.__new__(kind, iteration.fixed_items(m, args[0], "A tuple") if args else ())
     if not _is_modelled(base):

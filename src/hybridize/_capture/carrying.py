@@ -74,7 +74,7 @@ class Loop:
         )
         raise CaptureError(
             f"A value takes a new form on every trip of this loop ({', '.join(names)}), as a "
-            "growing tuple or string does. Collect the items in a list.",
+            "growing string or dict does. Collect the items in a list.",
             location=self.location,
         )
 
@@ -181,7 +181,8 @@ class Loop:
             m.run_to(trip.end, lambda: self.body(scalar.from_dim(count)))
         finally:
             m.depth -= 1
-            m.memory.written = outer | trip.written
+            outer.update(trip.written)
+            m.memory.written = outer
         return trip
 
     def _covers(self, trip: _Trip) -> bool:
@@ -338,10 +339,12 @@ class Checkpoint:
         m, path = self.m, self.path
         paths.withdraw(path)
         nowhere = m.trace.new_block()
-        for node in path.block.nodes:
-            for value in node.results if node not in self.nodes else ():
-                value.block = nowhere
-        path.block.nodes[:] = [node for node in path.block.nodes if node in self.nodes]
+        # What differentiation has put in among the older nodes stays: they may use it now.
+        nodes = path.block.nodes
+        kept = max((i + 1 for i, node in enumerate(nodes) if node in self.nodes), default=0)
+        for value in (value for node in nodes[kept:] for value in node.results):
+            value.block = nowhere
+        del nodes[kept:]
         path.arms, path.condition, path.state = (), None, self.state
         m.resume(path)
         scope = m.trace.scope

@@ -14,6 +14,7 @@ from hybridize._capture import (
     iteration,
     operators,
     paths,
+    prelude,
     scopes,
     statements,
     text,
@@ -138,9 +139,23 @@ def _dict(m: Machine, frame: Frame, node: ast.Dict) -> Any:
     return made
 
 
+def _twin(function: Any) -> Any:
+    return vars(function).get("_of_list") if type(function) is types.FunctionType else None
+
+
 def _call(m: Machine, frame: Frame, node: ast.Call) -> Any:
     function = evaluate(m, frame, node.func)
-    args, kwargs = _items(m, frame, node.args), {}
+    twin = prelude.zip_of_list if function is zip else _twin(function)
+    if twin is not None and [type(part) for part in node.args] == [ast.Starred]:
+        # `f(*items)` by a function that takes the list whole, so only the run need know its length.
+        items = iteration.as_list(m, evaluate(m, frame, node.args[0].value))  # type: ignore[attr-defined]
+        is_fixed = type(iteration.length(m, items)) is int
+        function, args = (
+            (function, iteration.fixed_items(m, items)) if is_fixed else (twin, [items])
+        )
+    else:
+        args = list(_items(m, frame, node.args))
+    kwargs: dict[str, Any] = {}
     for keyword in node.keywords:
         value = evaluate(m, frame, keyword.value)
         calls.add_keywords(m, kwargs, keyword.arg, value)

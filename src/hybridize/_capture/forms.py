@@ -20,6 +20,7 @@ from hybridize._capture.values import (
     Choice,
     Conflict,
     Content,
+    LongTuple,
     Rows,
     Text,
     identity_key,
@@ -146,6 +147,8 @@ def take_apart(value: Any) -> tuple[Any, Sequence[Any], Callable[[list[Any]], An
     """For an immutable value made of others: its kind, its parts, and how to make another."""
     if isinstance(value, tuple):
         return (type(value), len(value)), value, lambda parts: remake_tuple(type(value), parts)
+    if type(value) is LongTuple:
+        return LongTuple, (value.content,), lambda parts: LongTuple(*parts)
     if type(value) is slice:
         return slice, (value.start, value.stop, value.step), lambda parts: slice(*parts)
     if type(value) is types.MethodType:
@@ -162,6 +165,10 @@ def take_apart(value: Any) -> tuple[Any, Sequence[Any], Callable[[list[Any]], An
         keys = (Content, cls, tuple(map(identity_key, data)))
         return keys, list(data.values()), lambda p: Content(cls(zip(data, p, strict=True)))
     return (Content, cls, len(data)), data, Content
+
+
+def as_long_tuple(value: Any) -> Any:
+    return LongTuple(Content(list(value))) if type(value) is tuple else value
 
 
 def group_key(m: Machine, value: Any) -> Any:
@@ -216,7 +223,7 @@ class Meeting:
             return self.broken("is a cyclic or ever deeper structure", fix)
         lenient = self.lenient or any(type(value) is Choice for value, _ in witnesses)
         groups: dict[Any, list[Witness]] = {}
-        for value, state in _flattened(witnesses):
+        for value, state in self._with_long_tuples(list(_flattened(witnesses))):
             conflict = self._conflict(value, state)
             if conflict is not None:
                 return Broken(conflict)
@@ -228,6 +235,14 @@ class Meeting:
             fix = "A graph needs one dtype and one rank for it: reshape or convert one of them."
             return self.broken(f"is {a} on one path and {b} on another,", fix)
         return self._combined(groups)
+
+    def _with_long_tuples(self, witnesses: list[Witness]) -> list[Witness]:
+        """A tuple that grows in a loop is kept as a list is."""
+        lengths = {len(value) for value, _ in witnesses if type(value) is tuple}
+        is_long = any(type(value) is LongTuple for value, _ in witnesses)
+        if is_long or (self.repeats and len(lengths) > 2):
+            return [(as_long_tuple(value), state) for value, state in witnesses]
+        return witnesses
 
     def _keeping_identities(self, groups: dict[Any, list[Witness]]) -> dict[Any, list[Witness]]:
         """A `Choice` between objects that exist on every path is exact, where a copy is not."""

@@ -24,7 +24,16 @@ from hybridize._capture import (
 from hybridize._capture.machine import Exit, Handler, Machine, distributes
 from hybridize._capture.memory import CONTENT
 from hybridize._capture.prelude import Cursor, Enumerated, Range, Reversed, Zipped
-from hybridize._capture.values import UNSET, Choice, Conflict, Content, Rows, clock, type_of
+from hybridize._capture.values import (
+    UNSET,
+    Choice,
+    Conflict,
+    Content,
+    LongTuple,
+    Rows,
+    clock,
+    type_of,
+)
 from hybridize._ir import sizes
 from hybridize._ops import scalar
 from hybridize._ops.scalar import Scalar
@@ -37,8 +46,12 @@ _IN_USE = Conflict("belongs to an iterator that a loop has begun to use. Wrap it
 def is_sequence(value: Any) -> bool:
     if isinstance(value, _INDEXED):
         return any(type(value).__iter__ is kind.__iter__ for kind in _INDEXED)
-    own = (range, str, bytes, Range, Enumerated, Reversed, Zipped)
+    own = (range, str, bytes, LongTuple, Range, Enumerated, Reversed, Zipped)
     return type(value) in own or isinstance(value, Tensor | np.ndarray)
+
+
+def is_sequence_of_known_length(m: Machine, value: Any) -> bool:
+    return is_sequence(value) and type(length(m, value)) is int
 
 
 def _slots(m: Machine, record: Any, *keys: str) -> list[Any]:
@@ -62,7 +75,7 @@ def can_roll(m: Machine, sequence: Any) -> bool:
             return type(content) is Rows or (
                 is_long and sequences.number_table(content.data) is not None
             )
-        return type(part) in (range, Range) or isinstance(part, Tensor)
+        return type(part) in (range, Range, LongTuple) or isinstance(part, Tensor)
 
     return all(map(is_alike, _parts(m, sequence)))
 
@@ -113,7 +126,7 @@ def item_at(m: Machine, sequence: Any, index: Any) -> Any:
     if kind is Reversed:
         (part,), count = _slots(m, sequence, "parts", "count")
         return item_at(m, part, count - 1 - index)
-    if isinstance(sequence, _INDEXED):
+    if isinstance(sequence, (*_INDEXED, LongTuple)):
         return sequences.get(m, sequence, index)
     return operators.get_item(m, sequence, index)
 

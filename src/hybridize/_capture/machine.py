@@ -14,7 +14,7 @@ from hybridize._capture.outside import Outside
 from hybridize._capture.policy import Policy
 from hybridize._capture.tracing import CaptureTrace
 from hybridize._capture.values import Choice, PathEnded, Restart, Undecided, clock
-from hybridize._errors import Location, is_library_file
+from hybridize._errors import CaptureError, Location, is_library_file
 from hybridize._ir import Block, Value
 from hybridize._ops.mode import mode
 
@@ -155,6 +155,12 @@ class Machine:
         self.frames.append(frame)
         try:
             yield
+        except Undecided:
+            # Repeating the whole call for each option would repeat what it has done so far.
+            raise CaptureError(
+                "The type of this value depends on the data, which cannot be captured here. "
+                "Give it the same type on every path."
+            ) from None
         except Exception as error:
             self.stacks.setdefault(id(error), self.stack())
             self.memory.objects[id(error)] = error

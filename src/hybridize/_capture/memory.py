@@ -290,7 +290,7 @@ class Memory:
         for other in self.aliases[id(owner)]:
             self.m.state.heap[other, STALE] = stale
 
-    def require_fresh(self, owner: Any, name: str = "") -> None:
+    def require_fresh(self, owner: Any, what: str = "This value") -> None:
         stale = self.m.state.heap.get((id(owner), STALE), UNSET)
         if stale is not UNSET:
-            raise CaptureError(f"{repr(name) if name else 'This value'} {stale.reason}")
+            raise CaptureError(f"{what} {stale.reason}")

@@ -56,21 +56,23 @@ class Group:
         self.holders: dict[Slot, list[Path]] = {}
         self.sources: dict[Slot, list[Any]] = {}
         for slot in dict.fromkeys(slot for leaf in leaves for slot in leaf.state.heap):
-            old = before.heap.get(slot, self)
-            if (
-                slot[1] == BORN
-                or all(leaf.state.heap.get(slot) is old for leaf in leaves)
-                and (old is not None or all(slot in leaf.state.heap for leaf in leaves))
+            old = before.heap.get(slot, UNSET)
+            if slot[1] == BORN:
+                self.state.heap[slot] = True
+            elif (
+                all(leaf.state.heap.get(slot, self) is old for leaf in leaves)
+                and slot in before.heap
             ):
-                self.state.heap[slot] = True if slot[1] == BORN else old
+                self.state.heap[slot] = old
             else:
-                self._plan(meeting, slot)
+                self._plan(meeting, slot, before)
 
-    def _plan(self, meeting: Meeting, slot: Slot) -> None:
+    def _plan(self, meeting: Meeting, slot: Slot, before: State) -> None:
         m, holders = self.m, self.leaves
         if slot[1] == VALUE and not m.trace.sees_tensor(m.memory.objects[slot[0]]):
             return  # whoever still holds this tensor gets a new one
-        if slot[1] not in (VALUE, STALE) and m.memory.born_after(slot[0], meeting.since):
+        is_young = m.memory.born_after(slot[0], 0) and (slot[0], BORN) not in before.heap
+        if slot[1] not in (VALUE, STALE) and is_young:
             holders = [leaf for leaf in holders if (slot[0], BORN) in leaf.state.heap]
             meeting = meeting.but(optional=len(holders) < len(self.leaves))
         if holders:

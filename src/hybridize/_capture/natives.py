@@ -24,7 +24,7 @@ from hybridize._capture import (
     rows,
 )
 from hybridize._capture.machine import Machine, distributes
-from hybridize._capture.values import UNSET, Rows, Text, is_atom, remake_tuple
+from hybridize._capture.values import UNSET, LongTuple, Rows, Text, is_atom, remake_tuple
 from hybridize._errors import CaptureError, HybridizeError
 from hybridize._ir import dtypes
 from hybridize._ops import checks, creation, elementwise, movement
@@ -73,6 +73,8 @@ class Export:
 
     def _object(self, value: Any) -> Any:
         m = self.m
+        if type(value) is LongTuple:
+            raise loops.refuse_unbounded(self.use)
         if isinstance(value, np.ndarray):
             return self._array(value)
         if type(value) is prelude.Range:
@@ -134,7 +136,7 @@ class Export:
 
 
 def _listed(m: Machine, args: Sequence[Any]) -> list[Any]:
-    iterators = (generators.Generator, prelude.Cursor)
+    iterators = (generators.Generator, prelude.Cursor, LongTuple)
     return [iteration.as_list(m, x) if type(x) in iterators else x for x in args]
 
 
@@ -233,6 +235,13 @@ def _retry_with_numbers(m: Machine, export: Export, error: TypeError) -> None:
 def _table(m: Machine, value: Any) -> Rows | None:
     value = m.decided(value)
     held = m.decided(m.memory.load(value, memory.CONTENT)) if isinstance(value, list) else None
+    if type(held) is Rows and isinstance(item := held.form.item, forms.Options):
+        # Such as `[None] * n`, filled in later. What is left of the wrong kind raises.
+        is_numbers = all(isinstance(option, forms.Number) for option in item.options)
+        alike = calls.call(
+            m, prelude.converted, [value, float if is_numbers else creation.as_tensor], {}
+        )
+        held = m.memory.load(alike, memory.CONTENT)
     return held if type(held) is Rows else None
 
 

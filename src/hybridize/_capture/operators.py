@@ -153,7 +153,7 @@ def _first_answer(m: Machine, attempts: list[tuple[Any, str, Any]], otherwise: A
     owner, name, other = attempts[0]
     # Numbers and strings have had their turn, with the operands that they know.
     is_asked = not (type(owner) in (Scalar, Text) or isinstance(owner, _NUMERIC) or is_atom(owner))
-    method = attributes.find_in_class(m, type(owner), name) if is_asked else UNSET
+    method = attributes.find_in_class(m, type_of(owner), name) if is_asked else UNSET
     result = (
         NotImplemented if method in (UNSET, None) else calls.call(m, method, [owner, other], {})
     )
@@ -229,7 +229,7 @@ def truth(m: Machine, value: Any) -> Flag:
     if type(value) is Text or isinstance(value, np.ndarray):
         return natives.call_pure(m, bool, [value], {})  # type: ignore[no-any-return]
     for name in ("__bool__", "__len__"):
-        if (method := attributes.find_in_class(m, type(value), name)) is not UNSET:
+        if (method := attributes.find_in_class(m, type_of(value), name)) is not UNSET:
             return truth(m, calls.call(m, method, [value], {}))
     return True
 
@@ -245,7 +245,7 @@ def contains(m: Machine, container: Any, item: Any) -> Flag:
         container = iteration.new_range(m, container.start, container.stop, container.step, True)
     if type(container) in (str, Text) or isinstance(container, np.ndarray):
         return natives.call_pure(m, operator.contains, [container, item], {})  # type: ignore[no-any-return]
-    method = attributes.find_in_class(m, type(container), "__contains__")
+    method = attributes.find_in_class(m, type_of(container), "__contains__")
     return truth(
         m, calls.call(m, prelude.search if method is UNSET else method, [container, item], {})
     )

@@ -229,7 +229,7 @@ class Outside:
         if tensor._trace is None and id(tensor) not in self.tensors:
             self.tensors[id(tensor)] = tensor
             data, dtype = f"{self.guards.name(tensor)}._data", self.guards.name(tensor.dtype)
-            test = f"{data}.shape == {tensor.shape} and {data}.dtype == {dtype}"
+            test = f"{data}.shape == {tensor.type.shape} and {data}.dtype == {dtype}"
             self.guards.add(test, self.origin_of(tensor), f"is {tensor.type}")
 
     def _take_number(self, origin: Origin, value: Any, changing: bool, may_vary: bool) -> Any:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hybridize._capture import forms, memory, rows
 from hybridize._capture.memory import State
-from hybridize._capture.values import Choice, Rows
+from hybridize._capture.values import Choice, LongTuple, Rows
 from hybridize._ir import Block, Symbol, TensorType, Value, dtypes, sizes
 from hybridize._ops import control, creation
 from hybridize._ops.scalar import STORAGE, Scalar
@@ -67,7 +67,9 @@ def _pack(m: Machine, form: Form, value: Any) -> list[Lane]:
             return [Lane(m.trace.read(value), _source(m, value))]
         return [Lane(creation.number(value, form.dtype)._data)]
     if isinstance(form, forms.Parts):
-        split: Any = forms.take_apart(value)
+        split: Any = forms.take_apart(
+            forms.as_long_tuple(value) if form.kind is LongTuple else value
+        )
         return [lane for pair in zip(form.parts, split[1], strict=True) for lane in _pack(m, *pair)]
     if isinstance(form, forms.Record):
         lanes = [Lane(None, _source(m, value))]
@@ -79,6 +81,8 @@ def _pack(m: Machine, form: Form, value: Any) -> list[Lane]:
         tensors = [tensor for column in table for tensor in column]
         return [Lane(None, sources), *(Lane(m.trace.read(tensor)) for tensor in tensors)]
     assert isinstance(form, forms.Options)
+    if (forms.Parts, LongTuple) in form.positions:
+        value = forms.as_long_tuple(value)
     by_identity = (forms.Same, id(value))
     position = form.positions[
         by_identity if by_identity in form.positions else forms.group_key(m, value)

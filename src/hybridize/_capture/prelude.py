@@ -138,6 +138,32 @@ def filter_(function, iterable):
     return (item for item in iterable if (item if function is None else function(item)))
 
 
+def converted(items, convert):
+    return [convert(item) for item in items]
+
+
+def zip_of_list(rows, strict=False):
+    width = min([len(row) for row in rows], default=0)
+    if strict and any([len(row) != width for row in rows]):
+        raise ValueError("zip() arguments differ in length")
+    return iter([tuple([row[i] for row in rows]) for i in range(width)])
+
+
+def print_lists(values, sep, end, file):
+    """`print` for values among which are lists of any length."""
+    for position, value in enumerate(values):
+        print(end=sep if position else "", file=file)
+        if type(value) is not list:
+            print(value, end="", file=file)
+            continue
+        print(end="[", file=file)
+        for index, item in enumerate(value):
+            print(end=", " if index else "", file=file)
+            print(end=repr(item), file=file)
+        print(end="]", file=file)
+    print(end=end, file=file)
+
+
 def by_index(items):
     index = 0
     while True:

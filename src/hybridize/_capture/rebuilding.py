@@ -11,7 +11,16 @@ import numpy as np
 
 from hybridize._capture import forms, memory, packing
 from hybridize._capture.memory import CONTENT, STALE, State
-from hybridize._capture.values import UNSET, Choice, Conflict, Content, Rows, Text, is_atom
+from hybridize._capture.values import (
+    UNSET,
+    Choice,
+    Conflict,
+    Content,
+    LongTuple,
+    Rows,
+    Text,
+    is_atom,
+)
 from hybridize._errors import CaptureError
 from hybridize._ops import checks
 from hybridize._ops.lists import RaggedList
@@ -139,6 +148,8 @@ class Rebuilder:
     def _composite(self, value: Any, parts: list[Builder], assemble: Any) -> Builder:
         if type(value) is Text:
             return lambda run: checks.fill(value.template, [part(run) for part in parts])
+        if type(value) is LongTuple:
+            return lambda run: tuple(parts[0](run))
         if type(value) is Content:
             for key in value.data if isinstance(value.data, dict | set) else ():
                 if id(key) in self.m.memory.births:

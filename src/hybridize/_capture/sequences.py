@@ -11,7 +11,7 @@ import numpy as np
 from hybridize._capture import iteration, loops, numbers, paths, raising, rows
 from hybridize._capture.machine import Machine, distributes
 from hybridize._capture.memory import CONTENT
-from hybridize._capture.values import Choice, Content, Rows, number_kind
+from hybridize._capture.values import Choice, Content, LongTuple, Rows, number_kind
 from hybridize._ir import Size, dtypes, sizes
 from hybridize._ops import creation, dispatch, gathering, indexing, scalar
 from hybridize._ops.scalar import STORAGE, Scalar
@@ -19,6 +19,8 @@ from hybridize._ops.tensor import Tensor
 
 
 def content(m: Machine, owner: Any) -> Content | Rows:
+    if type(owner) is LongTuple:
+        return m.decided(owner.content)  # type: ignore[no-any-return]
     return Content(owner) if isinstance(owner, tuple) else m.decided(m.memory.load(owner, CONTENT))  # type: ignore[no-any-return]
 
 
@@ -26,6 +28,23 @@ def new_list(m: Machine, held: Content | Rows) -> Any:
     made = m.memory.add([], record=True)
     m.memory.store(made, CONTENT, held)
     return made
+
+
+def new_tuple(held: Content | Rows) -> Any:
+    return tuple(held.data) if isinstance(held, Content) else LongTuple(held)
+
+
+@distributes
+def tuple_of(m: Machine, items: Any) -> Any:
+    return new_tuple(content(m, items))
+
+
+def _is_tuple(value: Any) -> bool:
+    return isinstance(value, tuple | LongTuple)
+
+
+def _like(m: Machine, owner: Any, held: Content | Rows) -> Any:
+    return new_tuple(held) if _is_tuple(owner) else new_list(m, held)
 
 
 def _count(held: Content | Rows) -> Any:
@@ -134,7 +153,7 @@ def get(m: Machine, owner: Any, key: Any) -> Any:
     if type(key) is slice:
         if isinstance(owner, tuple):
             return raising.native(m, tuple.__getitem__, owner, key)
-        return new_list(m, _window(m, held, key))
+        return _like(m, owner, _window(m, held, key))
     if isinstance(held, Rows):
         return rows.get(m, held, _tensor(_position(m, key, _count(held))))
     if type(key) is Scalar:
@@ -212,7 +231,7 @@ def _append(m: Machine, owner: Any, item: Any) -> None:
 
 def _extend(m: Machine, owner: Any, iterable: Any) -> Any:
     iterable = m.decided(iterable)
-    if type(iterable) in (list, tuple):
+    if type(iterable) in (list, tuple, LongTuple):
         target, more = m.memory.for_adding(owner), content(m, iterable)
         m.memory.store(target, CONTENT, _joined(m, content(m, target), more))
     else:
@@ -226,11 +245,9 @@ def _initialize(m: Machine, owner: Any, iterable: Any = ()) -> None:
 
 def _add(m: Machine, owner: Any, other: Any) -> Any:
     other = m.decided(other)
-    if not isinstance(other, tuple if isinstance(owner, tuple) else list):
+    if not (_is_tuple(other) if _is_tuple(owner) else isinstance(other, list)):
         return NotImplemented
-    if isinstance(owner, tuple):
-        return tuple.__add__(owner, other)
-    return new_list(m, _joined(m, content(m, owner), content(m, other)))
+    return _like(m, owner, _joined(m, content(m, owner), content(m, other)))
 
 
 def _multiply(m: Machine, owner: Any, times: Any) -> Any:
@@ -241,11 +258,11 @@ def _multiply(m: Machine, owner: Any, times: Any) -> Any:
     if isinstance(owner, tuple):
         return tuple.__mul__(owner, scalar.fixed(count, "Repeating a tuple"))
     if isinstance(held, Content) and not (held.data and isinstance(count, Size)):
-        return new_list(m, Content(held.data * (count if held.data else 0)))
+        return _like(m, owner, Content(held.data * (count if held.data else 0)))
     table = rows.as_rows(m, held)
     size = rows.length(table)
     order = creation.iota(size * sizes.larger(count, 0)) % _tensor(sizes.larger(size, 1))
-    return new_list(m, rows.gathered(table, order))
+    return _like(m, owner, rows.gathered(table, order))
 
 
 def _replace(m: Machine, owner: Any, held: Any) -> None:

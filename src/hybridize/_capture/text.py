@@ -20,12 +20,13 @@ from hybridize._capture import (
     iteration,
     natives,
     numbers,
+    prelude,
     raising,
 )
 from hybridize._capture.machine import Machine, distributes
 from hybridize._capture.memory import CONTENT, container_type
 from hybridize._capture.structure import is_dataclass_instance, is_named_tuple
-from hybridize._capture.values import Choice, Content, Rows, Text, is_constant
+from hybridize._capture.values import Choice, Content, LongTuple, Rows, Text, is_constant
 from hybridize._errors import CaptureError, HybridizeError
 from hybridize._ops import checks, dispatch
 from hybridize._ops.scalar import Scalar
@@ -37,7 +38,7 @@ _PERCENT_FIELD = re.compile(r"%([-+ 0]*)(\d*(?:\.\d+)?)([a-zA-Z%])")
 def is_symbolic(m: Machine, value: Any) -> bool:
     """Whether a value is, or holds, something that only the run knows."""
     value = m.narrowed(value)
-    if isinstance(value, Tensor | Scalar | Text | Choice | Rows):
+    if isinstance(value, Tensor | Scalar | Text | Choice | Rows | LongTuple):
         return True
     if container_type(value):
         return is_symbolic(m, m.memory.load(value, CONTENT))
@@ -196,9 +197,11 @@ def print_(
             "A graph can print only to standard output and standard error. "
             "Wrap this call in hz.eager."
         )
-    pieces = [to_text(m, value) for value in values]
-    message = _separated(m, "", pieces, "\n" if end is None else end, " " if sep is None else sep)
-    _emit_print(m, message, file is sys.stderr)
+    sep, end = " " if sep is None else sep, "\n" if end is None else end
+    if any(type(v) is list and type(m.memory.load(v, CONTENT)) is Rows for v in values):
+        calls.call(m, prelude.print_lists, [values, sep, end, file], {})
+        return
+    _emit_print(m, _separated(m, "", [to_text(m, v) for v in values], end, sep), file is sys.stderr)
 
 
 @distributes

@@ -84,6 +84,13 @@ class Rows:
 
 
 @dataclass(eq=False)
+class LongTuple:
+    """A tuple whose length only the run knows."""
+
+    content: Any
+
+
+@dataclass(eq=False)
 class Generator:
     frame: Any
 
@@ -136,7 +143,7 @@ def type_of(value: Any) -> type:
     """The type that the value has in imperative mode."""
     if type(value) is Scalar:
         return value.kind
-    return str if type(value) is Text else type(value)
+    return str if type(value) is Text else tuple if type(value) is LongTuple else type(value)
 
 
 def remake_tuple(kind: type[tuple[Any, ...]], items: Any) -> tuple[Any, ...]:

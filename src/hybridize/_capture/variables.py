@@ -73,7 +73,7 @@ def _load(m: Machine, frame: Frame, name: str, owner: Any, key: str) -> Any:
         )
 
     value = or_else(m, m.memory.load(owner, key, name), missing)
-    m.memory.require_fresh(value, name)
+    m.memory.require_fresh(value, repr(name))
     return value
 
 
