@@ -38,7 +38,8 @@ def weights_file():
 def cold_start():
     """From the call that asks for compilation to the first result."""
     ours = LOAD.format(weights_file()) + START + "net.hybridize(); net(x)"
-    theirs = "import torch, networks; net = networks.resnet(torch.nn, 50).eval(); torch.set_grad_enabled(False)"
+    theirs = "import torch, networks; net = networks.resnet(torch.nn, 50).eval()"
+    theirs += "; torch.set_grad_enabled(False)"
     theirs += START + "torch.compile(net)(torch.tensor(x))"
     codes = {OURS: ours, "torch.compile": theirs}
     return interleave(
@@ -51,7 +52,8 @@ def warm_start():
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "resnet50.onnx")
         path.write_bytes(peers.onnx_bytes(resnet50_pair()[1], normal(1, 3, 224, 224)))
-        theirs = f"import onnxruntime as rt; s = rt.InferenceSession({str(path)!r}); s.run(None, {{s.get_inputs()[0].name: x}})"
+        theirs = f"import onnxruntime as rt; s = rt.InferenceSession({str(path)!r})"
+        theirs += "; s.run(None, {s.get_inputs()[0].name: x})"
         codes = {
             OURS: START + LOAD.format(weights_file()) + "; net.hybridize(); net(x)",
             "ONNX Runtime": START + theirs,
@@ -62,7 +64,7 @@ def warm_start():
 
 def import_time():
     def measure(module):
-        code = f"import time; start = time.perf_counter(); import {module}; print(time.perf_counter() - start)"
+        code = f"from time import perf_counter as now; t = now(); import {module}; print(now() - t)"
         return float(subprocess.check_output([sys.executable, "-c", code]))
 
     return interleave({OURS: "hybridize", "NumPy": "numpy"}, measure), 0

@@ -75,8 +75,9 @@ def _write_arrays(arrays: dict[str, Any], path: Path) -> None:
 
 def _example(point: Any, files: list[Path] | None) -> list[Any]:
     from hybridize._cli import inputs
+    from hybridize._formats.feeding import made_up
 
-    return inputs.arguments(point, files) if files else inputs.examples(point)
+    return inputs.arguments(point, files) if files else made_up(point.inputs)
 
 
 def inspect(
@@ -127,7 +128,8 @@ def bench(
         f"inputs {', '.join(str(array.shape) for array in arrays)}; {hz.get_num_threads()} threads"
     )
     print(
-        f"latency: median {statistics.median(times):.3f} ms, best {min(times):.3f} ms, worst {max(times):.3f} ms, of {len(times)} calls\n"
+        f"latency: median {statistics.median(times):.3f} ms, best {min(times):.3f} ms, "
+        f"worst {max(times):.3f} ms, of {len(times)} calls\n"
     )
     profile = hz.profile(point, *arrays, repeat=min(len(times), 10))
     print(profile.table())

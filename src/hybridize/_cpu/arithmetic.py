@@ -153,7 +153,7 @@ def apply(op: Op, dtype: DType, operands: Sequence[Val]) -> Val:
     if isinstance(op, Where):
         return operands[0].builder.select(*operands)
     if isinstance(op, bfloat16.Convert):
-        return op.emit(operands[0])  # type: ignore[no-any-return]
+        return op.emit(operands[0])
     if isinstance(op, Cast):
         return _cast(operands[0], dtype, op.dtype)
     return elementwise(op.name, dtype, *operands)

@@ -159,7 +159,7 @@ class Context:
         server = self.callback.serve()
         next(server)
         self._function, self._release = _CALLBACK(server.send), runtime.runtime().release
-        self.words[runtime.HOST] = ctypes.cast(self._function, ctypes.c_void_p).value
+        self.words[runtime.HOST] = ctypes.cast(self._function, ctypes.c_void_p).value or 0
 
     # The default binds the number now: at exit, a module's globals are None before its objects go.
     def __del__(self, first_slot: int = runtime.SLOTS) -> None:

@@ -84,6 +84,14 @@ def _worker(target: Target) -> Builder:
     def has_work() -> Val:
         return _read(b, state.at(_EPOCH)).ne(seen.get()) & (me < _read(b, state.at(_THREADS)))
 
+    def sleep() -> None:
+        b.call("pthread_mutex_lock", "i32", state.at(_MUTEX))
+        with b.forever() as signalled:
+            _add(b, state.at(_SLEEPERS), 1)
+            b.leave_if(has_work(), signalled)
+            b.call("pthread_cond_wait", "i32", state.at(_CONDITION), state.at(_MUTEX))
+        b.call("pthread_mutex_unlock", "i32", state.at(_MUTEX))
+
     with b.forever():
         since, spins = b.call("hz_now", "i64"), b.variable(0)
         with b.forever() as woken:
@@ -91,13 +99,9 @@ def _worker(target: Target) -> Builder:
             _pause(b, target)
             spins.set(spins.get() + 1)
             with b.when((spins.get() & 63).eq(0)):
-                with b.when(~(b.call("hz_now", "i64") - since).within(_SPIN_NANOSECONDS)):
-                    b.call("pthread_mutex_lock", "i32", state.at(_MUTEX))
-                    with b.forever() as signalled:
-                        _add(b, state.at(_SLEEPERS), 1)
-                        b.leave_if(has_work(), signalled)
-                        b.call("pthread_cond_wait", "i32", state.at(_CONDITION), state.at(_MUTEX))
-                    b.call("pthread_mutex_unlock", "i32", state.at(_MUTEX))
+                waited = b.call("hz_now", "i64") - since
+                with b.when(~waited.within(_SPIN_NANOSECONDS)):
+                    sleep()
         seen.set(_read(b, state.at(_EPOCH)))
         b.call("hz_drain", "void", me)
     return b

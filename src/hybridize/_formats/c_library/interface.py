@@ -82,9 +82,9 @@ class _Entry:
         status = _call(b, self.prologue, model.at(self.prologue_context), table, table, results)
         self._free_slots(b, model.at(self.prologue_context), self.prologue)
         addresses = [data.at(offset, "i8") for offset in function.weights]
-        for value, word in zip(graph.results, self.derived, strict=False):
+        for result, word in zip(graph.results, self.derived, strict=False):
             addresses.append(
-                b.load(results.at(word + 1), "ptr") if value.shape else results.at(word)
+                b.load(results.at(word + 1), "ptr") if result.shape else results.at(word)
             )
         addresses += [data.at(offset, "i8") for offset in function.constants]
         for position, address in enumerate(addresses):
@@ -197,7 +197,7 @@ def _require_cpu(b: Builder, name: str) -> None:
         return b.emit("i32", f"extractvalue {values}, {index}")
 
     cpuid, (features, saved) = "={ax},={bx},={cx},={dx},{ax},{cx}", _NEEDS[name]
-    tests = [
+    tests: list[tuple[Any, int]] = [
         (("cpuid", cpuid, 2, 1, 0), 0x18001000),  # FMA, AVX, and XGETBV itself
         (("cpuid", cpuid, 1, 7, 0), features),
         (("xgetbv", "={ax},={dx},{cx}", 0, 0), saved),
