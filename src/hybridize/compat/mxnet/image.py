@@ -29,7 +29,7 @@ Box = tuple[int, int, int, int]
 
 
 def imread(filename: Any, flag: int = 1, to_rgb: bool = True) -> NDArray:
-    pixels = np.atleast_3d(hz.data.read_image(filename, "RGB" if flag else "L"))
+    pixels = np.atleast_3d(np.asarray(hz.data.read_image(filename, "RGB" if flag else "L")))
     return nd.array(pixels if to_rgb else pixels[..., ::-1], dtype="uint8")
 
 

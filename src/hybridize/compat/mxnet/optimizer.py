@@ -99,6 +99,15 @@ class SGD(Optimizer):
 class NAG(SGD):
     _nesterov = True
 
+    def _update(
+        self, weight: hz.Tensor, grad: hz.Tensor, state: State, lr: float, wd: float
+    ) -> None:
+        before = weight.detach()
+        super()._update(weight, grad, state, lr, wd)
+        if wd and self.momentum:
+            # MXNet's kernel decays the velocity by the weight that it has just written.
+            state[1] += lr * wd * (weight - before)
+
 
 @_KINDS.register
 class Adam(Optimizer):

@@ -225,6 +225,7 @@ def _function_for(op: str) -> Callable[..., Any]:
             return _compose(op, args, kwargs)
         return invoke(op, *args, **kwargs)
 
+    vars(function).update(vars(getattr(ndarray, op)))
     return function
 
 

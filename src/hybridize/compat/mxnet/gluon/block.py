@@ -30,11 +30,17 @@ _EXECUTOR_HINTS = (
 )
 
 
+class _WhileRecording:
+    """Capture asks each layer whether it is training. A subclass may use the name for its own."""
+
+    def __get__(self, block: Any, kind: Any = None) -> bool:
+        return flags().recording
+
+
 class Block:
     """Runs its `forward` as Python on every call."""
 
-    # Capture reads this of every layer. In Gluon, `autograd` decides the mode instead.
-    training = True
+    training = _WhileRecording()
 
     def __init__(self, prefix: str | None = None, params: Any = None, **unknown: Any) -> None:
         for name in unknown:
@@ -117,9 +123,12 @@ class Block:
             found.update({name: p for name, p in own.items() if re.match(select or "", name)})
         return found
 
-    def _collect_params_with_prefix(self) -> dict[str, Parameter]:
+    def _stored_name(self, attribute: str) -> str:
+        return attribute
+
+    def _collect_params_with_prefix(self, as_stored: bool = True) -> dict[str, Parameter]:
         return {
-            f"{path}.{name}" if path else name: parameter
+            f"{path}.{block._stored_name(name) if as_stored else name}".removeprefix("."): parameter
             for path, block in self.named_modules()
             for name, parameter in block._reg_params.items()
         }
@@ -149,6 +158,8 @@ class Block:
         context._require_cpu(ctx)
         only("load_parameters", "dtype_source", dtype_source, "current", "saved")
         saved, own = _read(filename), self._collect_params_with_prefix()
+        renamed = dict(zip(self._collect_params_with_prefix(as_stored=False), own, strict=True))
+        saved = {renamed.get(name, name): value for name, value in saved.items()}
         if not any("." in name or name in own for name in saved):
             own = self.collect_params()
             if not any(name in own for name in saved):

@@ -163,7 +163,9 @@ class KLDivLoss(Loss):
 
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
         logs = pred if self._from_logits else F.log_softmax(pred, axis=self._axis)
-        return self._per_sample(F, label * (F.log(label + 1e-12) - logs), sample_weight)
+        terms = label * (F.log(label + 1e-12) - logs)
+        terms = _apply_weighting(F, terms, self._weight, sample_weight)
+        return F.sum(terms, axis=self._batch_axis, exclude=True)
 
 
 class TripletLoss(Loss):

@@ -7,7 +7,7 @@ from typing import Any
 
 from hybridize.compat._common import module_getattr
 from hybridize.compat.mxnet import _operators
-from hybridize.compat.mxnet._array import NDArray, binary, function_for
+from hybridize.compat.mxnet._array import NDArray, binary, deliver, function_for
 from hybridize.compat.mxnet.ndarray import contrib, random
 from hybridize.compat.mxnet.ndarray._creation import (
     arange,
@@ -35,6 +35,14 @@ def _binary_function(stem: str) -> Callable[[Any, Any], NDArray]:
     return function
 
 
+def _stack_list(items: Any, axis: int = 0, name: Any = None, out: Any = None) -> Any:
+    return deliver(contrib._stacked(items, axis), out)
+
+
+def _concat_list(items: Any, dim: int = 1, name: Any = None, out: Any = None) -> Any:
+    return deliver(concatenate(items, dim), out)
+
+
 _SAME = "add power maximum minimum hypot logical_and logical_or logical_xor"
 _SAME += " equal not_equal greater greater_equal lesser lesser_equal"
 _STEMS = {name: name for name in _SAME.split()}
@@ -48,6 +56,9 @@ _STEMS |= {
 _GENERATED = _operators.exposed("", function_for)
 _GENERATED |= {name: _binary_function(stem) for name, stem in _STEMS.items()}
 globals().update(_GENERATED)
+# Capture calls these for `stack(*items)`, so that the number of items may depend on the data.
+_GENERATED["stack"]._of_list = _stack_list
+_GENERATED["concat"]._of_list = _GENERATED["Concat"]._of_list = _concat_list
 
 __all__ = [
     "NDArray",

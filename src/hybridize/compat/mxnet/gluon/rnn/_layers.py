@@ -60,6 +60,12 @@ class _Layer(HybridBlock):
                     _weight(self, f"{cell}_{part}", shape, init, dtype=dtype),
                 )
 
+    def _stored_name(self, attribute: str) -> str:
+        """Files name the weights as if the layer were a stack of cells."""
+        cell, _, part = attribute.partition("_")
+        side = f"{cell[0]}_cell." if self._bidirectional else ""
+        return f"_unfused.{cell[1:]}.{side}{part}" if cell in self._cells else attribute
+
     def state_info(self, batch_size: Any = 0) -> list[dict[str, Any]]:
         shape = (len(self._cells), batch_size, self._hidden_size)
         return [
