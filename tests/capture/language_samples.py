@@ -187,7 +187,7 @@ def growing_tuples(x):
     states = ()
     for item in x:
         states += (item * 2,)
-    firsts, seconds = zip(*[(v, v + 1) for v in x])
+    firsts, seconds = zip(*[(v, v + 1) for v in x], strict=True)
     return states[1:], hz.stack(firsts + seconds), isinstance(seconds, tuple), tuple(x)
 
 

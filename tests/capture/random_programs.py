@@ -247,7 +247,8 @@ def compare(seed):
         expected = observe(names["program"], names, x, y)
         try:
             found = observe(static, names, x, y)
-        except hz.CaptureError:
+        except hz.CaptureError as refusal:
+            assert refusal.__cause__ is None, source  # a fault of the interpreter
             return "refused"
         assert found == expected, f"{source}\nx={x}, y={y}\n{expected}\n{found}"
     return "equal"

@@ -107,7 +107,8 @@ class Arguments:
             )
         if value.dtype != spec.dtype:
             raise DTypeError(
-                f"{name} must be {spec.dtype}, as {spec} says, not {value.dtype}. Convert it with astype."
+                f"{name} must be {spec.dtype}, as {spec} says, not {value.dtype}. "
+                "Convert it with astype."
             )
         shape = value.type.shape if isinstance(value, Tensor) else value.shape
         pairs = [

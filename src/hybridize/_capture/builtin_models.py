@@ -31,6 +31,7 @@ from hybridize._capture import (
     paths,
     prelude,
     prelude_containers,
+    prelude_itertools,
     raising,
     sequences,
     text,
@@ -238,7 +239,7 @@ def _functions() -> dict[Any, Model]:
         functools.reduce: prelude.reduce,
         functools.update_wrapper: _update_wrapper,
         functools.wraps: _wraps,
-        itertools.chain.from_iterable: prelude.chain_from_iterable,
+        itertools.chain.from_iterable: prelude_itertools.chain_from_iterable,
         marks.changing: _changing,
         operator.attrgetter: prelude.attrgetter,
         operator.contains: operators.contains,
@@ -278,7 +279,7 @@ def _functions() -> dict[Any, Model]:
         "takewhile",
         "zip_longest",
     ]:
-        table[getattr(itertools, name)] = getattr(prelude, name)
+        table[getattr(itertools, name)] = getattr(prelude_itertools, name)
     table |= {
         getattr(math, name): getattr(prelude, name) for name in ("fsum", "gcd", "isclose", "prod")
     }

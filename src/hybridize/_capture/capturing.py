@@ -87,11 +87,22 @@ def _until_settled(request: Request, policy: Policy) -> Entry:
             if _is_outdated(m, request):
                 continue
             raise (error if isinstance(error, _Failed) else _Failed(error, m)) from None
+        except Exception as error:
+            raise _unexpected(m, error) from error
         if policy.pins_sizes:
             raise _Failed(CaptureError(), m)
         if not _is_outdated(m, request):
             return entry
     raise CaptureError("The objects that this function reads change each time that it is captured.")
+
+
+def _unexpected(m: Machine, error: Exception) -> CaptureError:
+    """The interpreter itself has failed. That is still a refusal, and never a wrong result."""
+    return CaptureError(
+        f"This could not be captured, because of a fault in hybridize: {error!r}. "
+        "Write it another way, or wrap it in hz.eager.",
+        location=next(reversed(m.stacks.get(id(error), ())), None),
+    )
 
 
 def _is_outdated(m: Machine, request: Request) -> bool:

@@ -1,8 +1,8 @@
 """`hz.eager`: a call that stays Python inside a graph.
 
 Only calling the function shows what it returns. So a graph that has not yet seen a result stops at
-the call, is captured again with what was learnt, and is run again from the start. A log of the calls
-and prints made so far keeps any of them from happening twice.
+the call, is captured again with what was learnt, and is run again from the start. A log of the
+calls and prints made so far keeps any of them from happening twice.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
 """The state of Python objects during a capture.
 
-Real objects are never changed. Each path has a `State` with its own values for the slots that it has
-written: variables, attributes, the contents of containers and the values of tensors.
+Real objects are never changed. Each path has a `State` with its own values for the slots that it
+has written: variables, attributes, the contents of containers and the values of tensors.
 """
 
 from __future__ import annotations

@@ -21,7 +21,7 @@ SELECTOR = "selector"
 
 
 def lane_key(slot: Slot, index: int, lane: Any) -> Any:
-    """Exits share a lane where they can, so that a buffer has one holder and is updated in place."""
+    """Exits share a lane where they can, so a buffer has one holder and is updated in place."""
     return slot, index, lane[0], len(lane[1])
 
 
@@ -31,9 +31,9 @@ def slot_form(meeting: Meeting, slot: Slot, states: Sequence[State]) -> Form:
     if slot[1] != VALUE:
         return meeting.form_of(witnesses)
     first = m.trace.first[m.memory.objects[slot[0]]]
-    if not meeting.forces and all(held is witnesses[0][0] for held, _ in witnesses):
-        if m.trace.sees_tensor(witnesses[0][0]):
-            return forms.Same(witnesses[0][0])
+    is_same = not meeting.forces and all(held is witnesses[0][0] for held, _ in witnesses)
+    if is_same and m.trace.sees_tensor(witnesses[0][0]):
+        return forms.Same(witnesses[0][0])
     wanted = any(held.requires_grad for held, _ in witnesses)
     return forms.Array(first.dtype, first.type.shape, wanted)
 

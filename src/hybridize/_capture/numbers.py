@@ -171,7 +171,7 @@ def math_function(m: Machine, name: str, *args: Any) -> Any:
 
 
 def _require_in_domain(name: str, operands: list[Tensor], result: Tensor) -> None:
-    """As in `math`: a NaN that comes from no NaN, or an infinity from finite numbers, is an error."""
+    """As in `math`: a NaN from no NaN, or an infinity from finite numbers, is an error."""
     had_nan, had_infinity = (
         functools.reduce(operator.or_, map(test, operands))
         for test in (_TESTS["isnan"], _TESTS["isinf"])

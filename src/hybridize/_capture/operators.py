@@ -198,9 +198,8 @@ def is_same(m: Machine, left: Any, right: Any) -> Flag:
         return True
     for one, other in ((left, right), (right, left)):
         is_marker = other is None or other is NotImplemented or type(other) is object
-        if type(one) is Choice and is_marker:
-            if all(type(option) is not Choice for option in one.options):
-                return paths.is_among(m, one, [i for i, o in enumerate(one.options) if o is other])
+        if type(one) is Choice and is_marker and Choice not in map(type, one.options):
+            return paths.is_among(m, one, [i for i, o in enumerate(one.options) if o is other])
     left, right = m.decided(left), m.decided(right)
     if Scalar in (type(left), type(right)):
         if type_of(left) is not type_of(right):

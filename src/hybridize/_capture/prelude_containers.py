@@ -20,7 +20,7 @@ def _compare(a, b, function):
         return NotImplemented
     if function in (operator.eq, operator.ne) and len(a) != len(b):
         return function is operator.ne
-    for x, y in zip(a, b):
+    for x, y in zip(a, b, strict=False):
         if not equal_items(x, y):
             return (
                 function is operator.ne
@@ -152,7 +152,8 @@ class Items(_View):
 
 
 def _entries(source):
-    return [(key, source[key]) for key in source.keys()] if hasattr(source, "keys") else source
+    keys = getattr(source, "keys", None)
+    return source if keys is None else [(key, source[key]) for key in keys()]
 
 
 class DictMethods:

@@ -110,7 +110,7 @@ def _takes_message(error: BaseException, state: dict[str, Any]) -> bool:
 
 
 def _raiser(error: BaseException, is_known: bool, state: dict[str, Any]) -> type[BaseException]:
-    """A class that, given the message, makes a copy of an exception with a constructor of its own."""
+    """A class whose call copies an exception that has a constructor of its own."""
     kind, arguments = type(error), error.args
 
     def copy(_: type, *message: str) -> BaseException:

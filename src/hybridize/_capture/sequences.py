@@ -82,7 +82,7 @@ def _position(m: Machine, index: Any, count: Any, message: str = "list index out
     """An index counted from the front. The paths on which it is out of range raise."""
     at, size = scalar.to_dim(index), scalar.to_dim(count)
     room = scalar.from_dim(size - 1 - sizes.larger(at, -1 - at))
-    paths.when(m, room < 0, lambda: raising.throw_new(m, IndexError, message))
+    paths.when(m, size == 0 or room < 0, lambda: raising.throw_new(m, IndexError, message))
     return scalar.from_dim(at + size * sizes.is_negative(at))
 
 

@@ -108,7 +108,7 @@ class StaticFunction:
         return self._call_slowly(args, kwargs)
 
     def by_position(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        """Move out of `kwargs` what could have been passed by position, so that one graph serves."""
+        """Move out of `kwargs` what could be passed by position, so that one graph serves."""
         # A decorator's wrapper may tell keywords from positions.
         is_plain = not hasattr(self.function, "__wrapped__")
         while is_plain and len(args) < len(self.names) and self.names[len(args)] in kwargs:

@@ -28,7 +28,7 @@ class CaptureTrace(GradientTrace):
         self.first: dict[Tensor, Tensor] = {}
         self.written_with_grad: set[Tensor] = set()
         self.node_count = 0
-        # Sizes that might be negative for all that their expressions show, and a value of that size.
+        # Sizes whose expressions might be negative, each with a value that has that size.
         self._sized: dict[Size, Value] = {}
 
     # Tensors as cells.

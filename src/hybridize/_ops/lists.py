@@ -1,8 +1,8 @@
 """Lists of tensors whose length is known only at run time.
 
-A list is a few plain tensors, so loops carry it, gradients flow through it and files hold it with no
-machinery of their own. Appending is a `Concat` on axis 0 and popping a prefix `Slice`, both of which
-native code does in place. Lists are immutable, and indices must already be in range.
+A list is a few plain tensors, so loops carry it, gradients flow through it and files hold it with
+no machinery of their own. Appending is a `Concat` on axis 0 and popping a prefix `Slice`, both of
+which native code does in place. Lists are immutable, and indices must already be in range.
 """
 
 from __future__ import annotations
@@ -44,7 +44,7 @@ class UniformList(NamedTuple):
 
 
 class RaggedList(NamedTuple):
-    """Items of one dtype and rank. Each row of `layout` has an item's offset in `data`, then its shape."""
+    """Items of one dtype and rank. A row of `layout` is an offset in `data`, then a shape."""
 
     data: Tensor
     layout: Tensor

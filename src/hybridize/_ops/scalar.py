@@ -142,7 +142,8 @@ def _guard(function: Any, x: Tensor, y: Tensor, right: Any) -> None:
             _require_no_overflow(lambda a, b: a * 2.0**b, x, y)
     elif integers and function in (operator.add, operator.sub, operator.mul):
         # A counter that moves by a small step cannot reach the limit in any real run.
-        if function is operator.mul or not (is_known and abs(right) < 1 << 16):
+        is_small_step = function is not operator.mul and is_known and abs(right) < 1 << 16
+        if not is_small_step:
             _require_no_overflow(function, x, y)
 
 

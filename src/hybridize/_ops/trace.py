@@ -312,7 +312,7 @@ class Trace:
 def trace_function(
     function: Callable[..., Any], types: Sequence[TensorType], trace: Trace | None = None
 ) -> Graph:
-    """The graph of a function from tensors to a tensor or a sequence of them, by running it once."""
+    """The graph of a function from tensors to one or several, by running it once."""
     trace = trace or Trace()
     with trace.active():
         results = function(*[trace.parameter(type) for type in types])
