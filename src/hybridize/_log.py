@@ -6,9 +6,11 @@ import fnmatch
 import logging
 import os
 import sys
+import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
+from hybridize._array.generator import Generator
 from hybridize._errors import ArgumentError, user_location
 from hybridize._inspect import compile_options, detect_nan
 from hybridize._inspect.kernels import KernelReport, reports_by_kernel
@@ -41,7 +43,7 @@ class _Log(Watcher):
                 "statistics, so it is folded into its convolution only after eval().",
                 advice,
             )
-        if operands and log.isEnabledFor(logging.DEBUG):
+        if operands and log.isEnabledFor(logging.DEBUG) and not _is_drawing():
             call = f"{user_name(op.name)}({array_types(operands)}) -> {array_types(results)}"
             log.debug("%s", printable(call + place("", user_location())))
 
@@ -57,6 +59,12 @@ class _Log(Watcher):
             if is_monitored:
                 run.monitors.append(lambda kernel, *rest: _log_kernel(kernels[kernel], *rest))
         yield
+
+
+def _is_drawing() -> bool:
+    """Random bits are hashed with thousands of ops, which would bury the user's own."""
+    frames = traceback.walk_stack(sys._getframe())
+    return any(frame.f_code is Generator._draw.__code__ for frame, _ in frames)
 
 
 def _log_kernel(kernel: KernelReport, start: int, end: int, outputs: Sequence[Array]) -> None:

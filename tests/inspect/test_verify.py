@@ -42,6 +42,34 @@ def test_gradients_dropout_and_python_state(x):
     assert model.calls == 0
 
 
+def adam_step():
+    """The gradient of the keys' bias is zero, but for rounding."""
+    hz.manual_seed(0)
+    model = nn.MultiheadAttention(16, 1)
+    optimizer, target = hz.optim.Adam(model.parameters(), lr=0.1), hz.randn(5, 2, 16)
+
+    def step(x):
+        optimizer.zero_grad()
+        (model(x, x, x)[0] * target).mean().backward()
+        optimizer.step()
+
+    return step, hz.randn(5, 2, 16)
+
+
+def test_noise_that_adam_amplifies_is_not_a_fault():
+    result = hz.verify(*adam_step())
+    assert result, result
+    assert result.unstable == ("model.in_proj_bias",)
+
+
+def test_a_fault_that_shows_only_in_the_weights_is_found(monkeypatch):
+    apply = arithmetic.apply
+    swapped = {Elementwise("sqrt"): Elementwise("abs")}
+    monkeypatch.setattr(arithmetic, "apply", lambda op, *rest: apply(swapped.get(op, op), *rest))
+    result = hz.verify(*adam_step())
+    assert any(line.startswith("model.in_proj_weight is") for line in result.differences)
+
+
 def test_class_attributes_slots_and_lists_are_put_back():
     class Tally:
         __slots__ = ("total",)

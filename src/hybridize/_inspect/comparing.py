@@ -11,6 +11,7 @@ import numpy as np
 from hybridize._ops.op import Array
 
 _DEFAULTS = {"float64": (1e-9, 1e-12), "float32": (1e-3, 1e-5), "bfloat16": (5e-2, 1e-3)}
+_SPREADS_ALLOWED = 4
 
 
 @dataclass(frozen=True)
@@ -52,3 +53,17 @@ class Tolerance:
         with np.errstate(all="ignore"):
             allowed = atol + rtol * (size + size.sum() / max(size.size, 1))
             return np.where(finite, ~(np.abs(actual - expected) <= allowed), np.isfinite(actual))
+
+
+def is_rounding(actual: Array | None, expected: Array | None, nudged: Array | None) -> bool:
+    """Whether a difference is of the size that changing the inputs' last bits gave in `nudged`.
+
+    Adam, for one, scales a gradient that is only rounding noise up to a whole step.
+    """
+    if actual is None or expected is None or nudged is None or expected.dtype.kind != "f":
+        return False
+    if not (actual.dtype == expected.dtype and actual.shape == expected.shape == nudged.shape):
+        return False
+    with np.errstate(all="ignore"):
+        spread = np.abs(nudged - expected).max()
+        return bool(np.abs(actual - expected).max() <= _SPREADS_ALLOWED * spread < np.inf)

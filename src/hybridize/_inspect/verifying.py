@@ -14,7 +14,7 @@ import numpy as np
 
 from hybridize._errors import ArgumentError
 from hybridize._inspect.blaming import CODE_GENERATION, Reference, guilty_kernel, guilty_pass
-from hybridize._inspect.comparing import Tolerance
+from hybridize._inspect.comparing import Tolerance, is_rounding
 from hybridize._inspect.kernels import KernelReport
 from hybridize._inspect.preserving import Snapshot
 from hybridize._inspect.subjects import compiled, require_callable
@@ -35,10 +35,12 @@ class Verification:
     """True if the compiled call equals the imperative one. If not, it says who is to blame.
 
     `pass_name` is a pass, `code_generation` or `capture`. `kernel` is the first with a wrong
-    output, and None if the fault is not in one.
+    output, and None if the fault is not in one. `unstable` names the written tensors that differ,
+    but no more than rounding in the inputs moves the imperative run itself.
     """
 
     compared: int
+    unstable: tuple[str, ...] = ()
     differences: tuple[str, ...] = ()
     pass_name: str | None = None
     kernel: KernelReport | None = None
@@ -52,7 +54,9 @@ class Verification:
 
     def __str__(self) -> str:
         if self.ok:
-            return f"The graph equals the imperative run in {counted(self.compared, 'value')}."
+            text = f"The graph equals the imperative run in {counted(self.compared, 'value')}."
+            note = f" Rounding is amplified in {', '.join(self.unstable)}." if self.unstable else ""
+            return printable(text + note)
         lines = ["The graph differs from the imperative run:"]
         lines += [f"  {difference}" for difference in self.differences[:_MOST_SHOWN]]
         if len(self.differences) > _MOST_SHOWN:
@@ -150,6 +154,15 @@ def _difference(actual: Any, expected: Any, tolerance: Tolerance) -> str | None:
     return f"is {shown[0]}, not {shown[1]}"
 
 
+def _nudge(snapshot: Snapshot) -> None:
+    """Move each float by its last bit, until the snapshot is restored."""
+    generator = np.random.default_rng(0)
+    for tensor in snapshot.tensors:
+        if tensor.dtype.kind == "f":
+            signs = generator.choice([-1.0, 1.0], tensor.shape).astype(tensor.dtype)
+            tensor._data = np.asarray(tensor._data * (1 + signs * np.finfo(tensor.dtype).eps))
+
+
 def _blame(runs: list[Run], tolerance: Tolerance) -> tuple[str, KernelReport | None]:
     for run in runs:
         reference = Reference(run.executable.graph, run.arrays)
@@ -191,12 +204,21 @@ def verify(
         for key in expected | actual
         if key not in before or not (before[key] is actual[key] is expected[key])
     ]
-    differences = tuple(
-        f"{key[1]} {text}"
+    found = {
+        key: f"{key[1]} {text}"
         for key in keys
         if (text := _difference(actual.get(key), expected.get(key), tolerance))
-    )
-    if not differences:
-        return Verification(len(keys))
+    }
+    unstable: tuple[str, ...] = ()
+    if found and all(key in before for key in found):
+        _nudge(snapshot)
+        with _imperatively():
+            nudged = _outcome(call, snapshot, gradients)
+        excused = [k for k in found if is_rounding(actual[k], expected[k], nudged[k])]
+        unstable = tuple(name for _, name in excused)
+        found = {key: text for key, text in found.items() if key not in excused}
+    if not found:
+        return Verification(len(keys), unstable)
     with snapshot, hidden():
-        return Verification(len(keys), differences, *_blame(recorder.runs, tolerance))
+        culprits = _blame(recorder.runs, tolerance)
+    return Verification(len(keys), unstable, tuple(found.values()), *culprits)
