@@ -50,14 +50,11 @@ def _comparison(integer: str, real: str) -> Any:
 class Val:
     """A scalar or vector. `//` and `%` are for numbers that are not negative; `>>` keeps the sign."""
 
-    __slots__ = ("builder", "element", "lanes", "text")
+    __slots__ = ("builder", "element", "lanes", "text", "type")
 
     def __init__(self, builder: Builder, element: str, text: str, lanes: int = 1) -> None:
         self.builder, self.element, self.text, self.lanes = builder, element, text, lanes
-
-    @property
-    def type(self) -> str:
-        return _vector_of(self.element, self.lanes)
+        self.type = element if lanes == 1 else _vector_of(element, lanes)
 
     @property
     def suffix(self) -> str:
@@ -176,6 +173,8 @@ class Builder:
             with np.errstate(over="ignore"):
                 exact = float(np.float32(number)) if element == "float" else float(number)
             text = f"0x{struct.unpack('<Q', struct.pack('<d', exact))[0]:016X}"
+        elif element == "i64" and type(number) is int and abs(number) < 1 << 63:
+            text = str(number)
         elif element == "ptr":
             text = "null"
         else:
@@ -215,9 +214,10 @@ class Builder:
 
     def alike(self, *items: Any) -> list[Val]:
         """Python numbers as values of the others' type, and scalars as vectors if any is one."""
-        given = [item for item in items if isinstance(item, Val)]
-        element = given[0].element if given else "i64"
-        lanes = max((item.lanes for item in given), default=1)
+        element, lanes = "i64", 1
+        for item in items:
+            if isinstance(item, Val):
+                element, lanes = item.element, max(lanes, item.lanes)
         return [self.splat(self.value(item, element), lanes) for item in items]
 
     def binary(self, opcode: str, a: Any, b: Any) -> Val:

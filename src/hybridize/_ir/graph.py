@@ -7,6 +7,7 @@ A region reads the values of the blocks around it directly. Each symbol is defin
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Self
@@ -60,7 +61,7 @@ class Operation:
     has_effect: ClassVar[bool] = False
 
     def attributes(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return {name: getattr(self, name) for name in _field_names(type(self))}
 
     def sizes(self) -> list[Size]:
         """The symbolic sizes among the attributes."""
@@ -73,10 +74,19 @@ class Operation:
         return dataclasses.replace(self, **changed)
 
 
-def _sizes_within(attribute: Any) -> list[Size]:
-    if isinstance(attribute, tuple):
-        return [size for item in attribute for size in _sizes_within(item)]
-    return [attribute] if isinstance(attribute, Size) else []
+@functools.cache
+def _field_names(kind: Any) -> tuple[str, ...]:
+    return tuple(field.name for field in dataclasses.fields(kind))
+
+
+def _sizes_within(items: tuple[Any, ...]) -> list[Size]:
+    found = []
+    for item in items:
+        if isinstance(item, Size):
+            found.append(item)
+        elif isinstance(item, tuple):
+            found += _sizes_within(item)
+    return found
 
 
 def _substitute_within(attribute: Any, known: Mapping[Symbol, Dim]) -> Any:
