@@ -139,6 +139,28 @@ def total_starts_as_zero(x):
 
 
 @sample
+def total_gains_an_axis(x):
+    total = hz.zeros(())
+    for item in x[1:]:
+        total = total + item * hz.ones(3)
+    return total * 2
+
+
+@sample
+def type_depends_on_the_path(x):
+    y = x[0] * 2 if x[0] > 0 else 1.0
+    return y, type(y) is float, isinstance(y, hz.Tensor)
+
+
+@sample
+def lists_grouped_by_data(x):
+    groups = collections.defaultdict(list)
+    for item in x:
+        groups["high" if item > 0 else "low"].append(item)
+    return dict(groups)
+
+
+@sample
 def int_becomes_float(x):
     total = 0
     for item in x:

@@ -127,6 +127,21 @@ def test_writes_to_outside_state_happen_once_on_each_call():
     assert static.captures == 1
 
 
+def test_a_write_after_an_inner_loop_reaches_outside_state():
+    total = hz.zeros(())
+
+    @hz.to_static
+    def function(x):
+        for _ in x:
+            count = 0
+            for item in x:
+                count += int(item)
+            total.add_(count)
+
+    function(hz.ones(3))
+    assert total.item() == 9
+
+
 def test_a_call_that_raises_changes_nothing():
     state = types.SimpleNamespace(count=0, total=hz.zeros(()))
 

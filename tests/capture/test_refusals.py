@@ -77,7 +77,7 @@ def array_write(x):
 CASES = [
     (recursion, "recursion.*loop"),
     (ranks, "'x' is float32 with 0 axes on one path and float32 with 1 axes.*reshape"),
-    (rank_grows, "'x' is float32 with 1 axes"),
+    (rank_grows, "'x' is float32 with . axes.*in the loop"),
     (either_of_two, "'a' is, on some paths only.*copy"),
     (maybe_the_argument, "is an argument"),
     (appended_then_changed, "changed in place"),

@@ -139,24 +139,20 @@ def _part(spec: Any, key: Any) -> Any:
 
 def mapped(value: Any, function: Any) -> Any:
     """A container with the function applied to its items; the value itself if that changes none."""
+    old: dict[Any, Any]
     if is_dataclass_instance(value):
         old = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     elif isinstance(value, tuple) or type(value) in (list, dict):
-        old = dict(value.items() if isinstance(value, dict) else enumerate(value))
+        old = value if isinstance(value, dict) else dict(enumerate(value))
     else:
         return value
     new = {key: function(item) for key, item in old.items()}
     if all(new[key] is item for key, item in old.items()):
         return value
-    if isinstance(value, tuple | list | dict):
-        is_tuple = isinstance(value, tuple)
-        return (
-            remake_tuple(type(value), new.values())
-            if is_tuple
-            else new
-            if type(value) is dict
-            else list(new.values())
-        )
+    if isinstance(value, tuple):
+        return remake_tuple(type(value), new.values())
+    if isinstance(value, list | dict):
+        return new if isinstance(value, dict) else list(new.values())
     made = copy.copy(value)
     for key, item in new.items():
         object.__setattr__(made, key, item)

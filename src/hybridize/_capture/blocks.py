@@ -80,16 +80,13 @@ def run_try(m: Machine, frame: Frame, node: ast.Try) -> None:
     def leave() -> None:
         statements.run_block(m, frame, node.finalbody)
 
+    def on_error(error: BaseException) -> None:
+        leave()
+        raising.throw(m, error)
+
     swallows = BaseException if _jumps_out(node.finalbody) else ()
     handler = Handler(BaseException, swallows, m.location())
-    _protect(
-        m,
-        frame,
-        lambda: _run_except(m, frame, node),
-        leave,
-        handler,
-        lambda error: (leave(), raising.throw(m, error)),
-    )
+    _protect(m, frame, lambda: _run_except(m, frame, node), leave, handler, on_error)
 
 
 def _run_except(m: Machine, frame: Frame, node: ast.Try) -> None:
@@ -111,9 +108,13 @@ def _run_except(m: Machine, frame: Frame, node: ast.Try) -> None:
         if clause.name:
             variables.store(m, frame, clause.name, UNSET)
 
+    def run_else() -> None:
+        paths.join(m, ended)
+        statements.run_block(m, frame, node.orelse)
+
     with m.handling(handler):
         m.run_to(ended, lambda: statements.run_block(m, frame, node.body))
-    m.run_to(done, lambda: (paths.join(m, ended), statements.run_block(m, frame, node.orelse))[1])
+    m.run_to(done, run_else)
     _handle(m, handler, done, on_error)
     paths.join(m, done)
 

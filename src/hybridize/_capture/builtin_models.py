@@ -38,8 +38,16 @@ from hybridize._capture import (
     variables,
 )
 from hybridize._capture.machine import Machine
-from hybridize._capture.values import UNSET, Generator, LongTuple, Text, is_constant, type_of
-from hybridize._errors import CaptureError
+from hybridize._capture.values import (
+    UNSET,
+    Generator,
+    LongTuple,
+    Restart,
+    Text,
+    is_constant,
+    type_of,
+)
+from hybridize._errors import CaptureError, is_library_file
 from hybridize._ops.mode import eagerly
 from hybridize._ops.scalar import Scalar
 from hybridize._ops.tensor import Tensor
@@ -56,13 +64,22 @@ def _known(m: Machine, value: Any) -> Any:
     return natives.Export(m, False).value(value)
 
 
+def _require_exact_type(m: Machine, value: Any) -> None:
+    """The user's code asks for the type of what is a number on one path and a tensor on another."""
+    if id(value) in m.memory.numberlike and not is_library_file(m.frames[-1].location.file):
+        m.policy.keeps_numbers = True
+        raise Restart
+
+
 def _type(m: Machine, value: Any) -> type:
+    _require_exact_type(m, m.decided(value))
     kind = type_of(m.decided(value))
     return _STAND_INS.get(kind, kind)
 
 
 def _isinstance(m: Machine, value: Any, kinds: Any) -> bool:
     value, kinds = m.decided(value), m.decided(kinds)
+    _require_exact_type(m, value)
     if type(value) in (Scalar, Text, LongTuple, *_STAND_INS):
         return bool(raising.native(m, issubclass, _type(m, value), kinds))
     return bool(raising.native(m, isinstance, value, kinds))
@@ -77,6 +94,7 @@ def _getattr(m: Machine, owner: Any, name: Any, default: Any = UNSET) -> Any:
 
 def _hasattr(m: Machine, owner: Any, name: Any) -> Any:
     owner, name = m.decided(owner), _known(m, name)
+    _require_exact_type(m, owner)
     if type(owner) in (Scalar, Text, LongTuple):
         return hasattr(type_of(owner), name)
     return raising.catching(m, AttributeError, lambda: (_getattr(m, owner, name), True)[1], bool)
@@ -91,7 +109,8 @@ def _super(m: Machine, after: Any = None, instance: Any = None) -> Any:
 
 
 def _range(m: Machine, first: Any, stop: Any = UNSET, step: Any = 1) -> Any:
-    return iteration.new_range(m, *((0, first) if stop is UNSET else (first, stop)), step)
+    start, stop = (0, first) if stop is UNSET else (first, stop)
+    return iteration.new_range(m, start, stop, step)
 
 
 def _extreme(function: Any, m: Machine, first: Any, *others: Any, **options: Any) -> Any:
@@ -103,9 +122,8 @@ def _extreme(function: Any, m: Machine, first: Any, *others: Any, **options: Any
 
 
 def _order_of(m: Machine, ranks: Any, reverse: Any) -> Any:
-    if text.is_symbolic(m, (ranks, reverse)) or not is_constant(
-        tuple(sequences.content(m, ranks).data)
-    ):  # type: ignore[union-attr]
+    held: Any = sequences.content(m, ranks)
+    if text.is_symbolic(m, (ranks, reverse)) or not is_constant(tuple(held.data)):
         return calls.interpret(m, prelude.order_of, [ranks, reverse], {})
     known = _known(m, ranks)
     return tuple(
@@ -263,6 +281,7 @@ def _functions() -> dict[Any, Model]:
         prelude.store_attribute: lambda m, o, name, v=UNSET: m.memory.store(o, _known(m, name), v),
         prelude.stored_attribute: _stored_attribute,
     }
+    function: Any
     for function in (all, any, enumerate, filter, map, reversed, sorted, sum, zip):
         table[function] = getattr(prelude, f"{function.__name__}_")
     for name in [
@@ -319,6 +338,10 @@ def _declined(m: Machine, a: Any, b: Any) -> Any:
     return NotImplemented
 
 
+def _format(m: Machine, /, *args: Any, **kwargs: Any) -> Any:
+    return text.format_method(m, *args, **kwargs)
+
+
 _OF_OBJECT: dict[str, Model] = {
     "__init__": lambda m, owner, *args, **kwargs: None,
     "__getattribute__": lambda m, o, name: attributes.plain_attribute(m, o, _known(m, name)),
@@ -328,7 +351,7 @@ _OF_OBJECT: dict[str, Model] = {
     **dict.fromkeys(("__eq__", "__lt__", "__le__", "__gt__", "__ge__"), _declined),
 }
 _OF_STR: dict[str, Model] = {
-    "format": lambda m, /, *args, **kwargs: text.format_method(m, *args, **kwargs),
+    "format": _format,
     "join": lambda m, separator, pieces: text.join_method(m, separator, pieces),
 }
 

@@ -8,7 +8,7 @@ import functools
 import inspect
 import types
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -268,7 +268,7 @@ def _bind(m: Machine, function: Any, args: Sequence[Any], kwargs: Keywords) -> K
         {},
     )
 
-    def fail(problem: str) -> None:
+    def fail(problem: str) -> NoReturn:
         raising.throw_new(m, TypeError, f"{code.co_qualname}() {problem}")
 
     if code.co_flags & inspect.CO_VARARGS:

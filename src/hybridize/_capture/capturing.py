@@ -63,13 +63,15 @@ def capture(request: Request, policy: Policy) -> Entry:
     raise error.with_traceback(tracebacks.made_of(stack)) from None
 
 
-def _last_resorts(failure: _Failed) -> Iterator[dict[str, bool]]:
+def _last_resorts(failure: _Failed) -> Iterator[dict[str, Any]]:
     m = failure.m
     if not isinstance(failure.error, CaptureError):
         # The same error again, but with the sample's sizes in its message.
         yield from [{"pins_sizes": True}] if isinstance(failure.error, HybridizeError) else []
         return
     has_numbers = any(type(entry.stand_in) is Scalar for entry in m.outside.inputs.values())
+    if m.memory.has_stale_objects:
+        yield {"keeps_identities": True, "keeps_numbers": True}
     if m.has_rolled_loops:
         yield {"unrolls_all": True}
     if has_numbers:

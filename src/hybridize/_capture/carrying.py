@@ -82,9 +82,9 @@ class Loop:
         """Whether a value such as `state = None` changes its kind once, on the first trip."""
         for slot, form in self.forms.items():
             entering = self.m.memory.peek(slot, self.entry.state)
-            if isinstance(form, forms.Options) and entering is not UNSET:
+            if isinstance(form, forms.Options | forms.Broken) and entering is not UNSET:
                 later = merging.slot_form(self.meeting, slot, [self.starts[1].state])
-                if not isinstance(later, forms.Options | forms.Same):
+                if not isinstance(later, forms.Options | forms.Same | forms.Broken):
                     return True
         return False
 
@@ -253,7 +253,7 @@ class Loop:
     def _stable(self, value: Value, parameter: Value) -> Value:
         varying = parameter.defines.values()
         shape = tuple(None if axis in varying else d for axis, d in enumerate(parameter.shape))
-        return packing.retyped(self.m, value, (parameter.dtype, shape))  # type: ignore[no-any-return]
+        return packing.retyped(self.m, value, (parameter.dtype, shape))
 
     def _by_key(self, packed: dict[Slot, list[packing.Lane]]) -> dict[Any, Value]:
         return {

@@ -42,7 +42,7 @@ def eager(function: Function) -> Function:
     return call_as_python  # type: ignore[return-value]
 
 
-MARK = eager(print).__code__  # type: ignore[attr-defined]
+MARK = eager(print).__code__
 
 
 class ResultSeen(Exception):

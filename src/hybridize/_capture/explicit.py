@@ -48,7 +48,7 @@ def foreach(body: Function, xs: Any, state: Any) -> tuple[Any, Any]:
     Returns the outputs, stacked, and the last state.
     """
     if _is_building(xs, state):
-        return _build(_traced_foreach, body, xs, state)  # type: ignore[no-any-return]
+        return _build(_traced_foreach, body, xs, state)
     several = isinstance(xs, tuple | list)
     columns = [creation.as_tensor(x) for x in (xs if several else [xs])]
     outputs = []

@@ -75,7 +75,7 @@ def _has_spec(value: Any) -> bool:
 
 def _example(target: Any, static: StaticFunction | None, names: Any, specs: dict[str, Any]) -> Any:
     if specs:
-        positional = []
+        positional: list[str] = []
         while arguments.name_at(names, len(positional)) in specs:
             positional.append(arguments.name_at(names, len(positional)))
         return [specs[n] for n in positional], {

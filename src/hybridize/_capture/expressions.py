@@ -47,7 +47,7 @@ def condition(m: Machine, frame: Frame, node: ast.expr) -> Flag:
         return _all_or_any(m, frame, node.values, isinstance(node.op, ast.And))
     if isinstance(node, ast.Compare):
         left = evaluate(m, frame, node.left)
-        return _chain(m, frame, node, left, 0, operators.truth)  # type: ignore[no-any-return]
+        return _chain(m, frame, node, left, 0, operators.truth)
     return operators.truth(m, evaluate(m, frame, node))
 
 
@@ -56,7 +56,7 @@ def _all_or_any(m: Machine, frame: Frame, parts: Sequence[ast.expr], is_and: boo
     if len(parts) == 1:
         return first
     arms = (lambda: _all_or_any(m, frame, parts[1:], is_and), lambda: not is_and)
-    return paths.branch(m, first, *(arms if is_and else arms[::-1]))  # type: ignore[no-any-return]
+    return paths.branch(m, first, *(arms if is_and else arms[::-1]))
 
 
 def _boolean(m: Machine, frame: Frame, node: ast.BoolOp, start: int = 0) -> Any:

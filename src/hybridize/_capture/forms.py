@@ -248,10 +248,12 @@ class Meeting:
         """A `Choice` between objects that exist on every path is exact, where a copy is not."""
         found: dict[Any, list[Witness]] = {}
         born_after = self.m.memory.born_after
+        keeps_young = self.m.policy.keeps_identities and not self.repeats
         for key, members in groups.items():
-            is_old = key[0] is Record and not any(born_after(id(v), self.since) for v, _ in members)
+            is_young = any(born_after(id(value), self.since) for value, _ in members)
+            is_kept = key[0] is Record and (keeps_young or not is_young)
             for member in members:
-                found.setdefault((Same, id(member[0])) if is_old else key, []).append(member)
+                found.setdefault((Same, id(member[0])) if is_kept else key, []).append(member)
         return found
 
     def _is_old_choice(self, value: Any) -> bool:
@@ -269,7 +271,7 @@ class Meeting:
         homes = {key: key for key in groups}
         scalars = [key for key in groups if key[0] is Tensor and key[2] == 0]
         for key in groups:
-            if key[0] is Number and len(scalars) == 1:
+            if key[0] is Number and len(scalars) == 1 and not self.m.policy.keeps_numbers:
                 fits = dtypes.promote_weak(scalars[0][1], key[1]) == scalars[0][1]
                 homes[key] = scalars[0] if fits else key
         lists = [key for key, members in groups.items() if _is_list(members[0][0])]

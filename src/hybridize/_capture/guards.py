@@ -122,4 +122,4 @@ class Guards:
         lines += [f"        if not ({test}): return None" for test in self.all]
         lines += ["    except Exception:", "        return None", f"    return {result}"]
         exec(compile("\n".join(lines), "<frozen hybridize guards>", "exec"), self.namespace)
-        return self.namespace.pop("check")  # type: ignore[no-any-return]
+        return self.namespace.pop("check")

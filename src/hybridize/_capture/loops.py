@@ -85,6 +85,7 @@ def _may_peel(m: Machine) -> bool:
 def _peel(m: Machine, go_on: Flag, body: Callable[[], Any], done: Exit) -> None:
     """Run the first trip by itself."""
     m.peeled.add(m.site())
+    done.follows_peeling = True
     paths.when(m, paths.negate(m, go_on), lambda: m.suspend(done))
     with _unrolling(m, 2):
         body()

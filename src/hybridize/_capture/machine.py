@@ -56,6 +56,8 @@ class Exit:
     """
 
     lenient: bool = False
+    # The same for variables: `total = zeros(())` may have changed its rank on a first trip.
+    follows_peeling: bool = False
     paths: list[Path] = field(default_factory=list)
 
 

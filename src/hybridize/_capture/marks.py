@@ -42,7 +42,7 @@ def outside_graph(function: Function) -> Function:
         with eagerly():
             return function(*args, **kwargs)
 
-    OUTSIDE_GRAPH.add(run_for_real.__code__)
+    OUTSIDE_GRAPH.add(run_for_real.__code__)  # type: ignore[attr-defined]
     return run_for_real  # type: ignore[return-value]
 
 

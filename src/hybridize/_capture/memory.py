@@ -125,6 +125,7 @@ class Memory:
         # For each object that a merge made or used: the others that it may be at run time.
         self.aliases: dict[int, set[int]] = collections.defaultdict(set)
         self.written: set[int] = set()
+        self.has_stale_objects = False
         # Tensors that stand for a Python number on some path.
         self.numberlike: set[int] = set()
         # For outside lists and dicts that are only added to, never read: the new items.
@@ -275,6 +276,7 @@ class Memory:
         self.written.add(id(owner))
         if id(owner) not in self.aliases:
             return
+        self.has_stale_objects = True
         kind = "tensor" if isinstance(owner, Tensor) else type(owner).__name__
         fix = "Make a copy first, or write x = x + y for x += y."
         for other in self.aliases[id(owner)]:

@@ -51,6 +51,7 @@ class Group:
 
     def __init__(self, meeting: Meeting, leaves: list[Path], before: State) -> None:
         self.m, self.leaves, self.exit = meeting.m, leaves, leaves[0].exit
+        meeting = meeting.but(lenient=bool(self.exit and self.exit.follows_peeling))
         self.state = State({}, _common_knowledge(leaves), before.facts, leaves[0].state.grad_modes)
         self.forms: dict[Slot, Form] = {}
         self.holders: dict[Slot, list[Path]] = {}
@@ -122,7 +123,7 @@ class Group:
 
 
 def _common_knowledge(leaves: Sequence[Path]) -> dict[Any, Any]:
-    known = {}
+    known: dict[Any, Any] = {}
     for subject in leaves[0].state.known:
         answers = [leaf.state.known.get(subject) for leaf in leaves]
         if type(subject) is Choice and None not in answers:

@@ -194,11 +194,11 @@ def ufunc_on_numbers(m: Machine, function: np.ufunc, args: Sequence[Any]) -> Any
 def extreme(m: Machine, function: Any, items: Sequence[Any]) -> Any:
     """`min` or `max`. Of sizes it is a size, so that shapes built from it can be compared."""
     items = [m.narrowed(item) for item in items]
-    dims = [x.dim if type(x) is Scalar else x if type(x) is int else None for x in items]
+    dims: list[Any] = [x.dim if type(x) is Scalar else x if type(x) is int else None for x in items]
     if items and None not in dims:
         return scalar.from_dim(
             functools.reduce(sizes.smaller if function is min else sizes.larger, dims)
-        )  # type: ignore[arg-type]
+        )
     return search_extreme(m, function, tuple(items), {})
 
 

@@ -219,14 +219,14 @@ def is_same(m: Machine, left: Any, right: Any) -> Flag:
 def truth(m: Machine, value: Any) -> Flag:
     value = m.outside.settled(m.decided(value))
     if is_atom(value):
-        return raising.native(m, bool, value)  # type: ignore[no-any-return]
+        return raising.native(m, bool, value)
     if isinstance(value, Tensor):
         with m.trace.operation("bool"):
             value = raising.native(m, lambda: scalar.item(elementwise.astype(value, dtypes.bool_)))
     if type(value) is Scalar:
-        return value if value.kind is bool else binary(m, operator.ne, value, 0)  # type: ignore[no-any-return]
+        return value if value.kind is bool else binary(m, operator.ne, value, 0)
     if type(value) is Text or isinstance(value, np.ndarray):
-        return natives.call_pure(m, bool, [value], {})  # type: ignore[no-any-return]
+        return natives.call_pure(m, bool, [value], {})
     for name in ("__bool__", "__len__"):
         if (method := attributes.find_in_class(m, type_of(value), name)) is not UNSET:
             return truth(m, calls.call(m, method, [value], {}))
@@ -237,13 +237,13 @@ def truth(m: Machine, value: Any) -> Flag:
 def contains(m: Machine, container: Any, item: Any) -> Flag:
     container = m.decided(container)
     if is_constant(container) and is_constant(m.narrowed(item)):
-        return raising.native(m, operator.contains, container, m.narrowed(item))  # type: ignore[no-any-return]
+        return raising.native(m, operator.contains, container, m.narrowed(item))
     if isinstance(container, Tensor):
         return truth(m, calls.call_method(m, binary(m, operator.eq, container, item), "any"))
     if type(container) is range:
         container = iteration.new_range(m, container.start, container.stop, container.step, True)
     if type(container) in (str, Text) or isinstance(container, np.ndarray):
-        return natives.call_pure(m, operator.contains, [container, item], {})  # type: ignore[no-any-return]
+        return natives.call_pure(m, operator.contains, [container, item], {})
     method = attributes.find_in_class(m, type_of(container), "__contains__")
     return truth(
         m, calls.call(m, prelude.search if method is UNSET else method, [container, item], {})

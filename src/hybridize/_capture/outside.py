@@ -174,8 +174,8 @@ class Outside:
             view = f"list({self.guards.name(kind)}.__iter__({view}))"
         if isinstance(data, dict | set):
             self._guard_keys(origin._replace(expression=view), data)
-            for key in data if isinstance(data, dict) else ():
-                data[key] = self.read_item(owner, key)
+            if isinstance(data, dict):
+                data.update({key: self.read_item(owner, key) for key in data})
             return Content(data)
         self.guards.add(f"len({view}) == {len(data)}", origin, f"has {len(data)} items")
         for index, item in enumerate(list(data)):
@@ -276,7 +276,7 @@ class Outside:
         """A graph input for a tensor or an array that is fetched on each call."""
         if self.policy.shares_aliases and id(value) in self.shared:
             self.fetched[id(origin)] = (origin, value)
-            return self.shared[id(value)]  # type: ignore[no-any-return]
+            return self.shared[id(value)]
         with eagerly():
             sample = creation.as_tensor(value)
         where, shape = origin.expression, sample.type.shape

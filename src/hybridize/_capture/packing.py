@@ -121,6 +121,9 @@ class Unpacker:
         self.made: list[tuple[Any, Form, tuple[frozenset[int], ...]]] = []
         self._by_sources: dict[Any, tuple[Any, Form]] = {}
         self.sharing: list[int] = []
+        # The option of each enclosing `Choice` that is being made, and that of each new object.
+        self._options: dict[Value, int] = {}
+        self._options_of: list[dict[Value, int]] = []
 
     def unpack(self, form: Form, values: Sequence[Any], sources: Iterable[Any]) -> Any:
         """`sources` has, for each lane, its sources on each path."""
@@ -133,11 +136,13 @@ class Unpacker:
             found = self._by_sources.get(sources)
             if found is not None and found[1] == form:
                 self.sharing.append(next(i for i, e in enumerate(self.made) if e[0] is found[0]))
+                self._options_of[self.sharing[-1]] = {}
                 return found[0]
         made = make()
         self._by_sources[sources] = (made, form)
         self.sharing.append(len(self.made))
         self.made.append((made, form, sources))
+        self._options_of.append(self._options)
         return made
 
     def _unpack(self, form: Form) -> Any:
@@ -154,8 +159,7 @@ class Unpacker:
         if isinstance(form, forms.Array):
             return self._object(form, sources, lambda: self._tensor(form, value))
         if isinstance(form, forms.Options):
-            options = tuple(self._unpack(option) for option in form.options)
-            return Choice(Scalar(int, m.trace, value=value), options)
+            return self._choice(form, value)
         if isinstance(form, forms.Record):
             return self._record(form, sources)
         assert isinstance(form, forms.Table)
@@ -163,6 +167,19 @@ class Unpacker:
         wanted = rows.needs_gradient(form.item)
         tensors = [m.trace.wrap(next(self._lanes)[0], wanted) for _ in form.lanes()[1:]]
         return Rows(form, rows.columns_of(form, tensors), members)
+
+    def _choice(self, form: forms.Options, selector: Value) -> Choice:
+        outer, options = self._options, []
+        for index, option in enumerate(form.options):
+            self._options = outer | {selector: index}
+            options.append(self._unpack(option))
+        self._options = outer
+        return Choice(Scalar(int, self.m.trace, value=selector), tuple(options))
+
+    def _can_meet(self, a: int, b: int) -> bool:
+        """Objects in different options of one choice never exist together."""
+        mine, theirs = self._options_of[a], self._options_of[b]
+        return a != b and all(theirs.get(key, index) == index for key, index in mine.items())
 
     def _tensor(self, form: forms.Array, value: Value) -> Tensor:
         tensor: Tensor = self.m.memory.add(self.m.trace.wrap(value, form.requires_grad))
@@ -193,9 +210,9 @@ class Unpacker:
         for index, (_, _, sources) in enumerate(self.made):
             reached = [reach(found) for found in sources]
             older.append(set().union(*reached))
-            for path, found in enumerate(reached):
-                others = (other for source in found for other in holders.get((path, source), ()))
-                pairs |= {(index, other) for other in others if other != index}
+            for path, objects in enumerate(reached):
+                others = (other for source in objects for other in holders.get((path, source), ()))
+                pairs |= {(index, other) for other in others if self._can_meet(index, other)}
         return older, pairs
 
     def link(self) -> None:

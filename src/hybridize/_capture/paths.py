@@ -27,7 +27,7 @@ def negate(m: Machine, flag: Flag) -> Flag:
     if isinstance(flag, bool):
         return not flag
     if flag.value in m.negations:
-        return m.negations[flag.value]  # type: ignore[no-any-return]
+        return m.negations[flag.value]
     result = scalar.item(~flag.tensor())
     assert result.value is not None
     m.negations[result.value] = flag
@@ -41,7 +41,7 @@ def known_truth(m: Machine, flag: Flag) -> Flag:
     if flag.value in m.negations:
         inner = known_truth(m, m.negations[flag.value])
         return not inner if isinstance(inner, bool) else flag
-    return m.state.known.get(flag.value, flag)  # type: ignore[no-any-return]
+    return m.state.known.get(flag.value, flag)
 
 
 def fork(m: Machine, flag: Scalar) -> tuple[Path, Path]:

@@ -48,6 +48,8 @@ class Policy:
     # The structure and types that each call of `hz.eager` has been seen to return.
     eager_results: dict[Hashable, Any] = field(default_factory=dict)
     # Last resorts, for code that is refused otherwise.
+    keeps_identities: bool = False
+    keeps_numbers: bool = False
     unrolls_all: bool = False
     pins_numbers: bool = False
     pins_sizes: bool = False

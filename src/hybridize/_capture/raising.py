@@ -53,7 +53,7 @@ def native(m: Machine, function: Callable[..., Any], /, *args: Any, **kwargs: An
     throw(m, adopt(m, failure))
 
 
-def catching(m: Machine, kind: type[BaseException], function: Any, instead: Any) -> Any:
+def catching(m: Machine, kind: Any, function: Any, instead: Any) -> Any:
     """The value of `function` or, on the paths where it raises `kind`, of `instead`."""
     done, caught = Exit(lenient=True), Exit()
     with m.handling(Handler(kind, target=caught)):

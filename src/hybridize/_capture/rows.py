@@ -62,7 +62,7 @@ def _empty(form: Table) -> Columns:
 
 
 def length(table: Rows) -> Dim:
-    return table.columns[0].length  # type: ignore[no-any-return]
+    return table.columns[0].length
 
 
 def _cells(m: Machine, form: Table, item: Any) -> tuple[list[Tensor], Sources]:

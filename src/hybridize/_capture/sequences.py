@@ -20,8 +20,8 @@ from hybridize._ops.tensor import Tensor
 
 def content(m: Machine, owner: Any) -> Content | Rows:
     if type(owner) is LongTuple:
-        return m.decided(owner.content)  # type: ignore[no-any-return]
-    return Content(owner) if isinstance(owner, tuple) else m.decided(m.memory.load(owner, CONTENT))  # type: ignore[no-any-return]
+        return m.decided(owner.content)
+    return Content(owner) if isinstance(owner, tuple) else m.decided(m.memory.load(owner, CONTENT))
 
 
 def new_list(m: Machine, held: Content | Rows) -> Any:

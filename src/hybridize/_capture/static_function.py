@@ -88,7 +88,7 @@ class StaticFunction:
         for part in getattr(self, "__qualname__", "?").split("."):
             found = getattr(found, part, None)
         if found is self:
-            return self.__qualname__  # type: ignore[attr-defined]
+            return self.__qualname__
         return StaticFunction, (self.function, self.input_spec, self.precision)
 
     def __repr__(self) -> str:

@@ -71,7 +71,7 @@ class CaptureTrace(GradientTrace):
         """A tensor with the type and the need for a gradient that this one has on a path."""
         if tensor._trace is None or tensor not in self.first:
             return tensor
-        return state.heap.get((id(tensor), VALUE), self.first[tensor])  # type: ignore[no-any-return]
+        return state.heap.get((id(tensor), VALUE), self.first[tensor])
 
     # Visibility.
 
