@@ -8,6 +8,7 @@ import sys
 import typer
 
 from hybridize._cli import commands
+from hybridize._cli.serve import serve
 from hybridize._errors import HybridizeError
 
 app = typer.Typer(
@@ -19,6 +20,7 @@ app = typer.Typer(
 )
 for _name in ("demo", "run", "inspect", "bench", "convert", "build"):
     app.command()(getattr(commands, _name))
+app.command()(serve)
 
 
 def main() -> None:

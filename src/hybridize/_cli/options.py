@@ -32,6 +32,10 @@ Entry = Annotated[
 def open_model(
     name: str, params: Path | None, inputs: list[str] | None, outputs: list[str] | None
 ) -> Any:
-    from hybridize._formats.naming import open_named, parse_input
+    from hybridize._cli.frameworks import find_object
+    from hybridize._formats import naming
 
-    return open_named(name, params, [parse_input(text) for text in inputs or ()], outputs or ())
+    specs = [naming.parse_input(text) for text in inputs or ()]
+    if naming.names_object(name):
+        return naming.from_object(find_object(name, params), name, specs, outputs or (), True)
+    return naming.open_named(name, params, specs, outputs or ())

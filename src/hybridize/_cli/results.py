@@ -9,9 +9,8 @@ import numpy as np
 
 from hybridize._cli.inputs import read_arrays
 from hybridize._errors import ArgumentError
+from hybridize._formats.feeding import has_classes, likeliest
 from hybridize._ops.op import Array
-
-_BEST = 5
 
 
 def printable(text: object) -> str:
@@ -19,25 +18,16 @@ def printable(text: object) -> str:
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(text))
 
 
-def probabilities(scores: Array) -> Array:
-    """Scores that are probabilities already stay as they are."""
-    if scores.min() >= 0 and abs(scores.sum() - 1) < 1e-3:
-        return scores
-    weights = np.exp(scores - scores.max())
-    return weights / weights.sum()  # type: ignore[no-any-return]
-
-
 def describe(
     outputs: dict[str, Array], labels: Sequence[str] | None, from_image: bool
 ) -> Iterator[str]:
     first = next(iter(outputs.values()), np.zeros(()))
-    has_classes = first.ndim in (1, 2) and first.dtype.kind == "f" and first.size
-    if has_classes and (
+    if has_classes(first) and (
         len(labels) == first.shape[-1] if labels else from_image and len(outputs) == 1
     ):
-        for row in map(probabilities, np.atleast_2d(first)):
-            for index in np.argsort(-row, kind="stable")[:_BEST]:
-                yield f"{row[index]:7.2%}  {labels[index] if labels else f'class {index}'}"
+        for row in np.atleast_2d(first):
+            for index, probability in likeliest(row):
+                yield f"{probability:7.2%}  {labels[index] if labels else f'class {index}'}"
         outputs = dict(list(outputs.items())[1:])
     for name, array in outputs.items():
         yield f"{name}: {array.dtype} {array.shape}"

@@ -13,15 +13,18 @@ from pathlib import Path
 from typing import Any
 
 from hybridize import models
+from hybridize._capture.export import static_function_of
 from hybridize._capture.spec import InputSpec
 from hybridize._errors import ArgumentError, HybridizeError
+from hybridize._formats import server_archives
 from hybridize._formats.adapting import with_outputs
-from hybridize._formats.loaded import LoadedModel
+from hybridize._formats.loaded import EntryPoint, LoadedModel
 from hybridize._formats.loading import load
 from hybridize._formats.saving import as_model
 from hybridize._formats.weights import load_weights
 from hybridize._ir import dtypes
 from hybridize.nn import Module
+from hybridize.nn._calls import last_call
 
 _OBJECT = re.compile(r"([\w.]+|.+\.py):([^\W\d][\w.]*)")
 _DTYPES = {dtype.name for dtype in dtypes.ALL}
@@ -50,18 +53,26 @@ def default_name(name: str) -> str:
     return re.sub(r"-symbol$", "", path.name if path.is_dir() else path.stem, flags=re.I)
 
 
+def names_object(name: str) -> bool:
+    """Whether a name is `module:object`. A file of that name comes first."""
+    return not Path(name).exists() and bool(_OBJECT.fullmatch(name))
+
+
 def open_named(
     name: str, params: Any = None, inputs: Sequence[InputSpec] = (), outputs: Sequence[str] = ()
 ) -> LoadedModel:
-    """A file of that name comes first. Only `module:object` runs any of the user's code."""
-    is_file, match = Path(name).exists(), _OBJECT.fullmatch(name)
-    if is_file or not (match or name in models.list_models()):
-        by_name = all(spec.name for spec in inputs)
-        specs: Any = {spec.name: spec for spec in inputs} if by_name else list(inputs)
-        return load(name, params, input_spec=specs or None, outputs=list(outputs) or None)
-    model = (
-        _from_python(*match.groups(), params, inputs) if match else _from_zoo(name, params, inputs)
-    )
+    """A file or, failing that, a zoo name. None of the user's code runs."""
+    path = Path(name).expanduser()
+    if not path.exists() and name in models.list_models():
+        return _loaded(_from_zoo(name, params, inputs), name, outputs)
+    if path.suffix.lower() in server_archives.SUFFIXES and path.is_file():
+        return server_archives.load_archive(path, params, inputs, outputs)
+    by_name = all(spec.name for spec in inputs)
+    specs: Any = {spec.name: spec for spec in inputs} if by_name else list(inputs)
+    return load(name, params, input_spec=specs or None, outputs=list(outputs) or None)
+
+
+def _loaded(model: Any, name: str, outputs: Sequence[str]) -> LoadedModel:
     entries = with_outputs(model.entries, list(outputs), name) if outputs else model.entries
     return LoadedModel(dataclasses.replace(model, entries=entries, source=name))
 
@@ -77,7 +88,9 @@ def _from_zoo(name: str, params: Any, inputs: Sequence[InputSpec]) -> Any:
     return dataclasses.replace(model, preprocess=net.preprocess, labels=labels)
 
 
-def _from_python(module: str, attribute: str, params: Any, inputs: Sequence[InputSpec]) -> Any:
+def find_object(name: str, params: Any = None) -> Any:
+    """Import `module:object`. A class is called, with no arguments."""
+    module, _, attribute = name.rpartition(":")
     is_path = module.endswith(".py")
     sys.path.insert(0, str(Path(module).resolve().parent) if is_path else os.getcwd())
     module = Path(module).stem if is_path else module
@@ -90,8 +103,28 @@ def _from_python(module: str, attribute: str, params: Any, inputs: Sequence[Inpu
             raise ArgumentError(f"The module {module} has no {attribute}.")
         found = getattr(found, part)
     found = found() if isinstance(found, type) else found
-    if params is not None:
-        if not isinstance(found, Module):
-            raise ArgumentError(f"--params needs a module, but {attribute} is not one.")
+    if params is None:
+        return found
+    if isinstance(found, Module):
         found.load_state_dict(load_weights(params))
-    return as_model(found, list(inputs) or None, True)
+    elif hasattr(found, "load_parameters"):  # a Gluon block
+        found.load_parameters(str(params))
+    else:
+        raise ArgumentError(f"--params needs a module, but {attribute} is not one.")
+    return found
+
+
+def knows_inputs(found: Any) -> bool:
+    """False for a function or module that has neither an input spec nor a call to go by."""
+    if isinstance(found, LoadedModel | EntryPoint) or not callable(found):
+        return True
+    static = static_function_of(found)
+    if static is not None and (static.input_spec or static.example is not None):
+        return True
+    return isinstance(found, Module) and last_call(found) is not None
+
+
+def from_object(
+    found: Any, name: str, inputs: Sequence[InputSpec], outputs: Sequence[str], with_training: bool
+) -> LoadedModel:
+    return _loaded(as_model(found, list(inputs) or None, with_training), name, outputs)

@@ -1,0 +1,216 @@
+"""The routes."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import hmac
+import json
+import math
+import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import prometheus_client
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from hybridize import __version__
+from hybridize._serve import bodies, inference_protocol, openapi
+from hybridize._serve.catalog import Catalog
+from hybridize._serve.endpoints import Endpoint, log
+from hybridize._serve.inference_protocol import VERSION, Inference
+from hybridize._serve.limits import Limits, Refusal, shown, too_late
+from hybridize._serve.metrics import Metrics
+from hybridize._serve.predictions import Prediction
+from hybridize._serve.scheduler import Scheduler
+
+T = TypeVar("T")
+Handler = Callable[[Request], Awaitable[Response]]
+Protocol = type[Inference] | type[Prediction]
+# Work on fewer bytes than this takes less time than handing it to a thread.
+_SMALL = 1 << 15
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+
+
+def _json(document: Any, status: int = 200, headers: Any = None) -> Response:
+    return Response(json.dumps(document), status, headers, "application/json")
+
+
+def _error(status: int, message: str, headers: Any = None) -> Response:
+    """The Open Inference Protocol reads `error`, and the MXNet Model Server's clients the rest."""
+    document = {"error": message, "code": status, "message": message}
+    return _json(document, status, headers or _HEADERS.get(status))
+
+
+async def _refuse(request: Request, error: Any) -> Response:
+    if isinstance(error, HTTPException):
+        return _error(error.status_code, f"{error.detail}. See /openapi.json.", error.headers)
+    return _error(error.status, error.message)
+
+
+class Application:
+    def __init__(self, catalog: Catalog, limits: Limits, token: str | None) -> None:
+        self.catalog, self.limits, self.token, self.metrics = catalog, limits, token, Metrics()
+        names = [served.origin.name for served in catalog.models]
+        self.schedulers = {
+            n: Scheduler(limits, self.metrics.batches.labels(n).observe) for n in names
+        }
+        self.pending = dict.fromkeys(names, 0)
+        for name in names:
+            self.metrics.pending.labels(name).set_function(
+                functools.partial(self.pending.__getitem__, name)
+            )
+        # Few threads, since each may hold a decoded image or a large JSON document.
+        self.coders = ThreadPoolExecutor(2)
+
+        models = ("/v2/models/{model}", "/v2/models/{model}/versions/{version}")
+        self.guarded = [
+            *(Route(f"{path}/infer", self.guard(self.infer), methods=["POST"]) for path in models),
+            Route("/predictions/{model}", self.guard(self.predict), methods=["POST", "PUT"]),
+            *(Route(path, self.guard(self.model_metadata)) for path in models),
+            *(Route(f"{path}/ready", self.guard(self.model_ready)) for path in models),
+            Route("/v2", self.guard(self.server_metadata)),
+            Route("/metrics", self.guard(self.report)),
+            Route("/openapi.json", self.guard(self.description)),
+        ]
+        self.routes = [
+            *self.guarded,
+            Route("/v2/health/live", self.live),
+            Route("/v2/health/ready", self.ready),
+            Route("/ping", self.ping),
+        ]
+        self.asgi = Starlette(
+            routes=self.routes, exception_handlers={Refusal: _refuse, HTTPException: _refuse}
+        )
+
+    def guard(self, handler: Handler) -> Handler:
+        if self.token is None:
+            return handler
+        expected = self.token.encode()
+
+        @functools.wraps(handler)
+        async def guarded(request: Request) -> Response:
+            scheme, _, token = request.headers.get("authorization", "").partition(" ")
+            is_right = hmac.compare_digest(token.strip().encode("latin-1"), expected)
+            if not is_right or scheme.lower() != "bearer":
+                raise Refusal(401, "Send the server's token, as Authorization: Bearer TOKEN.")
+            return await handler(request)
+
+        return guarded
+
+    async def live(self, request: Request) -> Response:
+        """Whether the server is running."""
+        return _json({"live": True})
+
+    async def ready(self, request: Request) -> Response:
+        """Whether the server is ready. It listens only once its models are."""
+        return _json({"ready": True})
+
+    async def ping(self, request: Request) -> Response:
+        """The MXNet Model Server's health check."""
+        return _json({"status": "Healthy"})
+
+    async def server_metadata(self, request: Request) -> Response:
+        """The server's name, version and extensions."""
+        extensions = ["binary_tensor_data"]
+        return _json({"name": "hybridize", "version": __version__, "extensions": extensions})
+
+    async def model_metadata(self, request: Request) -> Response:
+        """A model's inputs and outputs."""
+        return _json(inference_protocol.metadata(self._find(request)[1]))
+
+    async def model_ready(self, request: Request) -> Response:
+        """Whether a model is ready."""
+        return _json({"name": self._find(request)[1].name, "ready": True})
+
+    async def report(self, request: Request) -> Response:
+        """Prometheus metrics."""
+        text = prometheus_client.generate_latest(self.metrics.registry)
+        return Response(text, media_type=prometheus_client.CONTENT_TYPE_LATEST)
+
+    async def description(self, request: Request) -> Response:
+        """This description."""
+        guarded = self.guarded if self.token else []
+        return _json(openapi.describe(self.routes, self.catalog.names(), guarded))
+
+    async def infer(self, request: Request) -> Response:
+        """Run a model, by the Open Inference Protocol."""
+        return await self._handle(request, Inference)
+
+    async def predict(self, request: Request) -> Response:
+        """Run a model on JSON, a .npy file or an image."""
+        return await self._handle(request, Prediction)
+
+    def _find(self, request: Request) -> tuple[str, Endpoint]:
+        name = request.path_params["model"]
+        found = self.catalog.find(name)
+        if found is None:
+            raise Refusal(
+                404, f"There is no model {shown(name)}. These are: {self.catalog.names()}."
+            )
+        if request.path_params.get("version", VERSION) != VERSION:
+            raise Refusal(404, f"The only version of {name!r} is {VERSION}.")
+        return found
+
+    async def _handle(self, request: Request, protocol: Protocol) -> Response:
+        (model, endpoint), start = self._find(request), time.monotonic()
+        self.pending[model] += 1
+        try:
+            if self.pending[model] > self.limits.queue:
+                raise Refusal(503, f"The queue of {self.limits.queue} is full. Try again later.")
+            async with asyncio.timeout(self.limits.timeout) as timer:
+                response = await self._answer(request, protocol, model, endpoint, timer)
+        except Refusal as refusal:
+            response = _error(refusal.status, refusal.message)
+        except TimeoutError:
+            response = _error(504, too_late().message)
+        except Exception:
+            log.exception("A request to %s failed.", endpoint.name)
+            response = _error(500, "The server failed. Its log has the cause.")
+        finally:
+            self.pending[model] -= 1
+        self.metrics.requests.labels(endpoint.name, response.status_code).inc()
+        self.metrics.seconds.labels(endpoint.name).observe(time.monotonic() - start)
+        return response
+
+    async def _answer(
+        self,
+        request: Request,
+        protocol: Protocol,
+        model: str,
+        endpoint: Endpoint,
+        timer: asyncio.Timeout,
+    ) -> Response:
+        loop, headers, limit = asyncio.get_running_loop(), request.headers, self.limits.body
+        body = await bodies.read_body(request, limit)
+        encoding = headers.get("content-encoding", "")
+        body = await self._call(not encoding, bodies.decompressed, body, encoding, limit)
+        is_quick = protocol is Inference and inference_protocol.json_length(headers, body) < _SMALL
+        call: Inference | Prediction = await self._call(is_quick, protocol, endpoint, headers, body)
+        seconds = min((timer.when() or math.inf) - loop.time(), call.timeout)
+        timer.reschedule(loop.time() + seconds)
+        deadline = time.monotonic() + seconds
+
+        program = endpoint.find(call.arrays) or await asyncio.to_thread(
+            endpoint.compile, call.arrays
+        )
+        call.check_outputs(program.outputs)
+        program.check_memory(call.arrays)
+        arrays = await self.schedulers[model].run(program, call.arrays, deadline)
+
+        size = sum(a.itemsize * math.prod(max(n, 1) for n in a.shape) for a in arrays)
+        if size > limit:
+            raise Refusal(413, f"The outputs have {size} bytes; the limit is {limit}. Send less.")
+        outputs = {port.name: array for port, array in zip(program.outputs, arrays, strict=True)}
+        return await self._call(size < _SMALL, call.reply, outputs)
+
+    async def _call(self, is_quick: bool, function: Callable[..., T], *arguments: Any) -> T:
+        """Slow work goes to a thread, so that health checks are still answered."""
+        if is_quick:
+            return function(*arguments)
+        return await asyncio.get_running_loop().run_in_executor(self.coders, function, *arguments)

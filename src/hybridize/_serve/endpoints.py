@@ -1,0 +1,147 @@
+"""What a URL names: one entry point, and the programs that answer for it."""
+
+from __future__ import annotations
+
+import inspect
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from hybridize._capture.spec import InputSpec
+from hybridize._errors import HybridizeError
+from hybridize._formats.loaded import EntryPoint, LoadedModel
+from hybridize._formats.model import Port
+from hybridize._ir import TensorType
+from hybridize._ops.op import Array
+from hybridize._serve.limits import Limits, Refusal, public_text
+from hybridize._serve.program import Program
+from hybridize.nn import Module
+
+log = logging.getLogger("hybridize.serve")
+_MOST_PROGRAMS = 32
+
+
+class Endpoint:
+    """`ports` are what every request must fit. Where they lack ranks, requests give them."""
+
+    source = ""
+    labels: list[str] | None = None
+    preprocess: dict[str, Any] | None = None
+
+    def __init__(self, name: str, ports: list[Port], outputs: list[Port], limits: Limits) -> None:
+        self.name, self.ports, self.outputs, self.limits = name, ports, outputs, limits
+        self.programs: list[Program] = []
+        self._compiling = threading.Lock()
+
+    @property
+    def interface(self) -> tuple[list[Port], list[Port]]:
+        """The inputs and outputs, as far as they are known by now."""
+        if not self.programs:
+            return self.ports, self.outputs
+        return self.programs[0].inputs, self.programs[0].outputs
+
+    def find(self, arrays: Sequence[Array]) -> Program | None:
+        return next((program for program in self.programs if program.accepts(arrays)), None)
+
+    def compile(self, arrays: Sequence[Array]) -> Program:
+        """The program for inputs of a kind that has not been seen before."""
+        with self._compiling:
+            if program := self.find(arrays):
+                return program
+            types = [TensorType(array.dtype, array.shape) for array in arrays]
+            given = " with ".join(
+                f"{p.name!r} of {t}" for p, t in zip(self.ports, types, strict=True)
+            )
+            if len(self.programs) >= _MOST_PROGRAMS:
+                raise Refusal(
+                    400,
+                    f"Input {given} needs a new graph, but the model has its {_MOST_PROGRAMS} "
+                    "already. Send the shapes in its metadata.",
+                )
+            try:
+                return self._add(self._build(types))
+            except Exception as error:  # the model's own code may raise anything
+                reason = public_text(error, self.source)
+                raise Refusal(400, f"Input {given} was rejected: {reason}") from None
+
+    def _build(self, types: list[TensorType]) -> Program:
+        raise NotImplementedError
+
+    def _add(self, program: Program) -> Program:
+        self.programs.append(program)
+        if program.unbatched_because:
+            log.info("%s is not batched: %s.", self.name, program.unbatched_because)
+        else:
+            log.info("%s is batched, up to %d rows.", self.name, self.limits.batch)
+        return program
+
+    def _defer(self) -> None:
+        log.warning(
+            "%s is compiled at its first request, which gives its shapes. To compile it now, "
+            "pass them, as in --input %s:Nx3x224x224.",
+            self.name,
+            self.ports[0].name if self.ports else "data",
+        )
+
+
+class GraphEndpoint(Endpoint):
+    """An entry point of a loaded model."""
+
+    def __init__(self, name: str, point: EntryPoint, limits: Limits) -> None:
+        self.point, self.function = point, point.model._program.functions[point.name]
+        entry = self.function.entry
+        ports = [p._replace(dtype=p.dtype or self.function.default_float) for p in entry.inputs]
+        super().__init__(name, ports, [Port(name) for name in entry.output_names], limits)
+        self.source = self.function.source
+        self.labels, self.preprocess = point.model.labels, point.model.preprocess
+        if entry.inference is None:
+            self._defer()
+        else:
+            self.ports = self._add(Program(point, entry.inference, limits)).inputs
+
+    def _build(self, types: list[TensorType]) -> Program:
+        return Program(self.point, self.function.routine(types, False), self.limits)
+
+
+class PythonEndpoint(Endpoint):
+    """A Python object that has no input spec. `capture` makes a model of it, given one."""
+
+    def __init__(
+        self,
+        name: str,
+        target: Any,
+        capture: Callable[[list[InputSpec]], LoadedModel],
+        limits: Limits,
+    ) -> None:
+        super().__init__(name, [Port(name) for name in _argument_names(target)], [], limits)
+        self.capture = capture
+        self._defer()
+
+    def _build(self, types: list[TensorType]) -> Program:
+        """Leave every size free if the model can do so, else the first, else none."""
+        for free in (slice(None), slice(1)):
+            try:
+                return self._program(types, free)
+            except HybridizeError:
+                continue
+        return self._program(types, slice(0))
+
+    def _program(self, types: list[TensorType], free: slice) -> Program:
+        specs = []
+        for port, type in zip(self.ports, types, strict=True):
+            shape: list[Any] = list(type.shape)
+            shape[free] = [None] * len(shape[free])
+            specs.append(InputSpec(shape, type.dtype, port.name))
+        point = self.capture(specs).entry_point()
+        routine = point.model._program.functions[point.name].routine(types, False)
+        return Program(point, routine, self.limits)
+
+
+def _argument_names(target: Any) -> list[str]:
+    """The arguments that a call must have."""
+    function = target.forward if isinstance(target, Module) else target
+    parameters = list(inspect.signature(function).parameters.values())
+    positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    names = [p.name for p in positional if p.default is p.empty]
+    return names or ["input" for p in parameters if p.kind is p.VAR_POSITIONAL]

@@ -1,0 +1,137 @@
+"""One compiled graph of a served model, run on one request or on several joined."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import threading
+import time
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from hybridize._capture.spec import spec_of
+from hybridize._cpu import host
+from hybridize._errors import AllocationError, CancelledError, HybridizeError
+from hybridize._formats.feeding import made_up
+from hybridize._formats.loaded import EntryPoint
+from hybridize._formats.model import RANDOM_STATE, Port, Routine
+from hybridize._formats.random_state import random_state
+from hybridize._ops import checks, control
+from hybridize._ops.op import Array
+from hybridize._ops.tensor import wrap
+from hybridize._serve import memory, rows
+from hybridize._serve.limits import Limits, Refusal, public_text, too_late
+
+_WARMING_SECONDS = 1.0
+# Entry points share their buffers, and all models the random state.
+_writing = threading.Lock()
+
+
+class Program:
+    def __init__(self, point: EntryPoint, routine: Routine, limits: Limits) -> None:
+        function = point.model._program.functions[point.name]
+        self.limits, self.source, self.writes = limits, function.source, routine.writes
+        known = routine.demanded_sizes()
+        self.inputs, self.outputs = (
+            [Port(name, *type.substitute(known)) for name, type in zip(names, types, strict=True)]
+            for names, types in (
+                ([port.name for port in function.entry.inputs], routine.input_types),
+                (function.entry.output_names, routine.output_types),
+            )
+        )
+        self.types = routine.input_types
+        proof = rows.prove(routine) if limits.batch > 1 else "the largest batch is 1"
+        self.batching = None if isinstance(proof, str) else proof
+        self.unbatched_because = proof if isinstance(proof, str) else None
+
+        graph = memory.bounded(routine.graph, limits.memory)
+        ops = [node.op for node in graph.walk()]
+        self.has_loop = any(isinstance(op, control.While) for op in ops)
+        raised = {op.error for op in ops if isinstance(op, checks.Check | checks.CheckSize)}
+        self.complaints = (HybridizeError, *raised)
+        tensors = point.model._program.model.tensors | point.model._state()
+        self.state = {**tensors, RANDOM_STATE: random_state()}
+        self.cells = [self.state[name] for name in routine.state]
+        self.executable = function.runner(dataclasses.replace(routine, graph=graph)).executable
+        self.footprint = functools.lru_cache(256)(memory.Footprint(graph, self.executable.plan))
+        self._warm()
+
+    def _warm(self) -> None:
+        """Pack the weights and touch the code. The model may well reject made-up inputs."""
+        pairs = zip(self.inputs, self.types, strict=True)
+        arrays = made_up([spec_of(type.with_shape(port.shape)) for port, type in pairs])
+        if self.footprint(tuple(array.shape for array in arrays)) <= self.limits.memory:
+            stop = time.monotonic() + _WARMING_SECONDS
+            with contextlib.suppress(*self.complaints), host.deadline(stop):
+                self.executable([*arrays, *(cell._data for cell in self.cells)])
+
+    def accepts(self, arrays: Sequence[Array]) -> bool:
+        return all(
+            (array.dtype, array.ndim) == (type.dtype, type.rank)
+            and all(
+                a == b for a, b in zip(type.shape, array.shape, strict=True) if isinstance(a, int)
+            )
+            for type, array in zip(self.types, arrays, strict=True)
+        )
+
+    def check_memory(self, arrays: Sequence[Array]) -> None:
+        needed = self.footprint(tuple(array.shape for array in arrays))
+        if needed > self.limits.memory:
+            raise Refusal(
+                413,
+                f"{self._described(arrays)} would need {needed} bytes of memory; the limit is "
+                f"{self.limits.memory}. Send smaller inputs.",
+            )
+
+    def grouping(self, arrays: Sequence[Array]) -> tuple[Hashable, int]:
+        """A key that is equal for requests that can be joined, and this one's number of rows."""
+        if self.batching is not None:
+            pairs = list(zip(arrays, self.batching.joined, strict=True))
+            count, *others = {len(array) for array, joined in pairs if joined}
+            if count and not others:
+                rest = [a.shape[1:] if joined else (a.shape, a.tobytes()) for a, joined in pairs]
+                return (self, *rest), count
+        return object(), self.limits.batch
+
+    def has_room(self, arrays: Sequence[Array], count: int) -> bool:
+        """Whether a batch of `count` rows like these is within the limits."""
+        if self.batching is None or count > self.limits.batch:
+            return False
+        pairs = zip(arrays, self.batching.joined, strict=True)
+        shapes = tuple((count, *a.shape[1:]) if joined else a.shape for a, joined in pairs)
+        return self.footprint(shapes) <= self.limits.memory
+
+    def run(self, arrays: Sequence[Array], deadline: float) -> list[Array]:
+        try:
+            with host.deadline(deadline), _writing if self.writes else contextlib.nullcontext():
+                results = self.executable([*arrays, *(cell._data for cell in self.cells)])
+                for name, new in zip(self.writes, results[len(self.outputs) :], strict=True):
+                    self.state[name]._assign(wrap(new))
+        except CancelledError:
+            raise too_late() from None
+        except self.complaints as error:
+            status = 413 if isinstance(error, AllocationError) else 400
+            text = f"{self._described(arrays)} was rejected: {public_text(error, self.source)}"
+            raise Refusal(status, text) from None
+        return results[: len(self.outputs)]
+
+    def run_joined(self, requests: Sequence[Sequence[Array]], deadline: float) -> list[list[Array]]:
+        """The outputs of each request. All have one `grouping` key."""
+        assert self.batching is not None
+        joined, split = self.batching
+        columns = zip(zip(*requests, strict=True), joined, strict=True)
+        results = self.run([np.concatenate(c) if join else c[0] for c, join in columns], deadline)
+        ends = np.cumsum([len(arrays[joined.index(True)]) for arrays in requests])
+        parts = [
+            [result] * len(requests)
+            if axis is None
+            else np.split(result, ends[:-1] * (result.shape[axis] // ends[-1]), axis)
+            for result, axis in zip(results, split, strict=True)
+        ]
+        return [[part[index] for part in parts] for index in range(len(requests))]
+
+    def _described(self, arrays: Sequence[Array]) -> str:
+        pairs = zip(self.inputs, arrays, strict=True)
+        return "Input " + " with ".join(f"{p.name!r} of shape {list(a.shape)}" for p, a in pairs)
