@@ -34,6 +34,11 @@ def through(layer, *inputs):
     return result, [zlib.crc32(" ".join(state).encode()) % 9973], [v.sum() for v in state.values()]
 
 
+def evaluating(layer):
+    layer.eval()
+    return layer
+
+
 def trained(make, **attrs):
     layer = filled(nn.Linear(4, 3, **attrs))
     optimizer = make(layer.parameters())
@@ -107,6 +112,8 @@ through(nn.Conv2DTranspose(4, 2, 3, 2, 1, 1), image)
 through(nn.BatchNorm2D(4, momentum=0.8), image)
 through(nn.BatchNorm(4, act="relu", is_test=True, use_global_stats=True), image)
 through(nn.BatchNorm1D(4), x)
+through(evaluating(nn.BatchNorm2D(4, use_global_stats=False)), image)
+through(evaluating(nn.BatchNorm(4)), image)
 through(nn.Sequential(nn.LayerNorm([3, 4]), nn.PReLU(3)), cube)
 through(nn.Sequential(("a", nn.GroupNorm(2, 4)), ("b", nn.InstanceNorm2D(4))), image)
 through(nn.LSTM(4, 3, 2, "bidirect"), steps, None, lengths)
@@ -128,7 +135,7 @@ trained(lambda p: opt.RMSProp(0.1, 0.9, 0.1, 0.5, True, p))
 [rates(s) for s in (lr.PiecewiseDecay([2, 4], [3.0, 2.0, 1.0]), lr.CosineAnnealingDecay(1, 5))]
 [rates(s) for s in (lr.PolynomialDecay(1, 3, cycle=True), lr.InverseTimeDecay(1, 0.5))]
 rates(lr.LinearWarmup(lr.ExponentialDecay(1, 0.5), 3, 0.1, 1.0))
-""".strip().splitlines()  # noqa: E501
+""".strip().splitlines()
 
 
 def leaves(result):

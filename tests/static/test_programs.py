@@ -79,6 +79,23 @@ def test_variables_build_their_program_without_a_guard(main):
         nn.init.normal_(net[0].weight)
 
 
+def test_free_sizes_are_numbers_without_a_guard(main):
+    with static.program_guard(main):
+        x = static.data("x", [None, 4])
+    y = x.sum() / (0.5 * x.shape[0]) + hz.arange(x.shape[0] + 1)
+    close(run(main, {"x": X}, [y])[0], X.sum() / 3 + np.arange(7))
+
+
+def test_a_training_loop_may_stay_under_the_guard(main):
+    with static.program_guard(main):
+        layer = nn.Linear(4, 1)
+        loss = layer(static.data("x", [None, 4])).square().mean()
+        optim.SGD(layer.parameters(), lr=0.1).minimize(loss)
+        for (rows,) in hz.data.DataLoader(hz.data.TensorDataset(X), 3, shuffle=True):
+            (weight,) = run(main, {"x": rows}, [layer.weight])
+            np.testing.assert_array_equal(layer.weight.detach().numpy(), weight)
+
+
 def test_needs_no_data_variable(main):
     with static.program_guard(main):
         y, _ = nn.LSTM(64, 32)(hz.ones((2, 32, 64)))

@@ -38,8 +38,8 @@ def program_model(program: Program, input_spec: Any, with_training: bool) -> Mod
 
     def routine(for_test: bool) -> tuple[Routine, list[Any]]:
         part = program._cut(fetches, fed, for_test, trains=False, inputs=chosen)
-        names = (tuple(map(name_of, tensors)) for tensors in (part.state, part.writes))
-        return Routine(portable_graph(part.graph), *names), part.inputs + part.numbers
+        state, writes = (tuple(map(name_of, tensors)) for tensors in (part.state, part.writes))
+        return Routine(portable_graph(part.graph), state, writes), part.inputs + part.numbers
 
     id_of = {tensor: position for position, tensor in enumerate(trace.lifted)}
     inference, inputs = routine(for_test=True)

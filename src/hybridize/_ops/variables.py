@@ -86,6 +86,13 @@ def setting_up(function: Function) -> Function:
     return call  # type: ignore[return-value]
 
 
+def iterate_for_real(start: Callable[[], Iterator[Any]]) -> Iterator[Any]:
+    """Items that are computed now, even while a program is being built."""
+    items, end = setting_up(start)(), object()
+    while (item := setting_up(next)(items, end)) is not end:
+        yield item
+
+
 def made_real(value: Any) -> Any:
     """The present value of a program's variable that needs no feed. Anything else is unchanged."""
     if isinstance(value, dict):

@@ -12,6 +12,7 @@ from typing import Any
 
 from hybridize._errors import ArgumentError, IndexingError, ShapeError, UnsupportedError
 from hybridize._files import MissingFileError, PathLike
+from hybridize._ops import variables
 from hybridize._ops.creation import as_tensor
 from hybridize._ops.tensor import Tensor
 from hybridize.data._images import SUFFIXES, read_image
@@ -41,6 +42,7 @@ class IterableDataset(Dataset):
 class TensorDataset(Dataset):
     """Sample `i` is the tuple of row `i` of each tensor or array."""
 
+    @variables.setting_up
     def __init__(self, *tensors: Any) -> None:
         self.tensors = tuple(as_tensor(tensor) for tensor in tensors)
         shapes = [tensor.shape for tensor in self.tensors]

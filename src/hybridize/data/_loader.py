@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from hybridize._errors import ArgumentError, DTypeError
+from hybridize._ops import variables
 from hybridize.data._collate import default_collate
 from hybridize.data._datasets import IterableDataset, Subset, TensorDataset
 from hybridize.data._randomness import draw_seed, drawing_from, generator_from
@@ -108,6 +109,8 @@ class DataLoader:
         return len(self._keys)
 
     def __iter__(self) -> Iterator[Any]:
+        if variables.builder_of() is not None:
+            return variables.iterate_for_real(self.__iter__)
         epoch, self._resumed = self._resumed or [draw_seed(self._generator), 0], None
         return self._batches(epoch)
 

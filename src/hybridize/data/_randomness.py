@@ -15,6 +15,7 @@ import numpy as np
 
 from hybridize import random
 from hybridize._errors import DTypeError
+from hybridize._ops import variables
 
 
 class _Current(threading.local):
@@ -24,6 +25,7 @@ class _Current(threading.local):
 _current = _Current()
 
 
+@variables.setting_up
 def draw_seed(source: Any = None) -> int:
     """A seed from an int, a NumPy generator or, for None, whatever `numpy_generator` draws on."""
     source = _current.generator if source is None else source

@@ -29,7 +29,7 @@ def from_function(function: Any, *example: Any) -> Program:
         inputs = []
         for spec, value in zip(captured.inputs, captured.graph.parameters, strict=False):
             inputs.append(trace.parameter(value.type, spec.name))
-            trace.named[spec.name] = trace.data[spec.name] = inputs[-1]._data
+            trace.named[str(spec.name)] = trace.data[str(spec.name)] = inputs[-1]._data
         results = run_graph(captured.graph, [*inputs, *captured.outside])
         with no_grad():
             for tensor, new in zip(captured.writes, results[count:], strict=False):

@@ -146,7 +146,8 @@ def cut(
 
     The inputs start with `first`, needed or not.
     """
-    needs, writes = Needs(trace, fed, for_test), {}
+    needs = Needs(trace, fed, for_test)
+    writes: dict[Tensor, Value] = {}
     needs.add([*fetches, *first])
     while due := {
         tensor: value

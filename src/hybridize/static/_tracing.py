@@ -15,6 +15,7 @@ from hybridize._autodiff.tracing import GradientTrace
 from hybridize._errors import ArgumentError, CaptureError, UnsupportedError, user_location
 from hybridize._ir import Node, Size, Source, Symbol, TensorType, Value, dtypes
 from hybridize._ops import creation, dispatch, tape, variables
+from hybridize._ops.elementwise import STOP_GRADIENT, Elementwise
 from hybridize._ops.mode import eagerly, mode, no_grad, set_grad_enabled
 from hybridize._ops.op import OPS, Array, Op
 from hybridize._ops.scalar import Scalar
@@ -23,10 +24,11 @@ from hybridize._ops.trace import Scope
 from hybridize.static import _slicing
 from hybridize.static._phase import Phase
 from hybridize.static._slicing import Update
-from hybridize.static._variable import Variable
+from hybridize.static._variable import Variable, as_number
 
 # What may be asked of a variable that depends on weights. A Python test would freeze them.
 _READINGS = ("numpy()", "tolist()", "Setting up a weight", "Feeding")
+_COPIES = (STOP_GRADIENT, Elementwise("identity"))
 
 
 class ProgramTrace(GradientTrace, variables.Builder):
@@ -73,7 +75,7 @@ class ProgramTrace(GradientTrace, variables.Builder):
             self._calls -= 1
         if not self._calls and self.block is self.graph:
             self.program._results.update(dict.fromkeys(self._values_in(result)))
-        return result
+        return as_number(result)
 
     def _values_in(self, result: Any) -> list[Value]:
         if isinstance(result, tuple | list | dict):
@@ -290,11 +292,20 @@ class ProgramTrace(GradientTrace, variables.Builder):
             f"{reason} needs a fixed size, but this one is free. Give it in static.data."
         )
 
+    def _copied(self, value: Value) -> Tensor | None:
+        """The real tensor that a value is a `detach()` or `clone()` of."""
+        held = {lifted.current: lifted.tensor for lifted in self.lifted.values()}
+        while value not in held and value.producer and value.producer.op in _COPIES:
+            value = value.producer.operands[0]
+        return held.get(value)
+
     def present_value(self, tensor: Tensor, use: str) -> Array:
         """The value of a real tensor, or of a variable that needs no feed."""
         if tensor._trace is None:
             if use in _READINGS or not tensor.requires_grad:
-                return tensor._data  # type: ignore[no-any-return]
+                return tensor._data
+        elif use in _READINGS and (original := self._copied(tensor._data)) is not None:
+            return original._data
         elif tensor._data.block is self.graph:
             with eagerly():
                 found = _slicing.evaluate_now(tensor._trace, tensor._data, use in _READINGS)

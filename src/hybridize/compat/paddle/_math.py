@@ -109,7 +109,8 @@ def _reduction(function: Any) -> Any:
     return reduce
 
 
-for _name in ("all", "any", "amax", "amin", "count_nonzero", "logsumexp", "max", "mean", "min"):
+max, mean = op(_reduction(hz.max), "max"), op(_reduction(hz.mean), "mean")
+for _name in ("all", "any", "amax", "amin", "count_nonzero", "logsumexp", "min"):
     globals()[_name] = op(_reduction(getattr(hz, _name)), _name)
 
 

@@ -38,10 +38,15 @@ def install() -> None:
             setattr(Tensor, name, getattr(module, name))
     for name in _IN_PLACE.split():
         setattr(Tensor, f"{name}_", op(_in_place(getattr(Tensor, name)), name, keeps=1))
-    Tensor.astype = _shaping.cast
-    Tensor.ndimension = Tensor.dim
-    Tensor.uniform_ = op(_uniform, "uniform", keeps=1)
+    others = {
+        "astype": _shaping.cast,
+        "ndimension": vars(Tensor)["dim"],
+        "uniform_": op(_uniform, "uniform", keeps=1),
+        "__array_ufunc__": op(vars(hz.Tensor)["__array_ufunc__"], "ufunc"),
+    }
+    for name, method in others.items():
+        setattr(Tensor, name, method)
 
 
-def _uniform(x: Tensor, min: float = -1.0, max: float = 1.0) -> Tensor:
+def _uniform(x: Tensor, min: float = -1.0, max: float = 1.0) -> hz.Tensor:
     return hz.nn.init.uniform_(x, min, max)

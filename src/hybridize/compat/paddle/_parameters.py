@@ -35,6 +35,7 @@ class Parameter(Tensor, hz.nn.Parameter):
     name = ""
     persistable = need_clip = True
     regularizer = None
+    optimize_attr: dict[str, float]
 
     @property
     def trainable(self) -> Any:

@@ -25,7 +25,7 @@ class Tensor(hz.Tensor):
     __hash__ = hz.Tensor.__hash__
     _result_class: type
 
-    @property  # type: ignore[override]
+    @property
     @trusted
     def shape(self) -> Any:
         if isinstance(self._trace, variables.Builder):
@@ -177,7 +177,7 @@ def op(function: Callable[..., Any], name: str = "", keeps: int = 0) -> Callable
                 raise unknown_argument(name, key, parameters)
         if builder := variables.builder_of(args, kwargs):
             result = builder.call(run, args, kwargs, name)
-            if label and isinstance(result, Tensor) and result._trace is builder:
+            if label and isinstance(result, Tensor) and result._trace is not None:
                 builder.set_name(result, builder.free_name(label))
             return result
         if mode.trace is None:

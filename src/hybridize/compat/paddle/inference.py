@@ -91,7 +91,8 @@ class Tensor:
     """A predictor's input or output."""
 
     def __init__(self, name: Any) -> None:
-        self._name, self._shape = name, None
+        self._name = name
+        self._shape: list[int] = []
         self._array: Any = None
 
     def name(self) -> Any:
@@ -110,7 +111,7 @@ class Tensor:
         return np.array(self._array, order="C")
 
     def shape(self) -> Any:
-        return self._shape or []
+        return self._shape
 
 
 class Predictor:

@@ -98,7 +98,7 @@ class Pool2D(Layer):
         data_format: str = "NCHW",
     ) -> None:
         self._window = (pool_size, pool_type, pool_stride, pool_padding, global_pooling)
-        self._settings = {
+        self._settings: dict[str, Any] = {
             "ceil_mode": ceil_mode,
             "exclusive": exclusive,
             "data_format": data_format,

@@ -139,8 +139,10 @@ def _window(count: int, x: Any, kernel_size: Any, stride: Any, padding: Any, cei
     checks.require_rank(f"pool{count}d", x.type, count + 2, "with a batch and channels")
     kernel, ones = integers("kernel_size", kernel_size, count), (1,) * count
     stride = kernel if stride is None else integers("stride", stride, count)
-    widths = _padding(padding, x, kernel, stride, ones)
-    return pooling.Window(kernel, stride, *widths, ones, ceil_mode and not isinstance(padding, str))
+    before, after = _padding(padding, x, kernel, stride, ones)
+    return pooling.Window(
+        kernel, stride, before, after, ones, ceil_mode and not isinstance(padding, str)
+    )
 
 
 @op
@@ -278,7 +280,7 @@ def batch_norm(
     use_global_stats: Any = None,
     name: str | None = None,
 ) -> Any:
-    by_batch = training and not use_global_stats
+    by_batch = training if use_global_stats is None else not use_global_stats
     return _batch_norm(
         running_mean, running_var, x, weight, bias, by_batch, momentum, epsilon, data_format
     )
@@ -292,7 +294,7 @@ def layer_norm(
     bias: Any = None,
     epsilon: float = 1e-05,
 ) -> Any:
-    shape = scalar.to_shape(normalized_shape)
+    shape: Any = scalar.to_shape(normalized_shape)
     weight, bias = (None if p is None else hz.reshape(p, shape) for p in (weight, bias))
     return F.layer_norm(x, shape, weight, bias, epsilon)
 

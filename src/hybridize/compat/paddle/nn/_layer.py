@@ -147,7 +147,7 @@ class Layer(hz.nn.Module):
 
     set_dict = load_dict = set_state_dict
 
-    def to(self, device: Any = None, dtype: Any = None, blocking: Any = None) -> Any:
+    def to(self, device: Any = None, dtype: Any = None, blocking: Any = None) -> Any:  # type: ignore[override]
         require_cpu(device)
         return super().to(dtype=dtype)
 

@@ -195,7 +195,8 @@ class _Stack(LayerList):
         for layer in range(num_layers):
             size = hidden_size * self.num_directions if layer else input_size
             cells = [make(size) for _ in range(self.num_directions)]
-            self.append((RNN, BiRNN)[len(cells) - 1](*cells, time_major=time_major))
+            kind: Any = RNN if len(cells) == 1 else BiRNN
+            self.append(kind(*cells, time_major=time_major))
             for cell, suffix in zip(cells, ("", "_reverse"), strict=False):
                 for key in _WEIGHTS:
                     setattr(self, f"{key}_l{layer}{suffix}", getattr(cell, key))

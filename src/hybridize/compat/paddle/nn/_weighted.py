@@ -281,7 +281,7 @@ class BatchNorm(BatchNorm2D):
             param_attr,
             bias_attr,
             data_layout,
-            use_global_stats or is_test,
+            use_global_stats or is_test or None,
         )
 
     def forward(self, input: Any) -> Any:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 import hybridize as hz
 from hybridize._errors import UnsupportedError
 from hybridize._ops.mode import eagerly
@@ -39,7 +41,7 @@ class Constant(Initializer):
         self.value = value
 
     def _fill(self, param: Any) -> None:
-        init.constant_(param, self.value)
+        param.set_value(np.full(param.shape, self.value, param.dtype))
 
 
 class Assign(Initializer):

@@ -172,7 +172,8 @@ class Optimizer:
 
     def set_state_dict(self, state_dict: Any) -> None:
         """Entries are found by the parameters' names, as in Paddle."""
-        inner, loaded = self._ours(), {}
+        inner = self._ours()
+        loaded: dict[Any, Any] = {}
         with eagerly():
             for group in inner.param_groups:
                 for parameter in group["params"]:
@@ -241,7 +242,8 @@ class Momentum(Optimizer):
 
 
 class Adam(Optimizer):
-    _kind, _state_names = optim.Adam, {"exp_avg": "moment1", "exp_avg_sq": "moment2"}
+    _kind: Any = optim.Adam
+    _state_names = {"exp_avg": "moment1", "exp_avg_sq": "moment2"}
 
     def __init__(
         self,

@@ -20,7 +20,7 @@ def save_inference_model(
     path_prefix: Any, feed_vars: Any, fetch_vars: Any, executor: Any = None, *, program: Any = None
 ) -> None:
     """Write `path_prefix + ".hz"`."""
-    first = next(iter(listed(fetch_vars)), None)
+    first: Any = next(iter(listed(fetch_vars)), None)
     if program is None and getattr(first, "_trace", None) is not None:
         program = first._trace.program
     _files.export(unwrapped(program).with_outputs(fetch_vars, feed_vars), path_prefix)

@@ -196,7 +196,9 @@ def switch_case(
     branch_index: Any, branch_fns: Any, default: Any = None, name: str | None = None
 ) -> Any:
     given = branch_fns.items() if isinstance(branch_fns, dict) else branch_fns
-    pairs = dict(item if isinstance(item, tuple) else (i, item) for i, item in enumerate(given))
+    pairs: dict[int, Any] = dict(
+        item if isinstance(item, tuple) else (i, item) for i, item in enumerate(given)
+    )
     return case([(branch_index == key, pairs[key]) for key in sorted(pairs)], default)
 
 
