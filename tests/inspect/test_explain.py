@@ -136,3 +136,10 @@ def test_bad_arguments(net, x, tmp_path):
     with pytest.raises(hz.HybridizeError, match=r"\.html"):
         hz.explain(net, x).save(tmp_path / "net.png")
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_program_is_explained():
+    program = hz.static.Program()
+    with hz.static.program_guard(program):
+        hz.relu(hz.nn.Linear(4, 3)(hz.static.data("x", [None, 4])))
+    assert [kernel.ops for kernel in hz.explain(program).kernels] == [("linear", "relu")]

@@ -19,7 +19,7 @@ def explain(model: Any, /, *inputs: Any, input_spec: Any = None, **named_inputs:
     An `InputSpec` may stand for any input. Without inputs, those of the model's own spec or of its
     last call are used.
     """
-    require_callable(model, "explain")
+    model = require_callable(model, "explain")
     with eagerly(), hidden():
         subject = subject_of(model, inputs, named_inputs, input_spec)
         training = subject.runner.training(subject.needed) if any(subject.needed) else None

@@ -236,7 +236,7 @@ def profile(model: Any = None, /, *inputs: Any, repeat: int = 10, **named_inputs
     result = Profile()
     if model is None:
         return result
-    require_callable(model, "profile")
+    model = require_callable(model, "profile")
     if not isinstance(repeat, int) or repeat < 1:
         raise ArgumentError(f"repeat must be a whole number of at least 1, not {repeat!r}.")
     call, plain = compiled(model), []

@@ -64,13 +64,17 @@ def name_of(model: Any) -> str:
     return str(getattr(model, "__name__", type(model).__name__))
 
 
-def require_callable(model: Any, user: str) -> None:
+def require_callable(model: Any, user: str) -> Any:
+    """The model itself, or what `hz.save` would make of a program."""
+    if isinstance(model, Program):
+        return LoadedModel(as_model(model))
     if not callable(model):
         hint = " Open a file with hz.load first." if isinstance(model, str) else ""
         raise ArgumentError(
             f"{user} takes a module, a function or a loaded model, "
             f"not {type(model).__name__}.{hint}"
         )
+    return model
 
 
 def runs_stored_graph(model: Any) -> bool:

@@ -188,7 +188,7 @@ def verify(
     Results are compared, and every tensor that the call writes: weights, statistics and `.grad`.
     With `gradients`, both runs go on to a backward pass from the results.
     """
-    require_callable(model, "verify")
+    model = require_callable(model, "verify")
     snapshot = Snapshot({"": model, "inputs": inputs, "named inputs": named_inputs})
     before, call = snapshot.arrays(), functools.partial(compiled(model), *inputs, **named_inputs)
     with _imperatively():
