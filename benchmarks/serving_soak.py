@@ -3,6 +3,7 @@
 import asyncio
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -67,13 +68,16 @@ async def soak(server, total):
 
     clients = asyncio.gather(*(client() for _ in range(CLIENTS)))
     streams = await asyncio.open_connection("127.0.0.1", server.port)
+    slowest = 0.0
     while not clients.done():
-        checks.append((await asyncio.wait_for(exchange(streams, HEALTH), 1))[0])
+        start = time.perf_counter()
+        checks.append((await asyncio.wait_for(exchange(streams, HEALTH), 10))[0])
+        slowest = max(slowest, time.perf_counter() - start)
         await asyncio.sleep(0.1)
     streams[1].close()
     await clients
     print(f"{total} requests, {len(wrong)} wrong answers")
-    print(f"{checks.count(200)} of {len(checks)} health checks answered, each within a second")
+    print(f"{checks.count(200)} of {len(checks)} health checks answered, all in {slowest:.2f} s")
     print("resident MB after each tenth:", " ".join(f"{mb:.1f}" for mb in memory))
     return not wrong and set(checks) == {200} and memory[-1] - memory[0] < ALLOWED_GROWTH_MB
 

@@ -61,7 +61,8 @@ def test_classifier(client, binary, compression):
 @both_encodings
 @pytest.mark.parametrize("model", ["lenet", "digits"])
 def test_mxnet_model_gives_what_mxnet_gave(client, folder, model, binary):
-    x, expected = np.load(folder / "mxnet_lenet" / "io.npz").values()
+    recorded = np.load(folder / "mxnet_lenet" / "io.npz")
+    x, expected = recorded["in1_0"], recorded["out1_0"]
     np.testing.assert_allclose(infer(client, model, x, binary), expected, atol=1e-5)
 
 

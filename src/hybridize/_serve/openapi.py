@@ -59,7 +59,7 @@ _CONTENT = {
 
 def _operation(route: Route, models: list[str], is_guarded: bool) -> dict[str, Any]:
     responses: dict[str, Any] = {"200": {"description": "Success."}}
-    operation = {"summary": route.endpoint.__doc__, "responses": responses}
+    operation: dict[str, Any] = {"summary": route.endpoint.__doc__, "responses": responses}
     operation["parameters"] = [
         {"name": name, "in": "path", "required": True, "schema": _STRING | choices}
         for name in route.param_convertors

@@ -106,7 +106,7 @@ def _form(body: bytes, boundary: bytes | None, most: int) -> dict[str, bytes]:
         parser = FormParser(
             "multipart/form-data",
             lambda field: add(field.field_name, field.value),
-            lambda file: add(file.field_name, file.file_object.getvalue()),  # type: ignore[attr-defined]
+            lambda file: add(file.field_name, file.file_object.getvalue()),  # type: ignore[union-attr]
             boundary=boundary,
             config={"MAX_MEMORY_FILE_SIZE": len(body)},
         )

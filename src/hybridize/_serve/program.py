@@ -50,7 +50,7 @@ class Program:
         ops = [node.op for node in graph.walk()]
         self.has_loop = any(isinstance(op, control.While) for op in ops)
         raised = {op.error for op in ops if isinstance(op, checks.Check | checks.CheckSize)}
-        self.complaints = (HybridizeError, *raised)
+        self.complaints: tuple[type[BaseException], ...] = (HybridizeError, *raised)
         tensors = point.model._program.model.tensors | point.model._state()
         self.state = {**tensors, RANDOM_STATE: random_state()}
         self.cells = [self.state[name] for name in routine.state]

@@ -67,7 +67,8 @@ def check_shape(port: Port, shape: Sequence[int], seen: dict[Symbol, tuple[str, 
 
 def from_json(name: str, data: Any, dtype: DType | None) -> Array:
     """Nested lists as an array. Nothing is rounded to an integer, wrapped or read from a string."""
-    shape, items = [], [data]
+    shape: list[int] = []
+    items = [data]
     while (types := set(map(type, items))) == {list}:
         lengths = set(map(len, items))
         if len(lengths) > 1 or len(shape) == MOST_AXES:
