@@ -4,8 +4,10 @@ import importlib as _importlib
 import os as _os
 from typing import Any as _Any
 
+from hybridize._array import advice as _advice
 from hybridize._array import in_place as _in_place
 from hybridize._array import methods as _methods
+from hybridize._array.aliases import *
 from hybridize._array.creation import *
 from hybridize._array.einsum import *
 from hybridize._array.elementwise import *
@@ -42,6 +44,7 @@ __array_api_version__ = _methods.API_VERSION
 
 _methods.install()
 _in_place.install()
+_advice.install()
 
 # Imported on first use, which keeps `import hybridize` quick.
 _SUBMODULES = ("data", "distributed", "linalg", "models", "nn", "optim", "random", "static")
@@ -65,7 +68,7 @@ def __getattr__(name: str) -> _Any:
         if name in names:
             globals()[name] = getattr(_importlib.import_module(module), name)
             return globals()[name]
-    raise AttributeError(f"module 'hybridize' has no attribute {name!r}")
+    _advice.refuse_module_name(name)
 
 
 def __dir__() -> list[str]:

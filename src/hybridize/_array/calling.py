@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+import inspect
+import math
 from collections.abc import Callable
 from typing import Any
 
-from hybridize._errors import ArgumentError, UnsupportedError
+from hybridize._errors import ArgumentError, DTypeError, UnsupportedError
 from hybridize._ops import creation, variables
 from hybridize._ops.mode import mode
 from hybridize._ops.tensor import Tensor
@@ -49,12 +51,24 @@ def _respelled(keywords: dict[str, Any], spellings: dict[str, str]) -> dict[str,
     return renamed
 
 
+def _too_many_arguments(function: Function, given: int) -> str:
+    code = function.__code__
+    keywords = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
+    advice = f" Give the others by name: {', '.join(f'{k}=' for k in keywords)}."
+    return (
+        f"{function.__name__}() takes at most {code.co_argcount} arguments by position, not "
+        f"{given}.{advice if keywords else ' Give several axes as one tuple.'}"
+    )
+
+
 def public(function: Function, *, converts: bool = False, with_dim: Any = None) -> Function:
     """Accept PyTorch's keywords, and count as one operation in a graph.
 
     `with_dim` serves calls that say `dim=`, where PyTorch's function of this name differs.
     """
     name, spellings = function.__name__, _spellings(function)
+    code = function.__code__
+    most = math.inf if code.co_flags & inspect.CO_VARARGS else code.co_argcount
 
     @functools.wraps(function)
     def wrapper(*args: Any, **keywords: Any) -> Any:
@@ -64,6 +78,8 @@ def public(function: Function, *, converts: bool = False, with_dim: Any = None) 
             keywords = _respelled(keywords, spellings)
         if keywords and keywords.get("out", ...) is None:  # as in `np.mean(tensor)`
             keywords = {key: value for key, value in keywords.items() if value is not None}
+        if len(args) > most:
+            raise DTypeError(_too_many_arguments(function, len(args)))
         if converts and args and not isinstance(args[0], Tensor):
             args = (creation.as_tensor(args[0]), *args[1:])
         if variables.Builder.exists and (builder := variables.builder_of(args, keywords)):

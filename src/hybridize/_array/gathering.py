@@ -159,8 +159,10 @@ def bincount(x: Tensor, /, weights: Any = None, minlength: Any = 0) -> Tensor:
 
 
 @on_tensor
-def nonzero(x: Tensor, /) -> tuple[Tensor, ...]:
-    """The indices of the elements that are not zero: one vector for each axis."""
+def nonzero(x: Tensor, /, *, as_tuple: bool = True) -> Any:
+    """The indices of the elements that are not zero: one vector for each axis, or `argwhere`."""
+    if not as_tuple:
+        return argwhere(x)
     if not x.ndim:
         raise ShapeError("nonzero needs at least one axis. Reshape the tensor to (1,).")
     rest, found = gathering.flat_nonzero(x), []

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from hybridize._array import (
+    aliases,
     creation,
     elementwise,
     gathering,
@@ -117,8 +118,10 @@ class _Methods:
     def dim(self: Any) -> int:
         return self.ndim
 
-    def numel(self: Any) -> Any:
-        return self.size
+    numel = nelement = aliases.numel
+    clamp_min, clamp_max = aliases.clamp_min, aliases.clamp_max
+    select, masked_select = aliases.select, aliases.masked_select
+    take_along_dim = aliases.take_along_dim
 
     def is_floating_point(self: Any) -> bool:
         return self.dtype.kind == "f"
@@ -130,21 +133,30 @@ class _Methods:
         """The tensor itself: its layout in memory cannot be seen."""
         return self
 
+    def is_contiguous(self: Any) -> bool:
+        return True
+
     def requires_grad_(self: Any, requires_grad: bool = True) -> Tensor:
         self.requires_grad = requires_grad
         return self
 
-    def new_zeros(self: Any, *size: Any, dtype: Any = None) -> Tensor:
-        return self.new_full(unpacked(size), 0, dtype=dtype)
+    def new_zeros(self: Any, *size: Any, dtype: Any = None, device: Any = None) -> Tensor:
+        return self.new_full(unpacked(size), 0, dtype=dtype, device=device)
 
-    def new_ones(self: Any, *size: Any, dtype: Any = None) -> Tensor:
-        return self.new_full(unpacked(size), 1, dtype=dtype)
+    new_empty = new_zeros
 
-    def new_full(self: Any, size: Any, fill_value: Any, *, dtype: Any = None) -> Tensor:
-        return creation.full(size, fill_value, creation.chosen_dtype(dtype, self.dtype))
+    def new_ones(self: Any, *size: Any, dtype: Any = None, device: Any = None) -> Tensor:
+        return self.new_full(unpacked(size), 1, dtype=dtype, device=device)
 
-    def new_tensor(self: Any, data: Any, *, dtype: Any = None) -> Tensor:
-        return creation.tensor(data, creation.chosen_dtype(dtype, self.dtype))
+    def new_full(
+        self: Any, size: Any, fill_value: Any, *, dtype: Any = None, device: Any = None
+    ) -> Tensor:
+        return creation.full(
+            size, fill_value, creation.chosen_dtype(dtype, self.dtype), device=device
+        )
+
+    def new_tensor(self: Any, data: Any, *, dtype: Any = None, device: Any = None) -> Tensor:
+        return creation.tensor(data, creation.chosen_dtype(dtype, self.dtype), device=device)
 
     # Dtypes and devices.
 
@@ -176,6 +188,10 @@ class _Methods:
     @property
     def device(self: Any) -> str:
         return CPU
+
+    @property
+    def is_cuda(self: Any) -> bool:
+        return False
 
     def to_device(self: Any, device: Any, /, *, stream: Any = None) -> Tensor:
         require_cpu(device)

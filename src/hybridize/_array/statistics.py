@@ -45,12 +45,23 @@ def _with_indices(find: Any) -> Any:
     return function
 
 
+def _extreme(reduce: Any, find: Any, pairwise: Any) -> Any:
+    def function(x: Tensor, /, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+        if isinstance(axis, Tensor):
+            return pairwise(x, axis)
+        return reduce(x, axis, keepdims=keepdims)
+
+    function.__name__ = function.__qualname__ = reduce.__name__
+    function.__doc__ = "Along axes or, as in PyTorch, element by element with a second tensor."
+    return on_tensor(function, with_dim=_with_indices(find))
+
+
 sum, prod, mean = on_tensor(reductions.sum), on_tensor(reductions.prod), on_tensor(reductions.mean)
 any, all = on_tensor(reductions.any), on_tensor(reductions.all)
 argmax, argmin = on_tensor(reductions.argmax), on_tensor(reductions.argmin)
 amax, amin = on_tensor(reductions.max), on_tensor(reductions.min)
-max = on_tensor(reductions.max, with_dim=_with_indices(reductions.argmax))
-min = on_tensor(reductions.min, with_dim=_with_indices(reductions.argmin))
+max = _extreme(reductions.max, reductions.argmax, elementwise.maximum)
+min = _extreme(reductions.min, reductions.argmin, elementwise.minimum)
 
 
 @on_tensor

@@ -47,6 +47,27 @@ def _operators(name: str) -> tuple[Operator, Operator, Operator]:
     return plain, _operator(name, reflected=True), in_place
 
 
+class Count(int):
+    """`x.size`: the Array API's number of elements, which PyTorch's users call for the sizes."""
+
+    shape: tuple[Any, ...]
+
+    def __call__(self, dim: int | None = None) -> Any:
+        return _sizes(self.shape, dim)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return int, (int(self),)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
+        # NumPy lets only a plain int take the dtype of the array beside it.
+        plain = (int(x) if type(x) is Count else x for x in inputs)
+        return getattr(ufunc, method)(*plain, **keywords)
+
+
+def _sizes(shape: tuple[Any, ...], dim: int | None) -> Any:
+    return shape if dim is None else shape[checks.normal_axis(dim, len(shape))]
+
+
 class Tensor:
     """An array with value semantics: changing one tensor never changes another.
 
@@ -97,7 +118,16 @@ class Tensor:
 
     @property
     def size(self) -> Any:
-        return scalar.from_dim(self.type.size, self._trace)
+        """The number of elements. `size()` is the shape, and `size(dim)` one of its sizes."""
+        number = scalar.from_dim(self.type.size, self._trace)
+        if mode.trace is not None or type(number) is not int:
+            return number  # capture turns a call of it into one of `_sizes`
+        count = Count(number)
+        count.shape = self.shape
+        return count
+
+    def _sizes(self, dim: int | None = None) -> Any:
+        return _sizes(self.shape, dim)
 
     # Gradients.
 
