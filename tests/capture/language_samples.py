@@ -509,7 +509,7 @@ def strings(x):
 
 @sample
 def shapes_compared(x):
-    return x.shape == (4,), x.shape[0] in (1, 2), x.shape + (1,), isinstance(len(x), int)
+    return x.shape == (4,), x.shape[0] in (1, 2), x.shape + (1,), isinstance(len(x), int), x.size(0)
 
 
 @sample

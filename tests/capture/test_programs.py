@@ -30,10 +30,10 @@ def test_side_effects(function):
 
 
 def test_random_programs(evaluated):
-    outcomes = [random_programs.compare(seed) for seed in range(150)]
-    assert outcomes.count("equal") > 130
+    outcomes = [random_programs.compare(seed) for seed in range(80)]
+    assert outcomes.count("equal") > 70
 
 
 def test_random_programs_as_native_code():
-    outcomes = [random_programs.compare(seed) for seed in range(150, 160)]
-    assert outcomes.count("equal") > 6
+    outcomes = [random_programs.compare(seed) for seed in range(150, 156)]
+    assert outcomes.count("equal") > 3

@@ -11,12 +11,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from hybridize._autodiff.grads import read_gradient
 from hybridize._capture import (
     calls,
     generators,
     library,
     memory,
     natives,
+    paths,
     prelude,
     prelude_containers,
     raising,
@@ -120,6 +122,9 @@ def get_attribute(m: Machine, owner: Any, name: str) -> Any:
         return m.memory.adopt(raising.native(m, getattr, owner, name))
     if isinstance(owner, Tensor) and name in _ABOUT_GRADIENTS:
         m.note_gradient_use()
+        found = raising.native(m, read_gradient, owner) if name == "grad" else None
+        if found is not None and found.reached is not True:  # only the run knows if it is None
+            return paths.branch(m, found.reached.item(), lambda: found.value, lambda: None, True)
     return _of_instance(m, owner, name)
 
 

@@ -342,6 +342,10 @@ def _format(m: Machine, /, *args: Any, **kwargs: Any) -> Any:
     return text.format_method(m, *args, **kwargs)
 
 
+def _join(m: Machine, separator: str, pieces: Any) -> Any:
+    return text.join_method(m, separator, pieces)
+
+
 _OF_OBJECT: dict[str, Model] = {
     "__init__": lambda m, owner, *args, **kwargs: None,
     "__getattribute__": lambda m, o, name: attributes.plain_attribute(m, o, _known(m, name)),
@@ -352,7 +356,7 @@ _OF_OBJECT: dict[str, Model] = {
 }
 _OF_STR: dict[str, Model] = {
     "format": _format,
-    "join": lambda m, separator, pieces: text.join_method(m, separator, pieces),
+    "join": _join,
 }
 
 

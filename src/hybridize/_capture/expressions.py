@@ -143,8 +143,14 @@ def _twin(function: Any) -> Any:
     return vars(function).get("_of_list") if type(function) is types.FunctionType else None
 
 
+def _callee(m: Machine, frame: Frame, node: ast.expr) -> Any:
+    if isinstance(node, ast.Attribute) and node.attr == "size":
+        return calls.call(m, prelude.size_method, [evaluate(m, frame, node.value)], {})
+    return evaluate(m, frame, node)
+
+
 def _call(m: Machine, frame: Frame, node: ast.Call) -> Any:
-    function = evaluate(m, frame, node.func)
+    function = _callee(m, frame, node.func)
     twin = prelude.zip_of_list if function is zip else _twin(function)
     if twin is not None and [type(part) for part in node.args] == [ast.Starred]:
         # `f(*items)` by a function that takes the list whole, so only the run need know its length.

@@ -19,7 +19,7 @@ from hybridize._ir import Dim, Symbol, TensorType, Value
 from hybridize._ops import creation
 from hybridize._ops.mode import eagerly
 from hybridize._ops.scalar import STORAGE, Scalar
-from hybridize._ops.tensor import Tensor, wrap
+from hybridize._ops.tensor import Count, Tensor, wrap
 
 if TYPE_CHECKING:
     from hybridize._capture.machine import Machine
@@ -196,6 +196,10 @@ class Outside:
         """What the interpreter sees for an outside value."""
         changing = changing or origin.key in self.policy.changing
         may_vary = origin.key not in self.policy.pinned
+        if type(value) is Count:
+            where, name = origin.expression, self.guards.name
+            self.guards.add(f"type({where}) is {name(Count)}", origin, "is a tensor's size")
+            origin, value = origin._replace(expression=f"{name(int)}({where})"), int(value)
         if number_kind(value) is not None:
             return self._take_number(origin, value, changing, may_vary)
         if changing and may_vary and not isinstance(value, np.str_):

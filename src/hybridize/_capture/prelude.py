@@ -9,6 +9,8 @@ So their loops and tests become loops and branches of the graph, like the user's
 
 import operator
 
+from hybridize._ops.tensor import Tensor
+
 MISSING = object()
 
 
@@ -61,6 +63,12 @@ class Range:
     def __contains__(self, item):
         offset = item - self.start
         return offset % self.step == 0 and 0 <= offset // self.step < self.count
+
+
+def size_method(owner):
+    """What `owner.size(...)` calls. In a graph, a tensor's `size` itself is a plain number."""
+    is_ours = isinstance(owner, Tensor) and type(owner).size is Tensor.size
+    return owner._sizes if is_ours else owner.size
 
 
 def identity(value):
