@@ -111,6 +111,24 @@ def updates_by_hand(a, b):
     return function
 
 
+def skips_by_hand(a, b):
+    def function(x):
+        a.grad = b.grad = None
+        for value in x[x > 0.5]:
+            hz.sum(hz.sin(a * value)).backward()
+        if x[0] < 0.5:
+            hz.sum(b * b).backward()
+        for p in (a, b):
+            if p.grad is None:
+                continue
+            p.grad[0] = 0.25
+            p.grad *= 0.5
+            with hz.no_grad():
+                p -= 0.1 * (p.grad + p)
+
+    return function
+
+
 def uses_several_versions_of_a_leaf(a, b):
     def function(x):
         total = hz.sum(a * a)
@@ -181,7 +199,7 @@ def freezes_for_a_while(a, b):
         *(accumulates, reaches_one_or_the_other, clears_last, backward_in_a_branch),
         *(backward_in_a_loop, trains_in_a_loop, updates_by_hand, uses_several_versions_of_a_leaf),
         *(descends_on_its_own_leaf, penalises_a_gradient, differentiates_dot_grad),
-        *(learns_through_inner_steps, freezes_for_a_while),
+        *(learns_through_inner_steps, freezes_for_a_while, skips_by_hand),
     ],
 )
 def test_a_graph_leaves_what_imperative_code_does(make):
