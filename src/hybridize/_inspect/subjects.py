@@ -15,10 +15,12 @@ from hybridize._errors import ArgumentError
 from hybridize._formats.loaded import EntryPoint, LoadedModel, snapshot
 from hybridize._formats.model import RANDOM_STATE
 from hybridize._formats.random_state import random_state
+from hybridize._formats.saving import as_model
 from hybridize._inspect.wording import describe, short_location
 from hybridize._ops import Tensor
 from hybridize._ops.mode import mode
 from hybridize.nn import Parameter
+from hybridize.static import Program
 
 _ON_CODE = re.compile(r" is (not set|the same |an? [A-Z])|\._")
 
