@@ -21,6 +21,7 @@ from hybridize._capture import (
     paths,
     prelude,
     prelude_containers,
+    prelude_numbers,
     raising,
     variables,
 )
@@ -133,6 +134,8 @@ def _of_stand_in(m: Machine, owner: Any, name: str) -> Any:
         if name not in ("__next__", "__iter__", "send", "throw", "close"):
             raise CaptureError(f"The {name} of a generator cannot be captured.")
         return m.memory.add(functools.partial(prelude.generator_method, owner, name))
+    if type(owner) is Scalar and owner.kind is not float and name == "bit_length":
+        return types.MethodType(prelude_numbers.bit_length, owner)
     if type(owner) is Scalar and name in ("real", "item"):
         return owner if name == "real" else types.MethodType(prelude.identity, owner)
     if isinstance(owner, np.ndarray) and name in _ABOUT_LAYOUT:

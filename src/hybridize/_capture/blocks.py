@@ -143,15 +143,31 @@ def run_with(m: Machine, frame: Frame, node: ast.With, index: int = 0) -> None:
     if index == len(node.items):
         statements.run_block(m, frame, node.body)
         return
-    item, entered = node.items[index], UNSET
+    item = node.items[index]
     key = f"<with {id(item)}>"
-    if frame.resuming is not None:
-        manager = variables.or_else(m, m.memory.load(frame, key), lambda: generators.lost(m))
-    else:
-        manager = expressions.evaluate(m, frame, item.context_expr)
+
+    def enter(manager: Any) -> None:
         entered = operators.call_special(m, manager, "__enter__")
         if generators.pauses_in(frame, node):
             m.memory.store(frame, key, manager)
+        _run_managed(m, frame, node, index, manager, entered)
+
+    if frame.resuming is not None:
+        manager = variables.or_else(m, m.memory.load(frame, key), lambda: generators.lost(m))
+        _run_managed(m, frame, node, index, manager, UNSET)
+        return
+    manager = m.narrowed(expressions.evaluate(m, frame, item.context_expr))
+    if type(manager) is Choice:
+        # Each gets its own copy of the block, as it may switch gradients on or off.
+        paths.cases(m, manager, enter)
+    else:
+        enter(manager)
+
+
+def _run_managed(
+    m: Machine, frame: Frame, node: ast.With, index: int, manager: Any, entered: Any
+) -> None:
+    item = node.items[index]
 
     def body() -> None:
         if item.optional_vars is not None and entered is not UNSET:

@@ -17,6 +17,7 @@ import typing
 from collections.abc import Callable
 from typing import Any
 
+from hybridize._array import joining, shaping
 from hybridize._capture import (
     attributes,
     calls,
@@ -32,12 +33,14 @@ from hybridize._capture import (
     prelude,
     prelude_containers,
     prelude_itertools,
+    prelude_numbers,
     raising,
+    rows,
     sequences,
     text,
     variables,
 )
-from hybridize._capture.machine import Machine
+from hybridize._capture.machine import Machine, distributes
 from hybridize._capture.values import (
     UNSET,
     Generator,
@@ -212,6 +215,27 @@ def _divmod(m: Machine, a: Any, b: Any) -> Any:
     return tuple(operators.binary(m, f, a, b) for f in (operator.floordiv, operator.mod))
 
 
+@distributes
+def _unstack(m: Machine, x: Any, /, axis: Any = 0, *, dim: Any = None) -> Any:
+    x, axis = m.decided(x), _known(m, axis if dim is None else dim)
+    moved = natives.call_trusted(m, shaping.moveaxis, [x, axis, 0], {}, "unstack")
+    if type(moved.shape[0]) is int:
+        return natives.call_trusted(m, joining.unstack, [x, axis], {})
+    return LongTuple(rows.of_tensor(m, moved))
+
+
+def _pow(m: Machine, base: Any, exp: Any, mod: Any = None) -> Any:
+    if is_constant((base, exp, mod)):
+        return raising.native(m, pow, base, exp, mod)
+    return calls.interpret(m, prelude_numbers.pow_, [base, exp, mod], {})
+
+
+def _on_integers(m: Machine, name: str, *args: Any) -> Any:
+    if is_constant(args):  # the result may then be too large for a graph
+        return natives.call_pure(m, getattr(math, name), args, {})
+    return calls.interpret(m, getattr(prelude_numbers, name), args, {})
+
+
 def _with(model: Model, first: Any) -> Model:
     return lambda m, *args: model(m, first, *args)
 
@@ -235,7 +259,7 @@ def _functions() -> dict[Any, Model]:
         max: functools.partial(_extreme, max),
         min: functools.partial(_extreme, min),
         next: iteration.next_item,
-        pow: lambda m, base, exp: operators.binary(m, operator.pow, base, exp),
+        pow: _pow,
         print: text.print_,
         range: _range,
         repr: text.represent,
@@ -258,6 +282,7 @@ def _functions() -> dict[Any, Model]:
         functools.update_wrapper: _update_wrapper,
         functools.wraps: _wraps,
         itertools.chain.from_iterable: prelude_itertools.chain_from_iterable,
+        joining.unstack: _unstack,
         marks.changing: _changing,
         operator.attrgetter: prelude.attrgetter,
         operator.contains: operators.contains,
@@ -301,6 +326,9 @@ def _functions() -> dict[Any, Model]:
         table[getattr(itertools, name)] = getattr(prelude_itertools, name)
     table |= {
         getattr(math, name): getattr(prelude, name) for name in ("fsum", "gcd", "isclose", "prod")
+    }
+    table |= {
+        getattr(math, n): _with(_on_integers, n) for n in ("comb", "factorial", "isqrt", "lcm")
     }
     table |= {getattr(math, n): _with(numbers.math_function, n) for n in numbers.MATH_FUNCTIONS}
     for function in (*operators.BINARY.values(), *operators.COMPARISONS.values()):

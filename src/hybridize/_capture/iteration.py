@@ -287,7 +287,7 @@ def unpack(m: Machine, value: Any, count: int, star: int | None) -> tuple[Any, .
     if type(value) is tuple and len(value) == count and star is None:
         return value
     if star is None and not is_sequence(value):
-        value = calls.call(m, prelude.at_most, [value, count + 1], {})
+        value = calls.call(m, prelude.exactly, [value, count], {})
     items = value if star is None else calls.call(m, list, [value], {})
     found, needed = length(m, items), count - (star is not None)
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from hybridize._capture import forms, packing, paths
 from hybridize._capture.memory import BORN, STALE, VALUE, Slot, State
 from hybridize._capture.values import UNSET, Choice
+from hybridize._errors import CaptureError
 from hybridize._ir import Source, Value, dtypes
 from hybridize._ops import control, scalar
 
@@ -52,7 +53,7 @@ class Group:
     def __init__(self, meeting: Meeting, leaves: list[Path], before: State) -> None:
         self.m, self.leaves, self.exit = meeting.m, leaves, leaves[0].exit
         meeting = meeting.but(lenient=bool(self.exit and self.exit.follows_peeling))
-        self.state = State({}, _common_knowledge(leaves), before.facts, leaves[0].state.grad_modes)
+        self.state = State({}, _common_knowledge(leaves), before.facts, _common_modes(leaves))
         self.forms: dict[Slot, Form] = {}
         self.holders: dict[Slot, list[Path]] = {}
         self.sources: dict[Slot, list[Any]] = {}
@@ -120,6 +121,16 @@ class Group:
             if value is not UNSET or slot[1] != STALE:
                 install(m, slot, value)
         unpacker.link()
+
+
+def _common_modes(leaves: Sequence[Path]) -> tuple[bool, ...]:
+    modes = {leaf.state.grad_modes for leaf in leaves}
+    if len(modes) > 1:
+        raise CaptureError(
+            "Whether gradients are on depends on the data here. Write an if, with the "
+            "`with hz.no_grad():` block inside one of its arms."
+        )
+    return modes.pop()
 
 
 def _common_knowledge(leaves: Sequence[Path]) -> dict[Any, Any]:

@@ -20,6 +20,7 @@ from hybridize._capture import (
     loops,
     memory,
     prelude,
+    prelude_numbers,
     raising,
     rows,
 )
@@ -188,6 +189,12 @@ def as_tensor(m: Machine, array: Any) -> Tensor:
     return tensor
 
 
+def as_index(m: Machine, key: Any) -> Any:
+    """An index into a tensor. A tuple has an item for each axis, so its length must be known."""
+    key = m.decided(key)
+    return tuple(iteration.fixed_items(m, key, "An index")) if type(key) is LongTuple else key
+
+
 def call_trusted(
     m: Machine, function: Any, args: Sequence[Any], kwargs: dict[str, Any], name: str = ""
 ) -> Any:
@@ -203,6 +210,8 @@ def _call_trusted(
 ) -> Any:
     export = Export(m, True, f"{name}()")
     tables = [_table(m, value) for value in args]
+    if name in _CONVERTERS and tables and tables[0] and _is_nested(tables[0]):
+        return calls.call(m, prelude_numbers.convert_rows, [function, *args], kwargs)
     given = [
         value if table else export.value(value) for value, table in zip(args, tables, strict=True)
     ]
@@ -218,7 +227,7 @@ def _call_trusted(
                 _retry_with_numbers(m, export, error)
             raise
 
-    with m.trace.operation(name):
+    with m.trace.operation(name), m.trace.branching_on(export.numbers):
         return export.result(raising.native(m, run))
 
 
@@ -230,6 +239,10 @@ def _retry_with_numbers(m: Machine, export: Export, error: TypeError) -> None:
     except CaptureError:
         if not isinstance(error, HybridizeError):
             raise
+
+
+def _is_nested(table: Rows) -> bool:
+    return isinstance(table.form.item, forms.Parts | forms.Record)
 
 
 def _table(m: Machine, value: Any) -> Rows | None:

@@ -53,12 +53,21 @@ _SMOOTH = [
 ]
 _FORMULAS = {
     "fabs": abs,
+    "fmod": lambda x, y: elementwise.copysign(abs(x) % abs(y), x),
     "erfc": lambda x: 1 - elementwise.erf(x),
     "degrees": lambda x: x * (180 / math.pi),
     "radians": lambda x: x * (math.pi / 180),
 }
 _MAY_OVERFLOW = ("exp", "expm1", "sinh", "cosh", "pow", "hypot")
-_ALWAYS_DEFINED = ("atan", "atan2", "tanh", "asinh", "erf", "copysign", *_FORMULAS)
+_ALWAYS_DEFINED = (
+    "atan",
+    "atan2",
+    "tanh",
+    "asinh",
+    "erf",
+    "copysign",
+    *_FORMULAS.keys() - {"fmod"},
+)
 MATH_FUNCTIONS = (*_ROUNDINGS, *_TESTS, *_SMOOTH, *_FORMULAS)
 
 

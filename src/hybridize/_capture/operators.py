@@ -266,6 +266,7 @@ def get_item(m: Machine, owner: Any, key: Any) -> Any:
     if isinstance(owner, np.ndarray) and text.is_symbolic(m, key):
         owner = natives.as_tensor(m, owner)
     if isinstance(owner, Tensor):
+        key = natives.as_index(m, key)
         return natives.call_trusted(m, operator.getitem, [owner, key], {}, "index")
     if type(owner) is range and text.is_symbolic(m, key):
         owner = iteration.new_range(m, owner.start, owner.stop, owner.step, True)
@@ -280,6 +281,7 @@ def get_item(m: Machine, owner: Any, key: Any) -> Any:
 def set_item(m: Machine, owner: Any, key: Any, value: Any) -> None:
     owner = m.decided(owner)
     if isinstance(owner, Tensor):
+        key = natives.as_index(m, key)
         natives.call_trusted(m, operator.setitem, [owner, key, value], {}, "assign")
     elif isinstance(owner, np.ndarray):
         natives.change_array(m, operator.setitem, owner, key, value)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from typing import Any
 
 from hybridize._capture import memory, packing, paths, raising
@@ -81,6 +82,12 @@ def _describe_rows(m: Machine, table: Rows, leaves: list[Tensor]) -> Structure:
     return {"kind": "rows", "item": item}
 
 
+def _rank(value: Any) -> float:
+    if value is None or number_kind(value):
+        return -1
+    return value.ndim if isinstance(value, Tensor) else math.inf
+
+
 def _settled(m: Machine, value: Any) -> Any:
     """A file has one type for each result. `total = 0` before a loop that never ran is not it."""
     value = m.narrowed(value)
@@ -89,9 +96,10 @@ def _settled(m: Machine, value: Any) -> Any:
     if type(value) is not Choice:
         return value
     possible = m.state.possible(value)
-    others = [i for i in possible if value.options[i] is None or number_kind(value.options[i])]
+    ranks = {i: _rank(value.options[i]) for i in possible}
+    others = [i for i in possible if ranks[i] < max(ranks.values())]
     if len(others) == len(possible) - 1:
-        message = "With these inputs the result is a Python number or None, not a tensor."
+        message = "With these inputs the result is None, a number or a tensor with too few axes."
         paths.when(
             m,
             paths.is_among(m, value, others),

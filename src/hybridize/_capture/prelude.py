@@ -153,7 +153,11 @@ def converted(items, convert):
 
 
 def zip_of_list(rows, strict=False):
-    width = min([len(row) for row in rows], default=0)
+    if not rows:
+        return iter(())
+    width = len(rows[0])  # stays a known number if all rows are as long
+    for row in rows:
+        width = min(width, len(row))
     if strict and any(len(row) != width for row in rows):
         raise ValueError("zip() arguments differ in length")
     return iter([tuple([row[i] for row in rows]) for i in range(width)])
@@ -185,13 +189,16 @@ def by_index(items):
         index += 1
 
 
-def at_most(iterable, count):
+def exactly(iterable, count):
+    """The items for `count` targets. Raising at once keeps their number known on the other paths."""
     items, iterator = [], iter(iterable)
     for _ in (None,) * count:
-        item = next(iterator, MISSING)
-        if item is MISSING:
-            break
-        items.append(item)
+        try:
+            items.append(next(iterator))
+        except StopIteration:
+            raise unpacking_error(count, len(items), False) from None
+    if next(iterator, MISSING) is not MISSING:
+        raise unpacking_error(count, count + 1, False)
     return items
 
 

@@ -26,7 +26,9 @@ def throw_new(m: Machine, kind: type[BaseException], message: Any) -> NoReturn:
     throw(m, adopt(m, kind(message)))
 
 
+@distributes
 def throw(m: Machine, error: BaseException) -> NoReturn:
+    error = m.decided(error)
     if id(error) not in m.stacks:
         m.stacks[id(error)] = m.stack()
         m.raised_at[id(error)] = (m.location(), m.trace.module)

@@ -142,6 +142,13 @@ def _unified(m: Machine, lists: Sequence[Content | Rows]) -> tuple[Table, list[C
     return form, found, members
 
 
+def of_tensor(m: Machine, x: Tensor) -> Rows:
+    """The slices of a tensor along its first axis."""
+    kind = getattr(x, "_result_class", None) or Tensor
+    item = forms.Array(x.dtype, x.type.shape[1:], x.requires_grad, is_view=True, kind=kind)
+    return Rows(forms.Table(item), (UniformList(x._snapshot()),), m.memory.add(object()))
+
+
 def as_rows(m: Machine, value: Content | Rows) -> Rows:
     return value if isinstance(value, Rows) else joined(m, [value])
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from hybridize._autodiff.tracing import GradientTrace
+from hybridize._capture import constants
 from hybridize._capture.memory import STALE, VALUE, State
 from hybridize._capture.values import Restart
 from hybridize._errors import CaptureError, HybridizeError
@@ -28,6 +30,7 @@ class CaptureTrace(GradientTrace):
         self.first: dict[Tensor, Tensor] = {}
         self.written_with_grad: set[Tensor] = set()
         self.node_count = 0
+        self._branchable: Sequence[Scalar] = ()
         # Sizes whose expressions might be negative, each with a value that has that size.
         self._sized: dict[Size, Value] = {}
 
@@ -133,6 +136,15 @@ class CaptureTrace(GradientTrace):
     def specialize(self, dim: Size, reason: str) -> int:
         self.pin(dim.symbols, reason)
 
+    @contextmanager
+    def branching_on(self, numbers: Sequence[Scalar]) -> Iterator[None]:
+        """Within a call that can be repeated, once for each value that one of these may have."""
+        outer, self._branchable = self._branchable, numbers
+        try:
+            yield
+        finally:
+            self._branchable = outer
+
     def require_number(self, number: Scalar, use: str) -> Any:
         settled = self.m.outside.settled(number)
         if settled is not number:
@@ -140,6 +152,10 @@ class CaptureTrace(GradientTrace):
         dim = number.dim
         if isinstance(dim, int):
             return dim
+        if any(number is given for given in self._branchable):
+            choice = constants.as_choice(self.m, number)
+            if choice is not None:
+                return self.m.decided(choice)
         self.pin([number.value] if dim is None else dim.symbols, use)
 
     def pin(self, roots: Iterable[Any], use: str) -> NoReturn:

@@ -47,6 +47,8 @@ class Choice:
     selector: Scalar
     options: tuple[Any, ...]
     born: int = field(default_factory=clock.__next__)
+    # The graph value that it spells out, if its options are the values of a number.
+    number: Any = None
 
 
 @dataclass(eq=False)
