@@ -261,7 +261,7 @@ class Evaluated:
         verify(graph)
         self.graph = graph
 
-    def __call__(self, arrays):
+    def __call__(self, arrays, *options):
         return evaluate_graph(self.graph, arrays)
 
 

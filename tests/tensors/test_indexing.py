@@ -101,7 +101,7 @@ def test_assigning(case, dropped):
     check_every_mode(write, [x, value, *arrays], [expected, x])
 
 
-@QUICK
+@settings(QUICK, max_examples=60)
 @given(st.integers(0, 5), st.integers(-7, 7), st.integers(-7, 7), st.sampled_from([1, 2, -1, -3]))
 def test_slice_bounds_that_are_data(size, start, stop, step):
     x = np.arange(float(size))

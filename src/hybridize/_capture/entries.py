@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from hybridize._autodiff.slots import GradEffects
 from hybridize._capture.effects import Effect
 from hybridize._capture.guards import Guards
+from hybridize._capture.memory import VALUE
 from hybridize._capture.outside import Input
 from hybridize._capture.policy import Specialized
 from hybridize._capture.rebuilding import Builder, Run
@@ -54,11 +56,20 @@ class Entry:
             return False
         return all(tensors[position]._edge is None for position in self._arguments)
 
+    def _spent(self, tensors: Sequence[Tensor], fetched: Sequence[Any]) -> set[int]:
+        """The ids of the arrays that a training step replaces and that nothing else can see."""
+        if not self.took_backward or self.calls_python or mode.trace is not None:
+            return set()
+        run, passed = Run((), fetched), Counter(map(id, tensors))
+        written = (effect.target(run) for effect in self.effects if effect.key == VALUE)
+        return {id(t._data) for t in written if passed[id(t)] == 1 and t._is_sole_holder()}
+
     def run(self, tensors: list[Tensor], fetched: Sequence[Any], owners: Sequence[Tensor]) -> Any:
         inference = mode.grad_enabled and self.wants_inference(tensors)
         if not self._has_effects:
             return self.build(Run(self.runner(tensors, inference), fetched))
-        results = self.runner(tensors + self.grads.inputs(owners), inference)
+        tensors = tensors + self.grads.inputs(owners)
+        results = self.runner(tensors, inference, self._spent(tensors, fetched))
         run = Run(results, fetched)
         self.grads.apply(owners, results[len(results) - len(self.grads.results) :])
         for effect in self.effects:

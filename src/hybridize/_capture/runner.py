@@ -68,16 +68,21 @@ class GraphRunner:
         self._memo = _Memo()
         self._executable: Executable | None = None
 
-    def __call__(self, tensors: Sequence[Tensor], inference: bool = False) -> list[Tensor]:
-        """With `inference`, the inference plan runs, and a backward pass recomputes."""
+    def __call__(
+        self, tensors: Sequence[Tensor], inference: bool = False, spent: Collection[int] = ()
+    ) -> list[Tensor]:
+        """With `inference`, the inference plan runs, and a backward pass recomputes.
+
+        Results may be written over the arrays whose ids are in `spent`.
+        """
         if mode.trace is not None:
             return run_graph(self.graph, tensors)
         arrays = [tensor._data for tensor in tensors]
         if mode.grad_enabled:
             needed = tuple([tensor._edge is not None for tensor in tensors])
             if True in needed:
-                return self._call_on_tape(tensors, arrays, needed, inference)
-        return list(map(wrap, (self._executable or self.executable)(arrays)))
+                return self._call_on_tape(tensors, arrays, needed, inference, spent)
+        return list(map(wrap, (self._executable or self.executable)(arrays, None, spent)))
 
     @property
     def executable(self) -> Executable:
@@ -105,18 +110,28 @@ class GraphRunner:
         return GraphCall(self, tuple(plans.inputs_behind(self.graph, outputs)), outputs)
 
     def _call_on_tape(
-        self, tensors: Sequence[Tensor], arrays: list[Array], needed: Mask, inference: bool
+        self,
+        tensors: Sequence[Tensor],
+        arrays: list[Array],
+        needed: Mask,
+        inference: bool,
+        spent: Collection[int],
     ) -> list[Tensor]:
         call = self._memo.get(self._bare_call, needed)
         training = None if inference or not call.outputs else self.training(needed)
         if training is None:
-            results = list(map(wrap, (self._executable or self.executable)(arrays)))
+            results = list(map(wrap, (self._executable or self.executable)(arrays, None, spent)))
         else:
             outputs = training.forward(arrays)
             results = list(map(wrap, outputs[: len(self.graph.results)]))
             residuals = [outputs[position] for position in training.split.residuals]
             call = GraphCall(self, call.inputs, call.outputs, training, residuals)
-        tape.record(call, [tensors[i] for i in call.inputs], [results[i] for i in call.outputs])
+        if spent and training is None:
+            # What a backward pass would recompute from is gone, and must not be kept alive.
+            operands = [_without_value(tensors[i]) for i in call.inputs if needed[i]]
+            tape.record(FinishedStep(), operands, [results[i] for i in call.outputs])
+        elif call.outputs:
+            tape.record(call, [tensors[i] for i in call.inputs], [results[i] for i in call.outputs])
         return results
 
     def recomputing(
@@ -170,6 +185,23 @@ class GraphCall(Op):
             if not flag._data:
                 del by_position[position]
         return [by_position.get(position) for position in self.inputs]
+
+
+@dataclass(frozen=True)
+class FinishedStep(Op):
+    """Stands on the tape for a training step that has updated its weights in place."""
+
+    def gradients(self, *arguments: Any) -> Any:
+        raise GradientError(
+            "This tensor comes from a to_static step that has already called backward() and "
+            "updated its weights. Take all gradients inside the step."
+        )
+
+
+def _without_value(tensor: Tensor) -> Tensor:
+    ghost = wrap(np.zeros((), tensor.dtype))
+    ghost._edge = tensor._edge
+    return ghost
 
 
 def _seed_arrays(grads: Sequence[Tensor | None], results: Sequence[Tensor]) -> list[Array]:

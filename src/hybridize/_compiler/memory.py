@@ -78,7 +78,7 @@ def last_uses(
     for step in steps:
         last.update({value: step for value in step_reads(step) if value in last})
         last.update(dict.fromkeys(step.outputs if isinstance(step, Kernel) else step.results, step))
-    dying: dict[Node | Kernel | None, list[Value]] = {None: []} | {step: [] for step in steps}  # type: ignore[assignment]
+    dying: dict[Node | Kernel | None, list[Value]] = {None: []} | {step: [] for step in steps}
     returned = set(block.results)
     for value, user in last.items():
         if value not in returned:

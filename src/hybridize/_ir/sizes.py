@@ -324,17 +324,26 @@ FUNCTIONS: dict[str, Callable[..., Dim]] = {
 
 def substitute(dim: Dim, known: Mapping[Symbol, Dim]) -> Dim:
     """Replace symbols. With a number for every symbol, this evaluates the size."""
+    return _substituted(dim, known, {})
+
+
+def _substituted(dim: Dim, known: Mapping[Symbol, Dim], done: dict[Dim, Dim]) -> Dim:
+    """Sizes share their parts, so without `done` this would take exponential time."""
     if not isinstance(dim, Size):
         return dim
     if isinstance(dim, Symbol):
         return known.get(dim, dim)
+    if dim in done:
+        return done[dim]
     if all(known.get(symbol, symbol) is symbol for symbol in dim.symbols):
         return dim
-    if isinstance(dim, Call):
-        return FUNCTIONS[dim.function](*(substitute(a, known) for a in dim.arguments))
     total: Dim = 0
-    for factors, coefficient in terms(dim).items():
-        total = total + coefficient * product(substitute(atom, known) for atom in factors)
+    if isinstance(dim, Call):
+        total = FUNCTIONS[dim.function](*(_substituted(a, known, done) for a in dim.arguments))
+    else:
+        for factors, coefficient in terms(dim).items():
+            total = total + coefficient * product(_substituted(a, known, done) for a in factors)
+    done[dim] = total
     return total
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import sys
-import weakref
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -238,19 +236,9 @@ def _with_selection(x: Tensor, found: _Selection, value: Tensor, accumulate: boo
     return movement.reshape_unchecked(window, x.type.shape)
 
 
-def _is_sole_holder(x: Tensor) -> bool:
-    """Whether nothing else can see the array, so that overwriting it is as good as replacing it."""
-    return bool(
-        sys.getrefcount(x._data) == 2
-        and x._data.base is None
-        and x._data.flags.writeable
-        and not weakref.getweakrefcount(x._data)
-    )
-
-
 def _write_in_place(x: Tensor, found: _Selection, value: Tensor) -> None:
     """Plain eager assignment, which keeps a loop that fills a tensor linear."""
-    if not _is_sole_holder(x):
+    if not (x._is_sole_holder() and x._data.base is None and x._data.flags.writeable):
         x._data = np.array(x._data, order="C")
     slicer = found.slicer
     x._data = np.asarray(x._data, order="C")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+import weakref
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -191,6 +193,10 @@ class Tensor:
         copy = wrap(self._data)
         copy._edge, copy._trace = self._edge, self._trace
         return copy
+
+    def _is_sole_holder(self) -> bool:
+        """Whether nothing else refers to the array, not even a view of it or a cache."""
+        return sys.getrefcount(self._data) == 2 and not weakref.getweakrefcount(self._data)
 
     def _fitted(self, new: Tensor, what: str) -> Tensor:
         """`new` with this tensor's dtype, once it is known to have its shape."""
