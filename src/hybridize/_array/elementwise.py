@@ -10,7 +10,7 @@ from hybridize._array.calling import on_tensor, public
 from hybridize._array.info import finfo
 from hybridize._errors import DTypeError
 from hybridize._ir import dtypes
-from hybridize._ops import creation, elementwise, reductions
+from hybridize._ops import creation, elementwise, reductions, variables
 from hybridize._ops.elementwise import (
     abs,
     acos,
@@ -241,3 +241,9 @@ real = conj = clone = positive
 # The names that PyTorch and NumPy use.
 clamp, neg, sub, mul, div, power = clip, negative, subtract, multiply, divide, pow
 eq, ne, lt, le, gt, ge = equal, not_equal, less, less_equal, greater, greater_equal
+
+# Each is one operation of a static program, whose result may then be one of the program's outputs.
+for _name in __all__:
+    if not hasattr(globals()[_name], "__wrapped__"):
+        globals()[_name] = variables.building(globals()[_name])
+        globals()[_name].__module__ = __name__  # where pickle looks for it

@@ -8,7 +8,7 @@ from hybridize._array.calling import listed, on_tensor, public
 from hybridize._array.shaping import flat
 from hybridize._errors import ArgumentError, ShapeError
 from hybridize._ir import sizes
-from hybridize._ops import (
+from hybridize._ops import products, (
     checks,
     creation,
     dispatch,
@@ -18,7 +18,6 @@ from hybridize._ops import (
     reductions,
     scalar,
 )
-from hybridize._ops.products import matmul
 from hybridize._ops.tensor import Tensor, as_view
 
 __all__ = [
@@ -117,4 +116,5 @@ def diag(x: Tensor, /, k: int = 0) -> Tensor:
 
 
 # The names that PyTorch uses.
-mm = bmm = matmul
+mm = bmm = matmul = public(products.matmul)
+matmul.__module__ = __name__  # where pickle looks for it
