@@ -8,13 +8,14 @@ from hybridize._array.calling import listed, on_tensor, public
 from hybridize._array.shaping import flat
 from hybridize._errors import ArgumentError, ShapeError
 from hybridize._ir import sizes
-from hybridize._ops import products, (
+from hybridize._ops import (
     checks,
     creation,
     dispatch,
     elementwise,
     gathering,
     movement,
+    products,
     reductions,
     scalar,
 )
