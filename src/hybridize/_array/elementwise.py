@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import math
 from typing import Any
 
@@ -243,7 +244,8 @@ clamp, neg, sub, mul, div, power = clip, negative, subtract, multiply, divide, p
 eq, ne, lt, le, gt, ge = equal, not_equal, less, less_equal, greater, greater_equal
 
 # Each is one operation of a static program, whose result may then be one of the program's outputs.
+_building = functools.cache(variables.building)  # an alias stays the same object
 for _name in __all__:
     if not hasattr(globals()[_name], "__wrapped__"):
-        globals()[_name] = variables.building(globals()[_name])
+        globals()[_name] = _building(globals()[_name])
         globals()[_name].__module__ = __name__  # where pickle looks for it
