@@ -61,7 +61,8 @@ class Operation:
     has_effect: ClassVar[bool] = False
 
     def attributes(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _field_names(type(self))}
+        kind: type = type(self)
+        return {name: getattr(self, name) for name in _field_names(kind)}
 
     def sizes(self) -> list[Size]:
         """The symbolic sizes among the attributes."""

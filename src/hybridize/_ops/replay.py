@@ -48,7 +48,8 @@ class Replay:
         pairs = list(zip(graph.parameters, arguments, strict=True))
         for position, (parameter, argument) in enumerate(pairs):
             name = checks.literal(repr(parameter.name) if parameter.name else str(position))
-            message = f"Input {name} must be {parameter.dtype} of shape {{}}, not {argument.dtype} of shape {{}}."
+            message = f"Input {name} must be {parameter.dtype} of shape {{}}, "
+            message += f"not {argument.dtype} of shape {{}}."
             if (argument.dtype, argument.ndim) != (parameter.dtype, parameter.type.rank):
                 raise ShapeError(checks.fill(message, [parameter.shape, argument.type.shape]))
             self.bind(parameter, argument)

@@ -70,7 +70,7 @@ def to_dim(value: Any) -> Dim:
 
 
 def to_shape(shape: Any) -> Shape:
-    several = isinstance(shape, tuple | list) or getattr(shape, "ndim", 0)
+    several = isinstance(shape, tuple | list) or getattr(shape, "ndim", 0) > 0
     return tuple(map(to_dim, shape if several else (shape,)))
 
 
