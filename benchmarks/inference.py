@@ -124,8 +124,9 @@ class TorchDecoder(torch.nn.Module):
 
     def forward(self, h):
         c, token = h, torch.zeros(1, dtype=torch.int64)
-        tokens = token
-        while bool(token != self.end) and tokens.size(0) <= self.steps:
+        tokens, count = token, 0  # PyTorch's exporter would freeze the length of `tokens`
+        while bool(token != self.end) and count < self.steps:
+            count += 1
             h, c = self.cell(self.embed(token), (h, c))
             token = self.out(h).argmax(1)
             tokens = torch.cat([tokens, token])

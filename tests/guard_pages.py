@@ -33,7 +33,7 @@ def allocate(context, size):
     return block
 
 
-def claim(context, block, data, used, needed):
+def claim(context, block, data, used, needed, wanted):
     fresh = allocate(context, needed)
     ctypes.memmove(fresh + heap.HEADER, data, used)
     return fresh
@@ -48,7 +48,7 @@ def guarded_copy(array):
 
 _REPLACEMENTS = {
     "hz_allocate": (allocate, 2),
-    "hz_claim": (claim, 5),
+    "hz_claim": (claim, 6),
     "hz_reserve": (lambda slot, size: guarded(size, BEFORE), 2),
     "hz_release": (lambda block: 0, 1),
 }

@@ -67,6 +67,7 @@ class GraphRunner:
         self.graph, self.weights, self.precision = graph, frozenset(weights), precision
         self._memo = _Memo()
         self._executable: Executable | None = None
+        self._kept: dict[int, Tensor] = {}
 
     def __call__(
         self, tensors: Sequence[Tensor], inference: bool = False, spent: Collection[int] = ()
@@ -131,8 +132,21 @@ class GraphRunner:
             operands = [_without_value(tensors[i]) for i in call.inputs if needed[i]]
             tape.record(FinishedStep(), operands, [results[i] for i in call.outputs])
         elif call.outputs:
-            tape.record(call, [tensors[i] for i in call.inputs], [results[i] for i in call.outputs])
+            operands = self._snapshots(tensors, call.inputs)
+            tape.record_snapshots(call, operands, [results[i] for i in call.outputs])
         return results
+
+    def _snapshots(self, tensors: Sequence[Tensor], positions: Sequence[int]) -> list[Tensor]:
+        """Those of the weights are kept: making them would take longer than a small model runs."""
+        found = []
+        for position in positions:
+            tensor, kept = tensors[position], self._kept.get(position)
+            if kept is None or kept._data is not tensor._data or kept._edge is not tensor._edge:
+                kept = tensor._snapshot()
+                if position in self.weights and tensor.is_leaf:
+                    self._kept[position] = kept
+            found.append(kept)
+        return found
 
     def recomputing(
         self, needed: frozenset[int], seeded: tuple[int, ...]

@@ -36,6 +36,7 @@ class Frame:
         self.size = SizeCode(b, self.exits[Status.SIZE_OVERFLOW])
         self.slots = Slots()
         self.held: dict[Value, Held] = {}
+        self._appends = 0
         self.null = b.value(0, "ptr")
 
     def emit_exits(self) -> None:
@@ -74,10 +75,18 @@ class Frame:
     def claim(self, buffer: Buffer, used: Dim, needed: Dim) -> Buffer:
         """Trade a reference for a buffer that may be overwritten. It copies only if it must."""
         block = self.block_of(buffer)
-        sizes = (self.size(used), self.size(needed))
+        room = self.size(needed)
+        sizes = (self.size(used), room, room if used == needed else self._room_to_grow(room))
         return self.of_block(
             self._or_fail(self.b.call("hz_claim", "ptr", self.context, block, buffer.data, *sizes))
         )
+
+    def _room_to_grow(self, needed: Val) -> Val:
+        """Half as much again, or what this buffer came to last time: loops tend to repeat."""
+        b, self._appends = self.b, self._appends + 1
+        last = b.symbol(f"grown{self._appends}", "internal global i64 0")
+        before = b.emit("i64", f"atomicrmw xchg {last}, {needed} monotonic")
+        return b.most(needed + (needed >> 1), b.least(before, needed << 8))
 
     def block_of(self, buffer: Buffer) -> Val:
         return self.null if buffer.block is None else buffer.block

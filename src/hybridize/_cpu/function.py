@@ -57,10 +57,10 @@ class Function:
         try:
             context = self._idle.pop()
         except IndexError:
-            context = Context(self.module, self._argument_words, self._result_words)
+            context = self._new_context()
         words: list[int] = []
         for array in arrays:
-            words.append(array.ctypes.data)
+            words.append(address_of(array))
             words += array.shape
         for position in self.module.reusable:
             words.append(sole_block(arrays[position]) if id(arrays[position]) in spent else 0)
@@ -75,11 +75,18 @@ class Function:
         found = [
             native_array(out[at], out[at + 1], out[at + 2 : at + 2 + rank], dtype)
             if rank
-            else np.ndarray((), dtype, out, 8 * at).copy()
+            else context.scalars[at].copy()
             for at, rank, dtype in self._results
         ]
         self._idle.append(context)
         return found
+
+    def _new_context(self) -> Context:
+        context = Context(self.module, self._argument_words, self._result_words)
+        for at, rank, dtype in self._results:
+            if not rank:
+                context.scalars[at] = np.ndarray((), dtype, context.results, 8 * at)
+        return context
 
     def free_scratch(self) -> None:
         self._idle = []

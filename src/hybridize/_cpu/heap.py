@@ -163,15 +163,20 @@ def _release_all() -> Builder:
 
 
 def _claim() -> Builder:
-    """`(context, block, data, used, needed)`: a block that the caller alone holds, starting with the
-    `used` bytes at `data`, with room for `needed`. It takes over the reference to `block`."""
-    b = Builder(["ptr", "ptr", "ptr", "i64", "i64"], "ptr")
-    context, block, data, used, needed = b.parameters
+    """`(context, block, data, used, needed, wanted)`: a block that the caller alone holds.
+
+    It starts with the `used` bytes at `data` and has room for `needed`, or for `wanted` if it must
+    be new. It takes over the reference to `block`.
+    """
+    b = Builder(["ptr", "ptr", "ptr", "i64", "i64", "i64"], "ptr")
+    context, block, data, used, needed, wanted = b.parameters
     with b.when(block.ne(0)):
         is_sole = b.load(block.at(COUNT)).eq(1) & data.eq(block.at(HEADER, "i8"))
         with b.when(is_sole & needed.within(b.load(block.at(CAPACITY)) + 1)):
             b.finish(block)
-    fresh = b.call("hz_allocate", "ptr", context, needed)  # size classes make growth geometric
+    fresh = b.call(
+        "hz_allocate", "ptr", context, b.select(needed < 0, needed, b.most(needed, wanted))
+    )
     with b.when(fresh.ne(0)):
         b.call("memcpy", "ptr", fresh.at(HEADER, "i8"), data, used)
         b.call("hz_release", "void", block)

@@ -23,6 +23,7 @@ from hybridize._ops.replay import blame
 # Called after each kernel with its start and end in nanoseconds, and its outputs, which are valid
 # only during the call.
 Monitor = Callable[[Kernel, int, int, Sequence[Array]], None]
+_word_at, _DATA_FIELD = ctypes.c_int64.from_address, object.__basicsize__
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
 
 
@@ -74,11 +75,12 @@ def sole_block(array: Array) -> int:
     block = array.base.block if isinstance(array.base, _Memory) else 0
     if not block or address_of(array) != block + heap.HEADER:
         return 0
-    return block if ctypes.c_int64.from_address(block + 8 * heap.COUNT).value == 1 else 0
+    return block if _word_at(block + 8 * heap.COUNT).value == 1 else 0
 
 
 def address_of(array: Array) -> int:
-    return array.ctypes.data
+    """`array.ctypes.data`, which is several times slower, from the first field of NumPy's struct."""
+    return _word_at(id(array) + _DATA_FIELD).value
 
 
 class _Callback:
@@ -153,6 +155,7 @@ class Context:
         self.words: Any = (ctypes.c_int64 * (runtime.SLOTS + len(module.slots.all)))()
         self.arguments: Any = (ctypes.c_int64 * argument_words)()
         self.results: Any = (ctypes.c_int64 * result_words)()
+        self.scalars: dict[int, Array] = {}  # views of the results that have no axes
         self.addresses = [ctypes.addressof(w) for w in (self.words, self.arguments, self.results)]
         self.words[heap.PREVIOUS] = self.words[heap.NEXT] = self.addresses[0]
         self.callback = _Callback(module.sites, self.words)

@@ -18,7 +18,7 @@ _EPOCH, _KERNEL, _ARGUMENTS, _THREADS = 16, 17, 18, 19
 _UNFINISHED, _SLEEPERS, _MUTEX, _CONDITION, _RUNS = 32, 48, 64, 80, 96
 _RUN_WORDS = 16
 _WORDS = _RUNS + _RUN_WORDS * MOST_THREADS
-_SPIN_NANOSECONDS = 200_000
+_SPIN_NANOSECONDS = 2_000_000  # long enough to last from one call to the next
 
 
 def _state(b: Builder) -> Val:

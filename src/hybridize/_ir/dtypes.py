@@ -25,11 +25,14 @@ float64: DType = np.dtype("float64")
 ALL = (bool_, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float32, float64)
 DEFAULTS: dict[type, DType] = {bool: bool_, int: int64, float: float32}
 _BY_NAME = {dtype.name: dtype for dtype in ALL}
+_CANONICAL = {dtype: dtype for dtype in ALL}
 _KIND_ORDER = {"b": 0, "i": 1, "u": 1, "f": 2}
 
 
 def as_dtype(dtype: Any) -> DType:
     """The dtype that a name, a NumPy type or a Python type stands for."""
+    if isinstance(dtype, np.dtype) and dtype in _CANONICAL:
+        return _CANONICAL[dtype]
     if isinstance(dtype, type) and dtype in DEFAULTS:
         return DEFAULTS[dtype]
     try:
@@ -37,6 +40,10 @@ def as_dtype(dtype: Any) -> DType:
     except (TypeError, ValueError, KeyError):
         known = ", ".join(_BY_NAME)
         raise DTypeError(f"{dtype!r} is not a supported dtype. Use one of: {known}.") from None
+
+
+def is_supported(dtype: DType) -> bool:
+    return _CANONICAL.get(dtype) is dtype
 
 
 def promote(a: DType, b: DType) -> DType:

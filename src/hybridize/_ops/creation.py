@@ -122,6 +122,8 @@ def _contains(data: Any, kinds: tuple[type, ...]) -> bool:
 
 def as_tensor(data: Any, dtype: Any = None) -> Tensor:
     """`data` itself if it is a tensor of that dtype, else a tensor that holds a copy of it."""
+    if dtype is None and type(data) is np.ndarray and dtypes.is_supported(data.dtype):
+        return constant(data.copy("K"))
     wanted = None if dtype is None else dtypes.as_dtype(dtype)
     if isinstance(data, Tensor):
         return data if wanted is None else elementwise.astype(data, wanted)

@@ -31,8 +31,7 @@ class Entry:
     __slots__ = ("op", "operands", "results", "serial")
 
     def __init__(self, op: Op, operands: Sequence[Tensor], results: Sequence[Tensor]) -> None:
-        self.op = op
-        self.operands = [operand._snapshot() for operand in operands]
+        self.op, self.operands = op, operands
         self.results = [result._data for result in results]
         self.serial = next(_serials)
 
@@ -44,6 +43,11 @@ IN_GRAPH: Edge = (None, 0)
 
 
 def record(op: Op, operands: Sequence[Tensor], results: Sequence[Tensor]) -> None:
+    record_snapshots(op, [operand._snapshot() for operand in operands], results)
+
+
+def record_snapshots(op: Op, operands: Sequence[Tensor], results: Sequence[Tensor]) -> None:
+    """`record`, for operands that nobody can write to."""
     floats = [index for index, result in enumerate(results) if result.dtype.kind == "f"]
     if floats:
         entry = Entry(op, operands, results)

@@ -289,3 +289,23 @@ class Epilogue:
 
     def finish(self, row: Sequence[Int], column: Int, value: Val, mask: Val | None) -> None:
         self.evaluator.run([*row, column], mask, value)
+
+    def prefetch(self, row: Sequence[Int], column: Int, count: int) -> None:
+        """Start fetching the part of a row that is about to be read or written."""
+        k, program = self.k, self.evaluator.program
+        places = [
+            (item.subject, item.access) for item in program.instructions if item.kind == "load"
+        ]
+        for value, access in places + [(store.target, store.access) for store in program.stores]:
+            if (
+                access
+                and access.strides[-1] == 1
+                and set(access.strides[:-1]) - {0}
+                and not access.indirect
+            ):
+                element = element_type(value.dtype)
+                start = k.pointer(value).at(
+                    k.offset(access.offset, access.strides, [*row, column]), element
+                )
+                for line in range(0, count * value.dtype.itemsize, 64):
+                    k.prefetch(start.at(line, "i8"))

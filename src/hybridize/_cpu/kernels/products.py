@@ -60,7 +60,10 @@ def matmul_code(target: Target, kernel: Kernel) -> Code:
     def finish(batch: Val, row: Val, column: Val, sums: Val) -> None:
         product.finish_row(epilogue, batch * k.loose(rows) + row, 0, column, sums)
 
-    product.emit(lambda batch: start(panels, 0, right, batch), fill_table, finish)
+    def prepare(batch: Val, row: Val, column: Val) -> None:
+        epilogue.prefetch(epilogue.row(batch * k.loose(rows) + row), column, width)
+
+    product.emit(lambda batch: start(panels, 0, right, batch), fill_table, finish, prepare)
     return Code(f"matrix product, {product.description}", [k.launch()], product.flops)
 
 

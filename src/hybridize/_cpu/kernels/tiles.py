@@ -126,9 +126,9 @@ class Product:
         by_rows = fits & (tiles * batches >= k.threads * 4)
         across = k.select(by_rows, panels, k.least(k.ceil_div(least, k.most(rows, 4)), panels))
         wanted = k.ceil_div(
-            k.threads * k.select(by_rows, 8, 2), k.ceil_div(panels, across) * batches
+            k.threads * k.select(by_rows, 8, 4), k.ceil_div(panels, across) * batches
         )
-        down = k.select(by_rows, k.least(k.ceil_div(tiles, wanted), 8), k.ceil_div(tiles, wanted))
+        down = k.select(by_rows, k.least(k.ceil_div(tiles, wanted), 16), k.ceil_div(tiles, wanted))
         down = k.least(k.most(down, k.ceil_div(least, across * self.tall)), self.most_tiles)
         return k.ceil_div(tiles, k.ceil_div(tiles, down)), across
 
@@ -137,11 +137,13 @@ class Product:
         panels_of: Callable[[Val], Val],
         fill_table: Callable[[Val, Val, Val, Val], None],
         finish: Callable[[Val, Val, Val, Val], None],
+        prepare: Callable[[Val, Val, Val], None] | None = None,
     ) -> None:
         """The whole kernel, from three parts that the caller writes.
 
         `panels_of(batch)` is the address of a batch's panels. `fill_table(table, batch, first, end)`
         lists the rows in that range. `finish(batch, row, column, sums)` stores one row of a tile.
+        `prepare(batch, row, column)` may prefetch for it, before the tile is computed.
         """
         k = self.k
         down, across = self._split()
@@ -167,6 +169,9 @@ class Product:
             ahead = k.variable(panel.at(size, self.element))
             with k.loop(first, end, self.tall) as top:
                 count = k.least(end - top, self.tall)
+                if prepare is not None:
+                    with k.loop(top, top + count) as row:
+                        prepare(batch, row, index * self.width)
                 self.call_tile(
                     count, table.at((top - first) * self.taps), panel, ahead.get(), pace, sums
                 )

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from hybridize._compiler.fusion import Kernel
 from hybridize._cpu import arithmetic
-from hybridize._cpu.builder import Int, Val, element_type
+from hybridize._cpu.builder import Int, Val, Variable, element_type
 from hybridize._cpu.kernels.base import Code, Epilogue, KernelBuilder, divides
 from hybridize._cpu.kernels.products import Image
 from hybridize._cpu.target import Target
@@ -16,44 +17,70 @@ from hybridize._ir import sizes
 _UNROLLED_TAPS = 25
 
 
+class _Window:
+    def __init__(self, target: Target, kernel: Kernel) -> None:
+        assert kernel.anchor is not None
+        (self.x, *self.weights), self.op = kernel.anchor.operands, kernel.anchor.op.inner
+        *self.pixels, self.channels = kernel.anchor.result.shape
+        self.window: Any = self.weights[0].shape[:2] if self.weights else self.op.kernel
+        self.k, self.program = KernelBuilder(target), kernel.programs[0]
+        self.element, self.lanes = element_type(self.x.dtype), target.lanes(self.x.dtype)
+        self.is_max, self.taps = not self.weights and self.op.kind == "max", math.prod(self.window)
+        self.image = Image(self.k, self.x, self.op)
+
+    def _neutral(self) -> Variable:
+        return self.k.variable(-math.inf if self.is_max else 0, self.element, self.lanes)
+
+    def _fold(
+        self, address: Callable[[Int, Int, Val], Val], unroll: bool, c: Val, mask: Val | None
+    ) -> Val:
+        k, element, lanes, total = self.k, self.element, self.lanes, self._neutral()
+        for i in k.each(self.window[0], unroll):
+            for j in k.each(self.window[1], unroll):
+                value = k.load(address(i, j, c), element, lanes, mask)
+                if self.weights:
+                    place = k.value(i * self.window[1] + j) * self.channels + c
+                    weight = k.pointer(self.weights[0]).at(place, element)
+                    total.set(k.fma(value, k.load(weight, element, lanes, mask), total.get()))
+                else:
+                    fold = "maximum" if self.is_max else "add"
+                    total.set(arithmetic.elementwise(fold, self.x.dtype, value, total.get()))
+        return total.get()
+
+    def emit(self) -> None:
+        k, element, image = self.k, self.element, self.image
+        cost = k.loose(self.channels * (self.taps // 2 + 1))
+        first, end = k.share(k.loose(sizes.product(self.pixels)), cost)
+        epilogue, filler = Epilogue(k, self.program, self.lanes), self._neutral()
+        steps = self.x.shape[2] * self.x.shape[3], self.x.shape[3]
+        down, across = (
+            k.size(step * gap) for step, gap in zip(steps, self.op.dilation, strict=True)
+        )
+
+        def inner(i: Int, j: Int, c: Val) -> Val:
+            return start.at(c, element).at(i * down, element).at(j * across, element)
+
+        def outer(i: Int, j: Int, c: Val) -> Val:
+            address, inside = image.tap(n, corner, i, j)
+            return k.select(inside, address.at(c, element), filler.address)
+
+        with k.walk(first, end, [k.loose(size) for size in self.pixels]) as (pixel, (n, y, x)):
+            corner, row = image.corner(y, x), epilogue.row(pixel)
+            start, begins_inside = image.tap(n, corner, 0, 0)
+            ends_inside = image.tap(n, corner, self.window[0] - 1, self.window[1] - 1)[1]
+            for is_inner in k.either(begins_inside & ends_inside):
+                whole, unroll = divides(self.lanes, self.channels), self.taps <= _UNROLLED_TAPS
+                for c, mask in k.vectors(0, k.loose(self.channels), self.lanes, whole):
+                    total = self._fold(inner if is_inner else outer, unroll, c, mask)
+                    epilogue.finish(row, c, total, mask)
+
+
 def window_code(target: Target, kernel: Kernel) -> Code:
-    assert kernel.anchor is not None
-    (x, *weights), op = kernel.anchor.operands, kernel.anchor.op.inner
-    *pixels, channels = kernel.anchor.result.shape
-    window: Any = weights[0].shape[:2] if weights else op.kernel
-    k, element, lanes = KernelBuilder(target), element_type(x.dtype), target.lanes(x.dtype)
-    is_max, taps = not weights and op.kind == "max", math.prod(window)
-    first, end = k.share(k.loose(sizes.product(pixels)), k.loose(channels * (taps // 2 + 1)))
-    epilogue, image = Epilogue(k, kernel.programs[0], lanes), Image(k, x, op)
-    filler = k.variable(-math.inf if is_max else 0, element, lanes)
-    unroll = taps <= _UNROLLED_TAPS
-
-    def locate(i: Int, j: Int) -> tuple[Val, Val]:
-        """A tap's address, and the mask on channel offsets that keeps padding on the filler."""
-        address, inside = image.tap(n, corner, i, j)
-        return k.select(inside, address, filler.address), inside.to("i64", "sext")
-
-    with k.walk(first, end, [k.loose(size) for size in pixels]) as (pixel, (n, y, x_)):
-        corner, row = image.corner(y, x_), epilogue.row(pixel)
-        known = {(i, j): locate(i, j) for i in range(window[0]) for j in range(window[1]) if unroll}
-        for c, mask in k.vectors(0, k.loose(channels), lanes, divides(lanes, channels)):
-            total = k.variable(-math.inf if is_max else 0, element, lanes)
-            for i in k.each(window[0], unroll):
-                for j in k.each(window[1], unroll):
-                    address, keep = known[i, j] if unroll else locate(i, j)  # type: ignore[index]
-                    value = k.load(address.at(c & keep, element), element, lanes, mask)
-                    if weights:
-                        place = k.value(i * window[1] + j) * channels + c
-                        weight = k.load(
-                            k.pointer(weights[0]).at(place, element), element, lanes, mask
-                        )
-                        total.set(k.fma(value, weight, total.get()))
-                    else:
-                        fold = "maximum" if is_max else "add"
-                        total.set(arithmetic.elementwise(fold, x.dtype, value, total.get()))
-            epilogue.finish(row, c, total.get(), mask)
-    flops = sizes.product(pixels) * channels * taps * (2 if weights else 1)
-    return Code("depthwise convolution" if weights else "pooling window", [k.launch()], flops)
+    plan = _Window(target, kernel)
+    plan.emit()
+    flops = sizes.product(plan.pixels) * plan.channels * plan.taps * (2 if plan.weights else 1)
+    algorithm = "depthwise convolution" if plan.weights else "pooling window"
+    return Code(algorithm, [plan.k.launch()], flops)
 
 
 def pool_grad_code(target: Target, kernel: Kernel) -> Code:
