@@ -25,7 +25,8 @@ class _Window:
         self.window: Any = self.weights[0].shape[:2] if self.weights else self.op.kernel
         self.k, self.program = KernelBuilder(target), kernel.programs[0]
         self.element, self.lanes = element_type(self.x.dtype), target.lanes(self.x.dtype)
-        self.is_max, self.taps = not self.weights and self.op.kind == "max", math.prod(self.window)
+        self.is_max = not self.weights and self.op.kind == "max"
+        self.taps: Any = math.prod(self.window)
         self.image = Image(self.k, self.x, self.op)
 
     def _neutral(self) -> Variable:
