@@ -15,5 +15,5 @@ def without_compiling(monkeypatch):
 
     monkeypatch.setattr(Executable, "__init__", prepare)
     monkeypatch.setattr(
-        Executable, "__call__", lambda self, arrays: evaluate_graph(self.graph, arrays)
+        Executable, "__call__", lambda self, arrays, *_: evaluate_graph(self.graph, arrays)
     )
