@@ -34,7 +34,7 @@ def serve(
     entries: Annotated[
         Repeated, typer.Option("--entry", help="Serve this entry point alone.")
     ] = None,
-    max_batch: Annotated[int, typer.Option(min=1, help="Rows in a batch; 1 for no batching.")] = 32,
+    max_batch: Annotated[int, typer.Option(min=1, help="Rows in a batch; 1 for no batching.")] = 8,
     max_wait_ms: Annotated[
         float, typer.Option(min=0, max=60_000, help="How long a batch may wait for more requests.")
     ] = 2.0,

@@ -17,6 +17,7 @@ from hybridize._ops.gathering import Take
 
 _TYPICAL_SIZE = 64  # stands for every free size when slots are compared
 _WORST_FIT = 16
+_LONG_LIFE = 24
 
 
 def escaping_values(schedule: Schedule) -> set[Value]:
@@ -107,12 +108,14 @@ class Slots:
     def __init__(self) -> None:
         self.all: list[Slot] = []
 
-    def take(self, size: Dim) -> Slot:
-        """The free slot that fits `size` bytes best. Decrement `holders` to give it back."""
+    def take(self, size: Dim, steps: int = 0) -> Slot:
+        """The free slot that fits `size` bytes best. Decrement `holders` to give it back.
+
+        What stays for many `steps`, as for a backward pass, must not tie up a larger slot.
+        """
+        slack = _WORST_FIT if steps < _LONG_LIFE else 1
         typical = _evaluated(size, {}, _TYPICAL_SIZE)
-        free = [
-            s for s in self.all if not s.holders and s.typical <= _WORST_FIT * max(typical, 256)
-        ]
+        free = [s for s in self.all if not s.holders and s.typical <= slack * max(typical, 256)]
         slot = min(
             free, key=lambda s: (s.typical < typical, abs(s.typical - typical)), default=None
         )

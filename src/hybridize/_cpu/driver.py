@@ -69,6 +69,7 @@ class _Driver:
         self.context, arguments, self.fixed, results = b.parameters
         self.frame = Frame(b, self.context)
         self.fixed_count, self.escaping = len(fixed), memory.escaping_values(self.schedule)
+        self.deaths: dict[Value, int] = {}  # the position in its block after which a value is dead
         self._words: dict[int, Val] = {}
         graph, unchanging = self.schedule.graph, set(fixed)
         inputs = [value for value in graph.parameters if value not in unchanging]
@@ -142,8 +143,9 @@ class _Driver:
         """Emit a block that holds references to `owned`. Each result holds one of its own."""
         frame, steps = self.frame, self.schedule.steps[block]
         dying = memory.last_uses(block, steps, owned)
-        for step in (None, *steps):
-            dead = dying[step]
+        self.deaths |= {v: at for at, step in enumerate((None, *steps)) for v in dying[step]}
+        for at, step in enumerate((None, *steps)):
+            dead, self.position = dying[step], at
             if isinstance(step, Kernel):
                 self._kernel(step, dead)
             elif step is not None:
@@ -209,7 +211,11 @@ class _Driver:
                 if value.defines
                 else value.type
             )
-            return frame.allocate(byte_size(largest), value in self.escaping)
+            return frame.allocate(
+                byte_size(largest),
+                value in self.escaping,
+                self.deaths.get(value, 0) - self.position,
+            )
         old = self._hand_over(base, [] if base in kernel.reads else dead)
         assert isinstance(old, Buffer)
         return frame.claim(old, byte_size(base.type), byte_size(value.type))

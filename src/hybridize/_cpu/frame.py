@@ -54,11 +54,11 @@ class Frame:
     def of_block(self, block: Val) -> Buffer:
         return Buffer(block.at(heap.HEADER, "i8"), block)
 
-    def allocate(self, size: Dim, escapes: bool) -> Buffer:
+    def allocate(self, size: Dim, escapes: bool, steps: int = 0) -> Buffer:
         if escapes:
             block = self.b.call("hz_allocate", "ptr", self.context, self.size(size))
             return self.of_block(self._or_fail(block))
-        slot = self.slots.take(size)
+        slot = self.slots.take(size, steps)
         place = self.context.at(runtime.SLOTS + slot.index)
         return Buffer(
             self._or_fail(self.b.call("hz_reserve", "ptr", place, self.size(size))), None, slot

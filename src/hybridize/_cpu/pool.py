@@ -18,6 +18,7 @@ _EPOCH, _KERNEL, _ARGUMENTS, _THREADS = 16, 17, 18, 19
 _UNFINISHED, _SLEEPERS, _MUTEX, _CONDITION, _RUNS = 32, 48, 64, 80, 96
 _RUN_WORDS = 16
 _WORDS = _RUNS + _RUN_WORDS * MOST_THREADS
+_YIELD_NANOSECONDS = 50_000  # from then on, any other thread that wants the core gets it
 _SPIN_NANOSECONDS = 2_000_000  # long enough to last from one call to the next
 
 
@@ -100,6 +101,8 @@ def _worker(target: Target) -> Builder:
             spins.set(spins.get() + 1)
             with b.when((spins.get() & 63).eq(0)):
                 waited = b.call("hz_now", "i64") - since
+                with b.when(waited > _YIELD_NANOSECONDS):
+                    b.call("sched_yield", "i32")
                 with b.when(~waited.within(_SPIN_NANOSECONDS)):
                     sleep()
         seen.set(_read(b, state.at(_EPOCH)))
