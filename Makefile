@@ -24,4 +24,5 @@ test: lint
 	$(BIN)/pytest -q -n 2
 
 bench: .venv/installed-bench
+	$(BIN)/python -m compileall -q src
 	$(BIN)/python benchmarks/run.py $(ROWS)
