@@ -76,3 +76,33 @@ def test_an_argument_may_be_returned_as_it_is():
 def test_a_wrong_backward_is_named(rule):
     with pytest.raises(hz.HybridizeError, match="Custom.backward returned"):
         with_backward(rule)(hz.ones(2, requires_grad=True)).sum().backward()
+
+
+SETTINGS = {"scale": 1.0}
+
+
+class Reverse(hz.Function):
+    strength = 1.0
+
+    @staticmethod
+    def forward(ctx, x):
+        return x * 1
+
+    @staticmethod
+    def backward(ctx, grad):
+        return -Reverse.strength * SETTINGS["scale"] * grad
+
+
+@pytest.mark.parametrize("inside", [False, True])
+def test_a_graph_sees_changes_to_what_backward_reads(monkeypatch, inside):
+    def gradient(x):
+        return hz.grad(Reverse.apply(x).sum(), x)
+
+    static = hz.to_static(gradient if inside else Reverse.apply)
+    for strength, scale in [(1.0, 1.0), (2.0, 1.0), (3.0, 1.0), (3.0, 5.0), (1.0, 1.0)]:
+        monkeypatch.setattr(Reverse, "strength", strength)
+        monkeypatch.setitem(SETTINGS, "scale", scale)
+        x = hz.tensor([1.0], requires_grad=True)
+        found = static(x) if inside else hz.grad(static(x).sum(), x)
+        assert found.item() == -strength * scale
+    assert static.captures == 4

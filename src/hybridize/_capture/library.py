@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from hybridize._array.function import backward_settings
 from hybridize._array.generator import Generator
 from hybridize._capture import marks, natives, raising
 from hybridize._capture.machine import Machine
@@ -32,6 +33,7 @@ _TRUSTED = tuple(
 )
 # These call the user's code, which must not run unseen.
 _INTERPRETED = ("set_grad_enabled.__call__", "Function", "Context")
+marks.guarded(backward_settings)
 _PURE_MODULES = frozenset(["builtins", "cmath", "math", "numpy", "re", "string", "_operator"])
 _IMPURE_FUNCTIONS = frozenset(
     [
