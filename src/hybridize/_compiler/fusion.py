@@ -5,7 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from hybridize._compiler.placement import POINTWISE, VIEWS, Placement, grows_in_place, overwritten
+from hybridize._compiler.placement import (
+    POINTWISE,
+    VIEWS,
+    Placement,
+    behind,
+    grows_in_place,
+    overwritten,
+)
 from hybridize._compiler.program import Access, Program, Resolver
 from hybridize._compiler.rewriting import Declined
 from hybridize._ir import Block, Dim, Graph, Node, Source, Value
@@ -181,7 +188,7 @@ class _Scheduler:
             if position in getattr(anchor.op, "strided_operands", ()):
                 resolver = Resolver(operand.shape, self.stored)
                 load = resolver.program.instructions[resolver.value(operand, resolver.point)]
-                value = load.subject if load.kind == "load" else _behind_views(operand)
+                value = load.subject if load.kind == "load" else behind(operand, VIEWS)
                 kernel.views[position] = (value, load.access or Access(0, (0,) * operand.type.rank))
                 kernel.reads[value] = False
                 self._absorb(kernel, resolver)
@@ -215,12 +222,6 @@ def _append(steps: list[Step], step: Step, waiting: dict[Value, Node]) -> None:
         if value in waiting:
             _append(steps, waiting.pop(value), waiting)
     steps.append(step)
-
-
-def _behind_views(value: Value) -> Value:
-    while value.producer is not None and isinstance(value.producer.op, VIEWS):
-        value = value.producer.operands[0]
-    return value
 
 
 def _can_merge(first: Kernel, second: Kernel) -> bool:

@@ -30,8 +30,7 @@ def grows_in_place(node: Node) -> bool:
 
 
 def _is_carried(value: Value) -> bool:
-    while value.producer is not None and isinstance(value.producer.op, Concat | Slice | Reshape):
-        value = value.producer.operands[0]
+    value = behind(value, (Concat, Slice, Reshape))
     is_open = value.producer is None or bool(value.producer.regions)
     return is_open and bool(value.shape) and isinstance(value.shape[0], Size)
 
@@ -43,8 +42,9 @@ def overwritten(node: Node) -> tuple[Value, ...]:
     return node.operands[2:] if isinstance(node.op, While) else ()
 
 
-def _root(value: Value) -> Value:
-    while value.producer is not None and isinstance(value.producer.op, Reshape):
+def behind(value: Value, kinds: tuple[type, ...]) -> Value:
+    """The value that this one comes from through first operands, past every op of these kinds."""
+    while value.producer is not None and isinstance(value.producer.op, kinds):
         value = value.producer.operands[0]
     return value
 
@@ -72,7 +72,9 @@ class Placement:
         # For a product or window, the elementwise nodes that are applied before it stores.
         self.epilogues: dict[Node, list[Node]] = {}
         self._in_epilogue: dict[Node, Node] = {}
-        self._mutable = {_root(value) for node in graph.walk() for value in overwritten(node)}
+        self._mutable = {
+            behind(value, (Reshape,)) for node in graph.walk() for value in overwritten(node)
+        }
         # For a value that is not stored: each kernel that computes it, with the view it came through.
         self._readers: dict[Value, set[tuple[Any, Any]]] = defaultdict(set)
         self._repeated: set[Value] = set()
@@ -148,9 +150,7 @@ class Placement:
     def _read_as_view(self, value: Value, reader: Node) -> None:
         """A kernel that takes any strides reads through views, but computes nothing."""
         self._readers[value].add((reader, "view"))
-        while value.producer is not None and isinstance(value.producer.op, VIEWS):
-            value = value.producer.operands[0]
-        self.stored.add(value)
+        self.stored.add(behind(value, VIEWS))
 
     def _place_inlinable(self, node: Node) -> None:
         value = node.result
@@ -168,7 +168,10 @@ class Placement:
 
     def _reads_mutable(self, node: Node) -> bool:
         """A part of a buffer is copied out at once if holding on would stop an update in place."""
-        if not isinstance(node.op, Slice | Take) or _root(node.operands[0]) not in self._mutable:
+        if (
+            not isinstance(node.op, Slice | Take)
+            or behind(node.operands[0], (Reshape,)) not in self._mutable
+        ):
             return False
         is_prefix = isinstance(node.op, Slice) and all(start == 0 for start in node.op.starts)
         return not (is_prefix and _is_contiguous(node) and isinstance(node.result.shape[0], Size))
