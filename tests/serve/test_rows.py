@@ -65,7 +65,14 @@ def asserts_count(x):
     return x
 
 
+def assigned(x, key, value=0):
+    y = x.clone()
+    y[key] = value
+    return y
+
+
 INDEPENDENT = {
+    "first column set": lambda x: assigned(x, (slice(None), 0)),
     "linear": lambda x: F.gelu(LINEAR(x)).softmax(-1),
     "time major": lambda x: LINEAR(hz.permute_dims(x, (1, 0, 2)).reshape(-1, 4)).reshape(
         x.shape[1], x.shape[0], 4
@@ -82,6 +89,9 @@ INDEPENDENT = {
     "all": asserts_all,
 }
 DEPENDENT = {
+    "first row set": lambda x: assigned(x, 0),
+    "corner set": lambda x: assigned(x, (0, 0, 0)),
+    "leading row set": lambda x: assigned(x, slice(1)),
     "centred": lambda x: x - x.mean(axis=0),
     "softmax": lambda x: x.softmax(0),
     "gram": lambda x: x[:, 0] @ x[:, 0].T,
@@ -142,7 +152,12 @@ def random_step(x, random):
     axis = int(random.integers(x.ndim))
     order = tuple(int(a) for a in random.permutation(x.ndim))
     shuffled = [x.shape[a] for a in order]
+    first = (*[slice(None)] * axis, slice(1))
     steps = [
+        lambda: assigned(x, first),
+        lambda: assigned(x, first, hz.tanh(x[first])),
+        lambda: x[first],
+        lambda: hz.take(x, hz.tensor([0, 0]), axis=axis),
         lambda: hz.permute_dims(x, order),
         lambda: x.reshape(*shuffled),
         lambda: x.reshape(math.prod(shuffled[:2]), 1, *shuffled[2:]),

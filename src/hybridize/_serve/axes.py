@@ -58,6 +58,11 @@ def kept_axes(node: Node) -> list[dict[int, int]]:
     return [{} for _ in operands]
 
 
+def broadcasts(node: Node) -> bool:
+    """Whether an operand of size 1 reaches every position of a kept axis, and not just the first."""
+    return isinstance(node.op, Elementwise | Where | MatMul)
+
+
 def _around(value: Value, start: int, count: int, rank: int) -> dict[int, int]:
     """The axes before and after `count` that are replaced, in a result of `rank` axes."""
     own = value.type.rank

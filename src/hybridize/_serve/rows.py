@@ -19,7 +19,7 @@ from hybridize._ops.elementwise import Elementwise
 from hybridize._ops.op import Composite, as_tuple
 from hybridize._ops.replay import Replay
 from hybridize._ops.trace import Trace
-from hybridize._serve.axes import kept_axes
+from hybridize._serve.axes import broadcasts, kept_axes
 
 
 @dataclass(frozen=True)
@@ -237,7 +237,7 @@ def _carried(node: Node, kinds: list[Kind]) -> Rows | None:
     (rows,) = found
     for value, kind, kept in zip(node.operands, kinds, maps, strict=True):
         along = [value.shape[old] for old, new in kept.items() if new == rows.axis]
-        if kind == Shared() and any(size != 1 for size in along):
+        if kind == Shared() and along and not (broadcasts(node) and along == [1]):
             return None
     return rows
 
