@@ -234,3 +234,14 @@ def test_second_derivatives_through_a_call(program):
     found = second_order(lambda *tensors: runner(tensors)[0])(*map(Tensor, arrays))
     for actual, wanted in zip(found, second_order(program)(*map(Tensor, arrays)), strict=True):
         np.testing.assert_allclose(actual, wanted, rtol=1e-8, atol=1e-11)
+
+
+def test_the_gradient_of_a_composite_is_one_operation():
+    def slope(x):
+        x.requires_grad = True
+        return grad(r.sum(apply(Gelu(), x)), x)
+
+    graph = trace_function(slope, [TensorType(dtypes.float32, (3,))], GradientTrace())
+    sources = {node.source for node in graph.walk()}
+    names = [source.operation for source in sources if source.operation.startswith("gelu")]
+    assert sorted(names) == ["gelu", "gelu_backward"]

@@ -44,6 +44,14 @@ def test_it_works_as_in_pytorch(name):
         (lambda x: x.sum(1, True), TypeError, "keepdims="),
         (lambda x: x.flip(0, 1), TypeError, "one tuple"),
         (lambda x: x.size(2), IndexError, "2"),
+        (lambda x: x.std(False), TypeError, "by name"),
+        (lambda x: x.median(), AttributeError, r"hz\.sort"),
+        (lambda x: hz.median(x), AttributeError, r"hz\.sort"),
+        (lambda x: x.unfold(0, 2, 1), AttributeError, "windows"),
+        (lambda x: x.norm("nuc"), ValueError, "a number"),
+        (lambda x: hz.linalg.inv(x), AttributeError, "factorisation"),
+        (lambda x: hz.where(x > 0, x), ValueError, "each outcome"),
+        (lambda x: hz.grad(x.sum(), x, hz.tensor(2.0)), ValueError, "grad_outputs="),
     ],
 )
 def test_it_says_what_to_write(habit, error, advice):
@@ -64,3 +72,59 @@ def test_size_is_still_the_number_of_elements():
         assert mean(ones, ones.size) == 1
     assert mean.captures <= 2
     assert mean(hz.ones(5), 2.5) == 2
+
+
+def test_where_with_a_condition_alone_gives_indices():
+    expected = np.where(np.array(DATA) > 0)
+    for run in (lambda x: hz.where(x > 0), hz.to_static(lambda x: hz.where(x > 0))):
+        np.testing.assert_array_equal(run(hz.tensor(DATA)), expected)
+
+
+def test_a_kept_data_handle_does_not_undo_later_updates():
+    torch = pytest.importorskip("torch")
+
+    def update(xp, weight):
+        kept = weight.data
+        with xp.no_grad():
+            weight += 10
+        kept.mul_(2)
+        weight.data.add_(1)
+        kept -= 3
+        return weight * 1
+
+    expected = update(torch, torch.tensor(DATA, requires_grad=True)).tolist()
+    for run in (update, hz.to_static(update)):
+        weight = hz.tensor(DATA, requires_grad=True)
+        assert run(hz, weight).tolist() == weight.tolist() == expected
+
+
+def test_set_grad_enabled_is_a_statement_a_block_and_a_decorator():
+    def states(xp):
+        seen = []
+        with xp.enable_grad():
+            xp.set_grad_enabled(False)
+            seen.append(xp.is_grad_enabled())
+            with xp.set_grad_enabled(True):
+                seen.append(xp.is_grad_enabled())
+            seen.append(xp.is_grad_enabled())
+            decorated = xp.set_grad_enabled(True)(lambda: xp.is_grad_enabled())
+            return [*seen, xp.is_grad_enabled(), decorated(), xp.is_grad_enabled()]
+
+    assert states(hz) == states(pytest.importorskip("torch"))
+
+
+def test_a_graph_takes_set_grad_enabled_as_a_block_only():
+    def block(x):
+        with hz.set_grad_enabled(False):
+            scale = x * 1
+        return (x * scale).sum()
+
+    def statement(x):
+        hz.set_grad_enabled(False)
+        return x * 2
+
+    x = hz.tensor(DATA, requires_grad=True)
+    assert hz.grad(hz.to_static(block)(x), x).tolist() == DATA
+    with pytest.raises(hz.CaptureError, match=r"habits\.py:\d+.*Use a block"):
+        hz.to_static(statement)(x)
+    assert hz.is_grad_enabled()

@@ -116,3 +116,21 @@ def test_a_graph_draws_the_same_numbers(rows):
 def test_bad_arguments_raise(draw):
     with pytest.raises(hz.HybridizeError):
         draw()
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda: hz.randint(0, 257, (9,), dtype=hz.uint8),
+        lambda: hz.randint(-1, 5, (9,), dtype=hz.uint64),
+        lambda: hz.randint(0, 2**63 + 1, (9,)),
+        lambda: hz.randperm(129, dtype=hz.int8),
+    ],
+)
+def test_integers_must_fit_their_dtype(draw):
+    with pytest.raises(hz.HybridizeError, match="do not fit"):
+        draw()
+
+
+def test_integers_may_fill_their_dtype():
+    assert set(hz.randint(-128, 128, (9999,), dtype=hz.int8).tolist()) == set(range(-128, 128))

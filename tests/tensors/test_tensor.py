@@ -117,3 +117,34 @@ def test_importing_loads_nothing_heavy():
     code = "import sys, hybridize; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert not loaded & {"llvmlite", "onnx", "PIL", "hybridize.nn", "hybridize._capture"}
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_an_array_of_floats_saturates_as_a_tensor_does(dtype):
+    array = np.array([-np.inf, -1.9, 300, np.inf, np.nan], dtype)
+    assert hz.tensor(array, hz.uint8).tolist() == [0, 0, 255, 255, 0]
+    assert hz.asarray(array, hz.int32).tolist() == [-(2**31), -1, 300, 2**31 - 1, 0]
+
+
+def test_a_large_unsigned_item_does_not_wrap_in_a_graph():
+    item = hz.to_static(lambda x: x.item())
+    assert item(hz.tensor(2**63 - 1, hz.uint64)) == 2**63 - 1
+    with pytest.raises(OverflowError, match="64 bits"):
+        item(hz.tensor(2**63, hz.uint64))
+
+
+def test_numpy_repeats_the_elements_of_a_tensor():
+    assert np.repeat(hz.tensor([1, 2]), [2, 3]).tolist() == np.repeat([1, 2], [2, 3]).tolist()
+
+
+def test_the_size_is_a_scalar_to_numpy():
+    assert np.shape(hz.ones(2, 3).size) == ()
+
+
+@pytest.mark.parametrize("module", [hz.linalg, hz.random])
+def test_a_public_module_shows_only_its_interface(module):
+    assert [name for name in dir(module) if not name.startswith("_")] == sorted(module.__all__)
+
+
+def test_a_tensor_lists_only_the_methods_that_it_has():
+    assert "sum" in dir(hz.ones(1)) and "median" not in dir(hz.ones(1))

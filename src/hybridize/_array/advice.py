@@ -1,4 +1,4 @@
-"""What to write in place of PyTorch's names that hybridize does not have."""
+"""What to write in place of PyTorch's and NumPy's names that hybridize does not have."""
 
 from __future__ import annotations
 
@@ -7,10 +7,40 @@ from typing import Any, NoReturn
 from hybridize._errors import HybridizeError
 from hybridize._ops.tensor import Tensor
 
-_NO_HALVES = "Tensors have no 16-bit floats. For speed, use hybridize(precision='bfloat16')."
+NO_HALVES = "Tensors have no 16-bit floats. For speed, use hybridize(precision='bfloat16')."
 _GRADIENTS = "Use hz.grad(loss, x) to see a gradient, or hz.Function to change one."
 _COMPILING = "Use module.hybridize() or hz.to_static(function), and hz.save to write a file."
+_USE_NUMPY = "Compute it with NumPy, from x.numpy(); in a graph, inside an hz.eager function."
+_FOR_BOTH = {
+    "addmm": "Write bias + a @ b.",
+    "cdist": "Write hz.norm(a[..., :, None, :] - b[..., None, :, :], axis=-1).",
+    "cross": "Use hz.linalg.cross.",
+    "fmod": "Write hz.sign(x) * (abs(x) % abs(y)).",
+    "frac": "Write x - hz.trunc(x).",
+    "index_fill": "Assign to a copy: y = x.clone(), then y[:, index] = value.",
+    "index_put": "Assign to a copy: y = x.clone(), then y[indices] = values.",
+    "masked_scatter": "Assign to a copy: y = x.clone(), then y[mask] = values.",
+    "mv": "Write matrix @ vector.",
+    "nanmean": "Write hz.where(hz.isnan(x), 0, x).sum() / (~hz.isnan(x)).sum().",
+    "nansum": "Write hz.where(hz.isnan(x), 0, x).sum().",
+    "rot90": "Write x.flip(1).swapaxes(0, 1) for one turn.",
+    **dict.fromkeys(
+        ("kthvalue", "median", "percentile", "quantile"),
+        "Sort and index: the lower median of a vector is hz.sort(x)[(len(x) - 1) // 2].",
+    ),
+    **dict.fromkeys(("det", "histc", "histogram", "inverse", "svd"), _USE_NUMPY),
+}
+_FOR_LINALG = dict.fromkeys(
+    (
+        "cholesky", "det", "eig", "eigh", "eigvals", "eigvalsh", "inv", "lstsq", "matrix_rank",
+        "pinv", "qr", "slogdet", "solve", "svd", "svdvals",
+    ),
+    f"It needs a factorisation, which hybridize lacks. {_USE_NUMPY}",
+)  # fmt: skip
 _FOR_MODULE = {
+    **_FOR_BOTH,
+    "array": "Use hz.tensor(data).",
+    "fft": _USE_NUMPY,
     "FloatTensor": "Use hz.tensor(data, hz.float32).",
     "LongTensor": "Use hz.tensor(data, hz.int64).",
     "BoolTensor": "Use hz.tensor(data, hz.bool).",
@@ -21,9 +51,12 @@ _FOR_MODULE = {
     "onnx": "Use hz.save(model, 'model.onnx') and hz.load('model.onnx').",
     "utils": "Datasets and loaders are in hz.data, and recomputation is hz.checkpoint.",
     **dict.fromkeys(("compile", "export", "jit"), _COMPILING),
-    **dict.fromkeys(("amp", "autocast", "bfloat16", "float16", "half"), _NO_HALVES),
+    **dict.fromkeys(("amp", "autocast", "bfloat16", "float16", "half"), NO_HALVES),
 }
 _FOR_TENSOR = {
+    **_FOR_BOTH,
+    "grad_fn": "Use x.is_leaf and x.requires_grad.",
+    "unfold": "For windows of a vector, write x[starts[:, None] + hz.arange(size)].",
     "detach_": "Write x = x.detach().",
     **dict.fromkeys(("register_hook", "retain_grad"), _GRADIENTS),
     **{
@@ -37,11 +70,19 @@ class MissingNameError(HybridizeError, AttributeError):
     """A name that does not exist."""
 
 
-def refuse_module_name(name: str) -> NoReturn:
-    message = f"module 'hybridize' has no attribute {name!r}"
-    if name in _FOR_MODULE:
-        raise MissingNameError(f"{message}. {_FOR_MODULE[name]}")
+def _refuse(module: str, name: str, advice: dict[str, str]) -> NoReturn:
+    message = f"module {module!r} has no attribute {name!r}"
+    if name in advice:
+        raise MissingNameError(f"{message}. {advice[name]}")
     raise AttributeError(message)
+
+
+def refuse_module_name(name: str) -> NoReturn:
+    _refuse("hybridize", name, _FOR_MODULE)
+
+
+def refuse_linalg_name(name: str) -> NoReturn:
+    _refuse("hybridize.linalg", name, _FOR_LINALG)
 
 
 class _Missing:
@@ -54,6 +95,12 @@ class _Missing:
         raise MissingNameError(self.message)
 
 
+def _present_names(self: Tensor) -> list[str]:
+    kind, names = type(self), object.__dir__(self)
+    return [name for name in names if name not in _FOR_TENSOR or hasattr(kind, name)]
+
+
 def install() -> None:
+    Tensor.__dir__ = _present_names  # type: ignore[method-assign, assignment]
     for name, advice in _FOR_TENSOR.items():
         setattr(Tensor, name, _Missing(f"A tensor has no attribute {name!r}. {advice}"))

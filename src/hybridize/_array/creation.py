@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hybridize._array.calling import on_tensor, public, require_cpu, unpacked
-from hybridize._errors import ArgumentError, ShapeError
+from hybridize._errors import ArgumentError
 from hybridize._ir import Dim, DType, dtypes, sizes
 from hybridize._ops import checks, creation, elementwise, movement, scalar
 from hybridize._ops.tensor import Tensor
@@ -18,6 +18,12 @@ __all__ = [
     "full", "full_like", "linspace", "meshgrid", "ones", "ones_like", "tensor", "tril", "triu",
     "zeros", "zeros_like",
 ]  # fmt: skip
+
+_NO_SHARING = "A tensor never shares memory with other data. Leave out copy=False."
+
+
+class SharingError(ArgumentError, BufferError):
+    """Memory cannot be shared. The standard asks for `ValueError`, and DLPack for `BufferError`."""
 
 
 def chosen_dtype(dtype: Any, default: DType = dtypes.float32) -> DType:
@@ -54,7 +60,7 @@ def asarray(
     require_cpu(device)
     made = creation.as_tensor(obj, dtype)
     if copy is False and made is not obj:
-        raise ArgumentError("A tensor never shares memory with other data. Leave out copy=False.")
+        raise SharingError(_NO_SHARING)
     return made.clone() if copy and made is obj else made
 
 
@@ -66,12 +72,8 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> T
     if isinstance(x, Tensor):
         return finished(x.detach(), device, False)
     if copy is False:
-        raise SharingError("A tensor never shares memory with other data. Leave out copy=False.")
+        raise SharingError(_NO_SHARING)
     return finished(creation.as_tensor(np.from_dlpack(x)), device, False)
-
-
-class SharingError(ArgumentError, BufferError):
-    """Memory cannot be shared in the way that DLPack was asked to."""
 
 
 @public
@@ -228,8 +230,7 @@ def eye(
 
 
 def _triangle(x: Tensor, keeps: Any, k: Any) -> Tensor:
-    if x.ndim < 2:
-        raise ShapeError(f"A triangle needs two axes or more, but the shape is {x.type.shape}.")
+    checks.require_matrices("A triangle", x)
     return elementwise.where(_diagonals_where(keeps, k, *x.type.shape[-2:]), x, False)
 
 

@@ -8,8 +8,9 @@ import math
 from typing import Any
 
 from hybridize._array.calling import on_tensor, public
+from hybridize._array.gathering import nonzero
 from hybridize._array.info import finfo
-from hybridize._errors import DTypeError
+from hybridize._errors import ArgumentError, DTypeError
 from hybridize._ir import dtypes
 from hybridize._ops import creation, elementwise, reductions, variables
 from hybridize._ops.elementwise import (
@@ -67,7 +68,6 @@ from hybridize._ops.elementwise import (
     tan,
     tanh,
     trunc,
-    where,
 )
 from hybridize._ops.tensor import Tensor
 
@@ -92,6 +92,16 @@ def floating(x: Any) -> Tensor:
 
 def _truth(x: Any) -> Tensor:
     return creation.as_tensor(x, dtypes.bool_)
+
+
+@public
+def where(condition: Any, x1: Any = None, x2: Any = None, /) -> Any:
+    """`x1` where the condition is true and `x2` elsewhere. With neither, `nonzero(condition)`."""
+    if x1 is None and x2 is None:
+        return nonzero(condition)
+    if x1 is None or x2 is None:
+        raise ArgumentError("where needs a value for each outcome, as in where(mask, x, 0).")
+    return elementwise.where(condition, x1, x2)
 
 
 @public
@@ -165,8 +175,8 @@ def round(x: Tensor, /, decimals: int = 0) -> Tensor:
 def logaddexp(x1: Any, x2: Any, /) -> Tensor:
     """`log(exp(x1) + exp(x2))`, without overflow."""
     x, y = elementwise.promoted((x1, x2), floats=True)
-    high, low = where(x > y, x, y), where(x > y, y, x)
-    return high + log1p(exp(where(isinf(x) & (x == y), 0, low - high)))
+    high, low = elementwise.where(x > y, x, y), elementwise.where(x > y, y, x)
+    return high + log1p(exp(elementwise.where(isinf(x) & (x == y), 0, low - high)))
 
 
 def _bounded(x: Tensor, bound: Any, beyond: Any) -> Tensor:
@@ -174,9 +184,9 @@ def _bounded(x: Tensor, bound: Any, beyond: Any) -> Tensor:
     if isinstance(bound, int) and x.dtype.kind in "iu":
         bound = max(dtypes.extreme(x.dtype, False), min(bound, dtypes.extreme(x.dtype, True)))
     if isinstance(bound, int | float) and bound == bound:
-        return where(beyond(x, bound), bound, x)
+        return elementwise.where(beyond(x, bound), bound, x)
     value, limit = elementwise.promoted((x, bound))
-    clipped = where(beyond(value, limit) | (limit != limit), limit, value)
+    clipped = elementwise.where(beyond(value, limit) | (limit != limit), limit, value)
     return elementwise.astype(clipped, x.dtype) if clipped.dtype.kind == x.dtype.kind else clipped
 
 
@@ -193,7 +203,7 @@ def masked_fill(x: Tensor, /, mask: Any, value: Any) -> Tensor:
     mask = creation.as_tensor(mask)
     if mask.dtype != dtypes.bool_:
         raise DTypeError(f"A mask must be boolean, not {mask.dtype}. Compare it, as in mask == 0.")
-    return where(mask, creation.as_tensor(value, x.dtype), x)
+    return elementwise.where(mask, creation.as_tensor(value, x.dtype), x)
 
 
 @on_tensor
@@ -202,9 +212,9 @@ def nan_to_num(x: Tensor, /, nan: Any = 0.0, posinf: Any = None, neginf: Any = N
     if x.dtype.kind != "f":
         return x.clone()
     largest = finfo(x).max
-    result = where(x == math.inf, largest if posinf is None else posinf, x)
-    result = where(x == -math.inf, -largest if neginf is None else neginf, result)
-    return where(x != x, nan, result)
+    result = elementwise.where(x == math.inf, largest if posinf is None else posinf, x)
+    result = elementwise.where(x == -math.inf, -largest if neginf is None else neginf, result)
+    return elementwise.where(x != x, nan, result)
 
 
 @public

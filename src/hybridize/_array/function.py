@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from types import CellType, FunctionType, ModuleType
 from typing import Any
 
-import numpy as np
-
+from hybridize._array.outside_values import backward_settings
 from hybridize._errors import GradientError, UnsupportedError
 from hybridize._ir import Shape, TensorType
 from hybridize._ops import checks, creation, dispatch, elementwise, movement, scalar
@@ -144,38 +141,6 @@ def _attach(function: type[Function], context: Context, args: Any, outputs: list
     return dispatch.apply_all(CustomGradient(call, len(outputs), tuple(dims)), operands)
 
 
-def _is_filled(cell: CellType) -> bool:
-    try:
-        return cell.cell_contents is not None
-    except ValueError:
-        return False
-
-
-def _plain_values(item: Any, names: frozenset[str], seen: set[int], depth: int = 5) -> list[str]:
-    """The numbers and strings that code which uses these names could reach from `item`."""
-    if item is None or isinstance(item, int | float | str | np.generic):
-        return [repr(item)]
-    home = getattr(item, "__name__" if isinstance(item, ModuleType) else "__module__", None)
-    if not depth or id(item) in seen or str(home).partition(".")[0] in ("hybridize", "numpy"):
-        return []
-    seen.add(id(item))
-    item = getattr(item, "__func__", item)
-    if isinstance(item, FunctionType):
-        names = frozenset(item.__code__.co_names)
-        inner = [item.__globals__.get(name) for name in sorted(names)]
-        inner += [cell.cell_contents for cell in item.__closure__ or () if _is_filled(cell)]
-    elif isinstance(item, list | tuple | dict):
-        inner = list(item.values() if isinstance(item, dict) else item)
-    else:
-        inner = [inspect.getattr_static(item, name, None) for name in sorted(names)]
-    return [text for each in inner for text in _plain_values(each, names, seen, depth - 1)]
-
-
-def backward_settings(function: type[Function]) -> str:
-    """What `backward` may read from outside. A graph holds that fixed, so capture guards this."""
-    return " ".join(_plain_values(function.backward, frozenset(), set()))
-
-
 class Function:
     """A function with its own gradient, as in PyTorch. Call it with `apply`.
 
@@ -200,7 +165,7 @@ class Function:
         outputs = [creation.as_tensor(item) for item in (returned if several else [returned])]
         if mode.grad_enabled and (mode.trace is not None or any(context.needs_input_grad)):
             if mode.trace is not None:
-                backward_settings(cls)
+                backward_settings(cls)  # capture sees this call, and guards its result
             outputs = _attach(cls, context, args, outputs)
         else:
             outputs = [output.detach() for output in outputs]

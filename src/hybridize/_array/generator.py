@@ -33,9 +33,8 @@ def mix(bits: Tensor) -> Tensor:
 def unit(bits: Tensor, dtype: DType) -> Tensor:
     """The leading bits as a float from 0 up to but not including 1."""
     width, carrier = (24, dtypes.int32) if dtype == dtypes.float32 else (53, dtypes.int64)
-    return (
-        elementwise.astype(elementwise.astype(bits >> (64 - width), carrier), dtype) * 2.0**-width
-    )
+    leading = elementwise.astype(bits >> (64 - width), carrier)
+    return elementwise.astype(leading, dtype) * 2.0**-width
 
 
 class Generator:
@@ -55,6 +54,7 @@ class Generator:
         return self
 
     def initial_seed(self) -> int:
+        """The seed that the stream started from."""
         return int(self._state[0])
 
     def get_state(self) -> Tensor:
@@ -72,8 +72,7 @@ class Generator:
 
     def _draw(self, shape: Shape, convert: Callable[[Tensor], Tensor]) -> Tensor:
         """A tensor of 64 fresh bits an element, each put through an elementwise function."""
-        for dim in shape:
-            checks.require_at_least(dim, 0, "The shape {} has a negative size.", shape)
+        checks.require_sizes(shape)
         with _counting:
             state = self._state.clone()
             self._state._assign(state + creation.constant(np.array([0, 1], np.uint64)))

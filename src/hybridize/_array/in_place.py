@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
-from hybridize import random
+from hybridize._array import random
 from hybridize._array.methods import copy_members
 from hybridize._ops import creation, indexing, movement
 from hybridize._ops.mode import no_grad
@@ -12,29 +13,14 @@ from hybridize._ops.tensor import Tensor
 
 # Each of these methods has a twin, named with an underscore, that stores its result.
 _TWINNED = (
-    "abs",
-    "clamp",
-    "clip",
-    "div",
-    "exp",
-    "index_add",
-    "lerp",
-    "log",
-    "masked_fill",
-    "mul",
-    "neg",
-    "pow",
-    "reciprocal",
-    "relu",
-    "round",
-    "scatter",
-    "scatter_add",
-    "sigmoid",
-    "sqrt",
-    "tanh",
-    "tril",
-    "triu",
-)
+    "abs", "clamp", "clip", "div", "exp", "index_add", "lerp", "log", "masked_fill", "mul", "neg",
+    "pow", "reciprocal", "relu", "round", "scatter", "scatter_add", "sigmoid", "sqrt", "tanh",
+    "tril", "triu",
+)  # fmt: skip
+_OPERATORS = (
+    "add", "and", "floordiv", "lshift", "matmul", "mod", "mul", "or", "pow", "rshift", "sub",
+    "truediv", "xor",
+)  # fmt: skip
 
 
 def _store(x: Tensor, new: Tensor) -> Tensor:
@@ -74,6 +60,18 @@ class _Data(Tensor):
 
     def __reduce__(self) -> Any:
         return self.detach().__reduce__()
+
+
+def _from_the_present(method: Any) -> Any:
+    """For a `.data` that was kept while its owner changed, whose write would undo that change."""
+
+    @functools.wraps(method)
+    def refreshed(self: _Data, /, *args: Any, **keywords: Any) -> Any:
+        with no_grad():
+            Tensor._assign(self, self._owner)
+        return method(self, *args, **keywords)
+
+    return refreshed
 
 
 class _Methods:
@@ -130,3 +128,6 @@ def install() -> None:
     for name in _TWINNED:
         setattr(Tensor, name + "_", _twin(name))
     copy_members(_Methods)
+    operators = [f"__i{name}__" for name in _OPERATORS]
+    for name in (*operators, *(f"{name}_" for name in (*_TWINNED, "add", "sub"))):
+        setattr(_Data, name, _from_the_present(getattr(Tensor, name)))

@@ -19,6 +19,7 @@ from hybridize._array import (
     sorting,
     statistics,
 )
+from hybridize._array.advice import NO_HALVES
 from hybridize._array.calling import CPU, on_tensor, require_cpu, unpacked
 from hybridize._errors import ArgumentError, ShapeError, UnsupportedError
 from hybridize._ir import dtypes
@@ -87,12 +88,12 @@ class _Methods:
     def tile(self: Any, *repetitions: Any) -> Tensor:
         return joining.tile(self, unpacked(repetitions))
 
-    def repeat(self: Any, *repeats: Any, axis: int | None = None) -> Tensor:
+    def repeat(self: Any, *repeats: Any, axis: Any = ...) -> Tensor:
         """The function `repeat` for one number or with `axis=`; else `tile`, as in PyTorch."""
         counts = unpacked(repeats)
-        if axis is None and isinstance(counts, tuple | list):
-            return joining.tile(self, counts)
-        return joining.repeat(self, counts, axis)
+        if axis is not ...:  # even None, which `np.repeat` passes
+            return joining.repeat(self, counts, axis)
+        return (joining.tile if isinstance(counts, tuple | list) else joining.repeat)(self, counts)
 
     def split(self: Any, sections: Any, *args: Any, **keywords: Any) -> Any:
         """Pieces of the given lengths, as in PyTorch; with `axis=`, NumPy's `split`."""
@@ -179,9 +180,7 @@ class _Methods:
         )
 
     def half(self: Any) -> Tensor:
-        raise UnsupportedError(
-            "Tensors have no 16-bit floats. For speed, use hybridize(precision='bfloat16')."
-        )
+        raise UnsupportedError(NO_HALVES)
 
     bfloat16 = half
 

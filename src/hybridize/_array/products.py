@@ -6,7 +6,7 @@ from typing import Any
 
 from hybridize._array.calling import listed, on_tensor, public
 from hybridize._array.shaping import flat
-from hybridize._errors import ArgumentError, ShapeError
+from hybridize._errors import ArgumentError
 from hybridize._ir import sizes
 from hybridize._ops import (
     checks,
@@ -86,8 +86,7 @@ def outer(x1: Any, x2: Any, /) -> Tensor:
 @on_tensor
 def diagonal(x: Tensor, /, *, offset: Any = 0) -> Tensor:
     """A diagonal of the last two axes. A positive offset is above the main one."""
-    if x.ndim < 2:
-        raise ShapeError(f"A diagonal needs two axes or more, but the shape is {x.type.shape}.")
+    checks.require_matrices("A diagonal", x)
     *batch, rows, columns = x.type.shape
     shift = scalar.to_dim(offset)
     top, left = sizes.larger(-shift, 0), sizes.larger(shift, 0)

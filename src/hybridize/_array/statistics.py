@@ -189,6 +189,8 @@ def log_softmax(x: Tensor, /, axis: int = -1) -> Tensor:
 def vector_norm(x: Tensor, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Tensor:
     """The norm of the elements along some axes, by default all."""
     x, axes = floating(x), tuple(sorted(checks.normal_axes(axis, x.ndim)))
+    if isinstance(ord, str):
+        raise ArgumentError(f"The order of a vector norm is a number, not {ord!r}.")
     if ord == 2:
         return _root(reductions.sum(x * x, axes, keepdims=keepdims))
     if ord in (float("inf"), -float("inf")):

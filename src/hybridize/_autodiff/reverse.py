@@ -9,7 +9,7 @@ from dataclasses import replace
 from hybridize._autodiff import activity, regions, segments
 from hybridize._autodiff.residuals import Saved
 from hybridize._autodiff.totals import Picks, Product, Term, Totals, Window, cleaned
-from hybridize._ir import Node, Source, Value, sizes
+from hybridize._ir import Node, Source, Value
 from hybridize._ops import control, elementwise, gathering, movement, products, reductions
 from hybridize._ops.op import Composite, Op, as_tuple
 from hybridize._ops.replay import blame
@@ -27,11 +27,6 @@ def _keeps_zeros(op: Op) -> bool:
     if isinstance(op, reductions.Reduce):
         return op.kind == "sum"
     return isinstance(op, (*_MOVES, *_WRITES, elementwise.Where, elementwise.Cast))
-
-
-def _as_rows(x: Tensor) -> Tensor:
-    *rows, width = x.type.shape
-    return x if len(rows) == 1 else movement.reshape_unchecked(x, (sizes.product(rows), width))
 
 
 class Reverse:
@@ -79,11 +74,16 @@ class Reverse:
                 if any(value in totals for value in node.results):
                     self._step(node, totals)
 
+    def _backward_source(self, forward: Source) -> Source:
+        if forward not in self._sources:
+            backward = Source(f"{forward.operation}_backward", forward.location, forward.module)
+            # Reversing a composite's definition, which this pass wrote, is the same operation.
+            self._sources[forward] = self._sources[backward] = backward
+        return self._sources[forward]
+
     def _step(self, node: Node, totals: Totals) -> None:
-        old = node.source
-        source = Source(f"{old.operation}_backward", old.location, old.module)
         try:
-            with self.trace.attributed_to(self._sources.setdefault(old, source)):
+            with self.trace.attributed_to(self._backward_source(node.source)):
                 for value in node.results:
                     self._note(value, totals)
                 if any(value in totals for value in node.results):
@@ -209,5 +209,5 @@ def _factors(
     if needed[0] and a.ndim == b.ndim == 2 and b.type.shape[1] == 1:
         found.append((0, products.matrix_transpose(grad), products.matrix_transpose(b)))
     if needed[1] and b.ndim == 2:
-        found.append((1, _as_rows(a), _as_rows(grad)))
+        found.append((1, products.as_rows(a), products.as_rows(grad)))
     return found

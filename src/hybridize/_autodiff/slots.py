@@ -107,15 +107,9 @@ class GradEffects:
 
 
 def _require_not_behind(tensor: Tensor, others: Sequence[Tensor]) -> None:
-    forbidden = {other._edge for other in others} - {None}
-    pending, seen = [tensor._edge], set()
-    while pending:
-        edge = pending.pop()
-        if edge in forbidden:
-            raise GradientError(
-                "A gradient that is used inside this function also flows through a tensor that was "
-                "computed outside it. Pass that tensor's .detach(), or compute it inside."
-            )
-        if edge is not None and isinstance(edge[0], tape.Entry) and edge[0] not in seen:
-            seen.add(edge[0])
-            pending += [operand._edge for operand in edge[0].operands]
+    behind = {x._edge for entry in tape.history([tensor._edge]) for x in entry.operands}
+    if any(other._edge in behind or other._edge == tensor._edge for other in others if other._edge):
+        raise GradientError(
+            "A gradient that is used inside this function also flows through a tensor that was "
+            "computed outside it. Pass that tensor's .detach(), or compute it inside."
+        )

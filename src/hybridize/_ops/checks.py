@@ -109,6 +109,16 @@ def require_same_shape(a: Shape, b: Shape, message: str, *details: Any) -> Shape
     return tuple(require_equal(x, y, message, *details) for x, y in zip(a, b, strict=True))
 
 
+def require_sizes(shape: Shape) -> None:
+    for dim in shape:
+        require_at_least(dim, 0, "The shape {} has a negative size.", shape)
+
+
+def require_matrices(name: str, x: Tensor) -> None:
+    if x.ndim < 2:
+        raise ShapeError(f"{name} needs two axes or more, but the shape is {x.type.shape}.")
+
+
 def require_rank(name: str, x: TensorType, rank: int, layout: str) -> None:
     if x.rank != rank:
         raise ShapeError(f"{name} needs {rank} axes, {layout}, but got shape {x.shape}.")
@@ -126,9 +136,10 @@ def is_strict() -> bool:
 
 
 def normal_axis(axis: Any, rank: int) -> int:
-    index = axis.__index__() if hasattr(axis, "__index__") else None
-    if index is None:
-        raise DTypeError(f"An axis is an integer, not {axis!r}.")
+    # A flag here is a misplaced argument, as in PyTorch's `x.std(False)`.
+    if type(axis) is bool or not hasattr(axis, "__index__"):
+        raise DTypeError(f"An axis is an integer, not {axis!r}. Give other arguments by name.")
+    index = axis.__index__()
     if not -rank <= index < rank:
         raise AxisError(f"Axis {index} is out of range for a tensor with {rank} axes.")
     return int(index % rank)

@@ -14,9 +14,8 @@ import numpy as np
 from hybridize._errors import CaptureError
 from hybridize._ir import Block, Dim, Symbol, TensorType, Value, dtypes, sizes
 from hybridize._ops import creation
-from hybridize._ops.mode import mode
 from hybridize._ops.op import Op
-from hybridize._ops.tensor import Tensor, wrap
+from hybridize._ops.tensor import Tensor, trace_of, wrap
 from hybridize._ops.trace import Trace
 
 COUNTER = TensorType(dtypes.int64, ())
@@ -83,16 +82,12 @@ def emit_if(trace: Trace, condition: Value, arms: Sequence[Block]) -> Sequence[V
     return trace.add_node(If(), [condition], types, arms).results
 
 
-def _trace_of(tensors: Sequence[Tensor]) -> Trace | None:
-    return mode.trace or next((tensor._trace for tensor in tensors if tensor._trace), None)
-
-
 Arm = Callable[[], Sequence[Tensor]]
 
 
 def branch(condition: Tensor, if_true: Arm, if_false: Arm) -> list[Tensor]:
     """The results of one of two functions. Their writes to tensors happen in that arm alone."""
-    trace = _trace_of([condition])
+    trace = trace_of([condition])
     if trace is None:
         return list(if_true() if condition else if_false())
     flag, arms, outputs, writes = trace.read(condition), [], [], []
@@ -166,7 +161,7 @@ def loop(
     """
     count = creation.as_tensor(NO_LIMIT if limit is None else limit, dtypes.int64)
     flag = creation.as_tensor(go_on, dtypes.bool_)
-    trace = _trace_of([count, flag, *state])
+    trace = trace_of([count, flag, *state])
     if trace is not None:
         return _trace_loop(trace, body, [count, flag], list(state), set(varying))
     trips, state = 0, [tensor._snapshot() for tensor in state]

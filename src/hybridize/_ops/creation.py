@@ -134,6 +134,10 @@ def as_tensor(data: Any, dtype: Any = None) -> Tensor:
         return movement.stack([as_tensor(item, wanted) for item in data])
     if hasattr(data, "__array__") or isinstance(data, memoryview):
         data = np.asarray(data)
+        if wanted is not None and wanted.kind in "iu" and data.dtype.kind == "f":
+            # Out of range, NumPy's own conversion differs from `astype`, and between CPUs.
+            with np.errstate(all="ignore"):
+                data = elementwise.Cast(wanted).evaluate(data.astype(np.float64))
     return constant(_to_array(data, wanted))
 
 

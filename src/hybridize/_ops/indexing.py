@@ -11,7 +11,7 @@ from hybridize._errors import ArgumentError, IndexingError
 from hybridize._ir import Dim, Shape, Size, dtypes, sizes
 from hybridize._ops import checks, creation, dispatch, elementwise, gathering, movement, scalar
 from hybridize._ops.mode import mode
-from hybridize._ops.tensor import Tensor, as_view, wrap
+from hybridize._ops.tensor import Tensor, as_view, trace_of, wrap
 
 _PLAIN_BOUNDS = frozenset((int, type(None)))
 
@@ -211,11 +211,8 @@ def _spread(value: Tensor, shape: Shape) -> Tensor:
 
 def with_item(x: Tensor, key: Any, value: Any, accumulate: bool = False) -> Tensor:
     """`x` with `value` at `key`. With `accumulate` it is added, once for each repeated index."""
-    return _with_selection(x, _select(x.type.shape, key), _as_update(value, x), accumulate)
-
-
-def _as_update(value: Any, x: Tensor) -> Tensor:
-    return creation.as_tensor(value, x.dtype)
+    found = _select(x.type.shape, key)
+    return _with_selection(x, found, creation.as_tensor(value, x.dtype), accumulate)
 
 
 def _with_selection(x: Tensor, found: _Selection, value: Tensor, accumulate: bool) -> Tensor:
@@ -263,7 +260,7 @@ def refuse_view(x: Tensor) -> None:
 
 def set_item(x: Tensor, key: Any, value: Any) -> None:
     refuse_view(x)
-    update = _as_update(value, x)
+    update = creation.as_tensor(value, x.dtype)
     if isinstance(key, Tensor) and key.dtype.kind == "b" and not update.ndim and key.ndim <= x.ndim:
         _require_mask(key.type.shape, x.type.shape[: key.ndim])
         mask = movement.reshape_unchecked(key, key.type.shape + (1,) * (x.ndim - key.ndim))
@@ -272,7 +269,7 @@ def set_item(x: Tensor, key: Any, value: Any) -> None:
     found = _select(x.type.shape, key)
     involved = [x, update, *found.picked.values()]
     taped = mode.grad_enabled and (x.requires_grad or update.requires_grad)
-    if taped or mode.trace is not None or any(tensor._trace for tensor in involved):
+    if taped or trace_of(involved) is not None:
         x._assign(_with_selection(x, found, update, False))
     else:
         _write_in_place(x, found, update)

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from hybridize._errors import user_location
+
 if TYPE_CHECKING:
     from hybridize._ops.trace import Trace
 
@@ -25,19 +27,33 @@ mode = _Mode()
 
 
 class set_grad_enabled:
-    """Switch gradients on or off within a `with` block or a decorated function."""
+    """Switch gradients on or off: from now on, within a `with` block, or in a decorated function."""
 
     def __init__(self, enabled: bool) -> None:
-        self.enabled = enabled
+        self._enabled = enabled
+        self._before: bool | None = mode.grad_enabled
+        mode.grad_enabled = enabled
+        if mode.trace is not None:
+            mode.trace.lasting_switches[self] = user_location()
+
+    def _take_back(self) -> None:
+        """Undo the constructor's switch, which turns out to be for a block or a function."""
+        if self._before is not None:
+            mode.grad_enabled, self._before = self._before, None
+            if mode.trace is not None:
+                mode.trace.lasting_switches.pop(self, None)
 
     def __enter__(self) -> None:
+        self._take_back()
         mode.saved_grad_modes.append(mode.grad_enabled)
-        mode.grad_enabled = self.enabled
+        mode.grad_enabled = self._enabled
 
     def __exit__(self, *exception: object) -> None:
         mode.grad_enabled = mode.saved_grad_modes.pop()
 
     def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        self._take_back()
+
         @functools.wraps(function)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             with self:
@@ -50,17 +66,18 @@ class no_grad(set_grad_enabled):
     """Results computed here carry no gradient."""
 
     def __init__(self) -> None:
-        super().__init__(False)
+        self._enabled, self._before = False, None
 
 
 class enable_grad(set_grad_enabled):
     """Undo an enclosing `no_grad`."""
 
     def __init__(self) -> None:
-        super().__init__(True)
+        self._enabled, self._before = True, None
 
 
 def is_grad_enabled() -> bool:
+    """Whether this thread's ops are recorded for gradients."""
     return mode.grad_enabled
 
 

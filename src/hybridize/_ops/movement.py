@@ -17,11 +17,6 @@ from hybridize._ops.tensor import Tensor
 _RESHAPE = "A tensor of shape {} cannot be reshaped to {}. The numbers of elements must be equal."
 
 
-def _require_sizes(shape: Shape) -> None:
-    for dim in shape:
-        checks.require_at_least(dim, 0, "The shape {} has a negative size.", shape)
-
-
 @dataclass(frozen=True)
 class Reshape(Op):
     name = "reshape"
@@ -31,7 +26,7 @@ class Reshape(Op):
     def infer(self, x: TensorType) -> TensorType:
         size = sizes.product(self.shape)
         if checks.is_strict() or sizes.known_equal(x.size, size) is False:
-            _require_sizes(self.shape)
+            checks.require_sizes(self.shape)
             checks.require_equal(x.size, size, _RESHAPE, x.shape, self.shape)
         return x.with_shape(self.shape)
 
@@ -57,7 +52,7 @@ def reshape(x: Tensor, shape: Any) -> Tensor:
         rest = sizes.product(dim for dim in dims if dim != -1)
         checks.require_at_least(rest, 1, _RESHAPE, old.shape, asked)
         dims[dims.index(-1)] = sizes.floor_div(old.size, rest)
-    _require_sizes(tuple(dims))
+    checks.require_sizes(tuple(dims))
     checks.require_equal(old.size, sizes.product(dims), _RESHAPE, old.shape, asked)
     return reshape_unchecked(x, dims)
 
@@ -139,7 +134,7 @@ class BroadcastTo(Op):
         message = "Shape {} cannot be broadcast to {}. Each size must be equal or 1."
         if x.rank > len(self.shape):
             raise ShapeError(message.format(x.shape, self.shape))
-        _require_sizes(self.shape)
+        checks.require_sizes(self.shape)
         for dim, target in zip(x.shape[::-1], self.shape[::-1], strict=False):
             _require_broadcast(dim, target, message, x.shape, self.shape)
         return x.with_shape(self.shape)
@@ -191,7 +186,7 @@ def _require_window(whole: Shape, starts: Shape, steps: Shape, shape: Shape) -> 
     if not checks.is_strict():
         return
     message = "A window of shape {} at {} reaches outside shape {}."
-    _require_sizes(shape)
+    checks.require_sizes(shape)
     for size, start, step, count in zip(whole, starts, steps, shape, strict=True):
         if (start, step, count) == (0, 1, size):
             continue
@@ -313,10 +308,8 @@ def concat(parts: Sequence[Any], axis: int = 0) -> Tensor:
 
 def stack(parts: Sequence[Any], axis: int = 0) -> Tensor:
     tensors = _joinable(parts)
-    first, message = (
-        tensors[0].type.shape,
-        "Shapes {} and {} cannot be stacked. They must be equal.",
-    )
+    first = tensors[0].type.shape
+    message = "Shapes {} and {} cannot be stacked. They must be equal."
     for tensor in tensors[1:]:
         checks.require_same_shape(first, tensor.type.shape, message, first, tensor.type.shape)
     return concat([expand_dims(tensor, axis) for tensor in tensors], axis)
@@ -348,7 +341,7 @@ def pad(x: Tensor, before: Sequence[Dim], after: Sequence[Dim], value: Any = 0) 
         kept = [width + cut for width, cut in zip(widths, cuts, strict=True)]
         padded = pad(x, kept[: x.ndim], kept[x.ndim :], value)
         shape = tuple(s - cuts[a] - cuts[x.ndim + a] for a, s in enumerate(padded.type.shape))
-        _require_sizes(shape)
+        checks.require_sizes(shape)
         return dispatch.apply(Slice(tuple(cuts[: x.ndim]), (1,) * x.ndim, shape), padded)
     if all(width == 0 for width in widths):
         return x.clone()

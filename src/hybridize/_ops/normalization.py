@@ -56,9 +56,8 @@ class BatchNorm(Composite):
     def decompose(self, x: Tensor, *vectors: Tensor) -> Tensor:
         mean, variance, weight, bias = vectors
         centred = x - per_channel(mean, x.ndim)
-        return centred * per_channel(self.scale(variance, weight), x.ndim) + per_channel(
-            bias, x.ndim
-        )
+        scaled = centred * per_channel(self.scale(variance, weight), x.ndim)
+        return scaled + per_channel(bias, x.ndim)
 
     def gradient(self, position: int, grad: Tensor, result: Tensor, *operands: Tensor) -> Tensor:
         x, mean, variance, weight, _ = operands

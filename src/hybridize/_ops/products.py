@@ -43,20 +43,18 @@ class MatMul(Op):
         if position == 0:
             return movement.sum_to(matmul(grad, matrix_transpose(b)), a.type.shape)
         if b.ndim == 2:
-            a, grad = _as_rows(a), _as_rows(grad)
+            a, grad = as_rows(a), as_rows(grad)
         return movement.sum_to(matmul(matrix_transpose(a), grad), b.type.shape)
 
 
-def _as_rows(x: Tensor) -> Tensor:
-    shape = x.type.shape
-    return (
-        x if x.ndim == 2 else movement.reshape_unchecked(x, (sizes.product(shape[:-1]), shape[-1]))
-    )
+def as_rows(x: Tensor) -> Tensor:
+    """A matrix with a row for each vector along the last axis."""
+    *rows, width = x.type.shape
+    return x if len(rows) == 1 else movement.reshape_unchecked(x, (sizes.product(rows), width))
 
 
 def matrix_transpose(x: Tensor) -> Tensor:
-    if x.ndim < 2:
-        raise ShapeError(f"A matrix has two axes or more, but the shape is {x.type.shape}.")
+    checks.require_matrices("A matrix transpose", x)
     return movement.transpose(x, (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
 
 
@@ -72,6 +70,5 @@ def matmul(x1: Any, x2: Any, /) -> Tensor:
     column = b if b.ndim > 1 else movement.expand_dims(b, 1)
     result = dispatch.apply(MatMul(), movement.with_rank(a, 2), column)
     *batch, rows, columns = result.type.shape
-    return movement.reshape_unchecked(
-        result, batch + [rows][: a.ndim - 1] + [columns][: b.ndim - 1]
-    )
+    kept = [size for size, x in ((rows, a), (columns, b)) if x.ndim > 1]
+    return movement.reshape_unchecked(result, batch + kept)

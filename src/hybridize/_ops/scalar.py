@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 # Python's floats are doubles. Its integers are unbounded; ours raise where 64 bits would overflow.
 STORAGE = {bool: dtypes.bool_, int: dtypes.int64, float: dtypes.float64}
 _KINDS: dict[str, type] = {"b": bool, "i": int, "u": int, "f": float}
+_OVERFLOW = "A Python integer inside a graph does not fit in 64 bits. Use floats."
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,8 @@ def item(x: Tensor) -> Scalar:
     checks.require_equal(x.type.size, 1, message, x.type.shape)
     kind = _KINDS[x.dtype.kind]
     x = movement.reshape_unchecked(x, ()) if x.ndim else x._snapshot()
+    if x.dtype == dtypes.uint64:
+        checks.check(x < 2**63, NumberOverflowError, _OVERFLOW)
     x = elementwise.astype(x.detach() if kind is float else x, STORAGE[kind])
     assert x._trace is not None
     return Scalar(kind, x._trace, value=x._data)
@@ -115,8 +118,7 @@ def _require_no_overflow(function: Any, x: Tensor, y: Tensor) -> None:
     estimate = function(
         elementwise.astype(x, dtypes.float64), elementwise.astype(y, dtypes.float64)
     )
-    message = "A Python integer inside a graph does not fit in 64 bits. Use floats."
-    checks.check(abs(estimate) < 2.0**63, NumberOverflowError, message)
+    checks.check(abs(estimate) < 2.0**63, NumberOverflowError, _OVERFLOW)
 
 
 def _guard(function: Any, x: Tensor, y: Tensor, right: Any) -> None:

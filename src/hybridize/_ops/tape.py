@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from hybridize._errors import GradientError, ShapeError
-from hybridize._ir import Value
-from hybridize._ops.mode import mode, set_grad_enabled
+from hybridize._errors import ArgumentError, GradientError
+from hybridize._ops.mode import set_grad_enabled
 from hybridize._ops.op import Op
-from hybridize._ops.tensor import Tensor, wrap
+from hybridize._ops.tensor import Tensor, trace_of, wrap
 
 _serials = itertools.count()
 
@@ -55,8 +54,8 @@ def record_snapshots(op: Op, operands: Sequence[Tensor], results: Sequence[Tenso
             results[index]._edge = (entry, index)
 
 
-def _entries_behind(edges: Sequence[Edge | None], targets: set[Edge] | None) -> list[Entry]:
-    """The entries between the edges and the targets (or any leaf), newest first."""
+def history(edges: Iterable[Edge | None]) -> set[Entry]:
+    """The entries that these edges lead to, directly or not."""
     found: set[Entry] = set()
     pending = list(edges)
     while pending:
@@ -64,7 +63,12 @@ def _entries_behind(edges: Sequence[Edge | None], targets: set[Edge] | None) -> 
         if edge is not None and isinstance(edge[0], Entry) and edge[0] not in found:
             found.add(edge[0])
             pending += [operand._edge for operand in edge[0].operands]
-    entries = sorted(found, key=lambda entry: entry.serial)
+    return found
+
+
+def _entries_behind(edges: Sequence[Edge | None], targets: set[Edge] | None) -> list[Entry]:
+    """The entries between the edges and the targets (or any leaf), newest first."""
+    entries = sorted(history(edges), key=lambda entry: entry.serial)
     if targets is None:
         return entries[::-1]
     useful: dict[Any, None] = {}
@@ -122,21 +126,15 @@ def _seed(output: Tensor, grad: Any) -> Tensor:
         return creation.full_like(output, 1)
     seed = elementwise.astype(creation.as_tensor(grad), output.dtype)
     message = "A gradient of shape {} was given for a tensor of shape {}. They must be the same."
-    if seed.ndim != output.ndim:
-        raise ShapeError(message.format(seed.type.shape, output.type.shape))
-    for a, b in zip(seed.type.shape, output.type.shape, strict=True):
-        checks.require_equal(a, b, message, seed.type.shape, output.type.shape)
+    shapes = seed.type.shape, output.type.shape
+    checks.require_same_shape(*shapes, message, *shapes)
     return seed
-
-
-def _trace_of(tensors: Sequence[Tensor]) -> Any:
-    return mode.trace or next((t._trace for t in tensors if type(t._data) is Value), None)
 
 
 def backward(output: Tensor, grad: Any = None, create_graph: bool = False) -> None:
     """Add the gradient of `output` to the `.grad` of each leaf that it depends on."""
     seed = _seed(output, grad)
-    if trace := _trace_of([output]):
+    if trace := trace_of([output]):
         trace.backward(output, seed, create_graph)
         return
     with set_grad_enabled(create_graph):
@@ -157,8 +155,14 @@ def grad(outputs: Any, inputs: Any, create_graph: bool = False, *, grad_outputs:
     One input gives one tensor and a sequence gives a tuple. An input that was not used gets zeros.
     With `create_graph`, the gradients can be differentiated in turn.
     """
+    if isinstance(create_graph, Tensor | list | tuple):  # where PyTorch has `grad_outputs`
+        raise ArgumentError("The third argument of grad is create_graph. Write grad_outputs=.")
     ends, starts = _listed(outputs), _listed(inputs)
     given = [None] * len(ends) if grad_outputs is None else _listed(grad_outputs)
+    if len(given) != len(ends):
+        raise ArgumentError(f"There are {len(given)} grad_outputs for {len(ends)} outputs.")
+    if not all(isinstance(end, Tensor) for end in ends):
+        raise GradientError("The outputs of grad must be tensors. A Python number has no gradient.")
     for position, start in enumerate(starts):
         if not (isinstance(start, Tensor) and start.requires_grad):
             raise GradientError(
@@ -167,7 +171,7 @@ def grad(outputs: Any, inputs: Any, create_graph: bool = False, *, grad_outputs:
             )
     used = [(end, seed) for end, seed in zip(ends, given, strict=True) if end.requires_grad]
     ends, seeds = [end for end, _ in used], [_seed(*pair) for pair in used]
-    if trace := _trace_of([*ends, *starts]):
+    if trace := trace_of([*ends, *starts]):
         found = trace.gradients(ends, seeds, starts, create_graph)
     else:
         with set_grad_enabled(create_graph):

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hybridize._errors import CaptureError, DTypeError, GradientError, ShapeError
+from hybridize._errors import DTypeError, GradientError, ShapeError
 from hybridize._ir import DType, Size, TensorType, Value, dtypes
 from hybridize._ops.mode import eagerly, mode
 from hybridize._ops.op import Array
@@ -52,10 +52,10 @@ def _operators(name: str) -> tuple[Operator, Operator, Operator]:
 class Count(int):
     """`x.size`: the Array API's number of elements, which PyTorch's users call for the sizes."""
 
-    shape: tuple[Any, ...]
+    _shape: tuple[Any, ...]  # under the name `shape`, NumPy would take this for an array
 
     def __call__(self, dim: int | None = None) -> Any:
-        return _sizes(self.shape, dim)
+        return _sizes(self._shape, dim)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return int, (int(self),)
@@ -125,7 +125,7 @@ class Tensor:
         if mode.trace is not None or type(number) is not int:
             return number  # capture turns a call of it into one of `_sizes`
         count = Count(number)
-        count.shape = self.shape
+        count._shape = self.shape
         return count
 
     def _sizes(self, dim: int | None = None) -> Any:
@@ -233,9 +233,7 @@ class Tensor:
 
     def _array(self, use: str) -> Array:
         if trace := mode.trace or self._trace:
-            if hasattr(trace, "present_value"):  # that of a static program
-                return trace.present_value(self, use)
-            raise CaptureError(trace.explain_missing_value(use))
+            return trace.present_value(self, use)
         return self._data
 
     def numpy(self) -> Array:
@@ -355,6 +353,11 @@ def wrap(data: Any) -> Tensor:
     tensor._edge = tensor._grad = tensor._trace = None
     tensor._is_view = False
     return tensor
+
+
+def trace_of(tensors: Iterable[Tensor]) -> Trace | None:
+    """The trace that work on these tensors goes to, or None if it is done now."""
+    return mode.trace or next((tensor._trace for tensor in tensors if tensor._trace), None)
 
 
 def as_view(tensor: Tensor) -> Tensor:

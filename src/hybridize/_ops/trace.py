@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from hybridize._errors import CaptureError, GradientError, user_location
+from hybridize._errors import CaptureError, GradientError, Location, user_location
 from hybridize._ir import Block, Dim, Graph, Node, Size, Source, Symbol, TensorType, Value, sizes
 from hybridize._ops import tape
 from hybridize._ops.elementwise import STOP_GRADIENT
 from hybridize._ops.mode import mode, set_grad_enabled
 from hybridize._ops.movement import Reshape
-from hybridize._ops.op import Op, as_tuple
+from hybridize._ops.op import Array, Op, as_tuple
 from hybridize._ops.scalar import Scalar
 from hybridize._ops.tensor import Tensor, wrap
 
@@ -56,6 +56,8 @@ class Trace:
         self.source: Source | None = None
         self.module = ""
         self.finished = False
+        # Calls of `set_grad_enabled` that no block has ended: their effect would outlast the graph.
+        self.lasting_switches: dict[set_grad_enabled, Location | None] = {}
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -68,6 +70,12 @@ class Trace:
             mode.trace = previous
 
     def finish(self, results: Sequence[Tensor]) -> Graph:
+        for location in self.lasting_switches.values():
+            raise CaptureError(
+                "A graph cannot switch gradients for the code that runs after it. "
+                "Use a block: with hz.set_grad_enabled(...):",
+                location=location,
+            )
         self.graph.results = [self.read(result) for result in results]
         self.finished = True
         return self.graph
@@ -277,6 +285,10 @@ class Trace:
         if dim is None:
             raise CaptureError(self.explain_missing_value(use))
         return self.specialize(dim, use) if isinstance(dim, Size) else dim
+
+    def present_value(self, tensor: Tensor, use: str) -> Array:
+        """The array that a tensor holds, where nothing else will do."""
+        raise CaptureError(self.explain_missing_value(use))
 
     def explain_missing_value(self, use: str) -> str:
         return (
