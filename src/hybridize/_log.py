@@ -15,8 +15,9 @@ from hybridize._errors import ArgumentError, user_location
 from hybridize._inspect import compile_options, detect_nan
 from hybridize._inspect.kernels import KernelReport, reports_by_kernel
 from hybridize._inspect.watching import Run, Watcher
-from hybridize._inspect.wording import array_types, counted, place, printable, user_name
+from hybridize._inspect.wording import array_types, counted, place, user_name
 from hybridize._ops.op import Array, Op
+from hybridize._printable import printable
 
 _LOGGERS = {name: logging.getLogger(f"hybridize.{name}") for name in ("ops", "kernels", "capture")}
 _LEVELS = {"debug": 10, "info": 20, "warning": 30, "error": 40, "off": 100}
@@ -33,7 +34,7 @@ class _Log(Watcher):
     def __init__(self) -> None:
         self.advice: str | None = None
 
-    def eager_op(self, op: Op, operands: Sequence[Array], results: Sequence[Array]) -> None:
+    def _on_eager_op(self, op: Op, operands: Sequence[Array], results: Sequence[Array]) -> None:
         log = _LOGGERS["ops"]
         if self.advice is not None:
             advice, self.advice = self.advice, None
@@ -48,7 +49,7 @@ class _Log(Watcher):
             log.debug("%s", printable(call + place("", user_location())))
 
     @contextmanager
-    def graph(self, run: Run) -> Iterator[None]:
+    def _around_graph(self, run: Run) -> Iterator[None]:
         log = _LOGGERS["kernels"]
         if log.isEnabledFor(logging.INFO):
             is_monitored = log.isEnabledFor(logging.DEBUG)
@@ -89,7 +90,8 @@ def _parse(spec: str) -> dict[str, int]:
     levels: dict[str, int] = {}
     for item in spec.lower().replace(",", " ").split():
         name, _, level = {"1": "debug", "0": "off"}.get(item, item).partition("=")
-        name, level = ("all", name) if name in _LEVELS and not level else (name, level or "debug")
+        if not level:
+            name, level = ("all", name) if name in _LEVELS else (name, "debug")
         if name not in (*_LOGGERS, "all") or level not in _LEVELS:
             raise ArgumentError(
                 f"Cannot read {item!r} as a log setting. Write component=level, as in "
@@ -100,11 +102,15 @@ def _parse(spec: str) -> dict[str, int]:
     return levels
 
 
-def set_log(spec: str, *, advice: str = _ADVICE) -> None:
-    """Choose what is logged, as `HYBRIDIZE_LOG` does: `"ops=debug,capture=info"`, or `""` for none.
+def set_log(spec: str) -> None:
+    """Choose what is logged, as `HYBRIDIZE_LOG` does: `"ops=debug,capture=info"`, `""` for none."""
+    if not isinstance(spec, str):
+        raise ArgumentError(f"set_log takes text such as 'ops=debug', or '', not {spec!r}.")
+    _configure(spec, _ADVICE)
 
-    `advice` is the sentence that tells a reader of the `ops` log how to fuse those operators.
-    """
+
+def _configure(spec: str, advice: str) -> None:
+    """`advice` is the sentence that tells a reader of the `ops` log how to fuse those operators."""
     levels = _parse(spec)
     for name, logger in _LOGGERS.items():
         logger.setLevel(levels.get(name, logging.NOTSET))
@@ -127,7 +133,7 @@ def apply_glog(environment: Mapping[str, str], advice: str = _ADVICE) -> None:
                 verbosity[name] = _verbosity(level)
     chosen = [f"{name}={'debug' if v >= 3 else 'info'}" for name, v in verbosity.items() if v > 0]
     if chosen:
-        set_log(",".join([*chosen, environment.get("HYBRIDIZE_LOG", "")]), advice=advice)
+        _configure(",".join([*chosen, environment.get("HYBRIDIZE_LOG", "")]), advice)
 
 
 def _verbosity(text: str) -> int:

@@ -1,6 +1,8 @@
 import json
+import os
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -27,7 +29,7 @@ def command(tmp_path, monkeypatch, capsys):
         with pytest.raises(SystemExit) as ended:
             _cli.main()
         assert bool(ended.value.code) == fails, ended.value.code
-        return capsys.readouterr().out + str(ended.value.code or "")
+        return "".join(capsys.readouterr()) + str(ended.value.code or "")
 
     return run
 
@@ -78,6 +80,47 @@ def test_mistakes_get_one_message(command, tmp_path):
     ):
         message = command("run", *arguments, fails=True)
         assert message.startswith("error: ") and words in message and "Traceback" not in message
+
+
+def test_json_inputs_by_name(command, tmp_path):
+    specs = [hz.InputSpec([2], "int64"), hz.InputSpec([2])]
+    hz.save(lambda ids, weights: ids * 10 + weights, "mix.hz", specs)
+
+    def run(*documents, **options):
+        for number, document in enumerate(documents):
+            (tmp_path / f"{number}.json").write_text(json.dumps(document))
+        return command("run", "mix.hz", *(f"{n}.json" for n in range(len(documents))), **options)
+
+    assert "[13. 24.]" in run({"weights": [3, 4], "ids": [1.0, 2.0]})
+    assert "cannot hold 2.5" in run({"weights": [3, 4], "ids": [1, 2.5]}, fails=True)
+    assert "'ids' must be a number" in run({"weights": [3, 4], "ids": [1, None]}, fails=True)
+    assert "ids again" in run({"ids": [1, 2]}, {"ids": [5, 6], "weights": [3, 4]}, fails=True)
+    with warnings.catch_warnings(action="always"):
+        assert "in order: b as ids, a as weights" in run({"b": [1, 2], "a": [3, 4]})
+        assert "warning" not in run([1, 2], [3, 4])
+
+
+def test_only_scores_are_shown_as_classes(command):
+    Image.new("RGB", (4, 4), (0, 0, 255)).save("blue.png")
+    spec = [hz.InputSpec([None, 3, 4, 4])]
+    hz.save(lambda x: x.mean((1, 2, 3))[:, None] * 90, "age.hz", spec)
+    hz.save(lambda x: x.mean((2, 3), keepdims=True), "pooled.hz", spec, labels=LABELS)
+    assert "[[30" in command("run", "age.hz", "blue.png")
+    assert command("run", "pooled.hz", "blue.png").split()[:2] == ["100.00%", "blue"]
+
+
+def test_outputs_are_not_written_under_another_format_s_name(command, tmp_path):
+    np.save("x.npy", normal(1, 3, 4, 5))
+    assert ".npz" in command("run", "net.hz", "x.npy", "-o", "y.npy", fails=True)
+    assert not (tmp_path / "y.npy").exists()
+
+
+def test_labels_cannot_steer_or_upset_the_terminal(command):
+    hz.save(lambda x: x * 2, "odd.hz", [hz.InputSpec([2])], labels=["café", "\x1b[2J"])
+    np.save("x.npy", normal(2))
+    arguments = [sys.executable, "-m", "hybridize", "run", "odd.hz", "x.npy"]
+    shown = subprocess.check_output(arguments, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert rb"caf\xe9" in shown and rb"\x1b[2J" in shown
 
 
 def test_convert_inspect_bench_and_build(command, tmp_path):

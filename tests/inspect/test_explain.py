@@ -110,6 +110,15 @@ def test_loops_python_calls_and_guards_are_listed(line_of):
     assert any("note" in guard for guard in report.guards)
 
 
+def test_the_text_lists_guards_on_values_and_counts_the_rest():
+    net, gain = nn.Sequential(*[nn.Conv2d(2, 2, 1) for _ in range(9)]), 3
+    report = hz.explain(lambda x: net(x) * gain, hz.ones((1, 2, 3, 3)))
+    *listed, rest = str(report).partition("\nGuards\n")[2].splitlines()
+    assert "  gain is 3" in listed[:3]
+    assert not [line for line in listed if "._" in line or "not set" in line]
+    assert f"and {len(report.guards) - len(listed):,} more" in rest
+
+
 def test_a_specialised_size_is_listed():
     report = hz.explain(lambda x: x * int(str(x.shape[0])[-1]), hz.ones((3, 2)))
     assert len(report.specialized) == 1 and "3" in report.specialized[0]

@@ -137,3 +137,10 @@ def test_nan_equals_nan_but_not_a_number():
     nan, one = np.float32([np.nan]), np.float32([1])
     assert Tolerance().agree([nan, one], [nan, one])
     assert not Tolerance().agree([nan], [one]) and not Tolerance().agree([one], [nan])
+
+
+def test_an_infinity_keeps_its_sign_and_huge_values_are_compared():
+    infinity, huge = np.float32([np.inf]), np.full(4, 1e308)
+    assert Tolerance().agree([infinity], [infinity])
+    assert not Tolerance().agree([-infinity], [infinity])
+    assert not Tolerance().agree([huge / 2], [huge / 1.9])

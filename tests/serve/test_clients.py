@@ -110,7 +110,9 @@ def test_archive_gives_labels_and_runs_no_handler(server, folder):
 def test_predictions_by_name_and_entry_points(server):
     assert server.send("/ping") == (200, {"status": "Healthy"})
     assert server.send("/predictions/lookup", {"scale": 2, "ids": [[1]]})[1] == [[8, 10, 12, 14]]
-    assert server.send("/predictions/tools.centre", [[1, 2], [3, 6]])[1] == [[-1, -2], [1, 2]]
+    for encoding in ("utf-8", "utf-8-sig", "utf-16"):  # PowerShell writes the last two
+        body = "\r\n[[1, 2], [3, 6]]".encode(encoding)
+        assert server.send("/predictions/tools.centre", body)[1] == [[-1, -2], [1, 2]]
     x = np.arange(200)
     np.testing.assert_array_equal(
         server.send("/predictions/tools.outer", x.tolist())[1], np.outer(x, x)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import statistics
 import time
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import hybridize as hz
 from hybridize._cli.options import Entry, Files, Inputs, Model, Outputs, Params, open_model
+from hybridize._printable import printable_lines
 
 
 def demo() -> None:
@@ -38,46 +39,28 @@ def run(
     ] = None,
 ) -> None:
     """Run a model on inputs from files."""
-    from hybridize._cli import inputs as reading
     from hybridize._cli import results
+    from hybridize._cli.inputs import arguments, is_image
 
+    if out and out.suffix.lower() != ".npz":
+        raise typer.BadParameter(f"--out writes a .npz file, so it cannot be named {out.name}.")
     point, paths = open_model(model, params, inputs, outputs).entry_point(entry), files or []
-    has_images = bool(paths) and all(map(reading.is_image, paths))
+    has_images = bool(paths) and all(map(is_image, paths))
     calls = [[path] for path in paths] if has_images and len(point.inputs) == 1 else [paths]
     if len(calls) > 1 and (expect or out):
         raise typer.BadParameter("--expect and --out take the outputs of one image at a time.")
     for call in calls:
-        tensors = point.flat(*reading.arguments(point, call))
-        named = {spec.name: t.numpy() for spec, t in zip(point.outputs, tensors, strict=True)}
+        tensors = point.flat(*arguments(point, call))
+        named = {str(spec.name): t.numpy() for spec, t in zip(point.outputs, tensors, strict=True)}
         if out:
-            _write_arrays(named, out)
+            results.write(named, out)
         verdicts = list(results.compare(named, expect, tolerance)) if expect else []
         lines = [line for _, line in verdicts] or results.describe(
             named, point.model.labels, has_images
         )
-        print(results.printable("\n".join([f"{call[0]}:", *lines] if len(calls) > 1 else lines)))
+        print(printable_lines("\n".join([f"{call[0]}:", *lines] if len(calls) > 1 else lines)))
         if not all(matches for matches, _ in verdicts):
             raise typer.Exit(1)
-
-
-def _write_arrays(arrays: dict[str, Any], path: Path) -> None:
-    import zipfile
-
-    import numpy as np
-
-    from hybridize._files import atomic_write
-
-    with atomic_write(path) as draft, zipfile.ZipFile(draft, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
-                np.save(file, array)
-
-
-def _example(point: Any, files: list[Path] | None) -> list[Any]:
-    from hybridize._cli import inputs
-    from hybridize._formats.feeding import made_up
-
-    return inputs.arguments(point, files) if files else made_up(point.inputs)
 
 
 def inspect(
@@ -93,8 +76,10 @@ def inspect(
     ] = None,
 ) -> None:
     """Show what the compiler fused, what it did not, and why."""
+    from hybridize._cli.inputs import example
+
     point = open_model(model, params, inputs, outputs).entry_point(entry)
-    report = hz.explain(point, *_example(point, files))
+    report = hz.explain(point, *example(point, files))
     if out:
         report.save(out)
     print(f"{report.summary()}\nWrote {out}" if out else report)
@@ -115,8 +100,10 @@ def bench(
     ] = None,
 ) -> None:
     """Measure a model's latency, and its time by kernel."""
+    from hybridize._cli.inputs import example
+
     point = open_model(model, params, inputs, outputs).entry_point(entry)
-    arrays = _example(point, files)
+    arrays = example(point, files)
     point.flat(*arrays)
     times: list[float] = []
     end = time.perf_counter() + seconds

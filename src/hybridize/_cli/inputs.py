@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hybridize._errors import ArgumentError
-from hybridize._formats.feeding import image_input
+from hybridize._capture.spec import InputSpec
+from hybridize._errors import ArgumentError, DTypeError
+from hybridize._formats.feeding import image_input, made_up
 from hybridize._formats.loaded import EntryPoint
 from hybridize._formats.reading import format_error, read_bytes, read_json
 from hybridize._formats.weights import load_weights, read_npy
@@ -21,14 +23,14 @@ def is_image(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES
 
 
-def _from_json(item: Any, path: Path) -> Array:
+def _from_json(item: Any, path: Path, name: str = "an input") -> Array:
     try:
         array = np.array(item)
     except ValueError:
         array = np.array(None)
     if array.dtype.kind not in "biuf":
-        raise format_error(path, "an input must be a number, or lists of numbers of equal lengths.")
-    return array.astype(np.float64) if array.dtype.kind == "f" else array
+        raise format_error(path, f"{name} must be a number, or lists of numbers of equal lengths.")
+    return array
 
 
 def read_arrays(path: Path) -> Array | dict[str, Array]:
@@ -41,28 +43,61 @@ def read_arrays(path: Path) -> Array | dict[str, Array]:
         raise format_error(path, "an input is a .npy, .npz, .json or image file.")
     document = read_json(path)
     if isinstance(document, dict):
-        return {name: _from_json(item, path) for name, item in document.items()}
+        return {name: _from_json(item, path, repr(name)) for name, item in document.items()}
     return _from_json(document, path)
 
 
 def arguments(entry: EntryPoint, paths: Sequence[Path]) -> list[Array]:
     """Arrays go to the inputs of their names, and the rest fill the other inputs in order."""
-    specs = {spec.name: spec for spec in entry.inputs}
-    named: dict[Any, Array] = {}
-    others: list[Array | Path] = []
-    for path in paths:
-        found = path if is_image(path) else read_arrays(path)
-        if isinstance(found, dict) and specs.keys() & found.keys():
-            named |= {name: array for name, array in found.items() if name in specs}
-        else:
-            others += found.values() if isinstance(found, dict) else [found]
-    missing = [name for name in specs if name not in named]
+    names = [str(spec.name) for spec in entry.inputs]
+    named, others = _gather(names, paths)
+    missing = [name for name in names if name not in named]
     if len(others) != len(missing):
         raise ArgumentError(
-            f"The model takes {', '.join(map(str, specs))}, but the files hold "
-            f"{len(named) + len(others)} inputs. Give one file for each, or arrays with these names."
+            f"The model takes {', '.join(names)}, but the files hold {len(named) + len(others)} "
+            "inputs. Give one file for each, or arrays with these names."
         )
-    for name, item in zip(missing, others, strict=True):
-        is_path = isinstance(item, Path)
-        named[name] = image_input(item, specs[name], entry.model.preprocess) if is_path else item  # type: ignore[assignment]
-    return [named[name] for name in specs]
+    placed = dict(zip(missing, others, strict=True))
+    guesses = [f"{key} as {name}" for name, (key, _) in placed.items() if key]
+    if len(guesses) > 1:
+        text = f"Arrays without an input's name are taken in order: {', '.join(guesses)}."
+        warnings.warn(text, stacklevel=2)
+    items = named | {name: item for name, (_, item) in placed.items()}
+    return [_prepared(items[str(spec.name)], spec, entry) for spec in entry.inputs]
+
+
+def _prepared(item: Array | Path, spec: InputSpec, entry: EntryPoint) -> Array:
+    if isinstance(item, Path):
+        return image_input(item, spec, entry.model.preprocess)
+    if item.dtype.kind != "f" or spec.dtype.kind not in "iu":
+        return item
+    with np.errstate(invalid="ignore"):  # many programs write 12 as 12.0
+        whole = item.astype(spec.dtype)
+    if not np.array_equal(whole, item):
+        wrong = item[whole != item][0]
+        raise DTypeError(f"Input {spec.name!r} must be {spec.dtype}, which cannot hold {wrong}.")
+    return whole
+
+
+def _gather(
+    names: list[str], paths: Sequence[Path]
+) -> tuple[dict[str, Array], list[tuple[str, Array | Path]]]:
+    """The arrays that have an input's name, and the other arrays and images with any of theirs."""
+    named: dict[str, Array] = {}
+    others: list[tuple[str, Array | Path]] = []
+    for path in paths:
+        found = path if is_image(path) else read_arrays(path)
+        if not isinstance(found, dict):
+            others.append(("", found))
+        elif found.keys().isdisjoint(names):
+            # `np.savez` names the arrays that it is given by position `arr_0`, `arr_1` and so on.
+            others += [("" if key.startswith("arr_") else key, x) for key, x in found.items()]
+        elif twice := found.keys() & named.keys():
+            raise ArgumentError(f"{path} gives {min(twice)} again. Give each input once.")
+        else:
+            named |= {name: array for name, array in found.items() if name in names}
+    return named, others
+
+
+def example(entry: EntryPoint, paths: Sequence[Path] | None) -> list[Array]:
+    return arguments(entry, paths) if paths else made_up(entry.inputs)

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+if TYPE_CHECKING:
+    from hybridize._formats.loaded import LoadedModel
 
 Model = Annotated[
     str, typer.Argument(help="A model's file or folder, a zoo name, or module:object.")
@@ -31,7 +34,7 @@ Entry = Annotated[
 
 def open_model(
     name: str, params: Path | None, inputs: list[str] | None, outputs: list[str] | None
-) -> Any:
+) -> LoadedModel:
     from hybridize._cli.frameworks import find_object
     from hybridize._formats import naming
 

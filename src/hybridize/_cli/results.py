@@ -1,7 +1,8 @@
-"""Showing a model's outputs, and comparing them with recorded ones."""
+"""A model's outputs: shown, written to a file, or compared with recorded ones."""
 
 from __future__ import annotations
 
+import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -9,29 +10,29 @@ import numpy as np
 
 from hybridize._cli.inputs import read_arrays
 from hybridize._errors import ArgumentError
-from hybridize._formats.feeding import has_classes, likeliest
+from hybridize._files import atomic_write
 from hybridize._ops.op import Array
-
-
-def printable(text: object) -> str:
-    """Names from files must not be able to send the terminal commands."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(text))
+from hybridize._serve.classes import likeliest_classes
 
 
 def describe(
     outputs: dict[str, Array], labels: Sequence[str] | None, from_image: bool
 ) -> Iterator[str]:
-    first = next(iter(outputs.values()), np.zeros(()))
-    if has_classes(first) and (
-        len(labels) == first.shape[-1] if labels else from_image and len(outputs) == 1
-    ):
-        for row in np.atleast_2d(first):
-            for index, probability in likeliest(row):
-                yield f"{probability:7.2%}  {labels[index] if labels else f'class {index}'}"
-        outputs = dict(list(outputs.items())[1:])
-    for name, array in outputs.items():
-        yield f"{name}: {array.dtype} {array.shape}"
-        yield np.array2string(array, threshold=200, precision=6)
+    for position, (name, array) in enumerate(outputs.items()):
+        may_be_scores = position == 0 and (labels or (from_image and len(outputs) == 1))
+        if may_be_scores and (rows := likeliest_classes(array, labels)):
+            yield from (f"{chance:7.2%}  {label}" for row in rows for label, chance in row)
+        else:
+            yield f"{name}: {array.dtype} {array.shape}"
+            yield np.array2string(array, threshold=200, precision=6)
+
+
+def write(outputs: dict[str, Array], path: Path) -> None:
+    """As `np.savez` does, but that would take an output named `file` for its own argument."""
+    with atomic_write(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+        for name, array in outputs.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.save(file, array)
 
 
 def compare(outputs: dict[str, Array], path: Path, tolerance: float) -> Iterator[tuple[bool, str]]:
@@ -52,14 +53,16 @@ def compare(outputs: dict[str, Array], path: Path, tolerance: float) -> Iterator
             wrong = int(np.count_nonzero(got != expected))
             yield not wrong, f"{name} differs in {wrong} elements" if wrong else f"{name} matches"
         else:
-            finite = np.isfinite(expected)
-            error = np.abs(got[finite] - expected[finite].astype(np.float64)).max(initial=0)
-            error /= np.abs(expected[finite]).max(initial=0) or 1
-            error = (
-                error if np.array_equal(got[~finite], expected[~finite], equal_nan=True) else np.inf
-            )
-            verdict = "matches" if error <= tolerance else "differs"
-            yield (
-                bool(error <= tolerance),
-                f"{name} {verdict}: the largest error is {error:.2g} of its scale",
-            )
+            error = _largest_error(got, expected.astype(np.float64))
+            matches = error <= tolerance
+            verdict = "matches" if matches else "differs"
+            yield matches, f"{name} {verdict}: the largest error is {error:.2g} of its scale"
+
+
+def _largest_error(got: Array, expected: Array) -> float:
+    """As a share of the largest expected value. NaN and infinity must be met exactly."""
+    finite = np.isfinite(expected)
+    if not np.array_equal(got[~finite], expected[~finite], equal_nan=True):
+        return np.inf
+    scale = np.abs(expected[finite]).max(initial=0) or 1
+    return float(np.abs(got[finite] - expected[finite]).max(initial=0) / scale)

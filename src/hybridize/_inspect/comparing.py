@@ -44,15 +44,15 @@ class Tolerance:
 
     def _wrong(self, actual: Array, expected: Array) -> Any:
         rtol, atol = _DEFAULTS["float64" if expected.dtype == np.float64 else self.precision]
-        rtol, atol = (
-            (rtol if self.rtol is None else self.rtol),
-            (atol if self.atol is None else self.atol),
-        )
+        rtol = rtol if self.rtol is None else self.rtol
+        atol = atol if self.atol is None else self.atol
         finite = np.isfinite(expected)
         size = np.abs(np.where(finite, expected, 0), dtype=np.float64)
         with np.errstate(all="ignore"):
-            allowed = atol + rtol * (size + size.sum() / max(size.size, 1))
-            return np.where(finite, ~(np.abs(actual - expected) <= allowed), np.isfinite(actual))
+            allowed = atol + rtol * size + rtol * (size / max(size.size, 1)).sum()
+            is_far = ~(np.abs(actual - expected) <= allowed)
+            # A graph may give NaN for an infinity, but not the opposite infinity.
+            return np.where(finite, is_far, np.isfinite(actual) | (actual == -expected))
 
 
 def is_rounding(actual: Array | None, expected: Array | None, nudged: Array | None) -> bool:

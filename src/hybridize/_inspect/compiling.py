@@ -17,8 +17,8 @@ from hybridize._inspect.dot import to_dot
 from hybridize._inspect.stages import Stage, channels_last_inputs
 from hybridize._inspect.text import kernel_lines
 from hybridize._inspect.watching import Run, Watcher
-from hybridize._inspect.wording import printable
 from hybridize._ir import format_graph
+from hybridize._printable import printable
 
 
 class compile_options(Watcher):
@@ -34,11 +34,11 @@ class compile_options(Watcher):
         self._folder = None if dump is None else Path(dump).absolute()
         self._dumped: weakref.WeakSet[Executable] = weakref.WeakSet()
 
-    def adjust(self, options: Options) -> Options:
+    def _adjusted(self, options: Options) -> Options:
         return dataclasses.replace(options, disabled=options.disabled | self._disabled)
 
     @contextmanager
-    def graph(self, run: Run) -> Iterator[None]:
+    def _around_graph(self, run: Run) -> Iterator[None]:
         if self._folder is not None and run.executable not in self._dumped:
             stage = Stage(run.executable, channels_last_inputs(run.executable, run.arrays), {})
             write_passes(stage, self._folder)

@@ -39,7 +39,7 @@ class Box:
     after: dict[Box, None] = field(default_factory=dict)
 
 
-def module_parts(module: str) -> list[str]:
+def _module_parts(module: str) -> list[str]:
     """A module's path. Files that name layers `stage1_conv0` have no other sign of nesting."""
     parts = re.split("[./]" if re.search("[./]", module) else "(?<=[0-9])_", module)
     return [part for part in parts if part][:_DEEPEST_MODULE]
@@ -47,7 +47,7 @@ def module_parts(module: str) -> list[str]:
 
 def _within(frames: tuple[Frame, ...], module: str) -> tuple[Frame, ...]:
     """The frames around a region, then those of the module that are not among them yet."""
-    outer, parts = [frame.name for frame in frames if frame.region is None], module_parts(module)
+    outer, parts = [frame.name for frame in frames if frame.region is None], _module_parts(module)
     shared = 0
     while shared < min(len(outer), len(parts)) and outer[shared] == parts[shared]:
         shared += 1

@@ -9,7 +9,8 @@ from hybridize._errors import UnsupportedError
 from hybridize._inspect.diagram import Box
 from hybridize._inspect.folding import Group, nest, opened
 from hybridize._inspect.kernels import KernelReport
-from hybridize._inspect.wording import chain, counted, describe, printable
+from hybridize._inspect.wording import chain, counted, describe
+from hybridize._printable import printable
 
 # Graphviz's time grows faster than the graph, and nobody reads a larger picture.
 _MOST_SHOWN = 400
@@ -27,7 +28,7 @@ _FRAMES = {
 Heat = Mapping[KernelReport, float]
 
 
-def quoted(*lines: str) -> str:
+def _quoted(*lines: str) -> str:
     """A DOT string that shows these lines as they are. Graphviz reads entities in any string."""
     shown = (printable(line)[:_LONGEST_LABEL] for line in lines if line)
     escaped = (s.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") for s in shown)
@@ -51,7 +52,7 @@ class _Writer:
 
     def _cluster(self, label: str, style: str, lines: Iterator[str]) -> Iterator[str]:
         yield f"subgraph cluster{next(self.serials)} {{"
-        yield f"  label={quoted(label)}; fontsize=11; {style};"
+        yield f"  label={_quoted(label)}; fontsize=11; {style};"
         yield from (f"  {line}" for line in lines)
         yield "}"
 
@@ -65,22 +66,22 @@ class _Writer:
             else:
                 boxes = list(child.boxes())
                 noun = "kernel" if any(box.kernel for box in boxes) else "operation"
-                label = quoted(child.label, counted(len(boxes), noun))
+                label = _quoted(child.label, counted(len(boxes), noun))
                 yield f"{self._name(boxes)} [label={label}, shape=folder, style=filled];"
 
     def _box(self, box: Box) -> Iterator[str]:
         if box.kernel is None:
             parts = "" if box.primitives in ([], [box.label]) else f"({chain(box.primitives, 4)})"
-            tip = quoted(*map(describe, box.sources))
+            tip = _quoted(*map(describe, box.sources))
             fill = _FILLS.get(box.kind, "#ffffff")
-            label = quoted(box.label, parts, box.type)
+            label = _quoted(box.label, parts, box.type)
             yield f'{self._name([box])} [label={label}, tooltip={tip}, fillcolor="{fill}"];'
             return
         heat = self.heat.get(box.kernel)
         fill = "#e3effd" if heat is None else f"0.06 {0.05 + 0.7 * heat:.3f} 1.0"
         style = f'style="rounded,filled" color="#3b73c4" fillcolor="{fill}"'
         if self.is_crowded or len(box.sources) > _MOST_FUSED:
-            label = quoted(f"#{box.kernel.index} {chain(box.kernel.ops, 4)}", box.type)
+            label = _quoted(f"#{box.kernel.index} {chain(box.kernel.ops, 4)}", box.type)
             yield f"{self._name([box])} [label={label}, {style}];"
         else:
             yield from self._cluster(f"#{box.kernel.index}", style, self._fused(box, box.kernel))
@@ -95,8 +96,8 @@ class _Writer:
         names = [f"n{next(self.serials)}" for _ in box.sources]
         self.ends[box] = names[0], names[-1]
         for name, op, source in zip(names, kernel.ops, box.sources, strict=True):
-            label = quoted(op, box.type if name == names[-1] else "")
-            yield f"{name} [label={label}, tooltip={quoted(describe(source), kernel.algorithm)}];"
+            label = _quoted(op, box.type if name == names[-1] else "")
+            yield f"{name} [label={label}, tooltip={_quoted(describe(source), kernel.algorithm)}];"
         if len(names) > 1:
             yield f"{' -> '.join(names)} [style=dotted, arrowhead=none];"
 
@@ -105,7 +106,7 @@ def to_dot(title: str, panels: Mapping[str, Sequence[Box]], heat: Heat | None = 
     """Diagrams side by side, each under its heading."""
     writer = _Writer(heat or {})
     lines = [
-        f'label={quoted(title)}; labelloc=t; labeljust=l; fontname="Helvetica"; ranksep=0.25;',
+        f'label={_quoted(title)}; labelloc=t; labeljust=l; fontname="Helvetica"; ranksep=0.25;',
         'node [shape=box, style="rounded,filled", fillcolor="#ffffff", color="#8a93a1",',
         '  fontname="Helvetica", fontsize=11, height=0.3];',
         'edge [color="#6b7482", arrowsize=0.6];',

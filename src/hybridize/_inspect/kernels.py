@@ -16,17 +16,19 @@ from hybridize._cpu.executable import Variant
 from hybridize._cpu.kernels.base import Code
 from hybridize._cpu.lowered import PackFilters, PackMatrix
 from hybridize._errors import Location
-from hybridize._inspect.wording import chain, place, printable, user_name
+from hybridize._inspect.wording import chain, place, user_name
 from hybridize._ir import Block, Dim, Graph, Node, Source, Symbol, sizes
 from hybridize._ir.printer import Printer
 from hybridize._ops.checks import Check, CheckSize
 from hybridize._ops.control import While
 from hybridize._ops.creation import Constant, SizeValue
 from hybridize._ops.op import Array
+from hybridize._printable import printable
 
 Known = Mapping[Symbol, Dim]
 BOOKKEEPING = (Constant, SizeValue, CheckSize, Check)
 _MOVES = (*VIEWS, PackFilters, PackMatrix)
+_described: WeakKeyDictionary[Variant, dict[Kernel, KernelReport]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ class KernelReport:
 
     @property
     def _lead(self) -> Source:
-        return lead_source(self._kernel)
+        return _lead_source(self._kernel)
 
     @property
     def llvm_ir(self) -> str:
@@ -99,7 +101,7 @@ def location_text(location: Location | None) -> str | None:
     return str(location) if location else None
 
 
-def lead_source(kernel: Kernel) -> Source:
+def _lead_source(kernel: Kernel) -> Source:
     """The operation that a kernel is known by: the one that does most of its work."""
     return kernel.anchor.source if kernel.anchor else kernel.sources[0]
 
@@ -110,7 +112,7 @@ def _operations(kernel: Kernel, computing: set[Source]) -> tuple[Operation, ...]
     if all(isinstance(node.op, _MOVES) for node in kernel.nodes):
         sources = [source for source in sources if source not in computing]
     if not sources:
-        lead = lead_source(kernel)
+        lead = _lead_source(kernel)
         return (Operation("pack" if kernel.anchor else "copy", lead.module, lead.location, lead),)
     return tuple(Operation(user_name(s.operation), s.module, s.location, s) for s in sources)
 
@@ -196,9 +198,6 @@ def reports_by_kernel(variant: Variant) -> dict[Kernel, KernelReport]:
         reports = describe_kernels(variant.plan.main, {}, Printer())
         _described[variant] = {report._kernel: report for report in reports}
     return _described[variant]
-
-
-_described: WeakKeyDictionary[Variant, dict[Kernel, KernelReport]] = WeakKeyDictionary()
 
 
 def count_fusions(kernels: list[KernelReport]) -> dict[tuple[str, ...], int]:

@@ -87,12 +87,12 @@ class detect_nan(Watcher):
     fused kernel could not say which of its lines was at fault.
     """
 
-    def eager_op(self, op: Op, operands: Sequence[Array], results: Sequence[Array]) -> None:
+    def _on_eager_op(self, op: Op, operands: Sequence[Array], results: Sequence[Array]) -> None:
         if operands and not _is_finite(results):
             _check(op.name, operands, results, not _is_finite(operands))
 
     @contextmanager
-    def graph(self, run: Run) -> Iterator[None]:
+    def _around_graph(self, run: Run) -> Iterator[None]:
         graph = run.executable.graph
         with eagerly(), no_grad():
             results = _CheckedReplay(graph).call(graph, [wrap(array) for array in run.arrays])

@@ -17,8 +17,9 @@ from hybridize._errors import Location
 from hybridize._inspect import text
 from hybridize._inspect.diagram import Box
 from hybridize._inspect.folding import Group, nest, opened
-from hybridize._inspect.wording import chain, printable, quantity, short_location, user_name
+from hybridize._inspect.wording import chain, quantity, short_location, user_name
 from hybridize._ir import Source
+from hybridize._printable import printable
 
 if TYPE_CHECKING:
     from hybridize._inspect.report import Report
@@ -114,7 +115,7 @@ def _content(report: Report) -> dict[str, Any]:
     notes = {
         "Specialised sizes": report.specialized,
         "Calls to Python": report.python_calls,
-        "Guards": report.guards,
+        "Guards": text.guard_lines(report),
     }
     return {
         "title": printable(report.name),

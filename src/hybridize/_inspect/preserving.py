@@ -116,7 +116,7 @@ class Snapshot:
     def _visit_function(self, function: FunctionType) -> _Members:
         code = function.__code__
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            if cell != CellType():
+            if cell != CellType():  # an empty cell equals only another empty one
                 contents = cell.cell_contents
                 self._undo.append(functools.partial(setattr, cell, "cell_contents", contents))
                 yield name, contents

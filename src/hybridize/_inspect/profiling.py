@@ -85,7 +85,7 @@ class Profile(Watcher):
         return sum(row.seconds for row in self.kernels) / self.repeat
 
     @contextmanager
-    def graph(self, run: Run) -> Iterator[None]:
+    def _around_graph(self, run: Run) -> Iterator[None]:
         variant = run.executable.select(run.arrays, monitored=True)[0]
         rows, given = self._rows(variant), known_sizes(run.executable.graph, run.arrays)
         known = with_first_trips(variant.plan.main.schedule.graph, given)

@@ -17,8 +17,9 @@ from hybridize._inspect.kernels import BOOKKEEPING, KernelReport, count_fusions,
 from hybridize._inspect.saving import save_by_suffix
 from hybridize._inspect.stages import Stage
 from hybridize._inspect.subjects import Subject
-from hybridize._inspect.wording import describe, printable, user_name
+from hybridize._inspect.wording import describe, user_name
 from hybridize._ir import Graph, Source, sizes
+from hybridize._printable import printable
 
 if TYPE_CHECKING:
     from hybridize._inspect.profiling import Profile

@@ -53,7 +53,7 @@ def graphs_after_passes(
 
 
 class Stage:
-    """It generates the kernels' code, but does not wait for LLVM to compile it."""
+    """An executable's plan and kernels. It generates their code, but does not compile it."""
 
     def __init__(
         self, executable: Executable, channels_last: tuple[int, ...], known: Known

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,8 +20,6 @@ from hybridize._ops import Tensor
 from hybridize._ops.mode import mode
 from hybridize.nn import Parameter
 from hybridize.static import Program
-
-_ON_CODE = re.compile(r" is (not set|the same |an? [A-Z])|\._")
 
 
 @dataclass
@@ -111,9 +108,9 @@ def subject_of(
         f"axis {s.axis} of {s.input} is {s.value}: {s.reason} ({short_location(s.location)})"
         for s in found.specialized
     ]
-    # Most guards only say that the code has not been swapped. Those on values tell the user more.
-    guards = sorted(found.guards, key=lambda guard: bool(_ON_CODE.search(guard)))
-    return Subject(found.runner, found.tensors, found.outside, found.inference, specialized, guards)
+    return Subject(
+        found.runner, found.tensors, found.outside, found.inference, specialized, found.guards
+    )
 
 
 def _loaded(

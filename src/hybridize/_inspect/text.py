@@ -8,14 +8,17 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from hybridize._inspect.kernels import KernelReport, count_fusions
-from hybridize._inspect.wording import chain, counted, printable, quantity, short_location
+from hybridize._inspect.wording import chain, counted, quantity, short_location
+from hybridize._printable import printable
 
 if TYPE_CHECKING:
     from hybridize._inspect.report import Report
 
 _MOST_PATTERNS = 8
 _MOST_LISTED = 6
-_MOST_GUARDS = 40
+_MOST_GUARDS = 20
+# Most guards only say that nothing was swapped or shadowed, or are on private names.
+_ROUTINE_GUARD = re.compile(r"^the call |^\S*\._|^\S+ (is not set|(is|has) the same |is a [A-Z_])")
 
 
 def summary(report: Report) -> str:
@@ -92,10 +95,17 @@ def _details(report: Report) -> Iterator[str]:
         yield f"When the weights change, {counted(len(report.weight_kernels), 'kernel')} first run."
     yield from _section("Declined fusions", map(str, report.declined))
     yield from _section("Specialised sizes", report.specialized)
-    unlisted = len(report.guards) - _MOST_GUARDS
-    rest = [f"and {unlisted:,} more, which the .json report lists"] if unlisted > 0 else []
-    yield from _section("Guards", report.guards[:_MOST_GUARDS] + rest)
+    yield from _section("Guards", guard_lines(report))
     yield from _section("Calls to Python", report.python_calls)
+
+
+def guard_lines(report: Report) -> list[str]:
+    """The guards on values, those nearest the user's own code first, and a count of the rest."""
+    on_values = [g for g in dict.fromkeys(report.guards) if not _ROUTINE_GUARD.search(g)]
+    lines = sorted(on_values, key=lambda guard: guard.split(" ")[0].count("."))[:_MOST_GUARDS]
+    if unlisted := len(report.guards) - len(lines):
+        lines.append(f"and {unlisted:,} more, mostly that no code or layer was replaced")
+    return lines
 
 
 def _section(title: str, lines: Iterable[str]) -> list[str]:

@@ -19,15 +19,18 @@ from hybridize._inspect.kernels import KernelReport
 from hybridize._inspect.preserving import Snapshot
 from hybridize._inspect.subjects import compiled, require_callable
 from hybridize._inspect.watching import Run, Watcher, hidden
-from hybridize._inspect.wording import counted, printable
+from hybridize._inspect.wording import counted
 from hybridize._ops import Tensor
 from hybridize._ops.replay import evaluate_graph
 from hybridize._ops.tensor import wrap
+from hybridize._printable import printable
 
 _CAPTURE = "capture"
 _DISABLE = "HYBRIDIZE_DISABLE"
 _MOST_SHOWN = 5
-_Outcome = dict[tuple[Any, str], Any]
+# A tensor's position in the snapshot, or None for a result, and its name.
+_Key = tuple[Any, str]
+_Outcome = dict[_Key, Any]
 
 
 @dataclass(frozen=True, repr=False)
@@ -80,7 +83,7 @@ class _Recorder(Watcher):
         self.runs: list[Run] = []
 
     @contextmanager
-    def graph(self, run: Run) -> Iterator[None]:
+    def _around_graph(self, run: Run) -> Iterator[None]:
         yield
         self.runs.append(run)
 
@@ -89,7 +92,7 @@ class _Uncompiled(Watcher):
     """A model from a file has no Python to run, so NumPy evaluates its graph."""
 
     @contextmanager
-    def graph(self, run: Run) -> Iterator[None]:
+    def _around_graph(self, run: Run) -> Iterator[None]:
         run.results = evaluate_graph(run.executable.graph, run.arrays)
         yield
 
@@ -154,6 +157,13 @@ def _difference(actual: Any, expected: Any, tolerance: Tolerance) -> str | None:
     return f"is {shown[0]}, not {shown[1]}"
 
 
+def _differences(
+    keys: list[_Key], actual: _Outcome, expected: _Outcome, tolerance: Tolerance
+) -> dict[_Key, str]:
+    texts = {key: _difference(actual.get(key), expected.get(key), tolerance) for key in keys}
+    return {key: f"{key[1]} {text}" for key, text in texts.items() if text}
+
+
 def _nudge(snapshot: Snapshot) -> None:
     """Move each float by its last bit, until the snapshot is restored."""
     generator = np.random.default_rng(0)
@@ -199,18 +209,15 @@ def verify(
         raise ArgumentError("No graph ran, so nothing can be verified. Unset HYBRIDIZE_DISABLE.")
     is_rounded = any(run.executable.options.precision == "bfloat16" for run in recorder.runs)
     tolerance = Tolerance(rtol, atol, "bfloat16" if is_rounded else "float32")
+    # What neither run wrote is still the same array, and needs no comparing.
     keys = [
         key
         for key in expected | actual
         if key not in before or not (before[key] is actual[key] is expected[key])
     ]
-    found = {
-        key: f"{key[1]} {text}"
-        for key in keys
-        if (text := _difference(actual.get(key), expected.get(key), tolerance))
-    }
+    found = _differences(keys, actual, expected, tolerance)
     unstable: tuple[str, ...] = ()
-    if found and all(key in before for key in found):
+    if found and all(key in before for key in found):  # results are never excused
         _nudge(snapshot)
         with _imperatively():
             nudged = _outcome(call, snapshot, gradients)

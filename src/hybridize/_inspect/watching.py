@@ -33,22 +33,24 @@ class Run:
 class Watcher:
     """Sees what runs, on every thread, within a `with` block or between `start` and `stop`."""
 
-    def eager_op(self, op: Op, operands: Sequence[Array], results: Sequence[Array]) -> None:
+    def _on_eager_op(self, op: Op, operands: Sequence[Array], results: Sequence[Array]) -> None:
         """Called after each op that runs imperatively."""
 
-    def graph(self, run: Run) -> Any:
+    def _around_graph(self, run: Run) -> Any:
         """A context around each call of a graph."""
         return nullcontext()
 
-    def adjust(self, options: Options) -> Options:
+    def _adjusted(self, options: Options) -> Options:
         """The options to compile with."""
         return options
 
     def start(self) -> None:
+        """Switch it on without a `with` block."""
         with _lock:
             _set_watchers((*_watchers, self))
 
     def stop(self) -> None:
+        """Undo one `start`."""
         with _lock:
             remaining = list(_watchers)
             if self in remaining:
@@ -76,7 +78,7 @@ _twins: weakref.WeakKeyDictionary[Executable, Executable] = weakref.WeakKeyDicti
 def _set_watchers(watchers: tuple[Watcher, ...]) -> None:
     global _watchers
     _watchers = watchers
-    sees_ops = any(type(watcher).eager_op is not Watcher.eager_op for watcher in watchers)
+    sees_ops = any(type(watcher)._on_eager_op is not Watcher._on_eager_op for watcher in watchers)
     dispatch.hooks.observe = _observe if sees_ops else None
     dispatch.hooks.run_kernel = _run_eager_kernel if watchers else eager.run_kernel
     executables.hooks.call = _call if watchers else None
@@ -97,7 +99,7 @@ def hidden() -> Iterator[None]:
 def _observe(op: Op, operands: Sequence[Array], results: Sequence[Array]) -> None:
     if not _thread.is_hidden:
         for watcher in _watchers:
-            watcher.eager_op(op, operands, results)
+            watcher._on_eager_op(op, operands, results)
 
 
 def _run_eager_kernel(op: Op, arrays: Sequence[Array]) -> Sequence[Array]:
@@ -109,7 +111,7 @@ def with_ambient_options(executable: Executable) -> Executable:
     """The executable that runs in place of this one just now."""
     options = executable.options
     for watcher in _watchers:
-        options = watcher.adjust(options)
+        options = watcher._adjusted(options)
     if options == executable.options:
         return executable
     twin = _twins.get(executable)
@@ -129,7 +131,7 @@ def _call(executable: Executable, arrays: Sequence[Array]) -> list[Array]:
     run = Run(with_ambient_options(executable), arrays)
     with hidden(), ExitStack() as contexts:
         for watcher in _watchers:
-            contexts.enter_context(watcher.graph(run))
+            contexts.enter_context(watcher._around_graph(run))
         if run.results is None:
             run.results = run.executable.run(arrays, _combined(run.monitors))
     return run.results

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from hybridize._errors import Location
 from hybridize._ir import Source
 from hybridize._ops.op import Array
+from hybridize._printable import printable
 
 # Primitives whose names say more than the user wrote.
 _USER_NAMES = {
@@ -18,13 +19,6 @@ _USER_NAMES = {
 
 def user_name(operation: str) -> str:
     return _USER_NAMES.get(operation, operation)
-
-
-def printable(text: str) -> str:
-    """Text with escapes in place of all that could steer a terminal or break a file."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def short_location(location: Location | None) -> str:

@@ -21,10 +21,11 @@ from hybridize._formats.weights import read_npy
 from hybridize._ir import Symbol, dtypes
 from hybridize._ops.op import Array
 from hybridize._serve import tensors
+from hybridize._serve.classes import likeliest_classes
 from hybridize._serve.endpoints import Endpoint
 from hybridize._serve.limits import Refusal, public_text
 
-_JSON_STARTS = b'[{"-0123456789tfn'
+_JSON_STARTS = '[{"-0123456789tfn'
 _UNNAMED = ("data", "body")
 
 
@@ -72,12 +73,8 @@ class Prediction:
 
     def reply(self, outputs: dict[str, Array]) -> Response:
         labels, first = self.endpoint.labels, next(iter(outputs.values()), np.zeros(()))
-        scores = first[:, :, 0, 0] if first.shape[2:] == (1, 1) else first
-        if labels and feeding.has_classes(scores) and scores.shape[-1] == len(labels):
-            rows = [
-                [{"class": labels[index], "probability": p} for index, p in feeding.likeliest(row)]
-                for row in np.atleast_2d(scores)
-            ]
+        if labels and (best := likeliest_classes(first, labels)):
+            rows = [[{"class": name, "probability": p} for name, p in row] for row in best]
             text = json.dumps(rows[0] if len(rows) == 1 else rows)
         elif len(outputs) == 1:
             text = tensors.nested_json(first)
@@ -89,7 +86,7 @@ class Prediction:
 
 def _decoded(part: bytes) -> Any:
     """curl says little about what it sends, so the bytes decide. All but JSON stays as it is."""
-    start = part[:256].lstrip(b"\xef\xbb\xbf \t\r\n")[:1]
+    start = part[:256].decode(json.detect_encoding(part), "replace").lstrip()[:1]
     return tensors.parse_json(part) if start in _JSON_STARTS else part
 
 

@@ -22,6 +22,8 @@ _JSON_TYPES: dict[str, set[type]] = {"b": {bool}, "i": {int}, "u": {int}, "f": {
 def parse_json(data: bytes) -> Any:
     try:
         return json.loads(data)
+    except json.JSONDecodeError as error:
+        raise Refusal(400, f"The body is not valid JSON: {error}.") from None
     except (ValueError, RecursionError):
         raise Refusal(400, "The body is not valid JSON.") from None
 
