@@ -11,7 +11,6 @@ from hybridize._capture import structure
 from hybridize._capture.marks import trusted
 from hybridize._capture.spec import InputSpec, spec_of
 from hybridize._errors import ArgumentError
-from hybridize._formats.adapting import completed, with_spec
 from hybridize._formats.calling import Function
 from hybridize._formats.hz.archive import read_archive, write_archive
 from hybridize._formats.model import MAIN, RANDOM_STATE, Entry, Model, Port, Routine
@@ -254,6 +253,8 @@ def _cell(model: Model, name: str) -> Tensor:
 
 def _complete(function: Function, with_training: bool) -> Entry:
     """The entry with its routines built, for the ranks of the last call if the file has none."""
+    from hybridize._formats.adapting import completed  # loading alone does not need it
+
     entry = function.entry
     if entry.build is None:
         return entry
@@ -269,6 +270,8 @@ def snapshot(
     loaded: LoadedModel, names: Mapping[str, str], input_spec: Any, with_training: bool
 ) -> Model:
     """The record of a loaded model as it is now. `names` maps new entry points to its own."""
+    from hybridize._formats.adapting import with_spec
+
     program, state = loaded._program, loaded._state()
     functions = {new: program.functions[old] for new, old in names.items()}
     given = {name: function.entry for name, function in functions.items()}

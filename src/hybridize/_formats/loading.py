@@ -1,4 +1,7 @@
-"""`hz.load`: finds a model's file and its format."""
+"""`hz.load`: finds a model's file and its format.
+
+What a plain `.hz` file does not need is imported on demand, since a program starts by loading one.
+"""
 
 from __future__ import annotations
 
@@ -9,12 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from hybridize._errors import ArgumentError, UnsupportedError
-from hybridize._formats.adapting import with_outputs, with_spec
 from hybridize._formats.hz.archive import read_archive
 from hybridize._formats.loaded import LoadedModel
 from hybridize._formats.model import Model
-from hybridize._formats.reading import as_path, format_error, open_file, read_bytes, read_json
-from hybridize._formats.weights import load_weights
+from hybridize._formats.reading import as_path, format_error, open_file, read_head, read_json
 from hybridize._ops.mode import eagerly
 
 _IMPORTERS = {"onnx": "onnx_import", "mxnet": "mxnet", "paddle": "paddle"}
@@ -43,6 +44,8 @@ def load(
         else:
             return LoadedModel(_importer(kind)(file, weights, input_spec, names))
         if weights is not None:
+            from hybridize._formats.weights import load_weights
+
             model.load_state_dict(load_weights(weights))
     return model
 
@@ -72,6 +75,10 @@ def _importer(kind: str) -> Any:
 def _read_hz(path: Path, input_spec: Any, outputs: list[str] | None) -> Model:
     with open_file(path) as file:
         model = read_archive(file, path)
+    if input_spec is None and outputs is None:
+        return model
+    from hybridize._formats.adapting import with_outputs, with_spec
+
     entries = model.entries
     if outputs is not None:
         entries = with_outputs(entries, outputs, model.source)
@@ -126,11 +133,9 @@ def _json_format(document: Any) -> str | None:
 
 
 def _format_of(file: Path) -> str:
-    head, suffix = read_bytes(file, 64), file.suffix.lower()
+    head, suffix = read_head(file), file.suffix.lower()
     if not head:
         raise format_error(file, "the file is empty.")
-    if head.startswith(b"version https://git-lfs"):
-        raise format_error(file, "it is a Git LFS pointer. Fetch the model with git lfs pull.")
     if suffix in _WEIGHTS:
         raise format_error(
             file, f"it holds weights without a graph. Use hz.load_weights, or name {_KNOWN}."

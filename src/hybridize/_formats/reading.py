@@ -12,8 +12,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
+
 from hybridize import _files
 from hybridize._errors import ArgumentError, FormatError, HybridizeError
+from hybridize._ops.op import Array
 
 # A zip archive may unpack to this many bytes, or to this many times its own size if that is more.
 UNPACKED_BYTES, UNPACKED_RATIO = 1 << 28, 100
@@ -49,6 +52,30 @@ def read_bytes(path: Any, limit: int = -1) -> bytes:
     """The file's bytes, or the first `limit` of them."""
     with open_file(path) as file:
         return file.read(limit)
+
+
+def read_head(path: Any) -> bytes:
+    """The first bytes of a model or its weights, by which its format is told."""
+    head = read_bytes(path, 64)
+    if head.startswith(b"version https://git-lfs"):
+        raise format_error(path, "it is a Git LFS pointer. Fetch the file with git lfs pull.")
+    return head
+
+
+def read_buffer(file: Any, count: int) -> Array:
+    """The next bytes, read straight into memory that is aligned for any dtype.
+
+    The caller checks `count` against the file's size first, since it is allocated at once.
+    """
+    buffer = np.empty(count, np.uint8)
+    if file.readinto(buffer.data) != count:
+        raise ValueError("it ends too early")
+    return buffer
+
+
+def valid_booleans(array: Array) -> Array:
+    """Native code takes a boolean's byte to be 0 or 1, which a file need not respect."""
+    return np.asarray(array.view(np.uint8) != 0) if array.dtype == bool else array
 
 
 @contextmanager

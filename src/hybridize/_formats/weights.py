@@ -12,7 +12,14 @@ from typing import Any
 import numpy as np
 
 from hybridize._formats.hz.archive import read_archive
-from hybridize._formats.reading import as_path, format_error, open_file, read_bytes, reading_zip
+from hybridize._formats.reading import (
+    as_path,
+    format_error,
+    open_file,
+    read_head,
+    reading_zip,
+    valid_booleans,
+)
 from hybridize._ops.op import Array
 from hybridize.nn._safetensors import read_safetensors
 
@@ -26,9 +33,7 @@ _HEADER_READERS = {
 def load_weights(path: Any) -> dict[str, Array]:
     """The arrays in a `.safetensors`, `.npz`, `.params`, `.pdparams` or `.hz` file."""
     file = as_path(path)
-    head, suffix = read_bytes(file, 32), file.suffix.lower()
-    if head.startswith(b"version https://git-lfs"):
-        raise format_error(file, "it is a Git LFS pointer. Fetch the weights with git lfs pull.")
+    head, suffix = read_head(file), file.suffix.lower()
     if suffix not in _READERS:
         suffix = _suffix_by_content(head, suffix)
     if suffix not in _READERS:
@@ -59,9 +64,9 @@ def read_npy(data: bytes, name: str, path: Path) -> Array:
         raise format_error(path, f"its member {name} is not a NumPy array.") from None
     if dtype.kind not in "biuf":
         raise format_error(path, f"{name} holds {dtype}, not numbers. Pickles are never loaded.")
-    if math.prod(shape) * dtype.itemsize != len(data) - stream.tell():
+    if min(shape, default=0) < 0 or math.prod(shape) * dtype.itemsize != len(data) - stream.tell():
         raise format_error(path, f"{name} declares shape {shape}, which its bytes do not fill.")
-    flat = np.frombuffer(data, dtype, offset=stream.tell())
+    flat = valid_booleans(np.frombuffer(data, dtype, offset=stream.tell()))
     return flat.reshape(shape, order="F" if fortran else "C").astype(dtype.newbyteorder("="), "C")
 
 

@@ -8,7 +8,6 @@ import zipfile
 from typing import IO, Any
 
 import numpy as np
-import safetensors.numpy
 
 from hybridize._errors import FormatError
 from hybridize._formats import extras
@@ -25,6 +24,8 @@ GRAPH, WEIGHTS, CHECKSUMS, ASSETS = "graph.json", "weights.safetensors", "checks
 
 
 def write_archive(model: Model, file: IO[bytes]) -> None:
+    import safetensors.numpy  # loading does not need it
+
     try:
         document, arrays = write_document(model)
         text = json.dumps(document, separators=(",", ":")).encode()

@@ -10,7 +10,7 @@ import numpy as np
 
 from hybridize._formats.operators.storage import MAX_RANK, Cursor, files_beside
 from hybridize._formats.operators.table import parsing
-from hybridize._formats.reading import format_error
+from hybridize._formats.reading import format_error, open_file
 from hybridize._ops.op import Array
 
 _FILE, _V1, _V2, _V3 = 0x112, 0xF993FAC8, 0xF993FAC9, 0xF993FACA
@@ -39,14 +39,14 @@ def _read_array(file: Cursor) -> Array:
 
 def read_stored(path: Any) -> dict[str, Array]:
     """The arrays under their names as stored, `arg:` and `aux:` included."""
-    file = Cursor(path)
-    if file.integer("Q") != _FILE:
-        raise format_error(path, "it is not an MXNet .params file.")
-    with parsing(path, "an MXNet .params file"):
+    with open_file(path) as stream, parsing(path, "an MXNet .params file"):
+        file = Cursor(stream, path)
+        if file.integer("Q") != _FILE:
+            raise format_error(path, "it is not an MXNet .params file.")
         file.take(8)
         arrays = [_read_array(file) for _ in range(file.integer("Q"))]
         names = [str(file.take(file.integer("Q")), "utf-8") for _ in range(file.integer("Q"))]
-    if len(file.rest) or (names and not len(set(names)) == len(names) == len(arrays)):
+    if file.remaining or (names and not len(set(names)) == len(names) == len(arrays)):
         raise format_error(path, "it is corrupt: its names do not match its arrays.")
     return dict(zip(names or map(str, range(len(arrays))), arrays, strict=True))
 

@@ -1,4 +1,4 @@
-"""Which nodes the results need, in ONNX's graphs and in ours."""
+"""Which of a graph's nodes and names its results need."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ from onnx import GraphProto, NodeProto
 
 from hybridize._errors import FormatError
 from hybridize._formats.onnx_import import protos
-from hybridize._ir import Block, Graph, Symbol, Value, sizes
 
 
 def _outer_names(graph: GraphProto) -> list[str]:
@@ -47,23 +46,3 @@ def needed(
         except graphlib.CycleError:
             raise FormatError("its nodes depend on each other in a cycle.") from None
     return [nodes[index] for index in order], free
-
-
-def drop_unused(graph: Graph) -> None:
-    """Remove the nodes that folding and pattern recognition left without a use."""
-    _sweep(graph, set(), graph.definitions())
-
-
-def _sweep(block: Block, live: set[Value], definitions: dict[Symbol, Value]) -> None:
-    def use(values: Iterable[Value], symbols: Iterable[Symbol]) -> None:
-        live.update(values, (definitions[symbol] for symbol in symbols))
-
-    use(block.results, sizes.symbols_in(d for value in block.results for d in value.shape))
-    kept = []
-    for node in reversed(block.nodes):
-        if node.has_effect or not live.isdisjoint(node.results):
-            kept.append(node)
-            use(node.operands, node.symbols())
-            for region in node.regions:
-                _sweep(region, live, definitions)
-    block.nodes = kept[::-1]

@@ -13,8 +13,10 @@ from onnx import ModelProto, TensorProto
 
 from hybridize._errors import ArgumentError, FormatError, UnsupportedError
 from hybridize._formats.onnx_import import dataflow, functions, protos
+from hybridize._formats.onnx_import.scanning import read_model
 from hybridize._formats.onnx_import.survey import Survey, UnsupportedModelError
 from hybridize._ops import Tensor
+from hybridize._ops.op import Array
 from hybridize._ops.tensor import wrap
 
 # Inputs that are settings rather than learned, and inputs that are running statistics.
@@ -25,10 +27,13 @@ _MOST_INDICES = 1024
 
 
 class Document:
+    """`needed` names the inputs and initializers of the main graph that the `outputs` depend on."""
+
     def __init__(self, model: Path | ModelProto, outputs: Sequence[str] | None = None) -> None:
         self.folder = None if isinstance(model, ModelProto) else model.parent
         self.name = "the ONNX model" if isinstance(model, ModelProto) else str(model)
-        self._index(model if isinstance(model, ModelProto) else protos.read_model(model))
+        proto, raw_data = (model, {}) if isinstance(model, ModelProto) else read_model(model)
+        self._index(proto)
         self.outputs = [value.name for value in self.graph.output]
         with self.blamed():
             self._require_model()
@@ -36,7 +41,7 @@ class Document:
             self.outputs = self._chosen(outputs) if outputs else self.outputs
             _, self.needed = dataflow.needed(self.graph.node, self.outputs)
             survey = self._surveyed()
-            self._read_weights(survey)
+            self._read_weights(survey, raw_data)
         self.has_training_mode = bool(survey.op_types & {"Dropout", "BatchNormalization"})
         if self.folder is not None:
             self._release_weight_data(survey.initializers)
@@ -100,10 +105,13 @@ class Document:
         survey.raise_if_unsupported()
         return survey
 
-    def _read_weights(self, survey: Survey) -> None:
+    def _read_weights(self, survey: Survey, raw_data: dict[int, Array]) -> None:
         """Initializers that may be changed. Others, and any that share a name, are constants."""
         counts = Counter(tensor.name for tensor in survey.initializers)
         order = {tensor.name: index for index, tensor in enumerate(self.graph.initializer)}
+        taken = [(self.graph.initializer[index], data) for index, data in raw_data.items()]
+        taken = [(tensor, data) for tensor, data in taken if tensor.name in self.needed]
+        by_name = {tensor.name: data for tensor, data in taken}
         self.weights: dict[str, Tensor] = {}
         self.trainable: list[str] = []
         # Exporters merge equal tensors. Only statistics that have one use can be updated.
@@ -112,11 +120,15 @@ class Document:
             uses = survey.uses[tensor.name]
             if counts[tensor.name] > 1 or _SETTINGS.issuperset(uses) or not _is_weight(tensor):
                 continue
-            weight = self.weights[tensor.name] = wrap(protos.to_array(tensor, self.folder))
+            array = protos.to_array(tensor, self.folder, by_name.get(tensor.name))
+            weight = self.weights[tensor.name] = wrap(array)
             if weight.dtype.kind == "f" and _STATISTICS.isdisjoint(uses):
                 self.trainable.append(tensor.name)
             elif weight.dtype.kind == "f" and len(uses) == 1:
                 self.statistics.add(weight)
+        for tensor, data in taken:
+            if tensor.name not in self.weights:  # a constant is read from its message when used
+                tensor.raw_data = data.tobytes()
 
     def _release_weight_data(self, initializers: Sequence[TensorProto]) -> None:
         """Protobuf frees only whole messages, so keep a copy that lacks the weights."""

@@ -12,10 +12,11 @@ from hybridize._errors import UnsupportedError
 from hybridize._formats import extras
 from hybridize._formats.importing import build_model
 from hybridize._formats.model import Model, Port
-from hybridize._formats.onnx_import import dataflow, protos
+from hybridize._formats.onnx_import import protos
 from hybridize._formats.onnx_import.document import Document
 from hybridize._formats.onnx_import.folding import FoldingTrace
 from hybridize._formats.onnx_import.walker import Walker
+from hybridize._formats.portable import remove_dead_nodes
 from hybridize._formats.reading import as_path
 from hybridize._ir import Symbol
 from hybridize._ops import Tensor
@@ -69,7 +70,7 @@ def _run(document: Document, inputs: dict[str, Tensor], training: bool) -> list[
         graph = trace.finish(results)
     written = [item for item in trace.lifted.values() if item.current is not item.parameter]
     graph.results += [item.current for item in written]
-    dataflow.drop_unused(graph)
+    remove_dead_nodes(graph)
     results = run_graph(graph, [*inputs.values(), *trace.lifted])
     with no_grad():
         for item, new in zip(written, results[len(document.outputs) :], strict=True):

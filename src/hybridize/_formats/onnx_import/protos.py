@@ -1,4 +1,4 @@
-"""From ONNX's messages to Python: the file, its tensors, types and attributes."""
+"""From ONNX's messages to Python: tensors, types and attributes."""
 
 from __future__ import annotations
 
@@ -10,24 +10,17 @@ from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import Message
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
 
 from hybridize._errors import FormatError, UnsupportedError
-from hybridize._formats.reading import format_error, read_bytes
+from hybridize._formats.reading import read_buffer, valid_booleans
 from hybridize._ir import DType, Shape, Symbol, dtypes
 from hybridize._ops.op import Array
 
 DTYPES: dict[int, DType] = {onnx.helper.np_dtype_to_tensor_dtype(d): d for d in dtypes.ALL}
 # A sparse tensor's size is not bounded by the file's.
 _MOST_SPARSE_ELEMENTS = 1 << 28
-
-
-def read_model(path: Path) -> ModelProto:
-    try:
-        return ModelProto.FromString(read_bytes(path))
-    except (DecodeError, UnicodeDecodeError):
-        raise format_error(path, "it is truncated, or is not an ONNX model.") from None
 
 
 def require_text(message: Any) -> None:
@@ -89,7 +82,7 @@ def opsets_of(owner: ModelProto | onnx.FunctionProto) -> dict[str, int]:
     return {domain_of(entry): entry.version for entry in owner.opset_import}
 
 
-def _external_bytes(tensor: TensorProto, folder: Path | None) -> bytes:
+def _external_data(tensor: TensorProto, folder: Path | None) -> Array:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = entries.get("location", "")
     subject = f"tensor {tensor.name!r} is stored in {location!r}"
@@ -107,7 +100,7 @@ def _external_bytes(tensor: TensorProto, folder: Path | None) -> bytes:
             raise FormatError(f"{subject} at {offset}+{length}, but that file has {size} bytes.")
         with open(path, "rb") as file:
             file.seek(offset)
-            return file.read(length)
+            return read_buffer(file, length)
     except FormatError:
         raise
     except (OSError, ValueError, RuntimeError) as error:
@@ -124,31 +117,40 @@ def _is_inside(folder: Path, location: str, target: Path) -> bool:
     return any(target.is_relative_to(allowed) for allowed in (folder, *stores))
 
 
-def to_array(tensor: TensorProto, folder: Path | None) -> Array:
-    """A tensor's data. Element types that we lack are widened, which loses nothing."""
+def to_array(tensor: TensorProto, folder: Path | None, raw_data: Array | None = None) -> Array:
+    """A tensor's data. Element types that we lack are widened, which loses nothing.
+
+    `raw_data` holds the bytes that were taken from the message. The result may share them.
+    """
     if min(tensor.dims, default=0) < 0:
         raise FormatError(f"tensor {tensor.name!r} has the negative shape {list(tensor.dims)}.")
     if tensor.data_location == TensorProto.EXTERNAL:
-        data = _external_bytes(tensor, folder)
-        tensor = TensorProto(
-            name=tensor.name, dims=tensor.dims, data_type=tensor.data_type, raw_data=data
-        )
-    # Packed types are unpacked into a buffer of the declared size; a byte holds 8 at most.
-    if tensor.data_type not in DTYPES and math.prod(tensor.dims) > 8 * tensor.ByteSize():
-        raise FormatError(f"tensor {tensor.name!r} has less data than its shape needs.")
+        raw_data = _external_data(tensor, folder)
     try:
-        array = onnx.numpy_helper.to_array(tensor)
+        array = _decoded(tensor, raw_data)
+    except FormatError:
+        raise
     except (ValueError, TypeError, KeyError, OverflowError) as error:
         described = f"{type_name(tensor.data_type)}{list(tensor.dims)}"
         raise FormatError(f"the data of {tensor.name!r} is not {described} ({error}).") from None
-    if tensor.data_type == TensorProto.BOOL:
-        return np.asarray(array.view(np.uint8) != 0)
     if tensor.data_type in DTYPES:
-        return np.require(array, DTYPES[tensor.data_type], "A")
+        return valid_booleans(np.require(array, DTYPES[tensor.data_type], "A"))
     if not can_widen(tensor.data_type):
         to_dtype(tensor.data_type)
     name = type_name(tensor.data_type)
     return array.astype(np.float32 if "float" in name else np.uint8 if "u" in name else np.int8)
+
+
+def _decoded(tensor: TensorProto, raw_data: Array | None) -> Array:
+    name, dims, code = tensor.name, tensor.dims, tensor.data_type
+    if raw_data is not None and code in DTYPES:
+        return raw_data.view(DTYPES[code]).reshape(tuple(dims))
+    if raw_data is not None:
+        tensor = TensorProto(dims=dims, data_type=code, raw_data=raw_data.tobytes())
+    # Packed types are unpacked into a buffer of the declared size; a byte holds 8 at most.
+    if code not in DTYPES and math.prod(dims) > 8 * tensor.ByteSize():
+        raise FormatError(f"tensor {name!r} has less data than its shape needs.")
+    return onnx.numpy_helper.to_array(tensor)
 
 
 def can_widen(code: int) -> bool:

@@ -12,11 +12,12 @@ from onnx import TypeProto
 
 from hybridize._cpu.executable import Executable
 from hybridize._errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
-from hybridize._formats.onnx_import import dataflow, protos
+from hybridize._formats.onnx_import import protos
 from hybridize._formats.onnx_import.document import Document
 from hybridize._formats.onnx_import.folding import FoldingTrace, InputsNeeded
 from hybridize._formats.onnx_import.sequences import FixedSequence, RunTimeSequence
 from hybridize._formats.onnx_import.walker import Walker
+from hybridize._formats.portable import remove_dead_nodes
 from hybridize._ir import Symbol, TensorType, dtypes
 from hybridize._ops import Tensor, creation
 from hybridize._ops.mode import eagerly
@@ -79,7 +80,7 @@ class _Program:
             values = {name: self._input(name, value) for name, value in inputs.items()}
             results = Walker(session.document).main(values)
             graph = self.trace.finish([leaf for result in results for leaf in _leaves(result)])
-        dataflow.drop_unused(graph)
+        remove_dead_nodes(graph)
         if self.trace.writes:
             raise UnsupportedError("It draws random numbers. Open it with hz.load.")
         self.readers = [_reader(result) for result in results]

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
+import os
 import struct
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
-from hybridize._formats.reading import format_error, read_bytes
+from hybridize._formats.reading import format_error, read_buffer, valid_booleans
 from hybridize._ops.op import Array
 
 MAX_RANK = 32
@@ -19,27 +20,31 @@ MAX_RANK = 32
 class Cursor:
     """Reads little-endian fields from a file, front to back."""
 
-    def __init__(self, path: Any) -> None:
-        self.path, self.rest = path, memoryview(read_bytes(path))
+    def __init__(self, file: IO[bytes], path: Any) -> None:
+        self.file, self.path = file, path
+        self.remaining = os.fstat(file.fileno()).st_size
+
+    def _claim(self, count: int) -> int:
+        if not 0 <= count <= self.remaining:
+            cause = f"it is truncated or corrupt: {count} bytes are due, {self.remaining} are left."
+            raise format_error(self.path, cause)
+        self.remaining -= count
+        return count
 
     def take(self, count: int) -> memoryview:
-        if not 0 <= count <= len(self.rest):
-            cause = f"it is truncated or corrupt: {count} bytes are due, {len(self.rest)} are left."
-            raise format_error(self.path, cause)
-        taken, self.rest = self.rest[:count], self.rest[count:]
-        return taken
+        return memoryview(self.file.read(self._claim(count)))
 
     def integer(self, code: str) -> int:
-        return int(struct.unpack("<" + code, self.take(struct.calcsize("<" + code)))[0])
+        """The next integer, of the type that this `struct` code names."""
+        data = self.take(struct.calcsize("<" + code))
+        return int.from_bytes(data, "little", signed=code.islower())
 
     def array(self, dtype: str, shape: Sequence[int]) -> Array:
         if len(shape) > MAX_RANK or any(not 0 <= size < 1 << 40 for size in shape):
             raise format_error(self.path, f"it is corrupt: an array has the shape {shape[:8]}.")
-        stored = np.dtype("uint16" if dtype == "bfloat16" else dtype).newbyteorder("<")
-        flat = np.frombuffer(self.take(math.prod(shape) * stored.itemsize), stored)
-        if dtype == "bfloat16":
-            return from_bfloat16(flat).reshape(shape)
-        return (flat.view("uint8") != 0 if dtype == "bool" else flat.astype(dtype)).reshape(shape)
+        stored = np.dtype("uint16" if dtype == "bfloat16" else dtype)
+        flat = read_buffer(self.file, self._claim(math.prod(shape) * stored.itemsize)).view(stored)
+        return (from_bfloat16(flat) if dtype == "bfloat16" else valid_booleans(flat)).reshape(shape)
 
 
 def from_bfloat16(bits: Array) -> Array:

@@ -8,7 +8,7 @@ from hybridize._formats.operators.storage import Cursor, files_beside
 from hybridize._formats.operators.table import parsing
 from hybridize._formats.paddle.pdmodel import declaration
 from hybridize._formats.paddle.protobuf import Message
-from hybridize._formats.reading import format_error
+from hybridize._formats.reading import format_error, open_file
 from hybridize._ops.op import Array
 
 
@@ -18,9 +18,9 @@ def _require_version(file: Cursor) -> None:
 
 
 def read_pdiparams(path: Path) -> list[Array]:
-    file, arrays = Cursor(path), []
-    with parsing(path, "a .pdiparams file"):
-        while len(file.rest):
+    with open_file(path) as stream, parsing(path, "a .pdiparams file"):
+        file, arrays = Cursor(stream, path), []
+        while file.remaining:
             _require_version(file)
             for _ in range(file.integer("Q")):
                 file.take(file.integer("Q"))  # offsets of sequences, which weights do not use

@@ -14,7 +14,7 @@ import numpy as np
 from hybridize._formats.operators.storage import from_bfloat16
 from hybridize._formats.operators.table import parsing
 from hybridize._formats.paddle.program import MAX_NESTING
-from hybridize._formats.reading import format_error, read_bytes
+from hybridize._formats.reading import format_error, read_bytes, valid_booleans
 from hybridize._ops.op import Array
 
 PROGRAM_NAMES, _PIECES = "StructuredToParameterName@@", "UnpackBigParamInfor@@"
@@ -117,7 +117,7 @@ def _array(stored: _Object) -> Array:
         raise ValueError("an array's shape does not match its data")
     array = np.frombuffer(data, dtype).reshape(shape, order="F" if fortran else "C")
     array = array.astype(dtype.newbyteorder("="), order="C")
-    return from_bfloat16(array) if array.dtype == np.uint16 else array
+    return from_bfloat16(array) if array.dtype == np.uint16 else valid_booleans(array)
 
 
 def _arrays(item: Any, path: tuple[str, ...], seen: set[int]) -> Iterator[tuple[str, Array]]:
@@ -134,20 +134,30 @@ def _arrays(item: Any, path: tuple[str, ...], seen: set[int]) -> Iterator[tuple[
                 yield from _arrays(value, (*path, str(key)), seen)
 
 
+def _unpickled(path: Any) -> Any:
+    machine = _Machine(path)
+    for opcode, argument, _ in pickletools.genops(read_bytes(path)):
+        machine.step(opcode.name, argument)
+    (root,) = machine.stack
+    return root
+
+
+def _state_dict(root: Any) -> dict[str, Array]:
+    """The arrays, with those that were too large for one pickle put together again."""
+    if not isinstance(root, dict):
+        raise ValueError("it holds no dict of arrays")
+    arrays = dict(_arrays(root, (), set()))
+    for key, whole in root.get(_PIECES, {}).items():
+        pieces = [arrays.pop(name) for name in whole["slices"]]
+        arrays[key] = np.concatenate(pieces).reshape(whole["OriginShape"])
+    return arrays
+
+
 def read_with_names(path: Any) -> tuple[dict[str, Array], dict[str, str]]:
     """The arrays, and what programs call each of them."""
-    data, machine = read_bytes(path), _Machine(path)
     with parsing(path, "a .pdparams file"):
-        for opcode, argument, _ in pickletools.genops(data):
-            machine.step(opcode.name, argument)
-        (root,) = machine.stack
-        if not isinstance(root, dict):
-            raise ValueError("it holds no dict of arrays")
-        arrays = dict(_arrays(root, (), set()))
-        for key, whole in root.get(_PIECES, {}).items():
-            pieces = [arrays.pop(name) for name in whole["slices"]]
-            arrays[key] = np.concatenate(pieces).reshape(whole["OriginShape"])
-        names = root.get(PROGRAM_NAMES, {})
+        root = _unpickled(path)
+        arrays, names = _state_dict(root), root.get(PROGRAM_NAMES, {})
         return arrays, {key: name for key, name in names.items() if isinstance(name, str)}
 
 
@@ -173,13 +183,10 @@ def _plain(item: Any, depth: int, seen: set[int]) -> Any:
 
 def read_object(path: Any) -> Any:
     """What `paddle.save` was given, with arrays for its tensors."""
-    data, machine = read_bytes(path), _Machine(path)
     with parsing(path, "a file of paddle.save"):
-        for opcode, argument, _ in pickletools.genops(data):
-            machine.step(opcode.name, argument)
-        (root,) = machine.stack
-        if isinstance(root, dict) and _PIECES in root:
-            return {k: v for k, v in read_pdparams(path).items() if k != PROGRAM_NAMES}
+        root = _unpickled(path)
         if isinstance(root, dict):
             root.pop(PROGRAM_NAMES, None)
+            if _PIECES in root:
+                return _state_dict(root)
         return _plain(root, 0, set())
