@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -40,7 +39,7 @@ def atomic_write(path: PathLike) -> Iterator[Path]:
         raise MissingFileError(f"Cannot write {path}: create the folder {target.parent} first.")
     if target.exists() and not target.is_file():
         raise FileError(f"Cannot write {path}: it is a folder or a device. Name a file.")
-    temporary = target.with_name(f".{uuid.uuid4().hex}.partial{target.suffix}")
+    temporary = target.with_name(f".{os.urandom(16).hex()}.partial{target.suffix}")
     try:
         temporary.touch()
         # Some writers replace the file with a private one, so its mode is set afterwards.
