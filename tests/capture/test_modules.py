@@ -170,3 +170,20 @@ def test_capturing_from_a_spec_alone():
     assert captured.inputs == [hz.InputSpec(("n", 2, None, 5), name="image")]
     assert any(tensor is net[1].running_mean for tensor in captured.writes)
     assert_same(net.state_dict(), before)
+
+
+class Doubled(nn.Linear):
+    def __call__(self, x):
+        return super().__call__(x) * 2
+
+
+@pytest.mark.parametrize("portable", [False, True])
+@pytest.mark.parametrize("active", [False, True])
+def test_a_root_module_is_captured_with_what_surrounds_forward(active, portable, evaluated):
+    hooked, x = nn.Linear(3, 2), hz.random.randn(4, 3)
+    hooked.register_forward_pre_hook(lambda module, args: args[0] + 1)
+    hooked.register_forward_hook(lambda module, args, result: hz.tanh(result))
+    for net in (hooked, Doubled(3, 2)):
+        expected = net.hybridize(active)(x)
+        captured = capture(net, [x], portable=portable)
+        assert_same(captured.runner(captured.tensors)[0], expected)

@@ -37,3 +37,7 @@ def test_random_programs(evaluated):
 def test_random_programs_as_native_code():
     outcomes = [random_programs.compare(seed) for seed in range(150, 156)]
     assert outcomes.count("equal") > 3
+
+
+def test_a_loop_whose_length_is_known_only_after_its_first_trip(evaluated):
+    assert random_programs.compare(4490) == "equal"

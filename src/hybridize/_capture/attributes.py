@@ -223,6 +223,8 @@ def plain_attribute(m: Machine, owner: Any, name: str) -> Any:
 
 
 def _native_field(m: Machine, owner: Any, name: str) -> Any:
+    if isinstance(owner, BaseException) and name in ("__cause__", "__context__"):
+        raise CaptureError(f"A graph does not keep {name}. Hold that exception in a variable.")
     value = raising.native(m, getattr, owner, name)
     is_plain = isinstance(owner, Tensor | types.MethodType | slice) or name == "__class__"
     if is_plain or not m.memory.is_outside(owner):

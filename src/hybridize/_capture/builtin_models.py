@@ -56,7 +56,19 @@ from hybridize._ops.scalar import Scalar
 from hybridize._ops.tensor import Tensor
 
 Model = Callable[..., Any]
-_STAND_INS: dict[type, type] = {prelude.Range: range, Generator: types.GeneratorType}
+_STAND_INS: dict[type, type] = {
+    Generator: types.GeneratorType,
+    prelude.Range: range,
+    prelude_containers.Items: type({}.items()),
+    prelude_containers.Keys: type({}.keys()),
+    prelude_containers.Namespace: dict,
+    prelude_containers.Values: type({}.values()),
+}
+_ITERTOOLS = (
+    "accumulate", "chain", "combinations", "count", "cycle", "islice", "pairwise", "product",
+    "repeat", "starmap", "takewhile", "zip_longest",
+)  # fmt: skip
+_MATH = ("comb", "erfc", "factorial", "fsum", "gcd", "isclose", "isqrt", "lcm", "prod")
 
 
 def is_interpreted(model: Model) -> bool:
@@ -224,22 +236,17 @@ def _unstack(m: Machine, x: Any, /, axis: Any = 0, *, dim: Any = None) -> Any:
     return LongTuple(rows.of_tensor(m, moved))
 
 
-def _pow(m: Machine, base: Any, exp: Any, mod: Any = None) -> Any:
-    if is_constant((base, exp, mod)):
-        return raising.native(m, pow, base, exp, mod)
-    return calls.interpret(m, prelude_numbers.pow_, [base, exp, mod], {})
-
-
-def _on_integers(m: Machine, name: str, *args: Any) -> Any:
-    if is_constant(args):  # the result may then be too large for a graph
-        return natives.call_pure(m, getattr(math, name), args, {})
-    return calls.interpret(m, getattr(prelude_numbers, name), args, {})
+def _arithmetic(function: Any, written: Any, m: Machine, *args: Any, **kwargs: Any) -> Any:
+    if is_constant((*args, *kwargs.values())):  # the result may then be too large for a graph
+        return natives.call_pure(m, function, args, kwargs)
+    return calls.interpret(m, written, args, kwargs)
 
 
 def _with(model: Model, first: Any) -> Model:
     return lambda m, *args: model(m, first, *args)
 
 
+@functools.cache
 def _functions() -> dict[Any, Model]:
     table: dict[Any, Model] = {
         abs: _with(operators.unary, operator.abs),
@@ -259,7 +266,7 @@ def _functions() -> dict[Any, Model]:
         max: functools.partial(_extreme, max),
         min: functools.partial(_extreme, min),
         next: iteration.next_item,
-        pow: _pow,
+        pow: functools.partial(_arithmetic, pow, prelude_numbers.pow_),
         print: text.print_,
         range: _range,
         repr: text.represent,
@@ -286,10 +293,15 @@ def _functions() -> dict[Any, Model]:
         marks.changing: _changing,
         operator.attrgetter: prelude.attrgetter,
         operator.contains: operators.contains,
+        operator.delitem: lambda m, o, key: operators.call_special(m, o, "__delitem__", key),
         operator.getitem: operators.get_item,
         operator.index: numbers.index,
+        operator.is_: operators.is_same,
+        operator.is_not: lambda m, a, b: paths.negate(m, operators.is_same(m, a, b)),
         operator.itemgetter: prelude.itemgetter,
         operator.not_: lambda m, value: paths.negate(m, operators.truth(m, value)),
+        operator.setitem: operators.set_item,
+        operator.truth: operators.truth,
         typing.cast: lambda m, kind, value: value,
         Tensor.tolist: prelude.tolist,
         Tensor.__len__: iteration.length,
@@ -299,40 +311,28 @@ def _functions() -> dict[Any, Model]:
         prelude.cursor: _cursor,
         prelude.generator_method: _generator_method,
         prelude.initial_fields: lambda m, r: tuple(f.name for f in _fields(m, r) if f.init),
+        prelude.is_known: lambda m, number: type(m.decided(number)) is not Scalar,
         prelude.is_sequence: lambda m, value: iteration.is_sequence(m.decided(value)),
         prelude.item_at: iteration.item_at,
         prelude.keys_of: mappings.keys_of,
         prelude.order_of: _order_of,
+        prelude.place_of: lambda m, value: id(m.narrowed(value)),
         prelude.store_attribute: lambda m, o, name, v=UNSET: m.memory.store(o, _known(m, name), v),
         prelude.stored_attribute: _stored_attribute,
     }
     function: Any
     for function in (all, any, enumerate, filter, map, reversed, sorted, sum, zip):
         table[function] = getattr(prelude, f"{function.__name__}_")
-    for name in [
-        "accumulate",
-        "chain",
-        "combinations",
-        "count",
-        "cycle",
-        "islice",
-        "pairwise",
-        "product",
-        "repeat",
-        "starmap",
-        "takewhile",
-        "zip_longest",
-    ]:
+    for name in _ITERTOOLS:
         table[getattr(itertools, name)] = getattr(prelude_itertools, name)
-    table |= {
-        getattr(math, name): getattr(prelude, name) for name in ("fsum", "gcd", "isclose", "prod")
-    }
-    table |= {
-        getattr(math, n): _with(_on_integers, n) for n in ("comb", "factorial", "isqrt", "lcm")
-    }
+    for name in _MATH:
+        function = getattr(math, name)
+        table[function] = functools.partial(_arithmetic, function, getattr(prelude_numbers, name))
     table |= {getattr(math, n): _with(numbers.math_function, n) for n in numbers.MATH_FUNCTIONS}
     for function in (*operators.BINARY.values(), *operators.COMPARISONS.values()):
         table[function] = _with(operators.binary, function)
+    for function in operators.BINARY.values():
+        table[operators.augmented(function)] = _with(operators.in_place, function)
     for function in (*operators.UNARY.values(), operator.abs):
         table[function] = _with(operators.unary, function)
     for kind in (object, tuple, Exception, BaseException, *memory.CONTAINERS):
@@ -340,12 +340,11 @@ def _functions() -> dict[Any, Model]:
     return table
 
 
-_cached_functions = functools.cache(_functions)
 _HASHED_NATIVELY = (types.FunctionType, types.BuiltinFunctionType, type)
 
 
 def find(function: Any) -> Model | None:
-    return _cached_functions().get(function) if type(function) in _HASHED_NATIVELY else None
+    return _functions().get(function) if type(function) in _HASHED_NATIVELY else None
 
 
 def _initialize_exception(m: Machine, error: Any, *args: Any) -> None:
@@ -366,14 +365,6 @@ def _declined(m: Machine, a: Any, b: Any) -> Any:
     return NotImplemented
 
 
-def _format(m: Machine, /, *args: Any, **kwargs: Any) -> Any:
-    return text.format_method(m, *args, **kwargs)
-
-
-def _join(m: Machine, separator: str, pieces: Any) -> Any:
-    return text.join_method(m, separator, pieces)
-
-
 _OF_OBJECT: dict[str, Model] = {
     "__init__": lambda m, owner, *args, **kwargs: None,
     "__getattribute__": lambda m, o, name: attributes.plain_attribute(m, o, _known(m, name)),
@@ -382,10 +373,8 @@ _OF_OBJECT: dict[str, Model] = {
     "__ne__": _differs,
     **dict.fromkeys(("__eq__", "__lt__", "__le__", "__gt__", "__ge__"), _declined),
 }
-_OF_STR: dict[str, Model] = {
-    "format": _format,
-    "join": _join,
-}
+# A list's versions of these would ignore `maxlen`, or give a list.
+_NOT_FOR_DEQUES = ("__add__", "__imul__", "__mul__", "__rmul__")
 
 
 @functools.cache
@@ -394,27 +383,24 @@ def find_method(kind: type, name: str) -> Model | None:
     written = prelude_containers
     if kind is object or name in ("__getattribute__", "__setattr__", "__delattr__"):
         return _OF_OBJECT.get(name)
+    if kind is collections.deque and name in _NOT_FOR_DEQUES:
+        return _refuser(kind, name)
+    tables: list[Any] = []
     if kind in (list, tuple, collections.deque):
-        own = vars(written.DequeMethods).get(name) if kind is collections.deque else None
-        return (
-            own
-            or sequences.METHODS.get(name)
-            or vars(written.SequenceMethods).get(name)
-            or _refuser(kind, name)
-        )
-    if issubclass(kind, dict):
-        return (
-            mappings.DICT_METHODS.get(name)
-            or vars(written.DictMethods).get(name)
-            or _refuser(kind, name)
-        )
+        tables = [vars(written.DequeMethods)] if kind is collections.deque else []
+        tables += [sequences.METHODS, vars(written.SequenceMethods)]
+    elif issubclass(kind, dict):
+        tables = [mappings.DICT_METHODS, vars(written.DictMethods)]
+    if tables:
+        return next((table[name] for table in tables if table.get(name)), _refuser(kind, name))
     if kind in (set, frozenset):
         return _with(mappings.set_method, name)
     if name == "__init__" and issubclass(kind, BaseException | types.SimpleNamespace):
         return _initialize_exception if issubclass(kind, BaseException) else _initialize_namespace
     if kind is type and name == "__call__":
         return calls.instantiate
-    return _OF_STR.get(name) if kind is str else None
+    of_str: dict[str, Model] = {"format": text.format_method, "join": text.join_method}
+    return of_str.get(name) if kind is str else None
 
 
 def _refuser(kind: type, name: str) -> Model:

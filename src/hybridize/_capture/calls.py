@@ -89,13 +89,12 @@ def _unbound(method: Any) -> Any:
 
 
 def _call_model(m: Machine, model: Any, args: Sequence[Any], kwargs: Keywords) -> Any:
-    if builtin_models.is_interpreted(model):
-        return interpret(m, model, args, kwargs)
-    try:
-        _signature(model).bind(m, *args, **kwargs)
+    is_interpreted = builtin_models.is_interpreted(model)
+    try:  # a model may take fewer arguments than the built-in does, which is no TypeError
+        _signature(model).bind(*(args if is_interpreted else (m, *args)), **kwargs)
     except TypeError as error:
         raise CaptureError(f"This call cannot be captured with these arguments: {error}.") from None
-    return model(m, *args, **kwargs)
+    return interpret(m, model, args, kwargs) if is_interpreted else model(m, *args, **kwargs)
 
 
 _signature = functools.lru_cache(maxsize=1024)(inspect.signature)

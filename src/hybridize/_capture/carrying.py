@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from hybridize._capture import forms, merging, packing, paths
+from hybridize._capture import forms, generators, merging, packing, paths
 from hybridize._capture.forms import Form
 from hybridize._capture.machine import Exit, Frame, Machine, Path
 from hybridize._capture.memory import BORN, STALE, VALUE, Slot, State
@@ -192,6 +192,7 @@ class Loop:
         if not trip.end.paths:
             return True
         (end,) = trip.end.paths
+        generators.require_closed(m, end.state, self.since)
         self.starts.append(end)
         changed = [
             slot

@@ -53,17 +53,22 @@ def foreach(body: Function, xs: Any, state: Any) -> tuple[Any, Any]:
     columns = [creation.as_tensor(x) for x in (xs if several else [xs])]
     outputs = []
     for row in zip(*columns, strict=True):
-        output, state = body(type(xs)(row) if several else row[0], state)
+        output, state = body(_as_kind_of(xs, row) if several else row[0], state)
         outputs.append(output)
     if not outputs:
         raise ArgumentError("foreach got no rows, so the shape of its outputs is not known.")
     return _stacked(outputs), state
 
 
+def _as_kind_of(sample: Any, items: Any) -> Any:
+    return type(sample)(*items) if hasattr(sample, "_fields") else type(sample)(items)
+
+
 def _stacked(outputs: list[Any]) -> Any:
     first = outputs[0]
     if isinstance(first, tuple | list):
-        return type(first)([_stacked([item[i] for item in outputs]) for i, _ in enumerate(first)])
+        columns = [_stacked([item[i] for item in outputs]) for i, _ in enumerate(first)]
+        return _as_kind_of(first, columns)
     return None if first is None else movement.stack(outputs)
 
 

@@ -67,6 +67,15 @@ def _receiver(target: Any, static: StaticFunction | None) -> tuple[Any, ...]:
     return ()
 
 
+def _does_more_than_forward(target: Any) -> bool:
+    """Whether calling a module runs the user's code around `forward`."""
+    if isinstance(target, StaticFunction) or not hasattr(target, "forward"):
+        return False
+    has_hooks = any(getattr(target, h, None) for h in ("_forward_hooks", "_forward_pre_hooks"))
+    home = getattr(type(target).__call__, "__module__", "hybridize.")
+    return has_hooks or not home.startswith("hybridize.")
+
+
 def _has_spec(value: Any) -> bool:
     found = []
     arguments.mapped(value, lambda item: found.append(_has_spec(item)))
@@ -115,12 +124,14 @@ def capture(
     args, kwargs = list(args or ()), dict(kwargs or {})
     while len(args) < len(names) and names[len(args)] in kwargs:
         args.append(kwargs.pop(names[len(args)]))
+    precision = "float32" if static is None else static.precision
+    if _does_more_than_forward(target):
+        function, static = target, None  # its own graphs hold `forward` alone
     if static is not None and not portable and input_spec is None:
         for entry in static.entries:
             if (fetched := entry.check((*receiver, *args), kwargs)) is not None:
                 return _describe(entry, fetched, names, args, kwargs)
     policy = Policy(portable=portable) if static is None or portable else static.policy
-    precision = "float32" if static is None else static.precision
     entry = capturing.capture(
         capturing.Request(function, args, kwargs, names, specs, precision), policy
     )

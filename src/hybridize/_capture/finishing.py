@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from hybridize._autodiff.slots import GradEffects
-from hybridize._capture import effects, portable, pruning
+from hybridize._capture import effects, generators, portable, pruning
 from hybridize._capture.entries import Entry
 from hybridize._capture.guards import Origin, alias_pattern
 from hybridize._capture.machine import Machine
@@ -29,6 +29,7 @@ class Ending:
         rebuilder = Rebuilder(m)
         self.writes = effects.written_tensors(m) if returns else []
         if returns:
+            generators.require_closed(m, m.state)
             effects.expect_changes(m)
         if m.policy.portable:
             self.structure = portable.describe_result(m, result, rebuilder.outputs)

@@ -22,8 +22,9 @@ from hybridize._capture import (
     variables,
 )
 from hybridize._capture.machine import Exit, Frame, Handler, Machine, distributes
-from hybridize._capture.values import Conflict, Generator
-from hybridize._errors import CaptureError
+from hybridize._capture.memory import State
+from hybridize._capture.values import Choice, Conflict, Generator
+from hybridize._errors import CaptureError, Location
 
 _POINT, _NEW, _FINISHED = "<point>", "new", "finished"
 _IN_USE = Conflict(
@@ -86,7 +87,10 @@ def pauses_in(frame: Frame, node: ast.AST) -> bool:
 def resume(
     m: Machine, generator: Generator, exhausted: Exit, sent: Any = None, thrown: Any = None
 ) -> Any:
-    """The next value. The paths on which the generator returns wait at `exhausted`."""
+    """The next value. The paths on which the generator returns wait at `exhausted`.
+
+    They hand over what it returned.
+    """
     frame, point = generator.frame, m.decided(_point(m, generator))
     if point is _FINISHED or (point is _NEW and thrown is not None):
         m.memory.store(generator, _POINT, _FINISHED)
@@ -99,11 +103,12 @@ def resume(
         m.memory.store(generator, _POINT, node)
         m.suspend(yielded, value)
 
-    def finish(exit: Exit) -> None:
+    def finish(exit: Exit) -> Any:
         outcome = paths.join(m, exit)
         m.memory.store(generator, _POINT, _FINISHED)
         if exit is not returned:
             raising.throw(m, outcome)
+        return outcome
 
     m.memory.store(generator, _POINT, _IN_USE)
     frame.is_driven = False
@@ -171,8 +176,28 @@ def method(m: Machine, generator: Generator, name: str, argument: Any = None) ->
         )
     sent, thrown = (None, argument) if name == "throw" else (argument, None)
     m.run_to(done, lambda: resume(m, generator, exhausted, sent, thrown))
-    m.run_to(
-        done,
-        lambda: (paths.join(m, exhausted), raising.throw(m, raising.adopt(m, StopIteration()))),
-    )
+    m.run_to(done, lambda: _stop(m, paths.join(m, exhausted)))
     return paths.join(m, done)
+
+
+def _stop(m: Machine, returned: Any) -> NoReturn:
+    raising.throw(m, raising.adopt(m, StopIteration(*([] if returned is None else [returned]))))
+
+
+def require_closed(m: Machine, state: State, since: int = 0) -> None:
+    """Python closes a generator that is dropped, at a moment that a graph does not know."""
+    for (identity, key), point in state.heap.items():
+        if key != _POINT or not m.memory.born_after(identity, since):
+            continue
+        scope = m.memory.objects[identity].frame.scope
+        is_choice = type(point) is Choice
+        points = [point.options[i] for i in state.possible(point)] if is_choice else [point]
+        for block in scopes.own_nodes(scope.body or ()):
+            cleans_up = isinstance(block, ast.With) or getattr(block, "finalbody", None)
+            if cleans_up and any(node is p for node in ast.walk(block) for p in points):
+                code, line = scope.code, block.lineno + scope.line_shift  # type: ignore[attr-defined]
+                raise CaptureError(
+                    "This generator can be left unfinished inside this block, whose clean-up would "
+                    "then not run. Call its close(), or use contextlib.closing.",
+                    location=Location(code.co_filename, line, code.co_name),
+                )

@@ -244,6 +244,8 @@ def next_item(m: Machine, iterator: Any, default: Any = UNSET) -> Any:
             raising.throw(m, raising.adopt(m, StopIteration()))
         return default
 
+    if default is UNSET and type(iterator) is generators.Generator:
+        return generators.method(m, iterator, "__next__")
     exhausted, done = Exit(), Exit()
     m.run_to(done, lambda: advance(m, iterator, exhausted))
     m.run_to(done, fall_back)

@@ -17,56 +17,21 @@ from hybridize._ops import creation
 from hybridize._ops.mode import eagerly, mode
 from hybridize._ops.tensor import Tensor
 
-_TRUSTED = tuple(
-    f"hybridize.{name}."
-    for name in [
-        "_array",
-        "_autodiff",
-        "_errors",
-        "_ir",
-        "_ops",
-        "linalg",
-        "random",
-        "nn._functional",
-        "nn.init",
-    ]
-)
+_TRUSTED_MODULES = (
+    "_array", "_autodiff", "_errors", "_ir", "_ops", "linalg", "random", "nn._functional", "nn.init",
+)  # fmt: skip
+_TRUSTED = tuple(f"hybridize.{name}." for name in _TRUSTED_MODULES)
 # These call the user's code, which must not run unseen.
 _INTERPRETED = ("set_grad_enabled.__call__", "Function", "Context")
 marks.guarded(backward_settings)
-_PURE_MODULES = frozenset(["builtins", "cmath", "math", "numpy", "re", "string", "_operator"])
-_IMPURE_FUNCTIONS = frozenset(
-    [
-        "breakpoint",
-        "compile",
-        "eval",
-        "exec",
-        "exit",
-        "globals",
-        "input",
-        "locals",
-        "open",
-        "quit",
-        "__import__",
-        "fromfile",
-        "genfromtxt",
-        "load",
-        "loadtxt",
-        "memmap",
-        "save",
-        "savetxt",
-        "savez",
-        "savez_compressed",
-        "tofile",
-        "dump",
-        "seterr",
-        "set_printoptions",
-        "empty",
-        "empty_like",
-        "resize",
-        "setflags",
-    ]
-)
+_PURE_MODULES = ("builtins", "cmath", "math", "numpy", "re", "string")
+_IMPURE_FUNCTIONS = (
+    "breakpoint", "compile", "eval", "exec", "exit", "globals", "input", "locals", "open", "quit",
+    "__import__", "fromfile", "genfromtxt", "load", "loadtxt", "memmap", "save", "savetxt", "savez",
+    "savez_compressed", "tofile", "dump", "seterr", "set_printoptions", "empty", "empty_like",
+    # These change an array although it is read-only.
+    "at", "resize", "setflags",
+)  # fmt: skip
 _ADVICE = {
     "random": "Use hz.random, which draws afresh on each call of the graph.",
     "numpy.random": "Use hz.random, which draws afresh on each call of the graph.",

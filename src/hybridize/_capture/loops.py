@@ -178,7 +178,8 @@ def _roll(
 
     go_on = first < count
     loop = carrying.Loop(m, trip, done)
-    loop.is_fixed = isinstance(count, int) and count <= MOST_TRIPS
+    # Its length may have become known only on this path, too late for it to be unrolled.
+    loop.is_fixed = isinstance(count, int) and count <= MOST_TRIPS and not _must_unroll(m)
     m.has_rolled_loops |= loop.is_fixed
 
     def controls() -> tuple[Flag, Dim | None]:

@@ -30,7 +30,7 @@ from hybridize._ops.tensor import Tensor
 def known_key(m: Machine, key: Any) -> Any:
     """The key as an object that native code can hash and compare."""
     key = m.decided(key)
-    if type(key) in (Scalar, Text):
+    if type(key) in (Scalar, Text, prelude.Range):
         return natives.Export(m, False, "A key of a dict or a set").value(key)
     if isinstance(key, tuple):
         return remake_tuple(type(key), [known_key(m, part) for part in key])

@@ -245,6 +245,8 @@ class Memory:
         return self.tails.get(id(container), container)
 
     def store(self, owner: Any, key: str, value: Any) -> None:
+        if key == CONTENT and id(owner) in self.tails:
+            self.note_read(owner)  # what was added so far would come after this
         self.objects[id(owner)] = owner
         self.keys[id(owner)][key] = None
         self.note_write(owner)

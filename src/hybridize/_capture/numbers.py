@@ -10,10 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from hybridize._capture import attributes, calls, natives, operators, prelude, raising
+from hybridize._capture import (
+    attributes,
+    calls,
+    natives,
+    operators,
+    prelude,
+    prelude_numbers,
+    raising,
+)
 from hybridize._capture.machine import Machine, distributes
 from hybridize._capture.values import UNSET, is_atom
-from hybridize._errors import NumberOverflowError
+from hybridize._errors import CaptureError, NumberOverflowError
 from hybridize._ir import dtypes, sizes
 from hybridize._ops import checks, creation, elementwise, scalar
 from hybridize._ops.scalar import Scalar
@@ -25,49 +33,23 @@ _TESTS = {
     "isinf": lambda x: abs(x) == math.inf,
     "isfinite": lambda x: abs(x) < math.inf,
 }
-_SMOOTH = [
-    "sqrt",
-    "exp",
-    "expm1",
-    "log",
-    "log1p",
-    "log2",
-    "log10",
-    "sin",
-    "cos",
-    "tan",
-    "asin",
-    "acos",
-    "atan",
-    "sinh",
-    "cosh",
-    "tanh",
-    "asinh",
-    "acosh",
-    "atanh",
-    "erf",
-    "atan2",
-    "hypot",
-    "copysign",
-    "pow",
-]
+_SMOOTH = (
+    "sqrt", "exp", "expm1", "log", "log1p", "log2", "log10", "sin", "cos", "tan", "asin", "acos",
+    "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "erf", "atan2", "copysign", "pow",
+)  # fmt: skip
 _FORMULAS = {
     "fabs": abs,
     "fmod": lambda x, y: elementwise.copysign(abs(x) % abs(y), x),
-    "erfc": lambda x: 1 - elementwise.erf(x),
+    "hypot": lambda x, *others: functools.reduce(elementwise.hypot, others, abs(x)),
     "degrees": lambda x: x * (180 / math.pi),
     "radians": lambda x: x * (math.pi / 180),
 }
 _MAY_OVERFLOW = ("exp", "expm1", "sinh", "cosh", "pow", "hypot")
 _ALWAYS_DEFINED = (
-    "atan",
-    "atan2",
-    "tanh",
-    "asinh",
-    "erf",
-    "copysign",
-    *_FORMULAS.keys() - {"fmod"},
-)
+    "atan", "atan2", "tanh", "asinh", "erf", "copysign", "fabs", "degrees", "radians",
+)  # fmt: skip
+# Higher powers of ten are not exact as floats.
+_MOST_DIGITS = 22
 MATH_FUNCTIONS = (*_ROUNDINGS, *_TESTS, *_SMOOTH, *_FORMULAS)
 
 
@@ -146,13 +128,14 @@ def rounded(m: Machine, number: Any, ndigits: Any = None) -> Any:
     number, digits = m.outside.settled(m.decided(number)), m.decided(ndigits)
     if type(number) is not Scalar:
         return _by_method(m, round, "__round__", number, *([] if digits is None else [digits]))
-    if number.kind is not float and (digits is None or digits >= 0):
-        return _cast(number, int)
-    x = _cast(number, float).tensor()
     if digits is None:
-        return _whole(elementwise.round(x))
-    scale = 10.0 ** operator.index(digits)
-    return _cast(scalar.item(elementwise.round(x * scale) / scale), number.kind)
+        is_float = number.kind is float
+        return _whole(elementwise.round(number.tensor())) if is_float else _cast(number, int)
+    digits = natives.Export(m, False, "round()").value(index(m, digits))
+    if abs(digits) > _MOST_DIGITS:
+        raise CaptureError(f"round() to more than {_MOST_DIGITS} digits cannot be captured.")
+    written = prelude_numbers.round_float if number.kind is float else prelude_numbers.round_int
+    return calls.interpret(m, written, [number, digits], {})
 
 
 @distributes
@@ -171,7 +154,7 @@ def math_function(m: Machine, name: str, *args: Any) -> Any:
         if name in _TESTS:
             return scalar.item(_TESTS[name](*operands))
         function: Any = _FORMULAS.get(name) or getattr(elementwise, name)
-        result = functools.reduce(function, operands) if name == "hypot" else function(*operands)
+        result = function(*operands)
         if name in _ROUNDINGS:
             return _whole(result)
         if name not in _ALWAYS_DEFINED:
@@ -186,6 +169,9 @@ def _require_in_domain(name: str, operands: list[Tensor], result: Tensor) -> Non
         for test in (_TESTS["isnan"], _TESTS["isinf"])
     )
     checks.check(had_nan | (result == result), ValueError, "math domain error")
+    if name == "pow":
+        is_pole = (operands[0] == 0) & (operands[1] < 0)
+        checks.check(had_infinity | ~is_pole, ValueError, "math domain error")
     overflows = name in _MAY_OVERFLOW
     error, what = (OverflowError, "range") if overflows else (ValueError, "domain")
     checks.check(had_infinity | ~_TESTS["isinf"](result), error, f"math {what} error")

@@ -72,6 +72,11 @@ def _name(function: Any) -> str:
     return str(function.__name__.rstrip("_"))
 
 
+def augmented(function: Any) -> Any:
+    """`operator.iadd` for `operator.add`, and so on."""
+    return getattr(operator, f"i{_name(function)}")
+
+
 def _is_numeric(operands: tuple[Any, ...]) -> bool:
     if any(isinstance(x, Tensor | np.ndarray) for x in operands):
         return all(
@@ -122,7 +127,8 @@ def binary(m: Machine, function: Any, left: Any, right: Any) -> Any:
     is_union = function is operator.or_ and isinstance(left, type | types.UnionType)
     if is_union or (is_constant(left) and is_constant(right)):
         return raising.native(m, function, left, right)
-    if _is_numeric((left, right)):
+    is_format = function is operator.mod and type(left) is str
+    if _is_numeric((left, right)) and not is_format:
         return _numeric(m, function, (left, right))
     if type(left) in (str, Text) or (type(right) is Text and is_atom(left)):
         result = text.operate(m, function, left, right)
@@ -177,9 +183,9 @@ def in_place(m: Machine, function: Any, left: Any, right: Any) -> Any:
         m.state.heap[id(left), STALE] = Conflict(f"{reason} Write x = x + y for x += y.")
         return result
     if isinstance(left, np.ndarray):
-        return natives.change_array(m, getattr(operator, f"i{name}"), left, right)
+        return natives.change_array(m, augmented(function), left, right)
     if isinstance(left, Tensor) and _is_numeric((left, right)):
-        return _numeric(m, getattr(operator, f"i{name}"), (left, right), name)
+        return _numeric(m, augmented(function), (left, right), name)
     attempt = (left, f"__i{name}__", right)
     return _first_answer(m, [attempt], lambda: binary(m, function, left, right))
 

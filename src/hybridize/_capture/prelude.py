@@ -7,6 +7,7 @@ So their loops and tests become loops and branches of the graph, like the user's
 # The shorter spellings would call the very built-ins that are being defined.
 # ruff: noqa: SIM110
 
+import collections
 import operator
 
 from hybridize._ops.tensor import Tensor
@@ -22,6 +23,10 @@ def as_sequence(iterable): ...
 def item_at(sequence, index): ...
 def cursor(kind, *parts, **slots): ...
 def keys_of(mapping): ...
+def is_known(number): ...
+def place_of(value): ...
+def initial_fields(record): ...
+def copy_attributes(value, copy_part): ...
 def attribute_names(owner): ...
 def stored_attribute(owner, name): ...
 def store_attribute(owner, name, *value): ...
@@ -63,6 +68,13 @@ class Range:
     def __contains__(self, item):
         offset = item - self.start
         return offset % self.step == 0 and 0 <= offset // self.step < self.count
+
+    def __eq__(self, other):
+        return list(self) == list(other) if isinstance(other, range) else NotImplemented
+
+    def __repr__(self):
+        step = "" if self.step == 1 else f", {self.step}"
+        return f"range({self.start}, {self.stop}{step})"
 
 
 def size_method(owner):
@@ -218,16 +230,6 @@ def sum_(iterable, start=0):
     return start
 
 
-def prod(iterable, *, start=1):
-    for item in iterable:
-        start = start * item
-    return start
-
-
-def fsum(iterable):
-    return sum((float(item) for item in iterable), 0.0)
-
-
 def reduce(function, iterable, total=MISSING):
     for item in iterable:
         total = item if total is MISSING else function(total, item)
@@ -280,18 +282,6 @@ def order_of(ranks, reverse):
     return order
 
 
-def isclose(a, b, *, rel_tol=1e-9, abs_tol=0.0):
-    a, b = float(a), float(b)
-    return a == b or abs(a - b) <= max(rel_tol * max(abs(a), abs(b)), abs_tol) < float("inf")
-
-
-def gcd(a, b):
-    a, b = abs(operator.index(a)), abs(operator.index(b))
-    while b:
-        a, b = b, a % b
-    return a
-
-
 def tolist(tensor):
     return [part.tolist() for part in tensor] if tensor.ndim else tensor.item()
 
@@ -319,23 +309,33 @@ def replace(record, /, **changes):
     return type(record)(**kept, **changes)
 
 
-def initial_fields(record): ...
-
-
 def copy(value):
     if hasattr(type(value), "__copy__"):
         return value.__copy__()
-    return (
-        value.copy() if isinstance(value, list | dict | set) else copy_attributes(value, identity)
-    )
+    is_plain = type(value) in (list, dict, set, collections.OrderedDict)
+    return value.copy() if is_plain else copy_attributes(value, identity)
 
 
 def deepcopy(value):
+    return _deep_copy(value, {})
+
+
+def _deep_copy(value, copies):
+    """An object that is met twice is copied once. `copies` has those made so far."""
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if copies is None:
+        return _copy_parts(value, None)
+    if place_of(value) not in copies:
+        # The items of a list of run-time length cannot be changed, so they need not be shared.
+        is_long = type(value) in (list, tuple) and not is_known(len(value))
+        copies[place_of(value)] = _copy_parts(value, None if is_long else copies)
+    return copies[place_of(value)]
+
+
+def _copy_parts(value, copies):
     if type(value) in (list, tuple):
-        return type(value)([deepcopy(item) for item in value])
+        return type(value)([_deep_copy(item, copies) for item in value])
     if type(value) is dict:
-        return {key: deepcopy(item) for key, item in value.items()}
-    return copy_attributes(value, deepcopy)
-
-
-def copy_attributes(value, copy_part): ...
+        return {key: _deep_copy(item, copies) for key, item in value.items()}
+    return copy_attributes(value, lambda part: _deep_copy(part, copies))

@@ -2,6 +2,7 @@
 
 # mypy: ignore-errors
 
+import collections.abc
 import operator
 
 from hybridize._capture.prelude import (
@@ -16,7 +17,8 @@ from hybridize._capture.prelude import (
 
 
 def _compare(a, b, function):
-    if not isinstance(b, tuple if isinstance(a, tuple) else list):
+    kind = tuple if isinstance(a, tuple) else list if isinstance(a, list) else collections.deque
+    if not isinstance(b, kind):
         return NotImplemented
     if function in (operator.eq, operator.ne) and len(a) != len(b):
         return function is operator.ne
@@ -94,6 +96,15 @@ class DequeMethods:
         for item in list(iterable):
             self.append(item)
 
+    def __iadd__(self, iterable):
+        DequeMethods.extend(self, iterable)
+        return self
+
+    def insert(self, index, item):
+        if self.maxlen is not None and len(self) == self.maxlen:
+            raise IndexError("deque already at its maximum size")
+        list.insert(self, index, item)
+
     def popleft(self):
         return list.pop(self, 0)
 
@@ -114,6 +125,10 @@ class _View:
     def __reversed__(self):
         return self._each(keys_of(self.mapping)[::-1])
 
+    def __repr__(self):
+        kind = "odict" if isinstance(self.mapping, collections.OrderedDict) else "dict"
+        return f"{kind}_{self.name}({list(self)})"
+
     def _each(self, keys):
         for key in keys:
             yield self._item(key)
@@ -121,15 +136,11 @@ class _View:
                 raise RuntimeError("dictionary changed size during iteration")
 
 
-class Keys(_View):
-    def _item(self, key):
-        return key
-
-    def __contains__(self, key):
-        return key in self.mapping
-
+class _SetView(_View):
     def __eq__(self, other):
-        return set(self) == set(other)
+        if not isinstance(other, collections.abc.Set):
+            return NotImplemented
+        return len(self) == len(other) and all(item in other for item in self)
 
     def __and__(self, other):
         return set(self) & set(other)
@@ -141,12 +152,26 @@ class Keys(_View):
         return set(self) - set(other)
 
 
+class Keys(_SetView):
+    name = "keys"
+
+    def _item(self, key):
+        return key
+
+    def __contains__(self, key):
+        return key in self.mapping
+
+
 class Values(_View):
+    name = "values"
+
     def _item(self, key):
         return dict.get(self.mapping, key)
 
 
-class Items(_View):
+class Items(_SetView):
+    name = "items"
+
     def _item(self, key):
         return key, dict.get(self.mapping, key)
 
@@ -184,6 +209,9 @@ class DictMethods:
     def __eq__(self, other):
         if not isinstance(other, dict):
             return NotImplemented
+        is_ordered = all(isinstance(d, collections.OrderedDict) for d in (self, other))
+        if is_ordered and keys_of(self) != keys_of(other):
+            return False
         same = (key in other and equal_items(self[key], other[key]) for key in self)
         return len(self) == len(other) and all(same)
 
@@ -201,7 +229,7 @@ class DictMethods:
 
 
 def fromkeys(keys, value=None):
-    return dict.fromkeys(keys, value)
+    return {key: value for key in keys}  # noqa: C420 (this is dict.fromkeys)
 
 
 class Namespace:
@@ -256,3 +284,9 @@ class Namespace:
 
     def __len__(self):
         return len(self.keys())
+
+    def __eq__(self, other):
+        return self.copy() == other
+
+    def __repr__(self):
+        return repr(self.copy())

@@ -2,9 +2,10 @@
 
 # mypy: ignore-errors
 
+import collections
 import operator
 
-from hybridize._capture.prelude import MISSING, is_sequence
+from hybridize._capture.prelude import MISSING, is_sequence, item_at
 
 
 def chain(*iterables):
@@ -26,7 +27,13 @@ def repeat(item, times=None):
 
 
 def cycle(iterable):
-    items = list(iterable)
+    items = []
+    if is_sequence(iterable):
+        items = list(iterable)
+    else:  # an iterator is advanced only as far as the cycle is
+        for item in iterable:
+            items.append(item)
+            yield item
     while items:
         yield from items
 
@@ -34,7 +41,8 @@ def cycle(iterable):
 def islice(iterable, *bounds):
     window = slice(*bounds)
     start, stop, step = window.start or 0, window.stop, window.step or 1
-    if stop is not None and stop <= 0:
+    stop = stop if stop is None else max(start, stop)
+    if stop == 0:
         return
     for index, item in enumerate(iterable):
         if index >= start and (index - start) % step == 0:
@@ -60,8 +68,14 @@ def pairwise(iterable):
         previous = item
 
 
+def _pool(iterable):
+    """The items as they are now, whatever the loop does to their container."""
+    is_steady = is_sequence(iterable) and not isinstance(iterable, list | collections.deque)
+    return iterable if is_steady else list(iterable)
+
+
 def product(*iterables, repeat=1):
-    return _product(tuple([i if is_sequence(i) else list(i) for i in iterables]) * repeat)
+    return _product(tuple([_pool(iterable) for iterable in iterables]) * repeat)
 
 
 def _product(pools):
@@ -74,7 +88,7 @@ def _product(pools):
 
 
 def combinations(iterable, r):
-    return _combinations(iterable if is_sequence(iterable) else list(iterable), r, 0)
+    return _combinations(_pool(iterable), r, 0)
 
 
 def _combinations(pool, r, start):
@@ -98,6 +112,13 @@ def takewhile(predicate, iterable):
 
 
 def zip_longest(*iterables, fillvalue=None):
-    pools = [list(iterable) for iterable in iterables]
-    for index in range(max([len(pool) for pool in pools], default=0)):
-        yield tuple([pool[index] if index < len(pool) else fillvalue for pool in pools])
+    if all(is_sequence(iterable) for iterable in iterables):
+        for index in range(max([len(items) for items in iterables], default=0)):
+            yield tuple([item_at(s, index) if index < len(s) else fillvalue for s in iterables])
+        return
+    iterators = [iter(iterable) for iterable in iterables]  # one may be here several times
+    while True:
+        items = tuple([next(iterator, MISSING) for iterator in iterators])
+        if all(item is MISSING for item in items):
+            return
+        yield tuple([fillvalue if item is MISSING else item for item in items])

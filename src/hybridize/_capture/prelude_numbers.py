@@ -1,4 +1,4 @@
-"""Functions on integers and tensors, written in Python to be interpreted like the prelude."""
+"""Functions on numbers and tensors, written in Python to be interpreted like the prelude."""
 
 # mypy: ignore-errors
 
@@ -34,6 +34,15 @@ def comb(n, k):
     return ways
 
 
+def gcd(*numbers):
+    a = 0
+    for n in numbers:
+        b = abs(operator.index(n))
+        while b:
+            a, b = b, a % b
+    return a
+
+
 def lcm(*numbers):
     common = 1
     for n in numbers:
@@ -59,6 +68,69 @@ def bit_length(n):
     while n:
         n, bits = n // 2, bits + 1
     return bits
+
+
+def prod(iterable, *, start=1):
+    for item in iterable:
+        start = start * item
+    return start
+
+
+def isclose(a, b, *, rel_tol=1e-9, abs_tol=0.0):
+    a, b = float(a), float(b)
+    return a == b or abs(a - b) <= max(rel_tol * max(abs(a), abs(b)), abs_tol) < float("inf")
+
+
+def fsum(iterable):
+    """What each addition rounds away is summed apart (Knuth's two-sum)."""
+    total = lost = 0.0
+    for item in iterable:
+        term, before = float(item), total
+        total = before + term
+        added = total - before
+        lost += (before - (total - added)) + (term - added)
+    return total + lost if math.isfinite(total) else total
+
+
+def erfc(x):
+    x = float(x)
+    if x < 2:
+        return 1 - math.erf(x)
+    # The subtraction would cancel. This is Laplace's continued fraction.
+    denominator = x
+    for k in range(60, 0, -1):
+        denominator = x + k / 2 / denominator
+    return math.exp(-x * x) / math.sqrt(math.pi) / denominator
+
+
+def round_int(n, digits):
+    unit = 10 ** max(-digits, 0)
+    units, rest = divmod(int(n), unit)
+    return (units + (rest + units % 2 > unit - rest)) * unit
+
+
+def round_float(x, digits):
+    scale = 10.0 ** abs(digits)
+    scaled = x * scale if digits >= 0 else x / scale
+    if not abs(scaled) < 2.0**53:
+        return x
+    whole = round(scaled)
+    if abs(scaled - whole) == 0.5:  # the scaling may have rounded to a tie that is none
+        excess = _excess(x, scale, scaled) if digits >= 0 else -_excess(scaled, scale, x)
+        whole = math.floor(scaled) + (excess > 0) if excess else whole
+    return math.copysign(whole / scale if digits >= 0 else whole * scale, x)
+
+
+def _excess(a, b, product):
+    """`a * b - product`, with the product of `a` and `b` not rounded (Dekker)."""
+    (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
+    return a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
+
+
+def _halves(x):
+    spread = x * 2.0**27 + x
+    high = spread - (spread - x)
+    return high, x - high
 
 
 def convert_rows(convert, rows, *args, **kwargs):

@@ -32,7 +32,8 @@ from hybridize._ops import checks, dispatch
 from hybridize._ops.scalar import Scalar
 from hybridize._ops.tensor import Tensor
 
-_PERCENT_FIELD = re.compile(r"%([-+ 0]*)(\d*(?:\.\d+)?)([a-zA-Z%])")
+# The fields that `format` can express. It has no precision for integers.
+_PERCENT_FIELD = re.compile(r"%([-+ 0]*)(\d*(?:\.\d+(?![\ddioxX]))?)([srdioxXeEfFgG%])")
 
 
 def is_symbolic(m: Machine, value: Any) -> bool:
@@ -68,6 +69,8 @@ def formatted(m: Machine, value: Any, spec: Any = "", conversion: str = "") -> A
     if isinstance(value, Tensor | Scalar):
         held = value._snapshot() if isinstance(value, Tensor) else value
         return Text(f"{{{'!s' if conversion else ''}:{spec}}}", (held,))
+    if conversion == "a":
+        return formatted(m, natives.call_pure(m, ascii, [value], {}), spec)
     if conversion:
         value = to_text(m, value) if conversion == "s" else represent(m, value)
         return formatted(m, value, spec) if spec else value
@@ -99,6 +102,8 @@ def represent(m: Machine, value: Any, show: Any = repr) -> Any:
     value = m.decided(value)
     if isinstance(value, Tensor | Scalar):
         return formatted(m, value)
+    if type(value) in (Text, LongTuple):
+        return natives.call_pure(m, show, [value], {})
     method = attributes.find_in_class(m, type(value), "__repr__")
     is_generated = hasattr(method, "__wrapped__") and is_dataclass_instance(value)
     if is_generated or is_named_tuple(value):
@@ -108,7 +113,7 @@ def represent(m: Machine, value: Any, show: Any = repr) -> Any:
         shown = [represent(m, attributes.get_attribute(m, value, name)) for name in names]
         pieces = [concatenate(m, [f"{n}=", s]) for n, s in zip(names, shown, strict=True)]
         return _separated(m, f"{type(value).__qualname__}(", pieces, ")")
-    if isinstance(method, types.FunctionType) and not isinstance(value, enum.Enum | Text):
+    if isinstance(method, types.FunctionType) and not isinstance(value, enum.Enum):
         return calls.call(m, method, [value], {})
     if type(value) is tuple:
         return _separated(
@@ -139,15 +144,16 @@ def operate(m: Machine, function: Any, left: Any, right: Any) -> Any:
 
 def _percent(m: Machine, template: str, values: list[Any]) -> Any:
     parts, pieces = _PERCENT_FIELD.split(template), []
-    if sum(kind != "%" for kind in parts[3::4]) != len(values):
+    if "%" in "".join(parts[::4]) or sum(kind != "%" for kind in parts[3::4]) != len(values):
         return natives.call_pure(m, operator.mod, [template, tuple(values)], {})
     for before, flags, width, kind in zip(*(parts[i::4] for i in range(4)), strict=False):
         value = "%" if kind == "%" else values.pop(0)
-        align = "<" if "-" in flags else "" if "0" in flags else ">"
-        spec = align + flags.replace("-", "") + width if width else flags.replace("-", "")
-        if kind in "sra%":
-            pieces += [before, formatted(m, value, spec, "r" if kind in "ra" else "s")]
+        if kind in "sr%":
+            spec = ("<" if "-" in flags else ">") + width if width else ""
+            pieces += [before, formatted(m, value, spec, "r" if kind == "r" else "s")]
         else:
+            sign = "+" if "+" in flags else " " if " " in flags else ""
+            spec = (f"<{sign}" if "-" in flags else f"{sign}0" if "0" in flags else sign) + width
             number = numbers.to_float(m, value) if kind in "eEfFgG" else numbers.to_int(m, value)
             pieces += [before, formatted(m, number, spec + kind.replace("i", "d"))]
     return concatenate(m, [*pieces, parts[-1]])

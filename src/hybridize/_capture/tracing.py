@@ -177,7 +177,7 @@ class CaptureTrace(GradientTrace):
                 numbers.add(outside.inputs[item].origin.key)
             else:
                 pending += self._ingredients(item, use)
-        if not (numbers or axes or loops):
+        if numbers <= policy.pinned and axes <= policy.fixed_axes.keys() and not loops:
             raise CaptureError(self.explain_missing_value(use))
         policy.pinned |= numbers
         policy.unrolled |= loops
