@@ -175,6 +175,29 @@ def arrays(mx, hybrid):
     ]
 
 
+def corners(mx, hybrid):
+    nd, x = mx.nd, sample(mx, 9, 12, 3)
+    v = nd.arange(3)
+    v.attach_grad()
+    with mx.autograd.record():
+        product = nd.array(v) * v
+    product.backward()
+    cell = mx.gluon.rnn.LSTMCell(2)
+    cell.initialize(mx.init.Constant(0.1))
+    module = mx.mod.Module(mx.sym.var("a") - mx.sym.var("b"), ["a", "b"], None)
+    module.bind([("b", x.shape), ("a", x.shape)], for_training=False)
+    module.set_params({}, {})
+    module.forward(mx.io.DataBatch([x, x * 3]))
+    batch = next(iter(mx.io.NDArrayIter({"b": x, "a": -x}, None, 2)))
+    precise = nd.linspace(0, 1, 7, dtype="float64"), nd.arange(0, 1, 0.1, dtype="float64")
+    return [
+        *(v.grad, *module.get_outputs(), *batch.data),
+        *flat(cell.unroll(12, x[:2], valid_length=nd.array([12, 1]))),
+        *(mx.image.imresize(x, *size, 3) for size in ((5, 4), (15, 14))),
+        *((values - values.astype("float32").astype("float64")) * 1e6 for values in precise),
+    ]
+
+
 def images(mx, hybrid):
     image, transforms = mx.image, mx.gluon.data.vision.transforms
     x = sample(mx, 9, 12, 3)
@@ -229,6 +252,7 @@ CASES = {
         3,
         6,
     ),
+    "corners": corners,
     **{kind: functools.partial(layer, kind) for kind in ("RNN", "LSTM", "GRU")},
     **{
         f.__name__: f

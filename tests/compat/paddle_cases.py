@@ -3,6 +3,7 @@
 `python paddle_cases.py OUT.npz` writes the results. paddle_results.npz is from Paddle 3.3.1.
 """
 
+import copy
 import sys
 import zlib
 
@@ -51,6 +52,20 @@ def trained(make, **attrs):
 
 def rates(schedule):
     return [(schedule(), schedule.step())[0] for _ in range(8)]
+
+
+def moments_of_twins():
+    layer = nn.Linear(4, 3)
+    twin = copy.deepcopy(layer)
+    optimizer = opt.Adam(parameters=layer.parameters() + twin.parameters())
+    (layer(x) * twin(x)).backward()
+    optimizer.step()
+    return sum("moment1" in key for key in optimizer.state_dict())
+
+
+def changed(schedule, **settings):
+    vars(schedule).update(settings)
+    return schedule
 
 
 def augmented():
@@ -102,6 +117,16 @@ CASES = """
 [nn.AvgPool2D(3, 2, 1, exclusive=e)(image) for e in (True, False)]
 [nn.AvgPool2D(3, 2, ceil_mode=True)(image), nn.AdaptiveAvgPool2D(4)(image), nn.MaxPool1D(2)(cube)]
 [F.avg_pool2d(image, 2, data_format="NHWC"), nn.AdaptiveMaxPool2D([3, 2])(image)]
+[F.conv2d(image, T(2, 4, 3, 3), padding=[[0, 0], [0, 0], p, [0, 0]]) for p in ([1, 2], [0, 1])]
+[F.conv2d(image, T(2, 6, 3, 3), padding=[[0, 0], [0, 0], [1, 2], [0, 0]], data_format="NHWC")]
+[F.conv2d(image, T(2, 4, 3, 3), None, 2, "SAME", 2), F.conv1d(cube, T(2, 3, 2), None, 1, "SAME", 2)]
+[F.conv2d_transpose(image, T(4, 2, 3, 3), None, 2, p) for p in ("SAME", [1, 0, 2, 1])]
+[F.conv1d_transpose(cube, T(3, 2, 3), T(2), 2, p, e) for p, e in ((1, 1), ([1, 0], 0))]
+[F.max_pool2d(image, 2, 2, 1, ceil_mode=True), F.max_pool2d(image, 2, 2, [[0, 0], [0, 0], [1, 1], [0, 0]])]
+[F.max_pool2d(image, 2, return_mask=True), F.adaptive_max_pool2d(image, 2, return_mask=True)]
+[F.avg_pool2d(image, 3, 2, 1, divisor_override=2), F.avg_pool1d(cube, 3, 2, 1, exclusive=False)]
+[F.cross_entropy(x, y, reduction="none", label_smoothing=0.2) for y in (index, F.one_hot(index, 4))]
+[F.kl_div(x, x), paddle.to_tensor([np.ones(2)]), paddle.to_tensor(np.float64(2)), moments_of_twins()]
 through(nn.Linear(4, 2), cube)
 through(nn.Embedding(4, 2, padding_idx=2), index)
 through(nn.Conv2D(4, 2, 3, 2, "SAME", groups=2), image)
@@ -121,6 +146,9 @@ through(nn.GRU(4, 3, time_major=True), steps)
 through(nn.SimpleRNN(4, 3, activation="relu"), steps)
 through(nn.LSTMCell(4, 3), x)
 through(nn.RNN(nn.GRUCell(4, 3), is_reverse=True), steps)
+through(nn.RNN(nn.LSTMCell(4, 3)), steps, None, lengths)
+through(nn.RNN(nn.GRUCell(4, 3), is_reverse=True), steps, None, lengths)
+through(nn.LSTMCell(4, 3, bias_ih_attr=False), x)
 through(nn.BiRNN(nn.LSTMCell(4, 3), nn.LSTMCell(4, 3)), steps)
 through(nn.MultiHeadAttention(4, 2), steps, steps, steps, paddle.ones([5, 5]).tril() > 0)
 through(nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 6, 0.0), 2), steps)
@@ -129,11 +157,13 @@ trained(lambda p: opt.SGD(0.01, p, paddle.regularizer.L1Decay(0.5), nn.ClipGradB
 trained(lambda p: opt.Momentum(0.01, 0.8, p, True), weight_attr=paddle.ParamAttr(learning_rate=0.3))
 trained(lambda p: opt.Adam(0.1, epsilon=0.1, parameters=p, grad_clip=nn.ClipGradByNorm(1.0)))
 trained(lambda p: opt.AdamW(0.1, parameters=p, weight_decay=0.3, apply_decay_param_fun=lambda n: ".w" in n))
+trained(lambda p: opt.SGD(0.1, [{"params": [q]} for q in p], grad_clip=nn.ClipGradByGlobalNorm(1.0)))
 trained(lambda p: opt.Adagrad(0.1, 0.1, p))
 trained(lambda p: opt.RMSProp(0.1, 0.9, 0.1, 0.5, True, p))
 [rates(s) for s in (lr.StepDecay(1, 3), lr.MultiStepDecay(1, [2, 5]), lr.NoamDecay(4, 3))]
 [rates(s) for s in (lr.PiecewiseDecay([2, 4], [3.0, 2.0, 1.0]), lr.CosineAnnealingDecay(1, 5))]
 [rates(s) for s in (lr.PolynomialDecay(1, 3, cycle=True), lr.InverseTimeDecay(1, 0.5))]
+[rates(s) for s in (changed(lr.StepDecay(1, 3), gamma=0.5), lr.NaturalExpDecay(1, 0.5))]
 rates(lr.LinearWarmup(lr.ExponentialDecay(1, 0.5), 3, 0.1, 1.0))
 """.strip().splitlines()
 

@@ -10,6 +10,7 @@ import hybridize as hz
 from hybridize.compat._common import check_arguments, module_getattr, only
 from hybridize.compat.mxnet import ndarray as nd
 from hybridize.compat.mxnet._array import NDArray
+from hybridize.nn.functional import interpolate
 
 __all__ = [
     "center_crop",
@@ -37,11 +38,26 @@ def imdecode(buf: Any, flag: int = 1, to_rgb: bool = True) -> NDArray:
     return imread(bytes(buf.asnumpy() if isinstance(buf, NDArray) else buf), flag, to_rgb)
 
 
+def _coverage(old: int, new: int) -> hz.Tensor:
+    """`(old, new)`: the share of each new pixel that each old one covers."""
+    edges = np.arange(new + 1) * old / new
+    covered = np.clip(edges - np.arange(old)[:, None], 0, 1)
+    return hz.tensor(np.diff(covered) * new / old, dtype=hz.float32)
+
+
+def _by_area(planes: hz.Tensor, h: int, w: int) -> hz.Tensor:
+    height, width = planes.shape[-2:]
+    if (h - height) * (w - width) < 0:
+        only("imresize that shrinks one side and stretches the other", "interp", 3, 1)
+    return _coverage(height, h).T @ planes @ _coverage(width, w)
+
+
 def imresize(src: NDArray, w: int, h: int, interp: int = 1) -> Any:
     only("imresize", "interp", interp, *_INTERPOLATIONS)
     planes = hz.moveaxis(src.astype("float32").tensor, -1, -3)
     planes = planes if src.ndim == 4 else planes[None]
-    resized = hz.nn.functional.interpolate(planes, (h, w), mode=_INTERPOLATIONS[interp])
+    mode = _INTERPOLATIONS[interp]
+    resized = _by_area(planes, h, w) if mode == "area" else interpolate(planes, (h, w), mode=mode)
     result = NDArray(hz.moveaxis(resized if src.ndim == 4 else resized[0], -3, -1))
     return (result.round().clip(0, 255) if src.dtype == np.uint8 else result).astype(src.dtype)
 

@@ -34,7 +34,7 @@ def _named(arrays: Any, name: str) -> dict[str, Any]:
         }
     elif not isinstance(arrays, dict):
         arrays = {} if arrays is None else {name: arrays}
-    return {key: nd.array(x) for key, x in arrays.items()}
+    return {key: nd.array(arrays[key]) for key in sorted(arrays)}  # MXNet's order
 
 
 class NDArrayIter:

@@ -69,6 +69,9 @@ class Loss(EvalMetric):
     def __init__(self, name: str = "loss") -> None:
         super().__init__(name)
 
+    def update(self, labels: Any, preds: Any) -> None:
+        super().update(None, preds)
+
     def _scores(self, label: Any, pred: Any) -> Any:
         return pred
 

@@ -79,8 +79,12 @@ class Module:
         """Without `is_train`, the mode is the `for_training` of `bind`, as in MXNet."""
         if "_for_training" not in vars(self):
             raise ArgumentError("Call bind(data_shapes, for_training=False) before forward.")
+        names = [item[0] for item in self.data_shapes]  # a batch is in the order that was bound
+        if len(data_batch.data) != len(names):
+            raise ArgumentError(f"The batch has {len(data_batch.data)} arrays for {names}.")
+        arrays = [data_batch.data[names.index(name)] for name in self.data_names]
         with autograd.pause(self._for_training if is_train is None else is_train):
-            self._outputs = listed(self._block(*[nd.array(x) for x in data_batch.data]))
+            self._outputs = listed(self._block(*[nd.array(x) for x in arrays]))
 
     def get_outputs(self, merge_multi_context: bool = True) -> list[Any]:
         if self._outputs is None:

@@ -41,7 +41,8 @@ def to_tensor(data: Any, dtype: Any = None, place: Any = None, stop_gradient: bo
     while isinstance(first, list | tuple) and first:
         first = first[0]
     tensor = hz.as_tensor(data, dtype)
-    if dtype is None and tensor.dtype.kind == "f" and type(first) in (int, float):
+    has_own_dtype = isinstance(first, hz.Tensor) or isinstance(data, np.ndarray | np.generic)
+    if dtype is None and tensor.dtype.kind == "f" and not has_own_dtype:
         tensor = hz.as_tensor(data, _Default.dtype)
     tensor = tensor.detach()
     tensor.requires_grad = not stop_gradient and tensor.dtype.kind == "f"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import weakref
 from typing import Any
 
@@ -25,6 +26,7 @@ class ParamAttr:
         learning_rate: Any = 1.0,
         regularizer: Any = None,
         trainable: bool = True,
+        *,
         need_clip: bool = True,
     ) -> None:
         self.name, self.initializer, self.learning_rate = name, initializer, learning_rate
@@ -44,6 +46,13 @@ class Parameter(Tensor, hz.nn.Parameter):
     @trainable.setter
     def trainable(self, trainable: Any) -> None:
         self.requires_grad = trainable
+
+    def __deepcopy__(self, memo: Any) -> Parameter:
+        """A copy has a name of its own, since an optimiser's state is saved by name."""
+        twin = memo[id(self)] = copy.copy(self)
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        twin.name += _names.generate("_deepcopy")
+        return twin
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{Tensor.__repr__(self)}"

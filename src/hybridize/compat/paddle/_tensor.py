@@ -92,7 +92,8 @@ class Tensor(hz.Tensor):
         return np.array(super().numpy(), order="C")
 
     def __getattr__(self, name: str) -> Any:
-        raise missing_name("paddle.Tensor", name, dir(type(self)))
+        known = (other for other in dir(Tensor) if hasattr(Tensor, other))
+        raise missing_name("paddle.Tensor", name, known)
 
     def __repr__(self) -> str:
         if self._trace is not None:

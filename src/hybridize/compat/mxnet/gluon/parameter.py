@@ -130,7 +130,7 @@ class Parameter(Deferred):
 
     def set_data(self, data: Any) -> None:
         self.shape = data.shape
-        value = nd.array(data, dtype=self.dtype)
+        value = nd.array(data, dtype=self.dtype).detach()
         if self._array is None:
             self._adopt(value)
         else:
@@ -178,7 +178,7 @@ class Parameter(Deferred):
 
     def cast(self, dtype: Any) -> None:
         if self._array is not None:
-            self._adopt(nd.array(self._array, dtype=dtype))
+            self._adopt(self._array.astype(dtype).detach())
         self.dtype = dtype
 
 

@@ -22,10 +22,10 @@ def _converted(source: Any, dtype: Any) -> hz.Tensor:
 
 def array(source_array: Any, ctx: Any = None, dtype: Any = None) -> NDArray:
     _require_cpu(ctx)
-    if dtype is None:
-        dtype = source_array.dtype if isinstance(source_array, NDArray) else "float32"
+    if isinstance(source_array, NDArray):  # a recorded copy, as in MXNet
+        return source_array.astype(source_array.dtype if dtype is None else dtype)
     source = list(source_array) if isinstance(source_array, range) else source_array
-    return NDArray(_converted(unwrap(source), dtype))
+    return NDArray(_converted(unwrap(source), "float32" if dtype is None else dtype))
 
 
 def full(
@@ -55,12 +55,14 @@ def arange(
     stop: Any = None,
     step: Any = 1,
     repeat: int = 1,
+    *,
     ctx: Any = None,
     dtype: Any = "float32",
     name: Any = None,
 ) -> Any:
     _require_cpu(ctx)
-    made = NDArray(hz.arange(start, stop, step)).astype(dtype)
+    precision = hz.float64 if np.dtype(dtype) == np.float64 else None
+    made = NDArray(hz.arange(start, stop, step, dtype=precision)).astype(dtype)
     return made if repeat == 1 else made.repeat(repeat)
 
 
@@ -72,7 +74,7 @@ def linspace(
     ctx: Any = None,
     dtype: Any = "float32",
 ) -> NDArray:
-    return array(hz.linspace(start, stop, num, endpoint=endpoint), ctx, dtype)
+    return array(hz.linspace(start, stop, num, dtype=hz.float64, endpoint=endpoint), ctx, dtype)
 
 
 def eye(N: int, M: int = 0, k: int = 0, ctx: Any = None, dtype: Any = None) -> NDArray:

@@ -19,6 +19,27 @@ def _reduced(losses: Any, reduction: Any, total: Any = None) -> Any:
     return losses if reduction == "none" else getattr(hz, reduction)(losses)
 
 
+def _soft_losses(logs: Any, label: Any, weight: Any, smoothing: float) -> tuple[Any, Any]:
+    """Each sample's loss, and its share of the mean if the shares differ. Classes come last."""
+    target = label * (1 - smoothing) + smoothing / logs.shape[-1]
+    losses = -hz.sum(target * logs, -1, keepdims=True)
+    return losses, None if weight is None else hz.sum(target * weight, -1, keepdims=True)
+
+
+def _hard_losses(
+    logs: Any, label: Any, weight: Any, smoothing: float, ignore_index: int
+) -> tuple[Any, Any]:
+    rows = hz.reshape(logs, (-1, logs.shape[-1]))
+    classes = hz.reshape(hz.astype(label, hz.int64), (-1,))
+    picked = F.nll_loss(rows, classes, ignore_index=ignore_index, reduction="none")
+    losses, used = hz.reshape(picked, label.shape), label != ignore_index
+    if smoothing:
+        only("label_smoothing", "weight", weight is not None, False, instead="soft labels")
+        losses = losses * (1 - smoothing) - smoothing * hz.mean(logs, -1, keepdims=True)
+    shares = hz.astype(used, logs.dtype)
+    return losses, shares if weight is None else shares * weight[hz.where(used, label, 0)]
+
+
 @op
 def cross_entropy(
     input: hz.Tensor,
@@ -36,32 +57,15 @@ def cross_entropy(
     logs = hz.log_softmax(scores) if use_softmax else hz.log(scores)
     keeps_axis = label.ndim == input.ndim
     label = hz.moveaxis(label, axis, -1) if keeps_axis else hz.expand_dims(label, -1)
-    if soft_label:
-        target = label * (1 - label_smoothing) + label_smoothing / scores.shape[-1]
-        losses = -hz.sum(target * logs, -1, keepdims=True)
-        shares = None if weight is None else hz.sum(target * weight, -1, keepdims=True)
+    is_one_hot = label.dtype.kind == "f" and label.type.shape[-1] != 1
+    if soft_label or (label_smoothing and is_one_hot):
+        losses, shares = _soft_losses(logs, label, weight, label_smoothing)
     else:
-        used = label != ignore_index
-        flat = hz.reshape(logs, (-1, logs.shape[-1]))
-        classes = hz.reshape(hz.astype(label, hz.int64), (-1,))
-        picked = F.nll_loss(flat, classes, ignore_index=ignore_index, reduction="none")
-        losses = hz.reshape(picked, label.shape)
-        shares = hz.astype(used, logs.dtype)
-        if label_smoothing:
-            only(
-                "cross_entropy with label_smoothing",
-                "weight",
-                weight is not None,
-                False,
-                instead="soft labels",
-            )
-            losses = losses * (1 - label_smoothing) - label_smoothing * hz.mean(
-                logs, -1, keepdims=True
-            )
-        if weight is not None:
-            shares = shares * weight[hz.where(used, label, 0)]
+        losses, shares = _hard_losses(logs, label, weight, label_smoothing, ignore_index)
     losses = losses if shares is None else losses * shares
-    losses = hz.moveaxis(losses, -1, axis) if keeps_axis else hz.squeeze(losses, -1)
+    losses = (
+        hz.moveaxis(losses, -1, axis) if keeps_axis or label_smoothing else hz.squeeze(losses, -1)
+    )
     return _reduced(losses, reduction, None if shares is None else hz.sum(shares))
 
 
@@ -138,6 +142,7 @@ def binary_cross_entropy_with_logits(
 def kl_div(
     input: hz.Tensor, label: hz.Tensor, reduction: str = "mean", log_target: bool = False
 ) -> Any:
+    label = label if log_target else hz.maximum(label, 0)  # Paddle skips negative labels
     return F.kl_div(input, label, reduction=reduction, log_target=log_target)
 
 

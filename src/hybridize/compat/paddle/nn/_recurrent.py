@@ -5,16 +5,16 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import hybridize as hz
 from hybridize.compat._common import (
     check_arguments,
     checked,
     only,
 )
 from hybridize.compat.paddle import _creation, _shaping
+from hybridize.compat.paddle._parameters import ParamAttr
 from hybridize.compat.paddle._tensor import defined_in, op, plain
 from hybridize.compat.paddle.nn._layer import Layer, LayerList
-from hybridize.compat.paddle.nn.initializer import Uniform
+from hybridize.compat.paddle.nn.initializer import Constant, Uniform
 from hybridize.nn._functional.recurrent import GATES, recurrent, recurrent_cell
 
 _step = op(recurrent_cell, "rnn_cell")
@@ -64,8 +64,10 @@ class _Cell(RNNCellBase):
         shapes = ([rows, input_size], [rows, hidden_size], [rows], [rows])
         attrs = (weight_ih_attr, weight_hh_attr, bias_ih_attr, bias_hh_attr)
         for key, shape, attr in zip(_WEIGHTS, shapes, attrs, strict=True):
-            spread = Uniform(-bound, bound)
-            setattr(self, key, self.create_parameter(shape, attr, None, len(shape) == 1, spread))
+            is_bias, spread = len(shape) == 1, Uniform(-bound, bound)
+            if attr is False:  # Paddle keeps the parameter, frozen
+                attr = ParamAttr(initializer=Constant(0.0 if is_bias else 1.0), trainable=False)
+            setattr(self, key, self.create_parameter(shape, attr, None, is_bias, spread))
 
     @property
     def state_shape(self) -> Any:
@@ -97,33 +99,20 @@ class SimpleRNNCell(_Cell):
 
 
 @op
-def _unroll(
-    kind: Any,
-    weights: Any,
-    inputs: Any,
-    states: Any,
-    lengths: Any,
-    time_major: Any,
-    is_reverse: Any,
-) -> Any:
+def _unroll(kind: str, weights: Any, inputs: Any, states: Any, time_major: bool) -> Any:
     """One of our own cells over a sequence. Its states have no axis for layers."""
-    if is_reverse:
-        only(
-            "RNN(is_reverse=True)",
-            "sequence_length",
-            lengths is not None,
-            False,
-            instead="a bidirectional LSTM, GRU or SimpleRNN",
-        )
-        inputs = hz.flip(inputs, 0 if time_major else 1)
     is_pair = kind == "LSTM"
     if states is not None:
         states = tuple(part[None] for part in states) if is_pair else states[None]
-    y, last = recurrent(
-        kind, inputs, states, [weights], batch_first=not time_major, lengths=lengths
-    )
-    y = hz.flip(y, 0 if time_major else 1) if is_reverse else y
+    y, last = recurrent(kind, inputs, states, [weights], batch_first=not time_major)
     return y, tuple(part[0] for part in last) if is_pair else last[0]
+
+
+def _where_live(live: Any, new: Any, old: Any) -> Any:
+    """The new states in the rows that are live, and the old ones in the others."""
+    if isinstance(new, list | tuple):
+        return tuple([_where_live(live, new[i], old[i]) for i in range(len(new))])
+    return _shaping.where(live.reshape([-1] + [1] * (new.ndim - 1)), new, old)
 
 
 class RNN(Layer):
@@ -133,34 +122,27 @@ class RNN(Layer):
         self.cell, self.is_reverse, self.time_major = cell, is_reverse, time_major
 
     def forward(self, inputs: Any, initial_states: Any = None, sequence_length: Any = None) -> Any:
-        cell, states = self.cell, initial_states
-        if type(cell) in (LSTMCell, GRUCell, SimpleRNNCell):
-            return _unroll(
-                cell._kind,
-                cell._weights(),
-                inputs,
-                states,
-                sequence_length,
-                self.time_major,
-                self.is_reverse,
-            )
-        only(
-            "RNN with a cell of your own",
-            "sequence_length",
-            sequence_length is not None,
-            False,
-            instead="a loop with paddle.where",
-        )
-        axis, outputs = 0 if self.time_major else 1, []
+        cell, axis = self.cell, 0 if self.time_major else 1
+        steps = inputs.flip(axis) if self.is_reverse else inputs
+        if sequence_length is None and type(cell) in (LSTMCell, GRUCell, SimpleRNNCell):
+            y, last = _unroll(cell._kind, cell._weights(), steps, initial_states, self.time_major)
+        else:
+            y, last = self._loop(steps, initial_states, sequence_length, axis)
+        return y.flip(axis) if self.is_reverse else y, last
+
+    def _loop(self, steps: Any, states: Any, lengths: Any, axis: int) -> Any:
+        """As in Paddle, the states stop at a sequence's end, but its outputs are not masked."""
         if states is None:
-            states = cell.get_initial_states(inputs, batch_dim_idx=1 - axis)
-        steps = plain(inputs).shape[axis]
-        for step in range(steps):
-            time = steps - 1 - step if self.is_reverse else step
-            output, states = cell(inputs[time] if self.time_major else inputs[:, time], states)
+            states = self.cell.get_initial_states(steps, batch_dim_idx=1 - axis)
+        count, outputs = plain(steps).shape[axis], []
+        for step in range(count):
+            output, new = self.cell(steps[step] if self.time_major else steps[:, step], states)
+            if lengths is not None:
+                time = count - 1 - step if self.is_reverse else step
+                new = _where_live(lengths > time, new, states)
             outputs.append(output)
-        y = _shaping.stack(outputs, axis)
-        return y.flip(axis) if self.is_reverse else y, states
+            states = new
+        return _shaping.stack(outputs, axis), states
 
 
 class BiRNN(Layer):

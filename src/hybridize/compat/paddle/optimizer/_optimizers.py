@@ -51,6 +51,7 @@ class Optimizer:
         self._inner: Any = None
         self._parameter_list: list[Any] = []
         self._l1: list[tuple[Any, float]] = []
+        self._clipped: list[list[Any]] = []  # each group that the caller gave is clipped apart
         if isinstance(learning_rate, LRScheduler):
             learning_rate._optimizers.add(self)
         if parameters is not None:
@@ -62,12 +63,16 @@ class Optimizer:
     def _take(self, items: Any) -> None:
         """Parameters that share a rate and a decay share one of our groups."""
         groups: dict[tuple[float, float], list[Any]] = {}
+        self._parameter_list, self._l1, self._clipped = [], [], []
         for given in items if items and isinstance(items[0], dict) else [{"params": items}]:
             for key in set(given) - {"params", "learning_rate", "weight_decay"}:
                 raise unknown_argument(
                     "parameter group", key, ("params", "learning_rate", "weight_decay")
                 )
-            for parameter in dict.fromkeys(given["params"]):
+            parameters = list(dict.fromkeys(given["params"]))
+            self._parameter_list += parameters
+            self._clipped.append(parameters)
+            for parameter in parameters:
                 scale = getattr(parameter, "optimize_attr", {}).get("learning_rate", 1.0)
                 decay = self._decay_of(parameter, given.get("weight_decay", self._weight_decay))
                 if isinstance(decay, L1Decay):
@@ -75,7 +80,6 @@ class Optimizer:
                     decay = 0.0
                 decay = decay._coeff if isinstance(decay, L2Decay) else float(decay or 0)
                 groups.setdefault((given.get("learning_rate", scale), decay), []).append(parameter)
-                self._parameter_list.append(parameter)
         listed = [
             {"params": p, "scale": scale, "weight_decay": decay}
             for (scale, decay), p in groups.items()
@@ -105,10 +109,8 @@ class Optimizer:
         self._set_rate(value)
 
     def step(self) -> None:
-        if self._grad_clip is not None:
-            self._grad_clip._clip(
-                [p for p in self._parameter_list if getattr(p, "need_clip", True)]
-            )
+        for group in self._clipped if self._grad_clip is not None else ():
+            self._grad_clip._clip([p for p in group if getattr(p, "need_clip", True)])
         for parameter, coefficient in self._l1:
             _add_l1(parameter, coefficient)
         self._ours().step()
@@ -148,7 +150,7 @@ class Optimizer:
             wanted, frozen = (
                 [program.var(p) if isinstance(p, str) else p for p in part] for part in given
             )
-            self._parameter_list, self._l1, left_out = [], [], set(frozen)
+            left_out = set(frozen)
             self._take([parameter for parameter in wanted if parameter not in left_out])
         with builder.active():
             self._inner.zero_grad()
@@ -170,26 +172,28 @@ class Optimizer:
     def _key(self, parameter: Any, name: Any) -> Any:
         return f"{parameter.name}_{self._state_names.get(name, name)}_0"
 
+    def _saved_state(self, parameter: Any, names: Any, saved: Any) -> dict[str, hz.Tensor]:
+        """All of a parameter's state under our names, or none of it."""
+        keys = {name: self._key(parameter, name) for name in names}
+        lacking = [key for key in keys.values() if key not in saved]
+        if len(lacking) == len(keys):
+            return {}
+        if lacking:
+            raise ArgumentError(
+                f"The optimiser's state lacks {', '.join(lacking)}. Was it saved here?"
+            )
+        return {name: hz.as_tensor(plain(saved[key])) for name, key in keys.items()}
+
     def set_state_dict(self, state_dict: Any) -> None:
         """Entries are found by the parameters' names, as in Paddle."""
         inner = self._ours()
-        loaded: dict[Any, Any] = {}
         with eagerly():
-            for group in inner.param_groups:
-                for parameter in group["params"]:
-                    keys = {name: self._key(parameter, name) for name in inner._plan(group)[1]}
-                    found = {
-                        name: hz.as_tensor(plain(state_dict[key]))
-                        for name, key in keys.items()
-                        if key in state_dict
-                    }
-                    if found and len(found) < len(keys):
-                        lacking = ", ".join(key for key in keys.values() if key not in state_dict)
-                        raise ArgumentError(
-                            f"The optimiser's state lacks {lacking}. Was it saved here?"
-                        )
-                    loaded |= {parameter: found} if found else {}
-            if not loaded and set(state_dict) - {"LR_Scheduler"}:
+            loaded = {
+                parameter: self._saved_state(parameter, inner._plan(group)[1], state_dict)
+                for group in inner.param_groups
+                for parameter in group["params"]
+            }
+            if not any(loaded.values()) and set(state_dict) - {"LR_Scheduler"}:
                 raise ArgumentError(
                     "The state is for parameters with other names. "
                     "Build the model under paddle.utils.unique_name.guard(), both times."
@@ -237,7 +241,7 @@ class Momentum(Optimizer):
             weight_decay,
             grad_clip,
             momentum=momentum,
-            nesterov=use_nesterov,
+            nesterov=bool(use_nesterov and momentum),
         )
 
 

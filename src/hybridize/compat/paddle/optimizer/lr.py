@@ -52,23 +52,18 @@ class LRScheduler:
         self._publish(float(state_dict["last_lr"]))
 
 
-class _Formula(LRScheduler):
-    def _begin(self, learning_rate: Any, last_epoch: Any, verbose: Any, factor: Any) -> None:
-        self._factor = factor
-        super().__init__(learning_rate, last_epoch, verbose)
-
-    def get_lr(self) -> Any:
-        return self.base_lr * self._factor(self.last_epoch)
-
-
-class LambdaDecay(_Formula):
+class LambdaDecay(LRScheduler):
     def __init__(
         self, learning_rate: Any, lr_lambda: Any, last_epoch: int = -1, verbose: bool = False
     ) -> None:
-        self._begin(learning_rate, last_epoch, verbose, lr_lambda)
+        self.lr_lambda = lr_lambda
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> Any:
+        return self.base_lr * self.lr_lambda(self.last_epoch)
 
 
-class StepDecay(_Formula):
+class StepDecay(LRScheduler):
     def __init__(
         self,
         learning_rate: Any,
@@ -77,10 +72,14 @@ class StepDecay(_Formula):
         last_epoch: int = -1,
         verbose: bool = False,
     ) -> None:
-        self._begin(learning_rate, last_epoch, verbose, lambda n: gamma ** (n // step_size))
+        self.step_size, self.gamma = step_size, gamma
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> Any:
+        return self.base_lr * self.gamma ** (self.last_epoch // self.step_size)
 
 
-class MultiStepDecay(_Formula):
+class MultiStepDecay(LRScheduler):
     def __init__(
         self,
         learning_rate: Any,
@@ -89,40 +88,46 @@ class MultiStepDecay(_Formula):
         last_epoch: int = -1,
         verbose: bool = False,
     ) -> None:
-        self._begin(
-            learning_rate, last_epoch, verbose, lambda n: gamma ** bisect.bisect(milestones, n)
-        )
+        self.milestones, self.gamma = milestones, gamma
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> Any:
+        return self.base_lr * self.gamma ** bisect.bisect(self.milestones, self.last_epoch)
 
 
-class PiecewiseDecay(_Formula):
+class PiecewiseDecay(LRScheduler):
     def __init__(
         self, boundaries: Any, values: Any, last_epoch: int = -1, verbose: bool = False
     ) -> None:
-        self._begin(1.0, last_epoch, verbose, lambda n: values[bisect.bisect(boundaries, n)])
+        self.boundaries, self.values = boundaries, values
+        super().__init__(0.1, last_epoch, verbose)
+
+    def get_lr(self) -> Any:
+        return self.values[bisect.bisect(self.boundaries, self.last_epoch)]
 
 
-class ExponentialDecay(_Formula):
+class ExponentialDecay(LRScheduler):
     def __init__(
         self, learning_rate: Any, gamma: Any, last_epoch: int = -1, verbose: bool = False
     ) -> None:
-        self._begin(learning_rate, last_epoch, verbose, lambda n: gamma**n)
+        self.gamma = gamma
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> Any:
+        return self.base_lr * self.gamma**self.last_epoch
 
 
-class NaturalExpDecay(_Formula):
-    def __init__(
-        self, learning_rate: Any, gamma: Any, last_epoch: int = -1, verbose: bool = False
-    ) -> None:
-        self._begin(learning_rate, last_epoch, verbose, lambda n: math.exp(-gamma * n))
+class NaturalExpDecay(ExponentialDecay):
+    def get_lr(self) -> Any:
+        return self.base_lr * math.exp(-self.gamma * self.last_epoch)
 
 
-class InverseTimeDecay(_Formula):
-    def __init__(
-        self, learning_rate: Any, gamma: Any, last_epoch: int = -1, verbose: bool = False
-    ) -> None:
-        self._begin(learning_rate, last_epoch, verbose, lambda n: 1 / (1 + gamma * n))
+class InverseTimeDecay(ExponentialDecay):
+    def get_lr(self) -> Any:
+        return self.base_lr / (1 + self.gamma * self.last_epoch)
 
 
-class NoamDecay(_Formula):
+class NoamDecay(LRScheduler):
     def __init__(
         self,
         d_model: int,
@@ -131,10 +136,12 @@ class NoamDecay(_Formula):
         last_epoch: int = -1,
         verbose: bool = False,
     ) -> None:
-        def factor(n: Any) -> Any:
-            return d_model**-0.5 * min(max(n, 1) ** -0.5, warmup_steps**-1.5 * n)
+        self.d_model, self.warmup_steps = d_model, warmup_steps
+        super().__init__(learning_rate, last_epoch, verbose)
 
-        self._begin(learning_rate, last_epoch, verbose, factor)
+    def get_lr(self) -> Any:
+        rising, falling = self.warmup_steps**-1.5 * self.last_epoch, max(self.last_epoch, 1) ** -0.5
+        return self.base_lr * self.d_model**-0.5 * min(rising, falling)
 
 
 class CosineAnnealingDecay(LRScheduler):

@@ -32,10 +32,6 @@ def _time_major(length: Any, inputs: Any, layout: str) -> Any:
     return steps
 
 
-def _as_asked(outputs: Any, length: Any, layout: str, merge: bool | None) -> Any:
-    return outputs.swapaxes(0, layout.index("T")) if merge else [outputs[t] for t in range(length)]
-
-
 class RecurrentCell(Block):
     """Define `state_info`, and a step from `(inputs, states)` to `(output, states)`."""
 
@@ -79,7 +75,9 @@ class RecurrentCell(Block):
         if begin_state is None:
             begin_state = self.begin_state(batch_size=steps.shape[1], dtype=steps.dtype)
         outputs, states = self._scan(steps, begin_state, valid_length)
-        return _as_asked(outputs, length, layout, merge_outputs), states
+        if merge_outputs or (merge_outputs is None and valid_length is not None):
+            return outputs.swapaxes(0, layout.index("T")), states
+        return [outputs[t] for t in range(length)], states
 
 
 class HybridRecurrentCell(RecurrentCell, HybridBlock):
