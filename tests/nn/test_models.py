@@ -1,5 +1,7 @@
 """The model zoo. `resnet50_logits.npy` is PyTorch's result with timm's resnet50.a1_in1k weights."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import huggingface_hub
@@ -91,14 +93,46 @@ def test_a_bad_checkpoint_says_which_entries(state, tmp_path):
         hz.models.resnet18(pretrained=tmp_path / "absent")
 
 
-def test_a_failed_download_says_which_file(monkeypatch):
+def test_a_failed_download_says_which_file(monkeypatch, tmp_path):
     def fail(*args):
         raise ConnectionError("no route")
 
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *args: None)
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", fail)
     with pytest.raises(hz.HybridizeError, match=r"timm/resnet34.a1_in1k.*no route.*pretrained="):
         hz.models.resnet34(pretrained=True)
+
+
+@pytest.mark.parametrize(
+    ("variable", "below"),
+    [("HF_HUB_CACHE", ""), ("HF_HOME", "hub"), ("XDG_CACHE_HOME", "huggingface/hub")],
+)
+def test_a_cached_file_is_found_without_the_hubs_client(variable, below, monkeypatch, tmp_path):
+    for name in ("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv(variable, str(tmp_path))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    folder = tmp_path / below / "models--someone--net"
+    for name in ("refs/main", "snapshots/abc/weights"):
+        (folder / name).parent.mkdir(parents=True)
+        (folder / name).write_text("abc")
+    script = """
+import sys
+from hybridize.models._hub import download
+path = download("someone/net", "weights", "")
+assert "huggingface_hub" not in sys.modules
+from huggingface_hub import try_to_load_from_cache
+assert str(path) == try_to_load_from_cache("someone/net", "weights")
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_loading_weights_draws_no_random_numbers():
+    hz.manual_seed(0)
+    expected = hz.rand(3).tolist()
+    hz.manual_seed(0)
+    hz.models.resnet18(pretrained=True)
+    assert hz.rand(3).tolist() == expected
 
 
 def test_one_bare_image_is_refused_with_both_shapes():

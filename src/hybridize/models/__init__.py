@@ -3,6 +3,7 @@
 Each model's `preprocess` says how to prepare an image for it.
 """
 
+from hybridize.models._hub import imagenet_labels
 from hybridize.models._mobilenet import MobileNetV2, mobilenet_v2
 from hybridize.models._resnet import (
     BasicBlock,
@@ -13,8 +14,8 @@ from hybridize.models._resnet import (
     resnet50,
     resnet101,
 )
-from hybridize.models._weights import imagenet_labels
 from hybridize.models._zoo import get_model, list_models
+from hybridize.nn._namespace import publish
 
 __all__ = [
     "BasicBlock",
@@ -30,3 +31,4 @@ __all__ = [
     "resnet50",
     "resnet101",
 ]
+publish(globals(), {".*_Weights": "Pass pretrained=True for the published weights."})

@@ -6,7 +6,8 @@ from typing import Any
 
 from hybridize import nn
 from hybridize._ops.tensor import Tensor
-from hybridize.models._weights import IMAGENET_CLASSES, Classifier, Pretrained, build, convolution
+from hybridize.models._classifier import IMAGENET_CLASSES, Classifier, convolution
+from hybridize.models._weights import Pretrained, build
 from hybridize.nn import functional as F
 
 # Output channels, number of blocks and first stride of each stage of inverted residuals.

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from hybridize.models._classifier import Classifier
 from hybridize.models._mobilenet import mobilenet_v2
 from hybridize.models._resnet import resnet18, resnet34, resnet50, resnet101
-from hybridize.models._weights import Classifier
 from hybridize.nn._functional.arguments import require_choice
 
 _MODELS = {make.__name__: make for make in (mobilenet_v2, resnet18, resnet34, resnet50, resnet101)}
