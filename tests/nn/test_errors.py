@@ -84,3 +84,26 @@ def test_a_failed_call_leaves_the_running_statistics():
 def test_bad_settings(layer):
     with pytest.raises(hz.HybridizeError):
         eval(layer, vars(nn))
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "advice"),
+    [
+        (nn, "Conv3d", "spatial axes"),
+        (nn, "CTCLoss", "tensor operations"),
+        (nn, "DataParallel", "hz.distributed"),
+        (nn.functional, "relu_", "inplace=True"),
+        (nn.functional, "grid_sample", "dir"),
+        (nn.utils, "weight_norm", "in forward"),
+        (hz.optim, "LBFGS", "subclass Optimizer"),
+        (hz.optim.lr_scheduler, "CyclicLR", "LambdaLR"),
+        (hz.data, "DistributedSampler", "hz.distributed"),
+        (hz.models, "ResNet50_Weights", "pretrained=True"),
+        (hz.distributed, "get_rank", "rank"),
+    ],
+)
+def test_names_that_pytorch_has(module, name, advice):
+    assert set(dir(module)) == set(module.__all__)
+    with pytest.raises(AttributeError, match=f"{name}.*{advice}") as caught:
+        getattr(module, name)
+    assert isinstance(caught.value, hz.HybridizeError)

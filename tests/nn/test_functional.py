@@ -198,3 +198,55 @@ def test_init_of_matrices():
 def test_init_refuses_a_slice_that_it_could_not_write_through():
     with pytest.raises(hz.HybridizeError):
         nn.init.ones_(nn.Linear(2, 4).bias[:2])
+
+
+@pytest.mark.parametrize("p", [0, 0.5, 1, 1.5, 2, 3, math.inf, -math.inf])
+def test_norms_of_every_order(p):
+    def run(xp):
+        x = xp.tensor([[0.0, 2, -3], [1, 4, -2]], requires_grad=True)
+        y = xp.nn.functional.pairwise_distance(x, xp.zeros((2, 3)), p, eps=0.0)
+        (y.sum() + x.sum()).backward()
+        return y.tolist(), x.grad.tolist()
+
+    for ours, theirs in zip(run(hz), run(torch), strict=True):
+        assert_allclose(ours, theirs, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda f, row, column: f.margin_ranking_loss(column, row, row),
+        lambda f, row, column: f.triplet_margin_loss(column[:, None], column, column),
+        lambda f, row, column: f.binary_cross_entropy(row, row, column),
+        lambda f, row, column: f.binary_cross_entropy_with_logits(column, column, row),
+        lambda f, row, column: f.binary_cross_entropy_with_logits(column, column, pos_weight=row),
+        lambda f, row, column: f.rms_norm(column * row, [2], column),
+        lambda f, row, column: f.pad(row[None], (1, 1), "reflect", 3.0),
+    ],
+)
+def test_mistakes_that_pytorch_refuses(call):
+    with pytest.raises(RuntimeError):
+        call(TF, torch.ones(2), torch.ones(2, 1))
+    with pytest.raises(hz.HybridizeError):
+        call(F, hz.ones(2), hz.ones((2, 1)))
+
+
+def test_loss_weights_broadcast_over_a_free_batch():
+    def loss(f, x, rows, classes):
+        return f.binary_cross_entropy_with_logits(x, x.sigmoid(), rows, pos_weight=classes)
+
+    static = hz.to_static(lambda *inputs: loss(F, *inputs))
+    for batch, rows in ((2, 2), (5, 5), (4, 1)):
+        inputs = normal(batch, 3), normal(rows, 1, seed=1), normal(3, seed=2)
+        assert_allclose(static(*inputs), loss(TF, *map(torch.tensor, inputs)), rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", sorted(set(nn.init.__all__) - {"calculate_gain", "constant_"}))
+def test_a_program_initialises_once_and_not_on_each_run(name):
+    weight = nn.Parameter(hz.full((2, 2, 1) if name == "dirac_" else (2, 2), 7.0))
+    with hz.static.program_guard(program := hz.static.Program()):
+        getattr(nn.init, name)(weight)
+        total = (weight * hz.static.data("x", [])).sum()
+    assert (weight.numpy() != 7).all()
+    nn.init.constant_(weight, 7)
+    assert hz.static.Executor().run(program, {"x": np.float32(1)}, [total])[0] == 28

@@ -164,3 +164,34 @@ def test_lazy_layers_take_their_sizes_from_an_input_or_a_state_dict(static):
     twin.load_state_dict(net.state_dict())
     assert twin[-1].in_features == 18
     assert_allclose(twin(x), y, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["weight", "running_mean"])
+@pytest.mark.parametrize("value", [np.ones(2), 1.0, nn.ReLU()])
+def test_a_weight_is_not_lost_by_assignment(name, value):
+    layer = nn.BatchNorm1d(2)
+    with pytest.raises(TypeError, match=f"{name} must stay"):
+        setattr(layer, name, value)
+    assert list(layer.state_dict()) == list(torch.nn.BatchNorm1d(2).state_dict())
+    setattr(layer, name, None)
+    assert name not in layer.state_dict()
+
+
+@pytest.mark.parametrize("static", [False, True])
+def test_forward_may_replace_a_buffer_but_not_a_parameter(static):
+    class Counter(nn.Module):
+        def __init__(self):
+            self.count, self.weight = nn.Buffer(hz.zeros(())), nn.Parameter(hz.ones(()))
+
+        def forward(self, x, shrink=False):
+            self.count = self.count + x
+            if shrink:
+                self.weight = self.weight / 2
+            return x * self.weight
+
+    net = Counter().hybridize(static)
+    for _ in range(3):
+        net(hz.tensor(2.0))
+    with pytest.raises(TypeError, match="weight must stay a Parameter"):
+        net(hz.tensor(0.0), shrink=True)
+    assert {name: t.item() for name, t in net.state_dict().items()} == {"weight": 1, "count": 6}

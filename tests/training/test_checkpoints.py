@@ -106,3 +106,8 @@ def test_a_failed_save_keeps_the_last_checkpoint(tmp_path):
     assert hz.load_checkpoint(tmp_path / "run", run.model) == {"epoch": 1}
     with pytest.raises(hz.HybridizeError, match="no optimizer"):
         hz.load_checkpoint(tmp_path / "run", run.model, run.optimizer)
+
+
+def test_a_big_endian_array_comes_back(tmp_path):
+    hz.save_checkpoint(tmp_path / "run", nn.ReLU(), counts=np.arange(3, dtype=">i4"))
+    assert hz.load_checkpoint(tmp_path / "run", nn.ReLU())["counts"].tolist() == [0, 1, 2]

@@ -16,9 +16,9 @@ GREY = np.repeat(PIXELS[..., :1], 3, axis=2)
 IMAGE = Image.fromarray(PIXELS)
 
 
-def encoded(image, **options):
+def encoded(image, format="PNG", **options):
     file = io.BytesIO()
-    image.save(file, "PNG", **options)
+    image.save(file, format, **options)
     return file.getvalue()
 
 
@@ -123,6 +123,9 @@ def test_image_folder(tmp_path):
         (lambda: transforms.Normalize([0, 0], 1)(hz.ones((3, 2, 2))), "2 values.*3 channels"),
         (lambda: transforms.Normalize(0, 0), "zero"),
         (lambda: transforms.RandomCrop(13)(IMAGE), "does not fit"),
+        (lambda: transforms.CenterCrop(1)(hz.tensor([[2**24 + 1]])), "round"),
+        (lambda: data.read_image(encoded(IMAGE.convert("F"), format="TIFF")), "range"),
+        (lambda: data.read_image(encoded(IMAGE.convert("I"), format="TIFF")), "range"),
         (lambda: transforms.Resize(0), "positive"),
         (lambda: data.preprocess_image(Image.new("L", (50000, 1)), 256), "too large"),
     ],

@@ -148,3 +148,10 @@ def test_random_samplers():
 def test_bad_input(run, message):
     with pytest.raises(hz.HybridizeError, match=message):
         run()
+
+
+def test_our_own_generator_decides_a_split():
+    def split(seed):
+        return data.random_split(range(20), [15, 5], hz.Generator().manual_seed(seed))[1].indices
+
+    assert split(1) == split(1) != split(2)

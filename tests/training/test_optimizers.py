@@ -194,3 +194,15 @@ def test_a_state_dict_that_does_not_fit_changes_nothing(name, shapes, message):
     with pytest.raises(hz.HybridizeError, match=message):
         optimizer.load_state_dict(source.state_dict())
     assert optimizer.state_dict() == before
+
+
+def test_adamw_stays_decoupled_with_the_state_of_an_adam():
+    def stepped(xp):
+        weight = xp.tensor([2.0], requires_grad=True)
+        optimizer = xp.optim.AdamW([weight])
+        optimizer.load_state_dict(xp.optim.Adam([weight], 0.1, weight_decay=0.5).state_dict())
+        weight.sum().backward()
+        optimizer.step()
+        return weight.item()
+
+    assert stepped(hz) == pytest.approx(stepped(torch))

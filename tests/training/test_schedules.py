@@ -25,6 +25,9 @@ SCHEDULES = {
     "warm_up": lambda s, o: s.SequentialLR(
         o, [s.LinearLR(o, 0.1, total_iters=4), s.CosineAnnealingLR(o, 20)], [4]
     ),
+    "no_warm_up": lambda s, o: s.SequentialLR(
+        o, [s.LinearLR(o, 0.1, total_iters=0), s.CosineAnnealingLR(o, 30)], [0]
+    ),
     "three_parts": lambda s, o: s.SequentialLR(
         o, [s.ConstantLR(o, 0.5, 9), s.ExponentialLR(o, 0.9), s.LinearLR(o, 0.2)], [3, 9]
     ),

@@ -22,6 +22,7 @@ from hybridize.data._samplers import (
     SubsetRandomSampler,
     WeightedRandomSampler,
 )
+from hybridize.nn._namespace import publish
 
 __all__ = [
     "BatchSampler",
@@ -44,3 +45,4 @@ __all__ = [
     "read_image",
     "transforms",
 ]
+publish(globals(), {"DistributedSampler|distributed": "Use hz.distributed.DistributedSampler."})

@@ -16,13 +16,21 @@ from hybridize._ops.op import Array
 
 # Pillow knows many more, some of which it opens by starting another program.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
-SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".ppm", ".pgm", ".tif", ".tiff", ".webp")
+SUFFIXES = (
+    *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif"),
+    *(".ppm", ".pgm", ".pbm", ".tif", ".tiff", ".webp"),
+)
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 Extent = int | Sequence[int]
 
 
 def _converted(image: Image.Image, mode: str) -> Image.Image:
+    if image.mode == "F" or (image.mode == "I" and image.format == "TIFF"):
+        raise ValueError(
+            "its samples are floats or signed integers, whose range is not known. "
+            "Save it with 8 or 16 unsigned bits, or pass an array."
+        )
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white
         image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))

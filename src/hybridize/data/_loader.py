@@ -54,7 +54,7 @@ class DataLoader:
     """An iterable of a dataset's batches.
 
     With `num_workers`, that many threads each keep `prefetch_factor` batches ahead; the batches are
-    the same. `generator` is a seed or a NumPy generator, to use in place of `hz.manual_seed`'s.
+    the same. `generator` is a seed or a generator, to use in place of `hz.manual_seed`'s.
     """
 
     def __init__(

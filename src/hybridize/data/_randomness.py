@@ -27,15 +27,16 @@ _current = _Current()
 
 @variables.setting_up
 def draw_seed(source: Any = None) -> int:
-    """A seed from an int, a NumPy generator or, for None, whatever `numpy_generator` draws on."""
+    """A seed from an int, a generator or, for None, whatever `numpy_generator` draws on."""
     source = _current.generator if source is None else source
-    if source is None:
-        return int(random.randint(0, 1 << 62, ()).item())
+    if source is None or isinstance(source, random.Generator):
+        return int(random.randint(0, 1 << 62, (), generator=source).item())
     if isinstance(source, np.random.Generator):
         return int(source.integers(1 << 62))
     if isinstance(source, int | np.integer):
         return int(source) % (1 << 64)
-    raise DTypeError(f"generator is a seed or a NumPy generator, not a {type(source).__name__}.")
+    kind = type(source).__name__
+    raise DTypeError(f"generator is a seed, an hz.Generator or a NumPy generator, not a {kind}.")
 
 
 def numpy_generator() -> np.random.Generator:

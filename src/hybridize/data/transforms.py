@@ -1,6 +1,7 @@
 """Image transforms, with torchvision's names and defaults.
 
-They take Pillow images. Those that move pixels also take tensors of shape `(..., H, W)`.
+They take Pillow images. Those that move pixels also take tensors of shape `(..., H, W)`, which
+pass through Pillow as float32.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ from hybridize._ops.tensor import Tensor
 from hybridize.data import _images
 from hybridize.data._images import Extent
 from hybridize.data._randomness import numpy_generator
+from hybridize.nn._namespace import publish
 
 __all__ = [
     "CenterCrop",
@@ -37,6 +39,7 @@ __all__ = [
     "ToPILImage",
     "ToTensor",
 ]
+publish(globals())
 
 _Edit = Callable[[Image.Image], Image.Image]
 
@@ -127,7 +130,13 @@ class _Geometric(_Transform):
             return self._edit(image.height, image.width)(image)
         *leading, height, width = image.shape
         edit = self._edit(height, width)
-        planes = image.numpy().reshape(-1, height, width).astype(np.float32)
+        given = image.numpy().reshape(-1, height, width)
+        planes = given.astype(np.float32)
+        if image.dtype.kind in "iu" and (planes != given).any():
+            raise DTypeError(
+                f"{type(self).__name__} works in float32, which would round integers over 2**24. "
+                "Renumber them first."
+            )
         edited = np.stack([np.asarray(edit(Image.fromarray(plane))) for plane in planes])
         if image.dtype.kind in "iu":
             limits = np.iinfo(image.dtype)

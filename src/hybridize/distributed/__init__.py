@@ -7,6 +7,7 @@ from hybridize.distributed._checkpoint import load_checkpoint, save_checkpoint
 from hybridize.distributed._collectives import all_reduce, average_gradients, broadcast_parameters
 from hybridize.distributed._sharding import DistributedSampler, shard
 from hybridize.distributed._world import DistributedError, barrier, rank, world_size
+from hybridize.nn._namespace import publish
 
 __all__ = [
     "DistributedError",
@@ -21,3 +22,11 @@ __all__ = [
     "shard",
     "world_size",
 ]
+publish(
+    globals(),
+    {
+        "get_rank": "Use rank().",
+        "get_world_size": "Use world_size().",
+        "(init|destroy)_process_group": "Leave it out: the first call joins the job.",
+    },
+)

@@ -69,6 +69,7 @@ from hybridize.nn._losses import (
     TripletMarginLoss,
 )
 from hybridize.nn._module import Module
+from hybridize.nn._namespace import LAYER_ADVICE, publish
 from hybridize.nn._normalization import (
     BatchNorm1d,
     BatchNorm2d,
@@ -237,3 +238,4 @@ __all__ = [
     "init",
     "utils",
 ]
+publish(globals(), LAYER_ADVICE)

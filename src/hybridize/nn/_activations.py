@@ -110,27 +110,23 @@ class PReLU(Module):
         return F.prelu(input, self.weight)
 
 
-class ELU(Module):
-    """`x` where it is positive, else `alpha * (exp(x) - 1)`."""
-
+class _Exponential(Module):
     _shown = ("alpha", "inplace")
 
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
         self.alpha = alpha
         self.inplace = inplace
+
+
+class ELU(_Exponential):
+    """`x` where it is positive, else `alpha * (exp(x) - 1)`."""
 
     def forward(self, input: Tensor) -> Tensor:
         return F.elu(input, self.alpha, self.inplace)
 
 
-class CELU(Module):
+class CELU(_Exponential):
     """`x` where it is positive, else `alpha * (exp(x / alpha) - 1)`."""
-
-    _shown = ("alpha", "inplace")
-
-    def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
-        self.alpha = alpha
-        self.inplace = inplace
 
     def forward(self, input: Tensor) -> Tensor:
         return F.celu(input, self.alpha, self.inplace)
@@ -196,25 +192,22 @@ class Softplus(Module):
         return F.softplus(input, self.beta, self.threshold)
 
 
-class Hardshrink(Module):
-    """0 where `|x| <= lambd`, else `x`."""
-
+class _Shrink(Module):
     _shown = ("lambd",)
 
     def __init__(self, lambd: float = 0.5) -> None:
         self.lambd = lambd
+
+
+class Hardshrink(_Shrink):
+    """0 where `|x| <= lambd`, else `x`."""
 
     def forward(self, input: Tensor) -> Tensor:
         return F.hardshrink(input, self.lambd)
 
 
-class Softshrink(Module):
+class Softshrink(_Shrink):
     """`x` moved towards 0 by `lambd`, but not past it."""
-
-    _shown = ("lambd",)
-
-    def __init__(self, lambd: float = 0.5) -> None:
-        self.lambd = lambd
 
     def forward(self, input: Tensor) -> Tensor:
         return F.softshrink(input, self.lambd)

@@ -7,25 +7,22 @@ from hybridize.nn import functional as F
 from hybridize.nn._module import Module
 
 
-class L1Loss(Module):
-    """The absolute error."""
-
+class _PlainLoss(Module):
     _shown = ("reduction",)
 
     def __init__(self, *, reduction: str = "mean") -> None:
         self.reduction = reduction
+
+
+class L1Loss(_PlainLoss):
+    """The absolute error."""
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return F.l1_loss(input, target, reduction=self.reduction)
 
 
-class MSELoss(Module):
+class MSELoss(_PlainLoss):
     """The squared error."""
-
-    _shown = ("reduction",)
-
-    def __init__(self, *, reduction: str = "mean") -> None:
-        self.reduction = reduction
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return F.mse_loss(input, target, reduction=self.reduction)
@@ -185,13 +182,8 @@ class PoissonNLLLoss(Module):
         )
 
 
-class SoftMarginLoss(Module):
+class SoftMarginLoss(_PlainLoss):
     """The logistic loss for targets of 1 and -1."""
-
-    _shown = ("reduction",)
-
-    def __init__(self, *, reduction: str = "mean") -> None:
-        self.reduction = reduction
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return F.soft_margin_loss(input, target, reduction=self.reduction)
@@ -210,14 +202,16 @@ class HingeEmbeddingLoss(Module):
         return F.hinge_embedding_loss(input, target, margin=self.margin, reduction=self.reduction)
 
 
-class MarginRankingLoss(Module):
-    """Wants the first input ahead by the margin where the target is 1, and behind where -1."""
-
+class _PairLoss(Module):
     _shown = ("margin", "reduction")
 
     def __init__(self, margin: float = 0.0, *, reduction: str = "mean") -> None:
         self.margin = margin
         self.reduction = reduction
+
+
+class MarginRankingLoss(_PairLoss):
+    """Wants the first input ahead by the margin where the target is 1, and behind where -1."""
 
     def forward(self, input1: Tensor, input2: Tensor, target: Tensor) -> Tensor:
         return F.margin_ranking_loss(
@@ -225,14 +219,8 @@ class MarginRankingLoss(Module):
         )
 
 
-class CosineEmbeddingLoss(Module):
+class CosineEmbeddingLoss(_PairLoss):
     """Pulls pairs with a target of 1 together, and pushes those with -1 below the margin."""
-
-    _shown = ("margin", "reduction")
-
-    def __init__(self, margin: float = 0.0, *, reduction: str = "mean") -> None:
-        self.margin = margin
-        self.reduction = reduction
 
     def forward(self, input1: Tensor, input2: Tensor, target: Tensor) -> Tensor:
         return F.cosine_embedding_loss(

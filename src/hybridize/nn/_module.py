@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
+from hybridize._array.advice import MissingNameError
 from hybridize._array.calling import require_cpu
-from hybridize._autodiff import grads
 from hybridize._errors import ArgumentError, DTypeError, HybridizeError, UnsupportedError
 from hybridize._ir import dtypes
 from hybridize._ops import creation, variables
@@ -18,12 +18,8 @@ from hybridize._ops.mode import no_grad
 from hybridize._ops.tensor import Tensor
 from hybridize.nn import _calls
 from hybridize.nn._calls import RemovableHandle
-from hybridize.nn._parameter import Buffer, Parameter
+from hybridize.nn._parameter import Buffer, Parameter, clear_gradient
 from hybridize.nn._state import IncompatibleKeys, matched_values
-
-
-class MissingMemberError(HybridizeError, AttributeError):
-    """A module has nothing under a name."""
 
 
 def _joined(prefix: str, name: str) -> str:
@@ -49,6 +45,7 @@ class Module:
         self = super().__new__(cls)
         vars(self).update(
             training=True,
+            _parameter_names=set(),
             _buffer_names={},  # each with whether the state dict holds it
             _forward_hooks={},
             _forward_pre_hooks={},
@@ -118,6 +115,29 @@ class Module:
 
     # Registering.
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Names are looked at before the old value is, since a capture would have to guard that.
+        if isinstance(value, Parameter):
+            self._parameter_names.add(name)
+        elif name in self._parameter_names:
+            self._require_replaceable(name, value, Parameter)
+        elif name in self._buffer_names:
+            self._require_replaceable(name, value, Tensor)
+        if isinstance(value, Buffer):
+            self._buffer_names[name] = value.persistent
+        super().__setattr__(name, value)
+
+    def _require_replaceable(self, name: str, value: Any, kind: type) -> None:
+        """Refuse a value that would take a weight out of training and the state dict unnoticed."""
+        if value is None or isinstance(value, kind):
+            return
+        if isinstance(getattr(self, name, None), kind):
+            raise DTypeError(
+                f"{name} must stay a {kind.__name__}, or the module would lose it, but got a "
+                f"{type(value).__name__}. Assign a {kind.__name__}, or call {name}.copy_(value) "
+                "under hz.no_grad()."
+            )
+
     def _register(self, name: str, value: Any, kind: type) -> None:
         if not isinstance(name, str) or not name or "." in name or hasattr(type(self), name):
             raise ArgumentError(f"{name!r} cannot name a member. Use a free name without dots.")
@@ -162,8 +182,7 @@ class Module:
         return [
             (name, tensor)
             for name, tensor in self._members(Tensor)
-            if isinstance(tensor, Buffer)
-            or (name in self._buffer_names and not isinstance(tensor, Parameter))
+            if name in self._buffer_names and not isinstance(tensor, Parameter)
         ]
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
@@ -214,7 +233,7 @@ class Module:
         for name in path.split(".") if path else ():
             found = getattr(found, name, None)
         if not isinstance(found, kind):
-            raise MissingMemberError(f"{type(self).__name__} has no {kind.__name__} {path!r}.")
+            raise MissingNameError(f"{type(self).__name__} has no {kind.__name__} {path!r}.")
         return found
 
     def get_submodule(self, target: str) -> Any:
@@ -235,11 +254,7 @@ class Module:
         """
         state = {}
         for path, module in self._walk("", ()):
-            kept = [
-                (name, buffer)
-                for name, buffer in module._own_buffers()
-                if module._buffer_names.get(name, getattr(buffer, "persistent", True))
-            ]
+            kept = [(name, b) for name, b in module._own_buffers() if module._buffer_names[name]]
             for name, tensor in module._members(Parameter) + kept:
                 state[prefix + _joined(path, name)] = tensor if keep_vars else tensor.detach()
         return state
@@ -332,10 +347,7 @@ class Module:
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         for parameter in self.parameters():
-            if set_to_none:
-                parameter.grad = None
-            elif (found := grads.read_gradient(parameter)) is not None:
-                grads.write_gradient(parameter, creation.full_like(parameter, 0), found.reached)
+            clear_gradient(parameter, set_to_none)
 
     def apply(self, fn: Callable[[Module], Any]) -> Self:
         """Call `fn` on every sub-module, and then on this one."""

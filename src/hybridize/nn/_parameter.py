@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from hybridize._array.calling import require_cpu
+from hybridize._autodiff.grads import read_gradient, write_gradient
+from hybridize._capture.marks import trusted
 from hybridize._errors import ArgumentError, DTypeError
 from hybridize._ir import dtypes
-from hybridize._ops import variables
+from hybridize._ops import creation, variables
 from hybridize._ops.mode import eagerly
 from hybridize._ops.tensor import Tensor, wrap
 
@@ -51,3 +53,12 @@ def blank(shape: Any, dtype: Any = None, device: Any = None, value: float = 0) -
 def new_parameter(shape: Any, dtype: Any = None, device: Any = None, value: float = 0) -> Parameter:
     with eagerly():
         return Parameter(blank(shape, dtype, device, value))
+
+
+@trusted
+def clear_gradient(parameter: Tensor, set_to_none: bool) -> None:
+    """Forget a gradient or, if there is one, make it zeros."""
+    if set_to_none:
+        parameter.grad = None
+    elif (grad := read_gradient(parameter)) is not None:
+        write_gradient(parameter, creation.zeros(parameter.type), grad.reached)

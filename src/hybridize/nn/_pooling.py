@@ -132,51 +132,44 @@ class AvgPool2d(Module):
         )
 
 
-class AdaptiveAvgPool1d(Module):
-    """Means over the last axis, as many as `output_size` says."""
-
+class _AdaptiveAvgPool(Module):
     _shown = ("output_size",)
 
     def __init__(self, output_size: Any) -> None:
         self.output_size = output_size
+
+
+class AdaptiveAvgPool1d(_AdaptiveAvgPool):
+    """Means over the last axis, as many as `output_size` says."""
 
     def forward(self, input: Tensor) -> Tensor:
         return F.adaptive_avg_pool1d(input, self.output_size)
 
 
-class AdaptiveAvgPool2d(Module):
+class AdaptiveAvgPool2d(_AdaptiveAvgPool):
     """Means over the last two axes, as many as `output_size` says."""
-
-    _shown = ("output_size",)
-
-    def __init__(self, output_size: Any) -> None:
-        self.output_size = output_size
 
     def forward(self, input: Tensor) -> Tensor:
         return F.adaptive_avg_pool2d(input, self.output_size)
 
 
-class AdaptiveMaxPool1d(Module):
-    """Maxima over the last axis, as many as `output_size` says."""
-
+class _AdaptiveMaxPool(Module):
     _shown = ("output_size", "return_indices")
 
     def __init__(self, output_size: Any, return_indices: bool = False) -> None:
         self.output_size = output_size
         self.return_indices = return_indices
+
+
+class AdaptiveMaxPool1d(_AdaptiveMaxPool):
+    """Maxima over the last axis, as many as `output_size` says."""
 
     def forward(self, input: Tensor) -> Any:
         return F.adaptive_max_pool1d(input, self.output_size, self.return_indices)
 
 
-class AdaptiveMaxPool2d(Module):
+class AdaptiveMaxPool2d(_AdaptiveMaxPool):
     """Maxima over the last two axes, as many as `output_size` says."""
-
-    _shown = ("output_size", "return_indices")
-
-    def __init__(self, output_size: Any, return_indices: bool = False) -> None:
-        self.output_size = output_size
-        self.return_indices = return_indices
 
     def forward(self, input: Tensor) -> Any:
         return F.adaptive_max_pool2d(input, self.output_size, self.return_indices)

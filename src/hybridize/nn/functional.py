@@ -73,6 +73,7 @@ from hybridize.nn._functional.rearranging import (
     unflatten,
 )
 from hybridize.nn._functional.resizing import interpolate
+from hybridize.nn._namespace import LAYER_ADVICE, publish
 
 __all__ = [
     "adaptive_avg_pool1d",
@@ -152,6 +153,7 @@ __all__ = [
     "triplet_margin_loss",
     "unflatten",
 ]
+publish(globals(), LAYER_ADVICE)
 
 for _name in __all__:
     globals()[_name] = _variables.building(globals()[_name])

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from hybridize import random
-from hybridize._capture.marks import trusted
 from hybridize._errors import ArgumentError, ShapeError
 from hybridize._ops import creation, scalar, variables
 from hybridize._ops.mode import no_grad
 from hybridize._ops.tensor import Tensor
 from hybridize.nn._functional.arguments import require_choice
+from hybridize.nn._namespace import publish
 
 __all__ = [
     "calculate_gain",
@@ -31,6 +31,7 @@ __all__ = [
     "xavier_uniform_",
     "zeros_",
 ]
+publish(globals())
 
 _LINEAR = ("linear", "sigmoid", "conv1d", "conv2d", "conv_transpose1d", "conv_transpose2d")
 _GAINS = dict.fromkeys(_LINEAR, 1.0) | {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 0.75}
@@ -55,7 +56,6 @@ def _fans(tensor: Tensor) -> tuple[int, int]:
     return max(inputs * math.prod(kernel), 1), max(outputs * math.prod(kernel), 1)
 
 
-@trusted
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
     """The factor that makes up for how an activation changes the variance."""
     require_choice("nonlinearity", nonlinearity, [*_GAINS, "leaky_relu"])
@@ -65,25 +65,21 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
 
 
 @variables.setting_up
-@trusted
 def constant_(tensor: Tensor, val: float) -> Tensor:
     return _fill(tensor, val)
 
 
 @variables.setting_up
-@trusted
 def zeros_(tensor: Tensor) -> Tensor:
     return _fill(tensor, 0)
 
 
 @variables.setting_up
-@trusted
 def ones_(tensor: Tensor) -> Tensor:
     return _fill(tensor, 1)
 
 
 @variables.setting_up
-@trusted
 def eye_(tensor: Tensor) -> Tensor:
     """The identity matrix."""
     if tensor.ndim != 2:
@@ -93,7 +89,6 @@ def eye_(tensor: Tensor) -> Tensor:
 
 
 @variables.setting_up
-@trusted
 def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
     """The weight of a convolution that copies as many channels as it can."""
     outputs, inputs, *kernel = shape = _shape("dirac_", tensor, 3)
@@ -106,19 +101,18 @@ def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
 
 
 @variables.setting_up
-@trusted
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Any = None) -> Tensor:
     shape = tensor.type.shape
     return _fill(tensor, random.uniform(a, b, shape, dtype=tensor.dtype, generator=generator))
 
 
 @variables.setting_up
-@trusted
 def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Any = None) -> Tensor:
     shape = tensor.type.shape
     return _fill(tensor, random.normal(mean, std, shape, dtype=tensor.dtype, generator=generator))
 
 
+@variables.setting_up
 def trunc_normal_(
     tensor: Tensor,
     mean: float = 0.0,
@@ -158,14 +152,12 @@ def _normal_by_inversion(count: int, low: float, high: float, generator: Any) ->
 
 
 @variables.setting_up
-@trusted
 def xavier_uniform_(tensor: Tensor, gain: float = 1.0, generator: Any = None) -> Tensor:
     bound = gain * math.sqrt(6 / sum(_fans(tensor)))
     return uniform_(tensor, -bound, bound, generator)
 
 
 @variables.setting_up
-@trusted
 def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Any = None) -> Tensor:
     return normal_(tensor, 0.0, gain * math.sqrt(2 / sum(_fans(tensor))), generator)
 
@@ -176,7 +168,6 @@ def _kaiming_deviation(tensor: Tensor, a: float, mode: str, nonlinearity: str) -
 
 
 @variables.setting_up
-@trusted
 def kaiming_uniform_(
     tensor: Tensor,
     a: float = 0,
@@ -189,7 +180,6 @@ def kaiming_uniform_(
 
 
 @variables.setting_up
-@trusted
 def kaiming_normal_(
     tensor: Tensor,
     a: float = 0,
@@ -200,6 +190,7 @@ def kaiming_normal_(
     return normal_(tensor, 0.0, _kaiming_deviation(tensor, a, mode, nonlinearity), generator)
 
 
+@variables.setting_up
 def orthogonal_(tensor: Tensor, gain: float = 1.0, generator: Any = None) -> Tensor:
     """Orthonormal rows or columns, whichever are fewer. Axes after the first count as one."""
     rows, *rest = _shape("orthogonal_", tensor, 2)

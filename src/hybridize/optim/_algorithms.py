@@ -233,6 +233,10 @@ class AdamW(Adam):
         shared = (params, lr, betas, eps, weight_decay, amsgrad)
         super().__init__(*shared, maximize=maximize, decoupled_weight_decay=True)
 
+    def _check_group(self, group: Group) -> None:
+        super()._check_group(group)
+        group["decoupled_weight_decay"] = True  # also after loading the state dict of an Adam
+
 
 class RMSprop(_RuleOptimizer):
     """Divides each gradient by a moving root mean square of the earlier ones."""

@@ -35,7 +35,8 @@ def _encode(value: Any, path: str, arrays: dict[str, Array]) -> Any:
     if isinstance(value, Tensor | np.ndarray) and value.dtype.kind in "biuf":
         while path in arrays:
             path += "_"
-        arrays[path] = np.asarray(value, order="C")
+        # As the file will hold it, or the checksum would not match.
+        arrays[path] = np.asarray(value, value.dtype.newbyteorder("<"), order="C")
         return {"tensor" if isinstance(value, Tensor) else "array": path}
     if isinstance(value, list | tuple):
         items = [_encode(item, f"{path}.{n}", arrays) for n, item in enumerate(value)]

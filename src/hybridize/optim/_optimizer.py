@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from hybridize._autodiff.grads import read_gradient, write_gradient
-from hybridize._capture import marks
 from hybridize._errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from hybridize._ops import creation, variables
 from hybridize._ops.tensor import Tensor
+from hybridize.nn._parameter import clear_gradient
 
 Group = dict[str, Any]
 State = dict[str, Any]
@@ -86,7 +85,7 @@ class Optimizer:
         """Forget the gradients. With `set_to_none=False`, those that exist become zeros."""
         for group in self.param_groups:
             for parameter in group["params"]:
-                _clear_gradient(parameter, set_to_none)
+                clear_gradient(parameter, set_to_none)
 
     def minimize(self, loss: Tensor) -> None:
         """One step down the gradient of `loss` alone: `zero_grad`, `backward`, `step`."""
@@ -147,10 +146,11 @@ class Optimizer:
                 f"The saved optimiser has groups of {theirs} parameters, but this one has {mine}. "
                 "Build it from the same parameters."
             )
+        # Flags may be absent: older releases of PyTorch have fewer.
+        needed = [name for name, value in self.defaults.items() if not isinstance(value, bool)]
         groups = []
         for group, stored in zip(self.param_groups, saved, strict=True):
-            missing = [k for k, v in self.defaults.items() if k not in stored and not _is_flag(v)]
-            if missing:
+            if missing := [name for name in needed if name not in stored]:
                 raise ArgumentError(
                     f"The saved optimiser has no {', '.join(missing)}, so it did not come from "
                     f"{type(self).__name__}. Load it into the kind that saved it."
@@ -182,18 +182,6 @@ class Optimizer:
             for group in self.param_groups
         ]
         return f"{type(self).__name__}({'; '.join(groups)})"
-
-
-@marks.trusted
-def _clear_gradient(parameter: Tensor, set_to_none: bool) -> None:
-    if set_to_none:
-        parameter.grad = None
-    elif (grad := read_gradient(parameter)) is not None:
-        write_gradient(parameter, creation.zeros(parameter.type), grad.reached)
-
-
-def _is_flag(value: Any) -> bool:
-    return isinstance(value, bool)
 
 
 def _copied(value: Any) -> Any:

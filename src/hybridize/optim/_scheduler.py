@@ -52,6 +52,11 @@ class LRScheduler:
         self.step()
         self._is_initial = False
 
+    def _restart(self) -> None:
+        """Go back to the first step, taking the present rates as the initial ones."""
+        self.last_epoch = -1
+        self._begin()
+
     def get_lr(self) -> list[float]:
         """The rates for `last_epoch`."""
         raise UnsupportedError(f"{type(self).__name__} must define get_lr().")
@@ -121,15 +126,18 @@ class SequentialLR(_Combined):
         count = len(schedulers) - 1
         require(len(milestones) == count, f"{count + 1} schedules need {count} milestones.")
         self._milestones = list(milestones)
-        self._start(0)
-        self.last_epoch = 0
+        self._restart()
         for _ in range(last_epoch + 1):
             self.step()
+
+    def _restart(self) -> None:
+        self.last_epoch = 0
+        self._start(self._milestones.count(0))  # a part of no steps is passed over
 
     def _start(self, index: int) -> None:
         """Begin a part from the initial rates, whatever the other parts did to them."""
         self._set_rates(self.base_lrs)
-        _restart(self._schedulers[index])
+        self._schedulers[index]._restart()
         self._last_lr = self._rates()
 
     def step(self) -> None:
@@ -158,14 +166,6 @@ class ChainedScheduler(_Combined):
             scheduler.step()
         self._last_lr = self._rates()
 
-
-def _restart(scheduler: LRScheduler) -> None:
-    if isinstance(scheduler, ChainedScheduler):
-        for part in scheduler._schedulers:
-            _restart(part)
-    elif isinstance(scheduler, SequentialLR):
-        scheduler.last_epoch = 0
-        scheduler._start(0)
-    else:
-        scheduler.last_epoch = -1
-        scheduler._begin()
+    def _restart(self) -> None:
+        for scheduler in self._schedulers:
+            scheduler._restart()

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from hybridize.nn._namespace import publish
 from hybridize.optim._optimizer import Optimizer
 from hybridize.optim._scheduler import (
     ChainedScheduler,
@@ -36,6 +37,7 @@ __all__ = [
     "SequentialLR",
     "StepLR",
 ]
+publish(globals(), {".*LR": "Write the schedule as a function of the step, for LambdaLR."})
 
 _Factor = Callable[[int], float]
 

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from hybridize._errors import ShapeError
 from hybridize._ir import Dim, sizes
 from hybridize._ops import (
     checks,
@@ -20,15 +19,14 @@ from hybridize._ops import (
     scalar,
 )
 from hybridize._ops.tensor import Tensor
-from hybridize.nn._functional.arguments import LAYOUTS, along, per_axis
+from hybridize.nn._functional.arguments import along, per_axis, require_images
 from hybridize.nn._functional.pooling import Window, avg_pool
 
 
 def _counts(name: str, x: Tensor, output_size: Any, spatial: int) -> dict[int, Dim]:
     """The output size of each spatial axis, from the last axis to the first."""
     shape = x.type.shape
-    if x.ndim not in (spatial + 1, spatial + 2):
-        raise ShapeError(f"{name} got an input of shape {shape}, but needs {LAYOUTS[spatial]}.")
+    require_images(name, x, spatial)
     checks.require_floats(name, x.type)
     message = f"{name} cannot pool shape {{}} to size {{}}. Sizes must be at least 1."
     counts = {}

@@ -64,14 +64,18 @@ def tensor_or_full(value: Any, shape: Sequence[Dim], filler: float, like: Tensor
     return creation.as_tensor(value)
 
 
+def require_images(name: str, x: Tensor, spatial: int) -> None:
+    if x.ndim not in (spatial + 1, spatial + 2):
+        shape = x.type.shape
+        raise ShapeError(f"{name} got an input of shape {shape}, but needs {LAYOUTS[spatial]}.")
+
+
 def as_images(name: str, x: Tensor, spatial: int) -> Tensor:
     """An input with one or two spatial axes, with or without a batch axis, as NCHW."""
-    shape = x.type.shape
-    if x.ndim not in (spatial + 1, spatial + 2):
-        raise ShapeError(f"{name} got an input of shape {shape}, but needs {LAYOUTS[spatial]}.")
+    require_images(name, x, spatial)
     if x.ndim == 4:
         return x
-    shape = (1,) * (spatial + 2 - x.ndim) + shape
+    shape = (1,) * (spatial + 2 - x.ndim) + x.type.shape
     return movement.reshape_unchecked(x, shape[:2] + (1,) * (2 - spatial) + shape[2:])
 
 

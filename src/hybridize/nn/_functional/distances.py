@@ -13,12 +13,14 @@ from hybridize.nn._functional.arguments import floats, is_exactly
 
 def norm(x: Tensor, p: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
     """The p-norm. Its gradient at zero is zero."""
-    if is_exactly(p, math.inf):
-        return reductions.max(abs(x), axis, keepdims=keepdims)
-    if is_exactly(p, 1):
-        return reductions.sum(abs(x), axis, keepdims=keepdims)
+    if is_exactly(p, math.inf) or is_exactly(p, -math.inf):
+        return (reductions.max if p > 0 else reductions.min)(abs(x), axis, keepdims=keepdims)
+    if is_exactly(p, 0) or is_exactly(p, 1):
+        return reductions.sum(abs(x) if p else e.astype(x != 0, x.dtype), axis, keepdims=keepdims)
     is_euclidean = is_exactly(p, 2)
-    total = reductions.sum(x * x if is_euclidean else abs(x) ** p, axis, keepdims=keepdims)
+    # Below p = 1 the slope at zero is infinite, so those elements pass no gradient.
+    powers = x * x if is_euclidean else abs(e.where(x == 0, x.detach(), x)) ** p
+    total = reductions.sum(powers, axis, keepdims=keepdims)
     safe = e.where(total == 0, 1, total)
     return e.where(total == 0, 0, e.sqrt(safe) if is_euclidean else safe ** (1 / p))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from hybridize._errors import ArgumentError
+from hybridize._errors import ArgumentError, ShapeError
 from hybridize._ir import sizes
 from hybridize._ops import checks, creation, movement, reductions
 from hybridize._ops import elementwise as e
@@ -71,6 +71,21 @@ def smooth_l1_loss(
     return reduced(e.where(is_small, rounded, gap - 0.5 * beta), reduction)
 
 
+def _fitting(name: str, value: Any, x: Tensor) -> Tensor:
+    """A weight for `x`. One that would enlarge `x` by broadcasting is refused."""
+    found = creation.as_tensor(value)
+    shapes = found.type.shape, x.type.shape
+    if shapes[0] != shapes[1][max(x.ndim - found.ndim, 0) :]:
+        message = f"{name} has shape {{}}, which does not broadcast to {{}}. Reshape it."
+        joint = movement.broadcast_shapes(name, shapes)
+        checks.require_same_shape(joint, shapes[1], message, *shapes)
+    return found
+
+
+def _weighted(losses: Tensor, weight: Any) -> Tensor:
+    return losses if weight is None else losses * _fitting("The loss's weight", weight, losses)
+
+
 def _bounded_log(x: Tensor) -> Tensor:
     """The logarithm, but never below -100, so that a certain mistake has a finite loss."""
     # At zero the slope stays steep but finite, so a saturated sigmoid gets no NaN.
@@ -88,7 +103,7 @@ def binary_cross_entropy(
     )
     checks.check(reductions.all((x >= 0) & (x <= 1) & (y >= 0) & (y <= 1)), ArgumentError, message)
     losses = (y - 1) * _bounded_log(1 - x) - y * _bounded_log(x)
-    return reduced(losses if weight is None else losses * weight, reduction)
+    return reduced(_weighted(losses, weight), reduction)
 
 
 def binary_cross_entropy_with_logits(
@@ -103,9 +118,9 @@ def binary_cross_entropy_with_logits(
     x, y = _alike("binary_cross_entropy_with_logits", input, target)
     positive = logsigmoid(x)
     if pos_weight is not None:
-        positive = positive * ((floats(pos_weight) - 1) * y + 1)
+        positive = positive * ((floats(_fitting("pos_weight", pos_weight, x)) - 1) * y + 1)
     losses = (1 - y) * x - positive
-    return reduced(losses if weight is None else losses * weight, reduction)
+    return reduced(_weighted(losses, weight), reduction)
 
 
 def kl_div(
@@ -156,7 +171,8 @@ def margin_ranking_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, *, reduction: str = "mean"
 ) -> Tensor:
     """`max(0, margin - target * (input1 - input2))`."""
-    lead, y = _alike("margin_ranking_loss", floats(input1) - input2, target)
+    first, second = _alike("margin_ranking_loss", input1, input2)
+    lead, y = _alike("margin_ranking_loss", first - second, target)
     return reduced(e.relu(margin - y * lead), reduction)
 
 
@@ -183,6 +199,9 @@ def triplet_margin_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """Wants the anchor nearer to the positive than to the negative, by the margin."""
+    shapes = [creation.as_tensor(x).type.shape for x in (anchor, positive, negative)]
+    if len(set(map(len, shapes))) > 1:
+        raise ShapeError(f"triplet_margin_loss needs inputs of one rank, but got shapes {shapes}.")
     far = pairwise_distance(anchor, negative, p, eps)
     if swap:
         far = e.minimum(far, pairwise_distance(positive, negative, p, eps))

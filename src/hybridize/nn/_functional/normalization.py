@@ -195,10 +195,15 @@ def rms_norm(
     """Divides by the root mean square over the trailing axes."""
     x = creation.as_tensor(input)
     checks.require_floats("rms_norm", x.type)
-    _, axes = _trailing("rms_norm", x, normalized_shape)
+    shape, axes = _trailing("rms_norm", x, normalized_shape)
     eps = float(np.finfo(x.dtype).eps) if eps is None else eps
     y = x * (1 / elementwise.sqrt(reductions.mean(x * x, axes, keepdims=True) + eps))
-    return y if weight is None else y * weight
+    if weight is None:
+        return y
+    weight = creation.as_tensor(weight)
+    message = "rms_norm got a weight of shape {}, which must be the normalised shape {}."
+    checks.require_same_shape(weight.type.shape, shape, message, weight.type.shape, shape)
+    return y * weight
 
 
 def local_response_norm(

@@ -10,7 +10,7 @@ from hybridize._ir import Dim, sizes
 from hybridize._ops import checks, creation, dispatch, gathering, movement, scalar
 from hybridize._ops import elementwise as e
 from hybridize._ops.tensor import Tensor
-from hybridize.nn._functional.arguments import integers, require_choice
+from hybridize.nn._functional.arguments import integers, is_exactly, require_choice
 
 
 def _pad_constant(x: Tensor, widths: dict[int, tuple[Dim, Dim]], value: Any) -> Tensor:
@@ -55,6 +55,8 @@ def pad(input: Tensor, pad: Sequence[Any], mode: str = "constant", value: Any = 
     widths = {x.ndim - 1 - i // 2: (given[i], given[i + 1]) for i in range(0, len(given), 2)}
     if mode == "constant":
         return _pad_constant(x, widths, 0 if value is None else value)
+    if value is not None and not is_exactly(value, 0):
+        raise ArgumentError(f"pad takes no value in mode {mode!r}. Leave it out.")
     y = x
     for axis, (before, after) in widths.items():
         y = y if (before, after) == (0, 0) else _pad_by_copying(y, axis, before, after, mode)

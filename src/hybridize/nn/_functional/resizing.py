@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from fractions import Fraction
 from typing import Any
 
 from hybridize._errors import ArgumentError, ShapeError, UnsupportedError
@@ -28,9 +27,9 @@ _MODES = {
 def scaled_size(length: Dim, scale: Any) -> Dim:
     """`floor(length * scale)`, kept as a formula where floats compute it exactly."""
     if not isinstance(scale, scalar.Scalar):
-        ratio = Fraction(float(scale))
-        if ratio.denominator <= 1024:
-            return sizes.floor_div(length * ratio.numerator, ratio.denominator)
+        numerator, denominator = float(scale).as_integer_ratio()
+        if denominator <= 1024:
+            return sizes.floor_div(length * numerator, denominator)
     product = creation.number(length, dtypes.float64) * scale
     return scalar.as_size(e.astype(product, dtypes.int64), signed=False)
 

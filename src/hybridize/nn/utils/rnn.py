@@ -12,6 +12,7 @@ from hybridize._ops import checks, creation, dispatch, gathering, movement, redu
 from hybridize._ops.tensor import Tensor
 from hybridize.nn._functional.arguments import require_choice
 from hybridize.nn._functional.recurrent import steps_in_use, valid_lengths
+from hybridize.nn._namespace import publish
 
 __all__ = [
     "PackedSequence",
@@ -22,6 +23,7 @@ __all__ = [
     "unpack_sequence",
     "unpad_sequence",
 ]
+publish(globals())
 
 
 class PackedSequence(NamedTuple):
