@@ -90,6 +90,8 @@ SAMPLES = {
     "ranges": lambda x: (range(len(x)) == range(4), range(2) != range(len(x))),
     "vars": lambda x: vars(Plain(len(x))) == vars(Plain(4)),
     "order": lambda x: collections.OrderedDict(a=1, b=2) == collections.OrderedDict(b=2, a=1),
+    "accumulate": lambda x: list(itertools.accumulate([None, 1], lambda a, b: len(x))),
+    "str": lambda x: (str(collections.deque([1], 2)), str(collections.OrderedDict(a=1))),
     "gcd": lambda x: math.gcd(12, len(x), 8),
     "hypot": lambda x: (math.hypot(float(x[0])), math.hypot(float(x[0]), 2, 3)),
     "pole": lambda x: math.pow(len(x) - 1, -1),

@@ -39,18 +39,10 @@ _SYMBOLS = {
     ">>": operator.rshift, "<": operator.lt, "<=": operator.le, "==": operator.eq,
     "!=": operator.ne, ">": operator.gt, ">=": operator.ge,
 }  # fmt: skip
-_IGNORED = frozenset(
-    [
-        "RESUME",
-        "NOP",
-        "PRECALL",
-        "EXTENDED_ARG",
-        "COPY_FREE_VARS",
-        "MAKE_CELL",
-        "NOT_TAKEN",
-        "END_FOR",
-    ]
-)
+_IGNORED = (
+    "RESUME", "NOP", "PRECALL", "EXTENDED_ARG", "COPY_FREE_VARS", "MAKE_CELL", "NOT_TAKEN",
+    "END_FOR",
+)  # fmt: skip
 _ADDERS = {
     "LIST_APPEND": "append", "LIST_EXTEND": "extend", "SET_ADD": "add", "SET_UPDATE": "update",
     "DICT_UPDATE": "update", "DICT_MERGE": "update",

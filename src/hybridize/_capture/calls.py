@@ -261,11 +261,9 @@ def _bind(m: Machine, function: Any, args: Sequence[Any], kwargs: Keywords) -> K
     code = function.__code__
     count, names = code.co_argcount, code.co_varnames
     declared = names[: count + code.co_kwonlyargcount]
-    extras, bound, spare = (
-        iter(names[len(declared) :]),
-        dict(zip(names[:count], args, strict=False)),
-        {},
-    )
+    extras = iter(names[len(declared) :])  # the names of `*args` and `**kwargs`
+    bound = dict(zip(names[:count], args, strict=False))
+    spare: Keywords = {}
 
     def fail(problem: str) -> NoReturn:
         raising.throw_new(m, TypeError, f"{code.co_qualname}() {problem}")

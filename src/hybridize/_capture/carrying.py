@@ -12,7 +12,7 @@ from typing import Any
 from hybridize._capture import forms, generators, merging, packing, paths
 from hybridize._capture.forms import Form
 from hybridize._capture.machine import Exit, Frame, Machine, Path
-from hybridize._capture.memory import BORN, STALE, VALUE, Slot, State
+from hybridize._capture.memory import BORN, RESULT, STALE, VALUE, Slot, State
 from hybridize._capture.paths import Flag
 from hybridize._capture.values import UNSET, clock
 from hybridize._errors import CaptureError
@@ -136,10 +136,8 @@ class Loop:
     def _sources_at(self, path: Path) -> dict[Slot, list[Any]]:
         m = self.m
         m.resume(path)
-        handlers, m.handlers = m.handlers, []
-        with m.trace.inside(m.trace.new_block()):  # these nodes are thrown away
+        with m.unhandled(), m.trace.inside(m.trace.new_block()):  # these nodes are thrown away
             packed = self._pack()
-        m.handlers = handlers
         return {slot: [lane.sources for lane in lanes] for slot, lanes in packed.items()}
 
     def _pack(self) -> dict[Slot, list[packing.Lane]]:
@@ -273,7 +271,7 @@ class Loop:
         may_end = False
         for end in trip.end.paths:
             m.resume(end)
-            flag = end.state.heap[id(trip.end), "<result>"]
+            flag = end.state.heap[id(trip.end), RESULT]
             may_end = flag is not True
             lanes["go_on"][end] = creation.number(flag, dtypes.bool_)._data
             lanes |= {key: {end: value} for key, value in self._by_key(self._pack()).items()}
@@ -309,7 +307,7 @@ class Loop:
         self._install(unpacker, values)
         unpacker.link()
         self.m.memory.objects[id(self.done)] = self.done
-        self.m.state.heap[id(self.done), "<result>"] = None
+        self.m.state.heap[id(self.done), RESULT] = None
 
 
 def _fits(shape: tuple[Any, ...], parameter: Value) -> bool:

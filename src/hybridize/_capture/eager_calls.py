@@ -106,20 +106,17 @@ class Call:
             log.written.append(effect.undoer(run))
             effect.apply(run)
         args, kwargs = self.arguments(run)
-        before = [
-            _fingerprint(list(run.made.values())),
-            *(read() for _, read in self.watched.values()),
-        ]
-        tensors = [tensor._data for tensor in run.results]
+
+        def look() -> list[Any]:
+            given = _fingerprint(list(run.made.values()))
+            return [given, *(read() for _, read in self.watched.values())]
+
+        before, tensors = look(), [tensor._data for tensor in run.results]
         with no_grad():
             result = self.function(*args, **dict(kwargs))
-        after = [
-            _fingerprint(list(run.made.values())),
-            *(read() for _, read in self.watched.values()),
-        ]
         changed = any(old is not new._data for old, new in zip(tensors, run.results, strict=True))
         labels = ["an argument", *(label for label, _ in self.watched.values())]
-        for label, old, new in zip(labels, before, after, strict=True):
+        for label, old, new in zip(labels, before, look(), strict=True):
             if changed or not _same(old, new):
                 raise CaptureError(
                     f"{self!r}() is marked hz.eager and changed {label}, which the graph goes on "

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from hybridize._capture import memory, rebuilding
-from hybridize._capture.memory import BORN, CONTENT, STALE, VALUE
+from hybridize._capture.memory import BORN, CONTENT, RESULT, STALE, VALUE
 from hybridize._capture.rebuilding import Builder, Rebuilder, Run
 from hybridize._capture.values import UNSET, Choice, Content, Restart, identity_key, number_kind
 from hybridize._errors import CaptureError
@@ -76,7 +76,7 @@ def _changed_slots(m: Machine) -> list[tuple[Any, str, Any]]:
     store, found = m.memory, []
     tails = set(map(id, store.tails.values()))
     for (identity, key), value in m.state.heap.items():
-        if key in (VALUE, STALE, BORN, "<result>") or identity in tails:
+        if key in (VALUE, STALE, BORN, RESULT) or identity in tails:
             continue
         owner = store.objects[identity]
         is_back = (identity, key) in store.initial and identity_key(
@@ -90,15 +90,7 @@ def _changed_slots(m: Machine) -> list[tuple[Any, str, Any]]:
 def slot_effects(m: Machine, rebuilder: Rebuilder) -> list[Effect]:
     effects = []
     for owner, key, value in _changed_slots(m):
-        fetched = m.outside.fetched.get(id(owner))
-        label = fetched[0].label if fetched else m.outside.label(owner)
-        label = (
-            key
-            if isinstance(owner, memory.Globals)
-            else label
-            if key[0] == "<"
-            else f"{label}.{key}"
-        )
+        label, fetched = m.outside.slot_label(owner, key), id(owner) in m.outside.fetched
         target = rebuilder.fetched(owner) if fetched else _constant(owner)
         apply = functools.partial(_set, target, key, rebuilder.plan(value, f"'{label}'"))
         effects.append(Effect(f"sets {label}", apply, target, key))

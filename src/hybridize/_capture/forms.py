@@ -14,9 +14,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from hybridize._capture import packing
-from hybridize._capture.memory import STALE, State
+from hybridize._capture.memory import State
 from hybridize._capture.values import (
-    UNSET,
     Choice,
     Conflict,
     Content,
@@ -224,7 +223,7 @@ class Meeting:
         lenient = self.lenient or any(type(value) is Choice for value, _ in witnesses)
         groups: dict[Any, list[Witness]] = {}
         for value, state in self._with_long_tuples(list(_flattened(witnesses))):
-            conflict = self._conflict(value, state)
+            conflict = state.conflict(value)
             if conflict is not None:
                 return Broken(conflict)
             groups.setdefault(group_key(self.m, value), []).append((value, state))
@@ -259,12 +258,6 @@ class Meeting:
     def _is_old_choice(self, value: Any) -> bool:
         return type(value) is Choice and value.born < self.since and not self.forces
 
-    def _conflict(self, value: Any, state: State) -> Conflict | None:
-        if type(value) is Conflict:
-            return value
-        stale = state.heap.get((id(value.members if type(value) is Rows else value), STALE), UNSET)
-        return None if stale is UNSET else stale
-
     def _combined(self, groups: dict[Any, list[Witness]]) -> Form:
         """The form of all the groups: lists may share a `Table`, and numbers a 0-d tensor."""
         inner = self.but(depth=self.depth + 1)
@@ -296,12 +289,11 @@ class Meeting:
         """The form of lists of any length; None where a `Choice` between `lengths` is better."""
         items: list[Witness] = []
         for value, state in lists:
-            is_rows = type(value) is Rows
-            items += (
-                [packing.prototype(self.m, value, state)]
-                if is_rows
-                else [(i, state) for i in value.data]
-            )
+            if type(value) is Rows:
+                scratch = State(facts=state.facts)
+                items.append((packing.prototype(self.m, value, scratch)[0], scratch))
+            else:
+                items += [(item, state) for item in value.data]
         meeting = self.but(since=0, repeats=True, forces=True, optional=True, lenient=False)
         item = meeting.form_of(items)
         if (

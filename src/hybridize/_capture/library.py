@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from hybridize._array.function import backward_settings
 from hybridize._array.generator import Generator
+from hybridize._array.outside_values import backward_settings
 from hybridize._capture import marks, natives, raising
 from hybridize._capture.machine import Machine
+from hybridize._capture.memory import CONTENT
 from hybridize._capture.values import Choice
 from hybridize._errors import CaptureError
 from hybridize._ops import creation
@@ -18,7 +19,7 @@ from hybridize._ops.mode import eagerly, mode
 from hybridize._ops.tensor import Tensor
 
 _TRUSTED_MODULES = (
-    "_array", "_autodiff", "_errors", "_ir", "_ops", "linalg", "random", "nn._functional", "nn.init",
+    "_array", "_autodiff", "_errors", "_ir", "_ops", "nn._functional", "nn.init",
 )  # fmt: skip
 _TRUSTED = tuple(f"hybridize.{name}." for name in _TRUSTED_MODULES)
 # These call the user's code, which must not run unseen.
@@ -145,7 +146,7 @@ def _begin_call(m: Machine, module: Any, args: Any, kwargs: Any) -> Any:
         is_array = isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
         return natives.as_tensor(m, value) if is_array else value
 
-    named = m.memory.load(kwargs, "<content>").data
+    named = m.memory.load(kwargs, CONTENT).data
     return tuple(map(converted, args)), m.memory.add_container(
         {k: converted(v) for k, v in named.items()}
     )

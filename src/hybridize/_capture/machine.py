@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from hybridize._capture.memory import Globals, Memory, State
+from hybridize._capture.memory import RESULT, Globals, Memory, State
 from hybridize._capture.outside import Outside
 from hybridize._capture.policy import Policy
 from hybridize._capture.tracing import CaptureTrace
@@ -135,10 +135,6 @@ class Machine:
     def state(self) -> State:
         return self.path.state
 
-    @property
-    def grad_enabled(self) -> bool:
-        return mode.grad_enabled
-
     def location(self) -> Location | None:
         for frame in reversed(self.frames):
             if not is_library_file(frame.scope.code.co_filename):
@@ -178,6 +174,15 @@ class Machine:
         finally:
             self.handlers.pop()
 
+    @contextmanager
+    def unhandled(self) -> Iterator[None]:
+        """For checks of the capture's own, which no `try` of the user's is meant to catch."""
+        handlers, self.handlers = self.handlers, []
+        try:
+            yield
+        finally:
+            self.handlers = handlers
+
     def note_gradient_use(self) -> None:
         """From here on it matters whether the caller has gradients on, and for which arguments."""
         self.uses_gradients = True
@@ -190,10 +195,7 @@ class Machine:
 
     def note_read(self, owner: Any, key: str) -> None:
         if self.eager_calls and self.memory.is_outside(owner):
-            label = key if isinstance(owner, Globals) else self.outside.label(owner)
-            eager_calls.watch(
-                self, owner, key, label if key[0] == "<" or key == label else f"{label}.{key}"
-            )
+            eager_calls.watch(self, owner, key, self.outside.slot_label(owner, key))
 
     # Moving between paths.
 
@@ -210,7 +212,7 @@ class Machine:
     def suspend(self, exit: Exit, value: Any = None) -> NoReturn:
         """Leave the current path waiting at an exit, with a value to hand over."""
         self.memory.objects[id(exit)] = exit
-        self.state.heap[id(exit), "<result>"] = value
+        self.state.heap[id(exit), RESULT] = value
         self.pause().exit = exit
         exit.paths.append(self.path)
         raise PathEnded

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hybridize._capture.values import UNSET, Choice, Conflict, Content, Restart, clock
+from hybridize._capture.values import UNSET, Choice, Conflict, Content, Restart, Rows, clock
 from hybridize._errors import CaptureError
 from hybridize._ir import Dim, Symbol
 from hybridize._ops.tensor import Tensor
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 Slot = tuple[int, str]
 # Keys that are not attribute names.
 CONTENT, CELL, VALUE, STALE, BORN = "<content>", "<cell>", "<value>", "<stale>", "<born>"
+RESULT = "<result>"  # of an `Exit`: what the path that waits there hands over
 CONTAINERS = (collections.OrderedDict, dict, list, set, collections.deque)
 
 
@@ -37,6 +38,13 @@ class State:
 
     def copy(self) -> State:
         return State(dict(self.heap), dict(self.known), self.facts, self.grad_modes)
+
+    def conflict(self, value: Any) -> Conflict | None:
+        """Why a value cannot be used on this path, if it cannot."""
+        if type(value) is Conflict:
+            return value
+        stale = self.heap.get((id(value.members if type(value) is Rows else value), STALE), UNSET)
+        return None if stale is UNSET else stale
 
     def possible(self, choice: Choice) -> list[int]:
         return sorted(self.known.get(choice, range(len(choice.options))))

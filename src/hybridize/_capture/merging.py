@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from hybridize._capture import forms, packing, paths
-from hybridize._capture.memory import BORN, STALE, VALUE, Slot, State
+from hybridize._capture.memory import BORN, RESULT, STALE, VALUE, Slot, State
 from hybridize._capture.values import UNSET, Choice
 from hybridize._errors import CaptureError
 from hybridize._ir import Source, Value, dtypes
@@ -78,7 +78,7 @@ class Group:
             holders = [leaf for leaf in holders if (slot[0], BORN) in leaf.state.heap]
             meeting = meeting.but(optional=len(holders) < len(self.leaves))
         if holders:
-            lenient = slot == (id(self.exit), "<result>") and self.exit and self.exit.lenient
+            lenient = slot == (id(self.exit), RESULT) and self.exit and self.exit.lenient
             meeting = meeting.but(lenient=True) if lenient else meeting
             self.forms[slot] = slot_form(meeting, slot, [leaf.state for leaf in holders])
             self.holders[slot] = holders

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import enum
 import functools
 import re
@@ -114,9 +115,14 @@ class Export:
         held = self.m.decided(self.m.memory.load(value, memory.CONTENT))
         if type(held) is Rows:
             raise loops.refuse_unbounded(self.use)
+        data: Any
         if isinstance(held.data, dict):
-            return {key: self.value(item) for key, item in held.data.items()}
-        return type(held.data)(map(self.value, held.data))
+            data = {key: self.value(item) for key, item in held.data.items()}
+        else:
+            data = type(held.data)(map(self.value, held.data))
+        if isinstance(value, collections.deque) and not self.keeps_symbols:
+            return collections.deque(data, value.maxlen)
+        return collections.OrderedDict(data) if type(value) is collections.OrderedDict else data
 
     def _callback(self, function: Any) -> Any:
         def call_back(*args: Any, **kwargs: Any) -> Any:

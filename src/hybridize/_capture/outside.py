@@ -80,6 +80,13 @@ class Outside:
     def label(self, owner: Any) -> str:
         return self.labels.get(id(owner)) or type(owner).__name__
 
+    def slot_label(self, owner: Any, key: str) -> str:
+        """How messages name a variable, an attribute or the content of an object."""
+        if isinstance(owner, memory.Globals):
+            return key
+        label = self.fetched[id(owner)][0].label if id(owner) in self.fetched else self.label(owner)
+        return label if key.startswith("<") else f"{label}.{key}"
+
     def origin_of(self, owner: Any) -> Origin:
         return Origin(id(owner), self.guards.name(owner), self.label(owner))
 

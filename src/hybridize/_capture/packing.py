@@ -234,9 +234,8 @@ def placeholders(m: Machine, form: Form) -> list[Any]:
     return [lane and Value(fresh_type(lane), Block()) for lane in form.lanes()]
 
 
-def prototype(m: Machine, table: Rows, state: State) -> tuple[Any, State]:
-    """A value that stands for any item of a list, for finding forms."""
-    scratch, item = State(facts=state.facts), table.form.item
-    values = placeholders(m, item)
-    value = Unpacker(m, scratch).unpack(item, values, [()] * len(values))
-    return value, scratch
+def prototype(m: Machine, table: Rows, scratch: State) -> tuple[Any, list[Value]]:
+    """A value that stands for any item of a list, and what stands for each column in it."""
+    values = placeholders(m, table.form.item)
+    item = Unpacker(m, scratch).unpack(table.form.item, values, [()] * len(values))
+    return item, [value for value in values if value]

@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 from hybridize._capture import merging
+from hybridize._capture.memory import RESULT
 from hybridize._capture.values import Choice, Conflict, PathEnded
 from hybridize._errors import CaptureError
 from hybridize._ir import Block, Value, dtypes
@@ -69,13 +70,10 @@ def _enter(m: Machine, arm: Path) -> None:
     m.resume(arm)
     if arm.lesson is not None:
         a, b = map(m.trace.refine_dim, arm.lesson)
-        handlers, m.handlers = m.handlers, []
-        try:
+        with m.unhandled():
             # This cannot fail. It carries the fact to whatever replays the graph.
             if checks.CheckSize(a - b, True, "").holds() is None:
                 checks.require_equal(a, b, "The sizes {} and {} differ.", a, b)
-        finally:
-            m.handlers = handlers
 
 
 def branch(
@@ -124,7 +122,7 @@ def is_among(m: Machine, choice: Choice, options: Collection[int]) -> Flag:
     return flag
 
 
-def cases(m: Machine, choice: Choice, function: Callable[[Any], Any], lenient: bool = True) -> Any:
+def cases(m: Machine, choice: Choice, function: Callable[[Any], Any]) -> Any:
     """The function's value for whichever option the run chooses."""
     possible = m.state.possible(choice)
     if len(possible) == 1:
@@ -132,9 +130,9 @@ def cases(m: Machine, choice: Choice, function: Callable[[Any], Any], lenient: b
         return function(choice.options[possible[0]])
 
     def rest() -> Any:
-        return cases(m, choice, function, lenient)
+        return cases(m, choice, function)
 
-    return branch(m, is_among(m, choice, possible[: len(possible) // 2]), rest, rest, lenient)
+    return branch(m, is_among(m, choice, possible[: len(possible) // 2]), rest, rest, lenient=True)
 
 
 def join(m: Machine, exit: Exit) -> Any:
@@ -145,7 +143,7 @@ def join(m: Machine, exit: Exit) -> Any:
         merging.collapse(m, _common_ancestor(exit.paths), exit)
     m.resume(exit.paths.pop())
     m.path.exit = None
-    value = m.state.heap.pop((id(exit), "<result>"))
+    value = m.state.heap.pop((id(exit), RESULT))
     if type(value) is Conflict:
         raise CaptureError(f"The result {value.reason}")
     return value
@@ -191,18 +189,16 @@ def kill(m: Machine) -> None:
 
 def end_unreachable(m: Machine) -> None:
     """End a path that the run never gets past."""
-    handlers, m.handlers = m.handlers, []
-    checks.check(creation.number(False, dtypes.bool_), RuntimeError, "This cannot be reached.")
-    m.handlers = handlers
+    with m.unhandled():
+        checks.check(creation.number(False, dtypes.bool_), RuntimeError, "This cannot be reached.")
     kill(m)
 
 
 def _emit_dead_arm(m: Machine, parent: Path, dead: Path) -> None:
     trace, (*before, last) = m.trace, dead.block.nodes
     assert parent.condition is not None
-    handlers, m.handlers = m.handlers, []
     trivial = all(isinstance(n.op, creation.Constant | creation.SizeValue) for n in before)
-    with trace.inside(parent.block), trace.attributed_to(last.source):
+    with m.unhandled(), trace.inside(parent.block), trace.attributed_to(last.source):
         if trivial and isinstance(last.op, checks.Check):
             _move_nodes(before, parent.block)
             holds = trace.wrap(parent.condition)
@@ -211,7 +207,6 @@ def _emit_dead_arm(m: Machine, parent: Path, dead: Path) -> None:
         else:
             arms = [arm.block if arm is dead else trace.new_block() for arm in parent.arms]
             control.emit_if(trace, parent.condition, arms)
-    m.handlers = handlers
 
 
 def _move_nodes(nodes: Sequence[Any], block: Block) -> None:

@@ -66,19 +66,16 @@ def _open(m: Machine, value: Any, held: Any, state: State) -> tuple[Structure, A
 
 
 def _describe_rows(m: Machine, table: Rows, leaves: list[Tensor]) -> Structure:
-    scratch, form = State(), table.form.item
-    lanes = packing.placeholders(m, form)
+    scratch = State()
+    sample, cells = packing.prototype(m, table, scratch)
     inner: list[Tensor] = []
-    item = describe(
-        m, packing.Unpacker(m, scratch).unpack(form, lanes, [()] * len(lanes)), inner, scratch
-    )
+    item = describe(m, sample, inner, scratch)
     if not inner or not all(isinstance(column, UniformList) for column in table.columns):
         raise CaptureError(
             "A saved graph cannot return a list of tensors whose shapes differ from item to item. "
             "Join them with hz.concat, or pad them."
         )
-    real = [lane for lane in lanes if lane]
-    leaves += [table.columns[real.index(tensor._data)].stack() for tensor in inner]
+    leaves += [table.columns[cells.index(tensor._data)].stack() for tensor in inner]
     return {"kind": "rows", "item": item}
 
 

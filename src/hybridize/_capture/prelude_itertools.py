@@ -52,11 +52,11 @@ def islice(iterable, *bounds):
 
 
 def accumulate(iterable, func=operator.add, *, initial=None):
-    total = initial
-    if total is not None:
+    total = MISSING if initial is None else initial
+    if total is not MISSING:
         yield total
     for item in iterable:
-        total = item if total is None else func(total, item)
+        total = item if total is MISSING else func(total, item)
         yield total
 
 

@@ -64,17 +64,21 @@ def catching(m: Machine, kind: Any, function: Any, instead: Any) -> Any:
     return paths.join(m, done)
 
 
-@distributes
-def _fail(m: Machine, error: BaseException) -> NoReturn:
+def _contents(m: Machine, error: BaseException) -> tuple[list[Any], dict[str, Any]]:
+    """The arguments and the attributes that an exception has on this path."""
     names = [] if m.memory.is_outside(error) else m.memory.attribute_names(error)
     state = {name: m.decided(m.memory.load(error, name)) for name in names}
     arguments = [m.outside.settled(m.decided(a)) for a in state.pop("args", error.args)]
     state = {name: m.outside.settled(value) for name, value in state.items()}
-    if isinstance(error, HybridizeError) and "message" in state:
-        arguments = [state.pop("message")]
-    state = {
-        k: v for k, v in state.items() if not (isinstance(error, HybridizeError) and k == "layer")
-    }
+    if isinstance(error, HybridizeError):
+        state.pop("layer", None)
+        arguments = [state.pop("message")] if "message" in state else arguments
+    return arguments, state
+
+
+@distributes
+def _fail(m: Machine, error: BaseException) -> NoReturn:
+    arguments, state = _contents(m, error)
     is_known = all(map(is_constant, arguments))
     if not is_known and len(arguments) > 1 or any(text.is_symbolic(m, v) for v in state.values()):
         raise CaptureError(
@@ -90,12 +94,10 @@ def _fail(m: Machine, error: BaseException) -> NoReturn:
     kind = (
         type(error) if plain and _takes_message(error, state) else _raiser(error, is_known, state)
     )
-    handlers, m.handlers = m.handlers, []
     location, module = m.raised_at.get(id(error), (m.location(), m.trace.module))
-    with m.trace.attributed_to(Source("raise", location, module)):
+    with m.unhandled(), m.trace.attributed_to(Source("raise", location, module)):
         never = creation.number(False, dtypes.bool_)
         dispatch.apply_all(checks.Check(template, numbers, kind), [never, *values])
-    m.handlers = handlers
     top = m.path
     while top.parent is not None and len(top.parent.arms) == 1:
         top = top.parent

@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hybridize._capture import forms, memory, packing
-from hybridize._capture.memory import CONTENT, STALE, State
+from hybridize._capture.memory import CONTENT, State
 from hybridize._capture.values import (
     UNSET,
     Choice,
-    Conflict,
     Content,
     LongTuple,
     Rows,
@@ -88,11 +87,8 @@ class Rebuilder:
     def plan(self, value: Any, what: str) -> Builder:
         """`what` names the value in a refusal."""
         value = self.m.narrowed(value)
-        stale = self.state.heap.get(
-            (id(getattr(value, "members", None) if type(value) is Rows else value), STALE), UNSET
-        )
-        if type(value) is Conflict or stale is not UNSET:
-            raise CaptureError(f"{what} {(value if stale is UNSET else stale).reason}")
+        if (conflict := self.state.conflict(value)) is not None:
+            raise CaptureError(f"{what} {conflict.reason}")
         if id(value) not in self._builders:
             self.m.memory.objects[id(value)] = value
             self._builders[id(value)] = self._plan(value, what)
@@ -175,13 +171,11 @@ class Rebuilder:
         return build
 
     def _rows(self, table: Rows, what: str) -> Builder:
-        scratch, form = State(), table.form.item
-        lanes = packing.placeholders(self.m, form)
+        scratch = State()
+        sample, cells = packing.prototype(self.m, table, scratch)
         inner = Rebuilder(self.m, scratch)
-        item = inner.plan(
-            packing.Unpacker(self.m, scratch).unpack(form, lanes, [()] * len(lanes)), what
-        )
-        order = [[lane for lane in lanes if lane].index(tensor._data) for tensor in inner.outputs]
+        item = inner.plan(sample, what)
+        order = [cells.index(tensor._data) for tensor in inner.outputs]
         places = [
             (type(column), [self.output(part) for part in column]) for column in table.columns
         ]

@@ -223,11 +223,15 @@ def _only_column(m: Machine, table: Rows, use: str) -> Any:
     return table.columns[0]
 
 
+def _require_items(table: Rows) -> None:
+    message = "There is nothing to join. Pass at least one tensor."
+    checks.require_at_least(length(table), 1, message, error=ArgumentError)
+
+
 def stacked(m: Machine, table: Rows, use: str, may_be_empty: bool = False) -> Tensor:
     column = _only_column(m, table, use)
     if not may_be_empty:
-        message = "There is nothing to join. Pass at least one tensor."
-        checks.require_at_least(length(table), 1, message, error=ArgumentError)
+        _require_items(table)
     return _sized(column.stack(), table.form.columns()[0][1])
 
 
@@ -239,6 +243,5 @@ def concatenated(m: Machine, table: Rows, axis: Any, use: str) -> Tensor:
         dims = items.type.shape
         merged = (*dims[:axis], dims[axis] * dims[axis + 1], *dims[axis + 2 :])
         return movement.reshape_unchecked(items, merged)
-    message = "There is nothing to join. Pass at least one tensor."
-    checks.require_at_least(length(table), 1, message, error=ArgumentError)
+    _require_items(table)
     return _sized(column.concat(axis), [None if a == axis else d for a, d in enumerate(shape)])

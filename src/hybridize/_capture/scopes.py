@@ -208,8 +208,7 @@ def _read_scope(code: CodeType, names: dict[str, Any]) -> Scope:
     parameters = (n.arg for n in ast.walk(node.args) if isinstance(n, ast.arg))
     own = set(code.co_varnames + code.co_cellvars)
     variables = ({*_bound_names(body)} | (set(parameters) & own)) - outer
-    first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
-    scope = Scope(code, body, variables, code.co_firstlineno - first)
+    scope = Scope(code, body, variables, code.co_firstlineno - source.first_line(node))
     _definitions[scope] = node
     return scope
 
@@ -218,12 +217,11 @@ def code_of(node: source.Definition, scope: Scope, names: dict[str, Any]) -> Cod
     """The code of a function that is defined inside a scope."""
     for code in source.nested_code(scope.code):
         if code.co_name == getattr(node, "name", "<lambda>"):
-            found = _definitions.get(scope_of(code, names))
-            same_line = (
-                found
-                and found.lineno + scope_of(code, names).line_shift
-                == node.lineno + scope.line_shift
+            inner = scope_of(code, names)
+            found, place = (
+                _definitions.get(inner),
+                (node.lineno + scope.line_shift, node.col_offset),
             )
-            if found and same_line and found.col_offset == node.col_offset:
+            if found and (found.lineno + inner.line_shift, found.col_offset) == place:
                 return code
     return None

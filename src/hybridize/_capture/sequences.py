@@ -265,8 +265,8 @@ def _multiply(m: Machine, owner: Any, times: Any) -> Any:
     return _like(m, owner, rows.gathered(table, order))
 
 
-def _replace(m: Machine, owner: Any, held: Any) -> None:
-    m.memory.store(owner, CONTENT, held)
+def _reverse(m: Machine, owner: Any) -> None:
+    m.memory.store(owner, CONTENT, _window(m, content(m, owner), slice(None, None, -1)))
 
 
 METHODS: dict[str, Callable[..., Any]] = {
@@ -284,7 +284,7 @@ METHODS: dict[str, Callable[..., Any]] = {
     "extend": _extend,
     "insert": lambda m, owner, at, item: _set_slice(m, owner, slice(at, at), (item,)),
     "pop": _pop,
-    "clear": lambda m, owner: _replace(m, owner, Content([])),
+    "clear": lambda m, owner: m.memory.store(owner, CONTENT, Content([])),
     "copy": lambda m, owner: new_list(m, content(m, owner)),
-    "reverse": lambda m, o: _replace(m, o, _window(m, content(m, o), slice(None, None, -1))),
+    "reverse": _reverse,
 }

@@ -74,7 +74,7 @@ def _parsed(text: str, flags: int) -> tuple[list[Definition], list[CodeType]]:
     return [n for n in ast.walk(tree) if isinstance(n, Definition)], list(nested_code(compiled))
 
 
-def _first_line(node: Definition) -> int:
+def first_line(node: Definition) -> int:
     return min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
 
 
@@ -94,7 +94,7 @@ def _node_of(code: CodeType, nodes: list[Definition]) -> Definition | None:
         node
         for node in nodes
         if getattr(node, "name", "<lambda>") == code.co_name
-        and _first_line(node) == code.co_firstlineno
+        and first_line(node) == code.co_firstlineno
     ]
     if len(found) > 1:
         found = [node for node in found if isinstance(node, ast.Lambda) and _covers(node, code)]

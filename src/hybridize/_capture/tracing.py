@@ -13,6 +13,7 @@ from hybridize._capture.values import Restart
 from hybridize._errors import CaptureError, HybridizeError
 from hybridize._ir import Block, Dim, Node, Size, Symbol, TensorType, Value, sizes
 from hybridize._ops import checks
+from hybridize._ops.mode import mode
 from hybridize._ops.op import Op
 from hybridize._ops.scalar import Scalar
 from hybridize._ops.tensor import Tensor
@@ -46,7 +47,7 @@ class CaptureTrace(GradientTrace):
     def assign(self, tensor: Tensor, new: Tensor) -> None:
         super().assign(tensor, new)
         self.m.memory.note_write(tensor)
-        if self.m.grad_enabled:
+        if mode.grad_enabled:
             self.written_with_grad.add(tensor)
 
     def _store(self, tensor: Tensor, value: Value, requires_grad: bool) -> None:
