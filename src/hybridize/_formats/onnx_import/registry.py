@@ -13,11 +13,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from onnx import GraphProto
 
-from hybridize._errors import UnsupportedError
 from hybridize._ops import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-T = TypeVar("T")
 
 
 class Site(NamedTuple):
@@ -64,13 +62,3 @@ def converts(
         return function
 
     return register
-
-
-def choose(attribute: str, value: Any, options: dict[Any, T]) -> T:
-    require_one_of(attribute, value, *options)
-    return options[value]
-
-
-def require_one_of(attribute: str, value: Any, *options: Any) -> None:
-    if value not in options:
-        raise UnsupportedError(f"{attribute}={value!r} is not implemented; these are: {options}.")

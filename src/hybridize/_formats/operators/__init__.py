@@ -1,1 +1,1 @@
-"""What the operators of MXNet and Paddle have in common, as plain functions over tensors."""
+"""What the operators of ONNX, MXNet and Paddle have in common, as plain functions over tensors."""

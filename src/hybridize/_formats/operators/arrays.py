@@ -44,7 +44,8 @@ def squeeze(x: Tensor, axes: Any) -> Tensor:
     shape, dropped = x.type.shape, checks.normal_axes(axes, x.ndim)
     for axis in dropped:
         checks.require_equal(shape[axis], 1, "Axis {} of shape {} is not of size 1.", axis, shape)
-    return view(x, [size for axis, size in enumerate(shape) if axis not in dropped])
+    kept = [size for axis, size in enumerate(x.type.shape) if axis not in dropped]
+    return view(x, kept) if dropped else x
 
 
 def unit_axes(x: Tensor, among: Sequence[int]) -> list[int]:
@@ -101,6 +102,38 @@ def shuffle_channels(x: Tensor, groups: int) -> Tensor:
     return view(movement.move_axis(grouped, 1, 2), x.type.shape)
 
 
+def depth_to_space(x: Tensor, block: int, blocks_first: bool) -> Tensor:
+    """Channels become blocks of pixels. With `blocks_first`, the place in a block varies slowest."""
+    n, channels, height, width = x.type.shape
+    c = channels // (block * block)
+    depth = (block, block, c) if blocks_first else (c, block, block)
+    order = (0, 3, 4, 1, 5, 2) if blocks_first else (0, 1, 4, 2, 5, 3)
+    blocks = movement.transpose(movement.reshape(x, (n, *depth, height, width)), order)
+    return view(blocks, (n, c, height * block, width * block))
+
+
+def space_to_depth(x: Tensor, block: int, blocks_first: bool) -> Tensor:
+    """The inverse of `depth_to_space`."""
+    n, c, height, width = x.type.shape
+    rows, columns = height // block, width // block
+    order = (0, 3, 5, 1, 2, 4) if blocks_first else (0, 1, 3, 5, 2, 4)
+    blocks = movement.transpose(movement.reshape(x, (n, c, rows, block, columns, block)), order)
+    return view(blocks, (n, c * block * block, rows, columns))
+
+
+def rounds_differently(x: Tensor, y: Tensor) -> Tensor:
+    """Where dividing integers towards zero differs from rounding down."""
+    return ((x < 0) != (y < 0)) & (x % y != 0)
+
+
+def divide(x: Tensor, y: Tensor) -> Tensor:
+    """Integers divide towards zero, as in C."""
+    if "f" in (x.dtype.kind, y.dtype.kind):
+        return x / y
+    quotient = x // y
+    return quotient + e.astype(rounds_differently(x, y), quotient.dtype)
+
+
 def clip(x: Tensor, low: Any, high: Any) -> Tensor:
     return e.minimum(e.maximum(x, low), high)
 
@@ -137,14 +170,46 @@ def take_along(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     return x[key_along(x, indices, axis)]
 
 
-def argsort(x: Tensor, axis: int, descending: bool) -> Tensor:
+def argsort(x: Tensor, axis: int, descending: bool = False) -> Tensor:
     axis = checks.normal_axis(axis, x.ndim)
     order = dispatch.apply(reductions.ArgSort(descending), movement.move_axis(x, axis, -1))
     return movement.move_axis(order, -1, axis)
 
 
-def cumulative(kind: str, x: Tensor, axis: int) -> Tensor:
-    return dispatch.apply(reductions.Cumulative(kind, checks.normal_axis(axis, x.ndim)), x)
+def cumulative(
+    kind: str, x: Tensor, axis: int, exclusive: bool = False, reverse: bool = False
+) -> Tensor:
+    """Running sums or products. An `exclusive` one leaves out the element at its own place."""
+    axis = checks.normal_axis(axis, x.ndim)
+    x = movement.flip(x, [axis]) if reverse else x
+    if exclusive:
+        before = [int(other == axis) for other in range(x.ndim)]
+        padded = movement.pad(x, before, [0] * x.ndim, reductions.neutral(kind, x.dtype))
+        x = movement.narrow(padded, axis, 0, x.type.shape[axis])
+    x = dispatch.apply(reductions.Cumulative(kind, axis), x)
+    return movement.flip(x, [axis]) if reverse else x
+
+
+def nonzero(x: Tensor) -> list[Tensor]:
+    """For each axis, the positions of the elements that are not zero."""
+    offsets = gathering.flat_nonzero(x)
+    positions: list[Tensor] = []
+    for size in reversed(x.type.shape or (1,)):
+        divisor = creation.size_value(sizes.larger(size, 1))
+        offsets, positions = offsets // divisor, [offsets % divisor, *positions]
+    return positions
+
+
+def triangle(x: Tensor, diagonal: Any, upper: bool) -> Tensor:
+    """The matrices with zeros below, or else above, this diagonal."""
+    rows, columns = x.type.shape[-2:]
+    offset = creation.iota(columns, 1, 2) - creation.iota(rows, 0, 2)
+    return e.where(offset >= diagonal if upper else offset <= diagonal, x, False)
+
+
+def truth(x: Tensor) -> Tensor:
+    """A tensor of one element as the condition of a branch or a loop."""
+    return movement.reshape(e.astype(x, dtypes.bool_), ())
 
 
 def pad(x: Tensor, before: Sequence[Dim], after: Sequence[Dim], mode: str, value: Any) -> Tensor:

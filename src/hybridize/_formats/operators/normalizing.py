@@ -1,8 +1,9 @@
-"""Normalisation and softmax, as both frameworks define them."""
+"""Normalisation and softmax, as MXNet and Paddle define them."""
 
 from __future__ import annotations
 
 from hybridize._formats.operators import arrays
+from hybridize._ir import sizes
 from hybridize._ops import (
     Tensor,
     activations,
@@ -11,10 +12,10 @@ from hybridize._ops import (
     dispatch,
     movement,
     normalization,
-    reductions,
 )
 from hybridize._ops import elementwise as e
 from hybridize._ops.mode import no_grad
+from hybridize._ops.pooling import Pool2d
 
 
 def softmax(x: Tensor, axis: int, log: bool = False) -> Tensor:
@@ -78,8 +79,8 @@ def group_norm(
 
 def local_response_norm(x: Tensor, size: int, alpha: float, beta: float, k: float) -> Tensor:
     """Divide by a power of `k + alpha * sum of squares` over neighbouring channels."""
-    rest, channels = (0,) * (x.ndim - 2), x.type.shape[1]
-    squares = movement.pad(x * x, (0, (size - 1) // 2, *rest), (0, size // 2, *rest))
-    neighbours = creation.iota(size, 0, 2) + creation.iota(channels, 1, 2)
-    total = reductions.sum(arrays.take_clipped(squares, neighbours, 1), 1)
-    return x * (k + alpha * total) ** -float(beta)
+    n, channels, *rest = x.type.shape
+    squares = arrays.view(x * x, (n, 1, channels, sizes.product(rest)))
+    window = Pool2d("sum", (size, 1), (1, 1), ((size - 1) // 2, 0, size // 2, 0))
+    total = arrays.view(dispatch.apply(window, squares), x.type.shape)
+    return x / (k + alpha * total) ** beta

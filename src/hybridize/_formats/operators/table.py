@@ -58,7 +58,7 @@ class Table(dict[str, Operator]):
 def choose(attribute: str, value: Any, choices: Any) -> Any:
     """`value` if it is among `choices`, or what it maps to if they are a dict."""
     if value not in choices:
-        raise UnsupportedError(f"{attribute}={value!r} is not supported, only {list(choices)}.")
+        raise UnsupportedError(f"{attribute}={value!r} is not implemented, only {list(choices)}.")
     return choices[value] if isinstance(choices, dict) else value
 
 

@@ -8,11 +8,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from hybridize._formats.operators import values
+from hybridize._formats.operators.arrays import truth
 from hybridize._formats.operators.table import running
 from hybridize._formats.paddle.ops import OPERATORS
 from hybridize._formats.paddle.program import CONTROL, Names, Operation
-from hybridize._ir import Dim, dtypes, sizes
-from hybridize._ops import Tensor, control, creation, elementwise, movement
+from hybridize._ir import Dim, sizes
+from hybridize._ops import Tensor, control, creation, movement
 from hybridize._ops.lists import RaggedList
 from hybridize._ops.mode import mode
 
@@ -82,10 +83,6 @@ def _unflatten(tensors: Sequence[Tensor], like: Sequence[Any]) -> list[Any]:
     return [None if x is None else rebuild(x) for x in like]
 
 
-def _truth(x: Tensor) -> Tensor:
-    return movement.reshape(elementwise.astype(x, dtypes.bool_), ())
-
-
 def _branch(
     condition: Tensor, then: Callable[[], list[Any]], other: Callable[[], list[Any]]
 ) -> Any:
@@ -106,9 +103,9 @@ def _branch(
         return _flatten(second)
 
     try:
-        results = control.branch(_truth(condition), first_arm, second_arm)
+        results = control.branch(truth(condition), first_arm, second_arm)
     except _Retrace:
-        results = control.branch(_truth(condition), first_arm, second_arm)
+        results = control.branch(truth(condition), first_arm, second_arm)
     return _unflatten(results, first)
 
 
@@ -213,11 +210,11 @@ class Interpreter:
             end[:] = map(_conformed, map(self._run(op.blocks[0], inner).get, names), start)
             if any(map(_can_become, start, end)):
                 raise _Retrace
-            return _truth(inner[condition]), _flatten(end)
+            return truth(inner[condition]), _flatten(end)
 
         while True:
             try:
-                _, last = control.loop(body, _flatten(start), go_on=_truth(variables[condition]))
+                _, last = control.loop(body, _flatten(start), go_on=truth(variables[condition]))
             except _Retrace:
                 start = list(map(_conformed, start, end))
             else:

@@ -3,6 +3,7 @@
 from hybridize._formats.mxnet.ops import (  # noqa: F401
     arithmetic,
     detection,
+    images,
     layers,
     selecting,
     sequences,

@@ -50,16 +50,12 @@ def _modulo(x: Tensor, y: Tensor) -> Tensor:
     return e.where(y == 0, 0, x % e.where(y == 0, 1, y))
 
 
-def _divide(x: Tensor, y: Tensor) -> Tensor:
-    return x / y if x.dtype.kind == "f" else e.sign(x) * e.sign(y) * (abs(x) // abs(y))
-
-
 # MXNet's stem for each operation, then its other names, with our name and the function.
 _BINARY: dict[str, tuple[str, Callable[[Tensor, Tensor], Tensor]]] = {
     "plus add": ("add", e.add),
     "minus sub": ("subtract", e.subtract),
     "mul": ("multiply", e.multiply),
-    "div": ("divide", _divide),
+    "div": ("divide", arrays.divide),
     "mod": ("remainder", _modulo),
     "power": ("pow", e.pow),
     "maximum": ("maximum", e.maximum),

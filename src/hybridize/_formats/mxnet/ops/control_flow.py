@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from hybridize._errors import ArgumentError
+from hybridize._formats.operators.arrays import truth
 from hybridize._ir import TensorType, dtypes, sizes
-from hybridize._ops import Tensor, checks, control, creation, elementwise, movement
+from hybridize._ops import Tensor, checks, control, creation, movement
 from hybridize._ops.lists import UniformList
 from hybridize._ops.mode import mode
 
@@ -15,12 +16,8 @@ from hybridize._ops.mode import mode
 Step = tuple[list[Tensor], list[Tensor]]
 
 
-def _truth(x: Tensor) -> Tensor:
-    return movement.reshape(elementwise.astype(x, dtypes.bool_), ())
-
-
 def cond(predicate: Tensor, then: control.Arm, otherwise: control.Arm) -> list[Tensor]:
-    return control.branch(_truth(predicate), then, otherwise)
+    return control.branch(truth(predicate), then, otherwise)
 
 
 def _preview(step: Callable[[], Step]) -> list[list[TensorType]]:
@@ -84,7 +81,7 @@ def while_loop(
 ) -> Step:
     """The outputs have `max_iterations` rows. Those that the loop did not reach are zero."""
     outputs, last = _repeat(
-        lambda _, old: body(old), state, max_iterations, lambda new: _truth(condition(new))
+        lambda _, old: body(old), state, max_iterations, lambda new: truth(condition(new))
     )
 
     def filled(x: Tensor) -> Tensor:

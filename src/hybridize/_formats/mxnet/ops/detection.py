@@ -6,10 +6,10 @@ import math
 from typing import Any
 
 from hybridize._formats.mxnet.ops.registry import operator
-from hybridize._formats.operators import arrays, boxes, sampling
+from hybridize._formats.operators import arrays, boxes, regions
 from hybridize._formats.operators.table import choose
 from hybridize._formats.operators.values import floats, integers
-from hybridize._ir import Dim, sizes
+from hybridize._ir import Dim
 from hybridize._ops import Tensor, creation, movement, reductions
 from hybridize._ops import elementwise as e
 
@@ -199,18 +199,14 @@ def proposal(
     places = creation.iota(rpn_post_nms_top_n) % reductions.sum(kept, 1, keepdims=True)
     chosen = arrays.take_along(boxes.kept_first(kept), places, 1)
     image = movement.broadcast_to(arrays.count_up(batch, dtype, 0, 3), (*chosen.type.shape, 1))
-    regions = arrays.merge(movement.concat([image, boxes.pick(found, chosen)], -1), 0, 2)
+    rois = arrays.merge(movement.concat([image, boxes.pick(found, chosen)], -1), 0, 2)
     best = arrays.take_along(scores, arrays.take_along(order, chosen, 1), 1)
-    return [regions, arrays.view(best, (sizes.product(best.type.shape), 1))][
-        : 1 + bool(output_score)
-    ]
+    return [rois, arrays.view(best, (best.type.size, 1))] if output_score else [rois]
 
 
 @operator("ROIPooling", "roi_pool")
 def roi_pooling(data: Tensor, rois: Tensor, *, pooled_size: Any, spatial_scale: float) -> Tensor:
-    return sampling.roi_pool(
-        data, rois[:, 0], rois[:, 1:] * spatial_scale, integers(pooled_size, 2)
-    )
+    return regions.roi_pool(data, rois[:, 0], rois[:, 1:] * spatial_scale, integers(pooled_size, 2))
 
 
 @operator("_contrib_ROIAlign", "roi_align")
@@ -227,6 +223,6 @@ def roi_align(
     """A region whose image is negative is padding, and gives zeros."""
     choose("position_sensitive", bool(position_sensitive), [False])
     image, size = rois[:, 0], integers(pooled_size, 2)
-    regions = rois[:, 1:] * spatial_scale
-    pooled = sampling.roi_align(data, e.maximum(image, 0), regions, size, sample_ratio, aligned)
+    scaled = rois[:, 1:] * spatial_scale
+    pooled = regions.roi_align(data, e.maximum(image, 0), scaled, size, sample_ratio, aligned)
     return e.where(arrays.along(image, 0, 4) < 0, 0, pooled)

@@ -269,17 +269,9 @@ def pad(data: Tensor, *, mode: str, pad_width: Any, constant_value: float = 0) -
 
 @operator("depth_to_space", "pixel_shuffle")
 def depth_to_space(data: Tensor, *, block_size: int) -> Tensor:
-    (n, c, h, w), b = data.type.shape, block_size
-    blocks = movement.reshape(data, (n, b, b, c // (b * b), h, w))
-    return arrays.view(
-        movement.transpose(blocks, (0, 3, 4, 1, 5, 2)), (n, c // (b * b), h * b, w * b)
-    )
+    return arrays.depth_to_space(data, block_size, blocks_first=True)
 
 
 @operator("space_to_depth", "pixel_unshuffle")
 def space_to_depth(data: Tensor, *, block_size: int) -> Tensor:
-    (n, c, h, w), b = data.type.shape, block_size
-    blocks = movement.reshape(data, (n, c, h // b, b, w // b, b))
-    return arrays.view(
-        movement.transpose(blocks, (0, 3, 5, 1, 2, 4)), (n, c * b * b, h // b, w // b)
-    )
+    return arrays.space_to_depth(data, block_size, blocks_first=True)

@@ -9,9 +9,10 @@ from onnx import TensorProto
 from hybridize._errors import ArgumentError, DTypeError
 from hybridize._formats.onnx_import import known, protos, sequences
 from hybridize._formats.onnx_import.operators.control_flow import row
-from hybridize._formats.onnx_import.operators.shapes import split_by, without_axes
+from hybridize._formats.onnx_import.operators.shapes import split_by
 from hybridize._formats.onnx_import.registry import converts
 from hybridize._formats.onnx_import.sequences import AnySequence, FixedSequence, RunTimeSequence
+from hybridize._formats.operators import arrays
 from hybridize._ir import Dim, dtypes, sizes
 from hybridize._ops import Tensor, checks, control, creation, dispatch, gathering, movement, scalar
 from hybridize._ops.elementwise import astype, minimum, where
@@ -101,9 +102,8 @@ def sequence_insert(sequence: AnySequence, item: Tensor, position: Tensor | None
     at = _position(position, old.length, extra=1)
 
     def pick(i: Tensor) -> Tensor:
-        return control.branch(i == at, lambda: [item], lambda: [old.get(where(i < at, i, i - 1))])[
-            0
-        ]
+        source = where(i < at, i, i - 1)
+        return control.branch(i == at, lambda: [item], lambda: [old.get(source)])[0]
 
     return sequences.generate(old.length + 1, pick, item.dtype, outline)
 
@@ -151,14 +151,14 @@ def split_to_sequence(
     count = lengths.type.size
     if isinstance(count, int) and count <= _MOST_FIXED_ITEMS:
         parts = split_by(x, axis, known.shape(lengths, "split"))
-        return FixedSequence(tuple(without_axes(part, dropped) for part in parts), x.dtype)
+        return FixedSequence(tuple(arrays.squeeze(part, dropped) for part in parts), x.dtype)
     total = scalar.as_size(sum(lengths))
     checks.require_equal(total, size, "Parts of total size {} were cut from {}.", total, size)
     starts = dispatch.apply(Cumulative("sum", 0), lengths) - lengths
 
     def part(i: Tensor) -> Tensor:
         length = 1 if split is None else scalar.as_size(row(lengths, i))
-        return without_axes(
+        return arrays.squeeze(
             movement.narrow(x, axis, scalar.as_size(row(starts, i)), length), dropped
         )
 

@@ -6,10 +6,10 @@ import functools
 import operator
 from typing import Any
 
-from hybridize._formats.onnx_import.operators import sampling
 from hybridize._formats.onnx_import.operators.control_flow import row, scan_over
-from hybridize._formats.onnx_import.operators.selection import order_along
-from hybridize._formats.onnx_import.registry import Site, choose, converts, require_one_of
+from hybridize._formats.onnx_import.registry import Site, converts
+from hybridize._formats.operators import arrays, sampling
+from hybridize._formats.operators.table import choose
 from hybridize._ir import Dim, dtypes, sizes
 from hybridize._ops import Tensor, checks, control, creation, dispatch, gathering, movement, scalar
 from hybridize._ops import elementwise as e
@@ -68,7 +68,7 @@ def non_max_suppression(
         image, label = index // per_image, index % per_image
         own = row(row(scores, image), label)
         chosen = creation.iota(count) if least is None else gathering.flat_nonzero(own > least)
-        ranked = row(chosen, order_along(row(own, chosen), 0, descending=True))
+        ranked = row(chosen, arrays.argsort(row(own, chosen), 0, descending=True))
         corners = [row(row(corner, image), ranked) for corner in (low, high)]
         kept = row(ranked, _survivors(corners[0], corners[1], limit, threshold))
         triples = [creation.full_like(kept, image), creation.full_like(kept, label), kept]
@@ -104,7 +104,7 @@ def roi_align(
     spatial_scale: float = 1.0,
     site: Site,
 ) -> Tensor:
-    require_one_of("mode", mode, "avg", "max")
+    choose("mode", mode, ("avg", "max"))
     default = "half_pixel" if site.version >= 16 else "output_half_pixel"
     shifts = {"half_pixel": 0.5, "output_half_pixel": 0.0}
     shift = choose(

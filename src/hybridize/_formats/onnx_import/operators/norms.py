@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from hybridize._formats.onnx_import import protos
 from hybridize._formats.onnx_import.operators.reduction import mean
-from hybridize._formats.onnx_import.registry import Site, converts, require_one_of
+from hybridize._formats.onnx_import.registry import Site, converts
+from hybridize._formats.operators import normalizing
+from hybridize._formats.operators.table import choose
 from hybridize._ir import DType, dtypes, sizes
 from hybridize._ops import Tensor, checks, creation, dispatch, movement, reductions
 from hybridize._ops import elementwise as e
 from hybridize._ops.mode import no_grad
 from hybridize._ops.normalization import BatchNorm, BatchNormTraining, LayerNorm, per_channel
-from hybridize._ops.pooling import Pool2d
 
 
 @converts("BatchNormalization", name="batch_norm")
@@ -27,10 +28,8 @@ def batch_norm(
     training_mode: int = 0,
     site: Site,
 ) -> list[Tensor]:
-    require_one_of("spatial", spatial, 1)
-    require_one_of(
-        "the number of outputs", sum(site.wanted), *((1, 2, 3) if training_mode else (1,))
-    )
+    choose("spatial", spatial, [1])
+    choose("the number of outputs", sum(site.wanted), ((1, 2, 3) if training_mode else (1,)))
     running = (running_mean, running_variance)
     weights = [e.astype(vector, x.dtype) for vector in (scale, bias)]
     if not (training_mode or site.training):
@@ -126,7 +125,7 @@ def group_norm(
 
 @converts("LpNormalization", name="normalize")
 def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
-    require_one_of("p", p, 1, 2)
+    choose("p", p, (1, 2))
     total = reductions.sum(abs(x) if p == 1 else x * x, axis, keepdims=True)
     safe = e.where(total == 0, 1, total)
     return e.where(total == 0, 0, x / (safe if p == 1 else e.sqrt(safe)))
@@ -136,8 +135,4 @@ def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
 def local_response_norm(
     x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Tensor:
-    n, channels, *rest = x.type.shape
-    squares = movement.reshape_unchecked(x * x, (n, 1, channels, sizes.product(rest)))
-    window = Pool2d("sum", (size, 1), (1, 1), ((size - 1) // 2, 0, size // 2, 0))
-    total = movement.reshape_unchecked(dispatch.apply(window, squares), x.type.shape)
-    return x / (bias + alpha / size * total) ** beta
+    return normalizing.local_response_norm(x, size, alpha / size, beta, bias)

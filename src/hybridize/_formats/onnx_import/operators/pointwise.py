@@ -9,7 +9,9 @@ from typing import Any
 
 from hybridize._errors import DTypeError
 from hybridize._formats.onnx_import import known, protos
-from hybridize._formats.onnx_import.registry import choose, converts
+from hybridize._formats.onnx_import.registry import converts
+from hybridize._formats.operators import arrays
+from hybridize._formats.operators.table import choose
 from hybridize._ir import Dim, dtypes, sizes
 from hybridize._ops import Tensor, checks, dispatch, movement
 from hybridize._ops import elementwise as e
@@ -94,16 +96,9 @@ def reciprocal(x: Tensor) -> Tensor:
     return 1 / x
 
 
-def _rounded_the_other_way(a: Tensor, b: Tensor) -> Tensor:
-    """Where dividing integers towards zero differs from rounding down."""
-    return ((a < 0) != (b < 0)) & (a % b != 0)
-
-
 @converts("Div", name="divide")
 def divide(a: Tensor, b: Tensor) -> Tensor:
-    if a.dtype.kind == "f":
-        return _binary(e.divide, a, b)
-    return _binary(e.floor_divide, a, b) + e.astype(_rounded_the_other_way(a, b), a.dtype)
+    return _binary(arrays.divide, a, b)
 
 
 @converts("Mod", name="remainder")
@@ -112,7 +107,7 @@ def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
         return _binary(e.remainder, a, b)
     if a.dtype.kind == "f":
         return e.copysign(abs(a) % abs(b), a)
-    return a % b - e.where(_rounded_the_other_way(a, b), b, 0)
+    return a % b - e.where(arrays.rounds_differently(a, b), b, 0)
 
 
 @converts("Pow")

@@ -1,44 +1,25 @@
-"""Pooling over any number of axes. A maximum or a sum can be taken axis by axis."""
+"""Pooling, and MaxUnpool."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from hybridize._errors import UnsupportedError
 from hybridize._formats.onnx_import import known
-from hybridize._formats.onnx_import.operators import geometry, reduction
-from hybridize._formats.onnx_import.operators.geometry import Axis
-from hybridize._formats.onnx_import.operators.selection import flat
+from hybridize._formats.onnx_import.operators import reduction
+from hybridize._formats.onnx_import.operators.padding import auto_padded
 from hybridize._formats.onnx_import.registry import Site, converts
-from hybridize._ir import Dim, Size, dtypes, sizes
-from hybridize._ops import Tensor, creation, dispatch, gathering, movement, reductions
+from hybridize._formats.operators import pools, windows
+from hybridize._formats.operators.arrays import flat
+from hybridize._formats.operators.windows import Axis
+from hybridize._ir import Dim, dtypes, sizes
+from hybridize._ops import Tensor, creation, dispatch, gathering, movement
 from hybridize._ops import elementwise as e
 from hybridize._ops.movement import reshape_unchecked
-from hybridize._ops.pooling import Pool2d
-
-
-def _pool(kind: str, x: Tensor, axes: Sequence[Axis]) -> Tensor:
-    if any(isinstance(axis.before, Size) for axis in axes):
-        x = geometry.padded(
-            x, [a._replace(after=0) for a in axes], reductions.neutral(kind, x.dtype)
-        )
-        axes = [axis._replace(before=0) for axis in axes]
-    if len(axes) == 1:
-        return geometry.without_height(_pool(kind, movement.expand_dims(x, 2), [Axis(), *axes]))
-    if len(axes) == 2:
-        kernel, stride, dilation, before, after = zip(*axes, strict=True)
-        return dispatch.apply(Pool2d(kind, kernel, stride, before + after, dilation), x)
-    n, channels, depth, *rest = x.type.shape
-    planes = _pool(kind, reshape_unchecked(x, (n, channels * depth, *rest)), axes[1:])
-    rest = list(planes.type.shape[2:])
-    rows = reshape_unchecked(planes, (n, channels, depth, sizes.product(rest)))
-    pooled = _pool(kind, rows, [axes[0], Axis()])
-    return reshape_unchecked(pooled, (*pooled.type.shape[:3], *rest))
 
 
 def _windows(x: Tensor, axes: Sequence[Axis], auto_pad: str, ceil_mode: int) -> list[Axis]:
-    axes = geometry.auto_padded(axes, x, auto_pad)
+    axes = auto_padded(axes, x, auto_pad)
     if not ceil_mode or auto_pad.startswith("SAME"):
         return axes
     return [axis.rounded_up(size) for axis, size in zip(axes, x.type.shape[2:], strict=True)]
@@ -52,10 +33,10 @@ def _places_of(best: Tensor, x: Tensor, axes: Sequence[Axis], column_major: int)
     )
     if column_major:
         places = movement.transpose(places, (0, 1, *range(x.ndim - 1, 1, -1)))
-    places, x = geometry.padded(places, axes, -1), geometry.padded(x, axes)
+    places, x = windows.padded(places, axes, -1), windows.padded(x, axes)
     found = creation.full(best.type.shape, -1, dtypes.int64)
-    for position in geometry.positions(axes):
-        place, seen = (geometry.tap(t, axes, position, best.type.shape[2:]) for t in (places, x))
+    for position in windows.positions(axes):
+        place, seen = (windows.tap(t, axes, position, best.type.shape[2:]) for t in (places, x))
         found = e.where((found < 0) & ((seen == best) | (seen != seen)), place, found)
     return found
 
@@ -73,11 +54,9 @@ def max_pool(
     strides: Sequence[int] = (),
     site: Site,
 ) -> list[Tensor]:
-    axes = _windows(
-        x, geometry.axes_of(kernel_shape, strides, dilations, pads), auto_pad, ceil_mode
-    )
+    axes = _windows(x, windows.axes_of(kernel_shape, strides, dilations, pads), auto_pad, ceil_mode)
     floats = x if x.dtype.kind == "f" else e.astype(x, dtypes.float32)  # exact for 8 bits
-    best = e.astype(_pool("max", floats, axes), x.dtype)
+    best = e.astype(pools.pool("max", floats, axes), x.dtype)
     return [best, _places_of(best, x, axes, storage_order)] if site.wants(1) else [best]
 
 
@@ -93,7 +72,7 @@ def average_pool(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Tensor:
-    given = _windows(x, geometry.axes_of(kernel_shape, strides, dilations, pads), auto_pad, 0)
+    given = _windows(x, windows.axes_of(kernel_shape, strides, dilations, pads), auto_pad, 0)
     axes = _windows(x, given, "NOTSET", ceil_mode and not auto_pad.startswith("SAME"))
     if count_include_pad and ceil_mode and any(axis.dilation > 1 for axis in axes):
         # Without dilation, PyTorch and ONNX Runtime settle it: the overhang is not counted.
@@ -101,15 +80,8 @@ def average_pool(
             "ceil_mode with count_include_pad and dilations is not implemented, since ONNX and "
             "ONNX Runtime disagree on what the last window is divided by."
         )
-    counted, outside = list(x.type.shape[2:]), list(axes)
-    for i, axis in enumerate(given if count_include_pad else ()):
-        counted[i] += axis.before + axis.after
-        outside[i] = axis._replace(before=0, after=axes[i].after - axis.after)
-    if all(axis.before == 0 and sizes.known_at_least(0, axis.after) for axis in outside):
-        return _pool("sum", x, axes) / math.prod(kernel_shape)
-    return _pool("sum", x, axes) / _pool(
-        "sum", creation.full((1, 1, *counted), 1, x.dtype), outside
-    )
+    overhang = [axis.after - padded.after for axis, padded in zip(axes, given, strict=True)]
+    return pools.pool_with_overhang("avg", x, given, overhang, bool(count_include_pad))
 
 
 @converts("LpPool", name="lp_pool{spatial}d")
@@ -124,10 +96,8 @@ def lp_pool(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Tensor:
-    axes = _windows(
-        x, geometry.axes_of(kernel_shape, strides, dilations, pads), auto_pad, ceil_mode
-    )
-    return _pool("sum", abs(x) ** p, axes) ** (1 / p)
+    axes = _windows(x, windows.axes_of(kernel_shape, strides, dilations, pads), auto_pad, ceil_mode)
+    return pools.pool("sum", abs(x) ** p, axes) ** (1 / p)
 
 
 @converts("GlobalAveragePool", name="adaptive_avg_pool{spatial}d")
@@ -137,12 +107,12 @@ def global_average_pool(x: Tensor) -> Tensor:
 
 @converts("GlobalMaxPool", name="adaptive_max_pool{spatial}d")
 def global_max_pool(x: Tensor) -> Tensor:
-    return reductions.max(x, range(2, x.ndim), keepdims=True)
+    return pools.pool_globally("max", x)
 
 
 @converts("GlobalLpPool")
 def global_lp_pool(x: Tensor, *, p: int = 2) -> Tensor:
-    return reductions.sum(abs(x) ** p, range(2, x.ndim), keepdims=True) ** (1 / p)
+    return pools.pool_globally("sum", abs(x) ** p) ** (1 / p)
 
 
 @converts("MaxUnpool", name="max_unpool{spatial}d")
@@ -156,9 +126,9 @@ def max_unpool(
     strides: Sequence[int] = (),
 ) -> Tensor:
     shape: list[Dim] = list(x.type.shape[:2])
-    axes = geometry.axes_of(kernel_shape, strides, (), pads)
+    axes = windows.axes_of(kernel_shape, strides, (), pads)
     for axis, count in zip(axes, x.type.shape[2:], strict=True):
-        shape.append((count - 1) * axis.stride + axis.span - axis.before - axis.after)
+        shape.append(axis.reach(count) - axis.before - axis.after)
     if output_shape is not None:
         shape = known.shape(output_shape, "output_shape")
     size = sizes.product(shape)

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from hybridize._formats.onnx_import import protos
-from hybridize._formats.onnx_import.operators.convolutions import conv, with_bias
+from hybridize._formats.onnx_import.operators.convolutions import conv
 from hybridize._formats.onnx_import.registry import converts
+from hybridize._formats.operators.convolutions import add_bias
 from hybridize._ir import DType, dtypes, sizes
 from hybridize._ops import Tensor, checks, creation, gathering, movement
 from hybridize._ops import elementwise as e
@@ -132,5 +133,5 @@ def conv_integer(
 def quantised_conv(*inputs: Any, **attributes: Any) -> Tensor:
     x, x_scale, x_zero, weight, weight_scale, weight_zero, scale, zero, *rest = inputs
     bias = rest[0] if rest else None
-    total = with_bias(conv_integer(x, weight, x_zero, weight_zero, **attributes), bias)
+    total = add_bias(conv_integer(x, weight, x_zero, weight_zero, **attributes), bias)
     return _requantised(total, x_scale * _along(weight_scale, total, 1) / scale, zero)

@@ -11,7 +11,8 @@ from hybridize._formats.onnx_import.operators import pointwise
 from hybridize._formats.onnx_import.operators.control_flow import row, scan_over
 from hybridize._formats.onnx_import.operators.selection import valid_lengths
 from hybridize._formats.onnx_import.operators.shapes import split_by
-from hybridize._formats.onnx_import.registry import choose, converts
+from hybridize._formats.onnx_import.registry import converts
+from hybridize._formats.operators.table import choose
 from hybridize._ir import Dim
 from hybridize._ops import Tensor, checks, creation, movement
 from hybridize._ops import elementwise as e

@@ -7,8 +7,9 @@ import math
 from collections.abc import Callable, Sequence
 
 from hybridize._formats.onnx_import import known
-from hybridize._formats.onnx_import.operators.shapes import flatten, without_axes
+from hybridize._formats.onnx_import.operators.shapes import flatten
 from hybridize._formats.onnx_import.registry import Site, converts
+from hybridize._formats.operators import arrays
 from hybridize._ir import dtypes, sizes
 from hybridize._ops import Tensor, checks, creation, dispatch, movement, reductions
 from hybridize._ops import elementwise as e
@@ -62,7 +63,7 @@ def _reduce(
     listed = known.numbers(axes if given is None else given, "axes")
     listed = listed if listed or noop_with_empty_axes else list(range(x.ndim))
     chosen = tuple(sorted({checks.normal_axis(axis, x.ndim) for axis in listed}))
-    return without_axes(e.astype(function(x, chosen), x.dtype), () if keepdims else chosen)
+    return arrays.squeeze(e.astype(function(x, chosen), x.dtype), () if keepdims else chosen)
 
 
 def _arg_reduce(
@@ -83,14 +84,7 @@ def _arg_reduce(
 def _cumulative(
     kind: str, x: Tensor, given: Tensor, *, exclusive: int = 0, reverse: int = 0
 ) -> Tensor:
-    axis = checks.normal_axis(known.number(given, "axis"), x.ndim)
-    x = movement.flip(x, [axis]) if reverse else x
-    if exclusive:
-        before = [int(other == axis) for other in range(x.ndim)]
-        padded = movement.pad(x, before, [0] * x.ndim, reductions.neutral(kind, x.dtype))
-        x = movement.narrow(padded, axis, 0, x.type.shape[axis])
-    x = dispatch.apply(reductions.Cumulative(kind, axis), x)
-    return movement.flip(x, [axis]) if reverse else x
+    return arrays.cumulative(kind, x, known.number(given, "axis"), bool(exclusive), bool(reverse))
 
 
 def _hardmax(x: Tensor, axis: int) -> Tensor:

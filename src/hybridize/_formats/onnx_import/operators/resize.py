@@ -12,7 +12,10 @@ from typing import Any, NamedTuple
 from hybridize._errors import ArgumentError, UnsupportedError
 from hybridize._formats.onnx_import import known
 from hybridize._formats.onnx_import.folding import Unknown, is_number
-from hybridize._formats.onnx_import.registry import Site, choose, converts, require_one_of
+from hybridize._formats.onnx_import.registry import Site, converts
+from hybridize._formats.operators import arrays
+from hybridize._formats.operators.sampling import cubic_weight
+from hybridize._formats.operators.table import choose
 from hybridize._ir import Dim, dtypes
 from hybridize._ops import Tensor, checks, creation, dispatch, movement, scalar
 from hybridize._ops import elementwise as e
@@ -31,12 +34,6 @@ class _Axis(NamedTuple):
 
 def _real(number: Any) -> Tensor:
     return creation.as_tensor(number, dtypes.float64)
-
-
-def cubic_weight(distance: Tensor, a: float) -> Tensor:
-    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
-    far = a * (((distance - 5) * distance + 8) * distance - 4)
-    return e.where(distance <= 1, near, e.where(distance < 2, far, 0))
 
 
 def _half_pixel(i: Tensor, old: Tensor, new: Tensor, scale: Tensor, *_: Tensor) -> Tensor:
@@ -133,18 +130,6 @@ def _read(x: Tensor, position: int, places: Tensor, axis: _Axis) -> Tensor:
     return dispatch.apply(Take(position), x, indices)
 
 
-def _repeated(x: Tensor, position: int, times: int) -> Tensor:
-    before, size, after = (
-        x.type.shape[:position],
-        x.type.shape[position],
-        x.type.shape[position + 1 :],
-    )
-    copies = movement.broadcast_to(
-        movement.expand_dims(x, position + 1), (*before, size, times, *after)
-    )
-    return movement.reshape_unchecked(copies, (*before, size * times, *after))
-
-
 def _resized(x: Tensor, axes: dict[int, _Axis], method: _Method) -> Tensor:
     dtype, is_outside = x.dtype, []
     if method.mode != "nearest" and dtype.kind != "f":
@@ -153,7 +138,8 @@ def _resized(x: Tensor, axes: dict[int, _Axis], method: _Method) -> Tensor:
         if method.leaves(axis):
             continue
         if method.repeats(axis) and axis.new == axis.old * int(axis.scale):
-            x = _repeated(x, position, int(axis.scale))
+            counts = [int(axis.scale) if other == position else 1 for other in range(x.ndim)]
+            x = arrays.stretch(x, counts, whole=False)
             continue
         checks.require_at_least(axis.old, 1, "An empty axis cannot be resized.")
         places = method.places(axis, position, x.ndim)
@@ -221,9 +207,9 @@ def resize(
     scales: Sequence[float] = (),
     site: Site,
 ) -> Tensor:
-    require_one_of("mode", mode, "nearest", "linear", "cubic")
-    require_one_of("nearest_mode", nearest_mode, *_ROUNDINGS)
-    require_one_of("coordinate_transformation_mode", coordinate_transformation_mode, *_COORDINATES)
+    choose("mode", mode, ("nearest", "linear", "cubic"))
+    choose("nearest_mode", nearest_mode, _ROUNDINGS)
+    choose("coordinate_transformation_mode", coordinate_transformation_mode, _COORDINATES)
     extras = (cubic_coeff_a, antialias, exclude_outside, extrapolation_value)
     method = _Method(mode, coordinate_transformation_mode, nearest_mode, *extras)
     if site.version < 11:

@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from hybridize._errors import IndexingError, ShapeError
 from hybridize._formats.onnx_import import known
 from hybridize._formats.onnx_import.operators.control_flow import row, scan_over
-from hybridize._formats.onnx_import.registry import choose, converts, require_one_of
+from hybridize._formats.onnx_import.registry import converts
+from hybridize._formats.operators.arrays import argsort, flat, nonzero
+from hybridize._formats.operators.table import choose
 from hybridize._ir import Shape, dtypes, sizes
 from hybridize._ops import (
     Tensor,
@@ -23,10 +25,6 @@ from hybridize._ops import elementwise as e
 from hybridize._ops.gathering import Scatter, Take, valid_indices
 from hybridize._ops.indexing import with_item
 from hybridize._ops.movement import reshape_unchecked
-
-
-def flat(x: Tensor) -> Tensor:
-    return reshape_unchecked(x, (x.type.size,))
 
 
 @converts("Gather", name="take")
@@ -136,7 +134,7 @@ def tensor_scatter(
     axis: int = -2,
     mode: str = "linear",
 ) -> Tensor:
-    require_one_of("mode", mode, "linear", "circular")
+    choose("mode", mode, ("linear", "circular"))
     axis = checks.normal_axis(axis, cache.ndim)
     cache, update = (movement.move_axis(x, axis, 1) for x in (cache, update))
     batch, room = cache.type.shape[:2]
@@ -155,12 +153,7 @@ def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor
 
 @converts("NonZero", name="nonzero")
 def non_zero(x: Tensor) -> Tensor:
-    offsets = gathering.flat_nonzero(x)
-    rows: list[Tensor] = []
-    for size in reversed(x.type.shape or (1,)):
-        divisor = creation.size_value(sizes.larger(size, 1))
-        offsets, rows = offsets // divisor, [offsets % divisor, *rows]
-    return movement.stack(rows)
+    return movement.stack(nonzero(x))
 
 
 @converts("OneHot")
@@ -176,7 +169,7 @@ def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -
 def reverse_sequence(
     x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0
 ) -> Tensor:
-    require_one_of("(batch_axis, time_axis)", (batch_axis, time_axis), (0, 1), (1, 0))
+    choose("(batch_axis, time_axis)", (batch_axis, time_axis), ((0, 1), (1, 0)))
     steps, ends = (
         creation.iota(x.type.shape[time_axis], time_axis, 2),
         valid_lengths(x, lengths, time_axis),
@@ -195,11 +188,6 @@ def valid_lengths(x: Tensor, lengths: Tensor, time_axis: int) -> Tensor:
     return lengths
 
 
-def order_along(x: Tensor, axis: int, descending: bool = False) -> Tensor:
-    order = dispatch.apply(reductions.ArgSort(descending), movement.move_axis(x, axis, -1))
-    return movement.move_axis(order, -1, axis)
-
-
 @converts("TopK", name="topk")
 def top_k(
     x: Tensor,
@@ -214,7 +202,7 @@ def top_k(
     (count,) = known.nonnegative([k if given is None else known.dim(given, "k")], "k")
     size = x.type.shape[axis]
     checks.require_at_least(size, count, "TopK cannot take {} of {} elements.", count, size)
-    indices = movement.narrow(order_along(x, axis, bool(largest)), axis, 0, count)
+    indices = movement.narrow(argsort(x, axis, bool(largest)), axis, 0, count)
     return [gather_elements(x, indices, axis=axis), indices]
 
 
@@ -224,7 +212,7 @@ def _lexical_order(rows: Tensor) -> Tensor:
     columns = movement.flip(movement.transpose(rows, (1, 0)), [0])
 
     def step(i: Tensor, state: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        return [row(state[0], order_along(row(row(columns, i), state[0]), 0))], []
+        return [row(state[0], argsort(row(row(columns, i), state[0]), 0))], []
 
     return scan_over(step, [creation.iota(count)], width)[0][0]
 
@@ -242,8 +230,8 @@ def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> list[Tenso
     firsts = row(order, gathering.flat_nonzero(is_first))
     inverse = dispatch.apply(Scatter(0, False), places, order, groups)
     if not sorted:
-        by_position = order_along(firsts, 0)
-        firsts, inverse = row(firsts, by_position), row(order_along(by_position, 0), inverse)
+        by_position = argsort(firsts, 0)
+        firsts, inverse = row(firsts, by_position), row(argsort(by_position, 0), inverse)
     zeros, ones = creation.full_like(firsts, 0), creation.full_like(inverse, 1)
     counts = dispatch.apply(Scatter(0, True), zeros, inverse, ones)
     return [dispatch.apply(Take(axis), x, firsts), firsts, inverse, counts]

@@ -10,7 +10,9 @@ import numpy as np
 
 from hybridize._errors import ArgumentError, ShapeError
 from hybridize._formats.onnx_import import known, protos
-from hybridize._formats.onnx_import.registry import Site, choose, converts, require_one_of
+from hybridize._formats.onnx_import.registry import Site, converts
+from hybridize._formats.operators import arrays
+from hybridize._formats.operators.table import choose
 from hybridize._ir import Dim, Size, dtypes, sizes
 from hybridize._ops import Tensor, checks, creation, dispatch, gathering, movement, scalar
 from hybridize._ops import elementwise as e
@@ -33,10 +35,10 @@ def constant(
     value_int: Any = None,
     value_ints: Any = None,
 ) -> Tensor:
-    arrays = [value, sparse_value]
-    arrays += [np.array(v, np.float32) for v in (value_float, value_floats) if v is not None]
-    arrays += [np.array(v, np.int64) for v in (value_int, value_ints) if v is not None]
-    (only,) = (array for array in arrays if array is not None)
+    forms = [value, sparse_value]
+    forms += [np.array(v, np.float32) for v in (value_float, value_floats) if v is not None]
+    forms += [np.array(v, np.int64) for v in (value_int, value_ints) if v is not None]
+    (only,) = (array for array in forms if array is not None)
     return creation.constant(only)
 
 
@@ -131,25 +133,11 @@ def flatten(x: Tensor, *, axis: int = 1) -> Tensor:
     return movement.reshape_unchecked(x, [sizes.product(shape[:axis]), sizes.product(shape[axis:])])
 
 
-def without_axes(x: Tensor, axes: Sequence[int]) -> Tensor:
-    shape = x.type.shape
-    for axis in axes:
-        checks.require_equal(shape[axis], 1, f"Axis {axis} of shape {{}} is not of size 1.", shape)
-    kept = [size for axis, size in enumerate(x.type.shape) if axis not in axes]
-    return movement.reshape_unchecked(x, kept) if axes else x
-
-
 @converts("Squeeze")
 def squeeze(x: Tensor, given: Tensor | None = None, *, axes: Sequence[int] = ()) -> Tensor:
     if chosen := known.numbers(axes if given is None else given, "axes"):
-        return without_axes(x, checks.normal_axes(chosen, x.ndim))
-    shape = [
-        size
-        if sizes.known_equal(size, 1) is not None
-        else scalar.fixed(size, "A size under Squeeze without axes")
-        for size in x.type.shape
-    ]
-    return without_axes(x, [axis for axis, size in enumerate(shape) if size == 1])
+        return arrays.squeeze(x, chosen)
+    return arrays.squeeze(x, arrays.unit_axes(x, range(x.ndim)))
 
 
 @converts("Unsqueeze", name="expand_dims")
@@ -174,10 +162,10 @@ def expand(x: Tensor, shape: Tensor) -> Tensor:
 
 @converts("Tile")
 def tile(x: Tensor, repeats: Tensor) -> Tensor:
-    pairs = list(zip(known.shape(repeats, "repeats"), x.type.shape, strict=True))
-    spaced = movement.reshape_unchecked(x, [n for _, size in pairs for n in (1, size)])
-    copies = movement.broadcast_to(spaced, [n for pair in pairs for n in pair])
-    return movement.reshape_unchecked(copies, [count * size for count, size in pairs])
+    counts = known.shape(repeats, "repeats")
+    if len(counts) != x.ndim:
+        raise ShapeError(f"It has {len(counts)} repeats for {x.ndim} axes.")
+    return arrays.stretch(x, counts, whole=True)
 
 
 @converts("Concat")
@@ -272,7 +260,7 @@ def pad(
     pads: Sequence[int] = (),
     value: float = 0.0,
 ) -> Tensor:
-    require_one_of("mode", mode, "constant", *_BORDERS)
+    choose("mode", mode, ("constant", *_BORDERS))
     widths = pads if given is None else known.dims(given, "pads")
     chosen = checks.normal_axes(None if axes is None else known.numbers(axes, "axes"), x.ndim)
     before: list[Dim] = [0] * x.ndim
@@ -303,25 +291,14 @@ def _with_borders(x: Tensor, before: list[Dim], after: list[Dim], mode: str) -> 
 
 @converts("DepthToSpace", name="pixel_shuffle")
 def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
-    (n, channels, height, width), b = x.type.shape, blocksize
-    c = channels // (b * b)
-    layouts = {"DCR": ((b, b, c), (0, 3, 4, 1, 5, 2)), "CRD": ((c, b, b), (0, 1, 4, 2, 5, 3))}
-    depth, order = choose("mode", mode, layouts)
-    blocks = movement.transpose(movement.reshape(x, (n, *depth, height, width)), order)
-    return movement.reshape_unchecked(blocks, (n, c, height * b, width * b))
+    return arrays.depth_to_space(x, blocksize, choose("mode", mode, {"DCR": True, "CRD": False}))
 
 
 @converts("SpaceToDepth", name="pixel_unshuffle")
 def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
-    (n, c, height, width), b = x.type.shape, blocksize
-    order = choose("mode", mode, {"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)})
-    blocks = movement.transpose(movement.reshape(x, (n, c, height // b, b, width // b, b)), order)
-    return movement.reshape_unchecked(blocks, (n, c * b * b, height // b, width // b))
+    return arrays.space_to_depth(x, blocksize, choose("mode", mode, {"DCR": True, "CRD": False}))
 
 
 @converts("Trilu")
 def trilu(x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
-    rows, columns = x.type.shape[-2:]
-    offset = creation.iota(columns, 1, 2) - creation.iota(rows, 0, 2)
-    diagonal = 0 if k is None else movement.reshape(k, ())
-    return e.where(offset >= diagonal if upper else offset <= diagonal, x, False)
+    return arrays.triangle(x, 0 if k is None else movement.reshape(k, ()), bool(upper))

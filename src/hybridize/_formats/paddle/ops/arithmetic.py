@@ -12,7 +12,7 @@ from hybridize._formats.operators import arrays, values
 from hybridize._formats.operators.table import choose
 from hybridize._formats.paddle.ops.registry import as_dtype, operator
 from hybridize._ir import dtypes
-from hybridize._ops import Tensor, checks, creation, movement, products, reductions
+from hybridize._ops import Tensor, creation, products, reductions
 from hybridize._ops import elementwise as e
 from hybridize.nn import functional as F
 
@@ -39,12 +39,6 @@ UNARY |= {
 }
 
 
-def _divide(x: Tensor, y: Tensor) -> Tensor:
-    if "f" in (x.dtype.kind, y.dtype.kind):
-        return x / y
-    return e.sign(x) * e.sign(y) * (abs(x) // abs(y))
-
-
 _BINARY_NAMES = """
 add subtract multiply floor_divide remainder maximum minimum atan2 equal not_equal less_equal
 greater_equal bitwise_and bitwise_or bitwise_xor
@@ -53,7 +47,7 @@ BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     name: getattr(e, name) for name in _BINARY_NAMES.split()
 }
 BINARY |= {
-    "divide": _divide,
+    "divide": arrays.divide,
     "elementwise_pow": e.pow,
     "less_than": e.less,
     "greater_than": e.greater,
@@ -218,15 +212,8 @@ def cumsum(
     exclusive: bool = False,
     reverse: bool = False,
 ) -> Tensor:
-    x, axis = (
-        (arrays.flat(x), 0) if flatten else (x, checks.normal_axis(values.integer(axis), x.ndim))
-    )
-    x = movement.flip(x, [axis]) if reverse else x
-    if exclusive:
-        shift = [int(a == axis) for a in range(x.ndim)]
-        x = movement.pad(x, shift, [-width for width in shift])
-    total = arrays.cumulative("sum", x, axis)
-    return movement.flip(total, [axis]) if reverse else total
+    x, axis = (arrays.flat(x), 0) if flatten else (x, values.integer(axis))
+    return arrays.cumulative("sum", x, axis, exclusive, reverse)
 
 
 @operator("p_norm", "norm", "epsilon")

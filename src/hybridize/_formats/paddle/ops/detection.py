@@ -5,15 +5,21 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from hybridize._formats.operators import arrays, boxes, sampling
+from hybridize._formats.operators import arrays, boxes, regions
 from hybridize._formats.operators.table import choose
 from hybridize._formats.operators.values import floats
 from hybridize._formats.paddle.ops.registry import operator
-from hybridize._ir import dtypes
+from hybridize._ir import Dim, DType, dtypes
 from hybridize._ops import Tensor, creation, gathering, movement, reductions
 from hybridize._ops import elementwise as e
 
 Detections = tuple[Tensor, Tensor, Tensor]
+
+
+def _cells(height: Dim, width: Dim, dtype: DType, rank: int) -> Tensor:
+    """Each cell's `(x, y)`, on the last axis. The rows and columns are the first two."""
+    y, x = arrays.count_up(height, dtype, 0, rank), arrays.count_up(width, dtype, 1, rank)
+    return x * [1, 0] + y * [0, 1]
 
 
 @operator("yolo_box")
@@ -41,9 +47,7 @@ def yolo_box(
         confidence = confidence ** (1 - iou_aware_factor) * quality**iou_aware_factor
     image = arrays.view(movement.flip(e.astype(img_size, x.dtype), [1]), (batch, 1, 1, 1, 2))
     grid = creation.as_tensor([width, height], x.dtype)
-    cells = arrays.count_up(width, x.dtype, 1, 3) * [1, 0] + arrays.count_up(
-        height, x.dtype, 0, 3
-    ) * [0, 1]
+    cells = _cells(height, width, x.dtype, 3)
     centre = (cells + e.sigmoid(raw[..., :2]) * scale_x_y - (scale_x_y - 1) / 2) * image / grid
     priors = movement.reshape(creation.as_tensor(anchors, x.dtype), (count, 1, 1, 2))
     found = boxes.from_centres(
@@ -100,10 +104,7 @@ def prior_box(
         if step_w and step_h
         else whole / creation.as_tensor([width, height], dtype)
     )
-    cells = arrays.count_up(width, dtype, 1, 4) * [1, 0] + arrays.count_up(height, dtype, 0, 4) * [
-        0,
-        1,
-    ]
+    cells = _cells(height, width, dtype, 4)
     extents = _prior_sizes(min_sizes, max_sizes, aspect_ratios, flip, min_max_aspect_ratios_order)
     found = boxes.from_centres(
         (cells + offset) * step / whole, creation.as_tensor(extents, dtype) / whole
@@ -228,9 +229,9 @@ def nms(x: Tensor, *, threshold: float = 1) -> Tensor:
     return gathering.flat_nonzero(boxes.suppress(movement.expand_dims(x, 0), valid, threshold))
 
 
-def _images(regions: Tensor, counts: Tensor | None) -> Tensor:
+def _images(rois: Tensor, counts: Tensor | None) -> Tensor:
     """The image of each region, from the number of regions in each image."""
-    places = creation.iota(regions.type.shape[0], 0, 2)
+    places = creation.iota(rois.type.shape[0], 0, 2)
     if counts is None:
         return arrays.flat(places) * 0
     return reductions.sum(places >= arrays.cumulative("sum", counts, 0), 1)
@@ -249,7 +250,7 @@ def roi_align(
     aligned: bool = False,
 ) -> Tensor:
     images, size = _images(boxes, boxes_num), (pooled_height, pooled_width)
-    return sampling.roi_align(x, images, boxes * spatial_scale, size, sampling_ratio, aligned)
+    return regions.roi_align(x, images, boxes * spatial_scale, size, sampling_ratio, aligned)
 
 
 @operator("roi_pool")
@@ -263,4 +264,4 @@ def roi_pool(
     spatial_scale: float = 1,
 ) -> Tensor:
     images, size = _images(boxes, boxes_num), (pooled_height, pooled_width)
-    return sampling.roi_pool(x, images, boxes * spatial_scale, size)
+    return regions.roi_pool(x, images, boxes * spatial_scale, size)

@@ -4,33 +4,28 @@ from __future__ import annotations
 
 from typing import Any
 
-from hybridize._formats.operators import arrays, sampling, values, windows
+from hybridize._formats.operators import arrays, convolutions, pools, resizing, sampling, values
+from hybridize._formats.operators.convolutions import add_bias, kernel_of
 from hybridize._formats.operators.table import choose
 from hybridize._formats.operators.values import integers, sizes_of
-from hybridize._formats.operators.windows import Geometry
+from hybridize._formats.operators.windows import Axis, axes_of, require_fit
 from hybridize._formats.paddle.ops.registry import channels_first, operator
-from hybridize._ir import dtypes, sizes
+from hybridize._ir import Dim, sizes
 from hybridize._ops import Tensor, creation, movement
-from hybridize._ops import elementwise as e
 from hybridize._ops.windows import output_sizes
 
 
-def _geometry(
+def _axes(
     x: Tensor, kernel: Any, strides: Any, paddings: Any, dilations: Any, algorithm: str = "EXPLICIT"
-) -> Geometry:
-    rank = len(kernel)
-    stride, widths = integers(strides, rank, 1), integers(paddings)
+) -> list[Axis]:
+    """`paddings` has a width for each axis, or two. `SAME` ignores it, and the dilations too."""
+    rank, widths = len(kernel), () if algorithm == "VALID" else integers(paddings)
+    stride = integers(strides, rank, 1)
     if choose("padding_algorithm", algorithm, ("EXPLICIT", "VALID", "SAME")) == "SAME":
-        fields = zip(x.type.shape[2:], kernel, stride, strict=True)
-        totals = [sizes.larger((sizes.ceil_div(n, s) - 1) * s + k - n, 0) for n, k, s in fields]
-        return Geometry(
-            stride, tuple(n // 2 for n in totals), tuple(n - n // 2 for n in totals), (1,) * rank
-        )
-    widths = () if algorithm == "VALID" else widths
-    before, after = (widths[::2], widths[1::2]) if len(widths) == 2 * rank else (widths, widths)
-    return Geometry(
-        stride, integers(before, rank), integers(after, rank), integers(dilations, rank, 1)
-    )
+        pairs = zip(axes_of(kernel, stride, (), ()), x.type.shape[2:], strict=True)
+        return [axis.same(size, odd_at_end=True) for axis, size in pairs]
+    pads = widths[::2] + widths[1::2] if len(widths) == 2 * rank else integers(widths, rank) * 2
+    return axes_of(kernel, stride, integers(dilations, rank, 1), pads)
 
 
 @operator("conv2d depthwise_conv2d conv3d")
@@ -47,10 +42,8 @@ def conv2d(
     data_format: str = "NCHW",
 ) -> Tensor:
     def convolve(x: Tensor) -> Tensor:
-        geometry = _geometry(
-            x, filter.type.shape[2:], strides, paddings, dilations, padding_algorithm
-        )
-        return windows.add_bias(windows.convolve(x, filter, geometry, groups), bias)
+        axes = _axes(x, kernel_of(filter), strides, paddings, dilations, padding_algorithm)
+        return add_bias(convolutions.convolve(x, filter, axes, groups), bias)
 
     return channels_first(convolve, x, data_format)
 
@@ -71,16 +64,13 @@ def conv2d_transpose(
     data_format: str = "NCHW",
 ) -> Tensor:
     def convolve(x: Tensor) -> Tensor:
-        geometry = _geometry(
-            x, filter.type.shape[2:], strides, paddings, dilations, padding_algorithm
-        )
-        before, wanted = integers(geometry.before), sizes_of(output_size)
-        after = [a - b for a, b in zip(geometry.after, integers(output_padding, 2), strict=True)]
-        if wanted:
-            full = windows.full_sizes(x, filter, geometry)
-            after = [n - low - size for n, low, size in zip(full, before, wanted, strict=True)]
-        geometry = geometry._replace(before=before, after=tuple(after))
-        return windows.add_bias(windows.convolve_transposed(x, filter, geometry, groups), bias)
+        axes = _axes(x, kernel_of(filter), strides, paddings, dilations, padding_algorithm)
+        require_fit(x, axes)
+        axes = [axis._replace(before=values.integer(axis.before)) for axis in axes]
+        rows = zip(axes, x.type.shape[2:], integers(output_padding, len(axes)), strict=True)
+        usual = tuple(axis.reach(n) - axis.before - axis.after + extra for axis, n, extra in rows)
+        shape = sizes_of(output_size) or usual
+        return add_bias(convolutions.convolve_transposed(x, filter, axes, shape, groups), bias)
 
     return channels_first(convolve, x, data_format)
 
@@ -98,20 +88,16 @@ def deformable_conv(
     deformable_groups: int = 1,
     groups: int = 1,
 ) -> Tensor:
-    geometry = _geometry(x, filter.type.shape[2:], strides, paddings, dilations)
-    return sampling.deformable_convolve(
-        x, offset, mask, filter, geometry, (groups, deformable_groups)
-    )
+    axes = _axes(x, kernel_of(filter), strides, paddings, dilations)
+    return sampling.deformable_convolve(x, filter, offset, mask, axes, groups, deformable_groups)
 
 
-def _lone_overhang(x: Tensor, kernel: Any, geometry: Geometry) -> list[Any]:
+def _lone_overhang(size: Dim, axis: Axis) -> Dim:
     """Paddle divides towards zero, so an image a little too small for a window still gets one."""
-    found = []
-    for size, k, stride, before, after in zip(x.type.shape[2:], kernel, *geometry[:3], strict=True):
-        lack = k - before - after
-        possible = isinstance(lack, int) and lack > 1
-        found.append(sizes.smaller(sizes.larger(lack - size, 0), stride - 1) if possible else 0)
-    return found
+    lack = axis.kernel - axis.before - axis.after
+    if not isinstance(lack, int) or lack <= 1:
+        return 0
+    return sizes.smaller(sizes.larger(lack - size, 0), axis.stride - 1)
 
 
 @operator("pool2d pool3d max_pool2d_with_index")
@@ -135,15 +121,14 @@ def pool2d(
 
     def pool(x: Tensor) -> Tensor:
         if global_pooling:
-            return windows.pool_globally(kind, x)
+            return pools.pool_globally(kind, x)
         if adaptive:
-            return windows.pool_adaptively(kind, x, integers(kernel_size))
+            return pools.pool_adaptively(kind, x, integers(kernel_size))
         kernel = integers(kernel_size, x.ndim - 2)
-        geometry = _geometry(x, kernel, strides, paddings, 1, padding_algorithm)
-        overhang = (
-            windows.ceil_overhang(geometry) if ceil_mode else _lone_overhang(x, kernel, geometry)
-        )
-        return windows.pool(kind, x, kernel, geometry, overhang, not exclusive)
+        axes = _axes(x, kernel, strides, paddings, 1, padding_algorithm)
+        lone = list(map(_lone_overhang, x.type.shape[2:], axes))
+        overhang = pools.ceil_overhang(axes) if ceil_mode else lone
+        return pools.pool_with_overhang(kind, x, axes, overhang, not exclusive)
 
     return channels_first(pool, x, data_format)
 
@@ -180,8 +165,8 @@ def _resize_axis(
         return arrays.stretch(x, [factor if a == axis else 1 for a in range(x.ndim)], whole=False)
     centred = method == "cubic" or (centred and method == "linear")
     rule = "corners" if corners else "centres" if centred else "origin"
-    at = sampling.source_positions(size, length, rule, scale)
-    return sampling.interpolate(
+    at = resizing.source_positions(size, length, rule, scale)
+    return resizing.interpolate(
         x, axis, at + 0.5 if corners and method == "nearest" else at, method
     )
 
@@ -218,7 +203,7 @@ def interpolate(
     def resize(x: Tensor) -> Tensor:
         lengths = given or (out_d, out_h, out_w)[-rank:]
         if factors:
-            lengths = tuple(map(sampling.scaled_size, x.type.shape[2:], scales))
+            lengths = tuple(map(resizing.scaled_size, x.type.shape[2:], scales))
         if lengths == x.type.shape[2:]:
             return x
         for axis, (length, factor) in enumerate(zip(lengths, scales, strict=True), 2):
@@ -245,7 +230,7 @@ def interpolate_v1(
     """In Paddle 1, a scale only sets the size: positions follow from the two sizes."""
 
     def resize(x: Tensor) -> Tensor:
-        scaled = [sampling.scaled_size(n, scale) for n in x.type.shape[2:]] if scale > 0 else None
+        scaled = [resizing.scaled_size(n, scale) for n in x.type.shape[2:]] if scale > 0 else None
         size: Any = sizes_of(size_tensor or out_size) or scaled or (out_h, out_w)
         return interpolate(
             x,
@@ -268,32 +253,12 @@ def grid_sample(
     padding_mode: str = "zeros",
     align_corners: bool = True,
 ) -> Tensor:
-    choose("rank", x.ndim, [4])
-    choose("padding_mode", padding_mode, ("zeros", "border", "reflection"))
-
-    def position(at: Tensor, size: Any) -> Tensor:
-        if padding_mode == "reflection":
-            at = 1 - abs((at + 1) % 4 - 2)
-        span = creation.number(size - 1 if align_corners else size, at.dtype)
-        at = (at + 1) * (span / 2) - (0 if align_corners else 0.5)
-        at = at if padding_mode == "zeros" else arrays.clip(at, 0, size - 1)
-        return e.round(at) if mode == "nearest" else at
-
-    read = choose("mode", mode, {"bilinear": sampling.bilinear, "nearest": sampling.pixels})
-    across, down = map(position, arrays.columns(grid, 2), x.type.shape[:1:-1])
-    return movement.move_axis(read(x, creation.iota(x.type.shape[0], 0, 3), down, across), -1, 1)
+    choose("mode", mode, ("bilinear", "nearest"))
+    return sampling.grid_sample(x, grid, mode, padding_mode, align_corners)
 
 
 @operator("affine_grid")
 def affine_grid(input: Tensor, output_shape: Any, *, align_corners: bool = True) -> Tensor:
-    def coordinates(size: Any, axis: int) -> Tensor:
-        steps = arrays.count_up(size, dtypes.float32, axis, 3) * 2
-        return (
-            e.divide(steps, sizes.larger(size - 1, 1)) - 1
-            if align_corners
-            else e.divide(steps + 1, size) - 1
-        )
-
-    _, _, height, width = sizes_of(output_shape)
-    a, b, c = arrays.columns(movement.reshape(input, (input.type.shape[0], 1, 1, 2, 3)), 3)
-    return a * coordinates(width, 1) + b * coordinates(height, 0) + c
+    return sampling.affine_grid(
+        input, input.type.shape[0], sizes_of(output_shape)[2:], align_corners
+    )

@@ -8,7 +8,6 @@ from hybridize._formats.operators import arrays
 from hybridize._formats.operators.table import choose
 from hybridize._formats.operators.values import integer, sizes_of
 from hybridize._formats.paddle.ops.registry import operator
-from hybridize._ir import sizes
 from hybridize._ops import Tensor, gathering, indexing, movement
 from hybridize._ops import elementwise as e
 
@@ -107,11 +106,7 @@ def masked_select(x: Tensor, mask: Tensor) -> Tensor:
 
 @operator("nonzero")
 def nonzero(condition: Tensor) -> Tensor:
-    places, shape = gathering.flat_nonzero(condition), condition.type.shape
-    strides = [sizes.larger(sizes.product(shape[axis + 1 :]), 1) for axis in range(len(shape))]
-    pairs = zip(strides, shape, strict=True)
-    parts = [e.remainder(e.floor_divide(places, stride), sizes.larger(n, 1)) for stride, n in pairs]
-    return movement.stack(parts, 1)
+    return movement.stack(arrays.nonzero(condition), 1)
 
 
 @operator("argsort", ignored="stable")

@@ -10,7 +10,6 @@ from hybridize._formats.operators.values import integer, integers, number, sizes
 from hybridize._formats.paddle.ops.registry import channels_first, operator
 from hybridize._ir import sizes
 from hybridize._ops import Tensor, checks, creation, indexing, movement
-from hybridize._ops import elementwise as e
 
 operator("builtin.combine")(lambda *parts: list(parts))
 operator("builtin.split")(lambda parts: tuple(parts))
@@ -202,10 +201,7 @@ def roll(x: Tensor, shifts: Any, *, axis: Any = ()) -> Tensor:
 
 @operator("tril tril_triu", "tril")
 def tril(x: Tensor, *, diagonal: int = 0, lower: bool = True) -> Tensor:
-    offset = creation.iota(x.type.shape[-1]) - creation.iota(x.type.shape[-2], 0, 2)
-    return e.where(
-        offset <= diagonal if lower else offset >= diagonal, x, creation.number(0, x.dtype)
-    )
+    return arrays.triangle(x, diagonal, upper=not lower)
 
 
 @operator("triu")
@@ -241,26 +237,16 @@ def pad_spatially(
 
 @operator("pixel_shuffle")
 def pixel_shuffle(x: Tensor, *, upscale_factor: int = 1, data_format: str = "NCHW") -> Tensor:
-    def shuffle(x: Tensor) -> Tensor:
-        (n, c, h, w), r = x.type.shape, upscale_factor
-        blocks = movement.transpose(
-            movement.reshape(x, (n, c // r**2, r, r, h, w)), (0, 1, 4, 2, 5, 3)
-        )
-        return arrays.view(blocks, (n, c // r**2, h * r, w * r))
-
-    return channels_first(shuffle, x, data_format)
+    return channels_first(
+        lambda x: arrays.depth_to_space(x, upscale_factor, blocks_first=False), x, data_format
+    )
 
 
 @operator("pixel_unshuffle")
 def pixel_unshuffle(x: Tensor, *, downscale_factor: int = 1, data_format: str = "NCHW") -> Tensor:
-    def unshuffle(x: Tensor) -> Tensor:
-        (n, c, h, w), r = x.type.shape, downscale_factor
-        blocks = movement.transpose(
-            movement.reshape(x, (n, c, h // r, r, w // r, r)), (0, 1, 3, 5, 2, 4)
-        )
-        return arrays.view(blocks, (n, c * r * r, h // r, w // r))
-
-    return channels_first(unshuffle, x, data_format)
+    return channels_first(
+        lambda x: arrays.space_to_depth(x, downscale_factor, blocks_first=False), x, data_format
+    )
 
 
 @operator("channel_shuffle")
