@@ -1,5 +1,6 @@
 """Layers to compare: how to build each from either library's `nn`, and what to call it on."""
 
+import inspect
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ class Case(NamedTuple):
 
     def build(self, nn, tensor) -> Any:
         weights = tensor(np.array([0.5, 2.0, 1.0, 0.25], np.float32))
-        return eval(self.layer, {**vars(nn), "W": weights}).train(self.training)
+        return eval(self.layer, {**dict(inspect.getmembers(nn)), "W": weights}).train(self.training)
 
     def arguments(self, n):
         rng = np.random.default_rng(n)

@@ -83,7 +83,7 @@ def test_a_failed_call_leaves_the_running_statistics():
 )
 def test_bad_settings(layer):
     with pytest.raises(hz.HybridizeError):
-        eval(layer, vars(nn))
+        eval(f"nn.{layer}")
 
 
 @pytest.mark.parametrize(

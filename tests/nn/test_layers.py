@@ -122,7 +122,7 @@ def test_positional_arguments_mean_what_they_do_in_pytorch(ours):
 def test_first_weights_are_spread_as_in_pytorch(layer):
     hz.manual_seed(0)
     torch.manual_seed(0)
-    ours, theirs = eval(layer, vars(nn)).state_dict(), eval(layer, vars(torch.nn)).state_dict()
+    ours, theirs = (eval(layer, dict(inspect.getmembers(m))).state_dict() for m in (nn, torch.nn))
     for name, tensor in theirs.items():
         found, expected = (np.sqrt(np.mean(t.numpy() ** 2)) for t in (ours[name], tensor))
         assert found == pytest.approx(expected, rel=3 / np.sqrt(tensor.numel())), name

@@ -2,6 +2,8 @@
 
 import copy
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -195,3 +197,18 @@ def test_forward_may_replace_a_buffer_but_not_a_parameter(static):
     with pytest.raises(TypeError, match="weight must stay a Parameter"):
         net(hz.tensor(0.0), shrink=True)
     assert {name: t.item() for name, t in net.state_dict().items()} == {"weight": 1, "count": 6}
+
+
+def test_layers_are_imported_on_first_use_even_in_a_graph(tmp_path):
+    script = """
+import sys
+import hybridize as hz
+from hybridize import nn
+assert nn.Module and nn.Parameter and "hybridize.nn.functional" not in sys.modules
+function = hz.to_static(lambda x: nn.L1Loss()(nn.functional.relu(x), x))
+assert [function(-hz.ones(2)).item() for _ in range(2)] == [1, 1] and function.captures == 1
+assert "hybridize.nn._transformer" not in sys.modules
+assert all(getattr(nn, name).__name__.endswith(name) for name in nn.__all__)
+"""
+    (path := tmp_path / "script.py").write_text(script)
+    subprocess.run([sys.executable, path], check=True)

@@ -1,123 +1,127 @@
 """Layers, losses and containers, with PyTorch's names, arguments and state dicts."""
 
-from hybridize.nn import functional, init, utils
-from hybridize.nn._activations import (
-    CELU,
-    ELU,
-    GELU,
-    GLU,
-    SELU,
-    Hardshrink,
-    Hardsigmoid,
-    Hardswish,
-    Hardtanh,
-    LeakyReLU,
-    LogSigmoid,
-    LogSoftmax,
-    Mish,
-    PReLU,
-    ReLU,
-    ReLU6,
-    Sigmoid,
-    SiLU,
-    Softmax,
-    Softmin,
-    Softplus,
-    Softshrink,
-    Softsign,
-    Tanh,
-    Tanhshrink,
-    Threshold,
-)
-from hybridize.nn._attention import MultiheadAttention
-from hybridize.nn._containers import (
-    ModuleDict,
-    ModuleList,
-    ParameterDict,
-    ParameterList,
-    Sequential,
-)
-from hybridize.nn._convolution import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d
-from hybridize.nn._dropout import Dropout, Dropout1d, Dropout2d
-from hybridize.nn._lazy import (
-    LazyBatchNorm1d,
-    LazyBatchNorm2d,
-    LazyConv1d,
-    LazyConv2d,
-    LazyConvTranspose1d,
-    LazyConvTranspose2d,
-    LazyLinear,
-)
-from hybridize.nn._linear import Bilinear, Embedding, Identity, Linear
-from hybridize.nn._losses import (
-    BCELoss,
-    BCEWithLogitsLoss,
-    CosineEmbeddingLoss,
-    CosineSimilarity,
-    CrossEntropyLoss,
-    HingeEmbeddingLoss,
-    HuberLoss,
-    KLDivLoss,
-    L1Loss,
-    MarginRankingLoss,
-    MSELoss,
-    NLLLoss,
-    PairwiseDistance,
-    PoissonNLLLoss,
-    SmoothL1Loss,
-    SoftMarginLoss,
-    TripletMarginLoss,
-)
-from hybridize.nn._module import Module
+from typing import TYPE_CHECKING
+
 from hybridize.nn._namespace import LAYER_ADVICE, publish
-from hybridize.nn._normalization import (
-    BatchNorm1d,
-    BatchNorm2d,
-    GroupNorm,
-    InstanceNorm1d,
-    InstanceNorm2d,
-    LayerNorm,
-    LocalResponseNorm,
-    RMSNorm,
-)
-from hybridize.nn._parameter import Buffer, Parameter
-from hybridize.nn._pooling import (
-    AdaptiveAvgPool1d,
-    AdaptiveAvgPool2d,
-    AdaptiveMaxPool1d,
-    AdaptiveMaxPool2d,
-    AvgPool1d,
-    AvgPool2d,
-    MaxPool1d,
-    MaxPool2d,
-)
-from hybridize.nn._recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
-from hybridize.nn._shaping import (
-    CircularPad1d,
-    CircularPad2d,
-    ConstantPad1d,
-    ConstantPad2d,
-    Flatten,
-    PixelShuffle,
-    PixelUnshuffle,
-    ReflectionPad1d,
-    ReflectionPad2d,
-    ReplicationPad1d,
-    ReplicationPad2d,
-    Unflatten,
-    Upsample,
-    UpsamplingBilinear2d,
-    UpsamplingNearest2d,
-    ZeroPad1d,
-    ZeroPad2d,
-)
-from hybridize.nn._transformer import (
-    Transformer,
-    TransformerDecoder,
-    TransformerDecoderLayer,
-    TransformerEncoder,
-    TransformerEncoderLayer,
-)
+
+if TYPE_CHECKING:
+    from hybridize.nn import functional, init, utils
+    from hybridize.nn._activations import (
+        CELU,
+        ELU,
+        GELU,
+        GLU,
+        SELU,
+        Hardshrink,
+        Hardsigmoid,
+        Hardswish,
+        Hardtanh,
+        LeakyReLU,
+        LogSigmoid,
+        LogSoftmax,
+        Mish,
+        PReLU,
+        ReLU,
+        ReLU6,
+        Sigmoid,
+        SiLU,
+        Softmax,
+        Softmin,
+        Softplus,
+        Softshrink,
+        Softsign,
+        Tanh,
+        Tanhshrink,
+        Threshold,
+    )
+    from hybridize.nn._attention import MultiheadAttention
+    from hybridize.nn._containers import (
+        ModuleDict,
+        ModuleList,
+        ParameterDict,
+        ParameterList,
+        Sequential,
+    )
+    from hybridize.nn._convolution import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d
+    from hybridize.nn._dropout import Dropout, Dropout1d, Dropout2d
+    from hybridize.nn._lazy import (
+        LazyBatchNorm1d,
+        LazyBatchNorm2d,
+        LazyConv1d,
+        LazyConv2d,
+        LazyConvTranspose1d,
+        LazyConvTranspose2d,
+        LazyLinear,
+    )
+    from hybridize.nn._linear import Bilinear, Embedding, Identity, Linear
+    from hybridize.nn._losses import (
+        BCELoss,
+        BCEWithLogitsLoss,
+        CosineEmbeddingLoss,
+        CosineSimilarity,
+        CrossEntropyLoss,
+        HingeEmbeddingLoss,
+        HuberLoss,
+        KLDivLoss,
+        L1Loss,
+        MarginRankingLoss,
+        MSELoss,
+        NLLLoss,
+        PairwiseDistance,
+        PoissonNLLLoss,
+        SmoothL1Loss,
+        SoftMarginLoss,
+        TripletMarginLoss,
+    )
+    from hybridize.nn._module import Module
+    from hybridize.nn._normalization import (
+        BatchNorm1d,
+        BatchNorm2d,
+        GroupNorm,
+        InstanceNorm1d,
+        InstanceNorm2d,
+        LayerNorm,
+        LocalResponseNorm,
+        RMSNorm,
+    )
+    from hybridize.nn._parameter import Buffer, Parameter
+    from hybridize.nn._pooling import (
+        AdaptiveAvgPool1d,
+        AdaptiveAvgPool2d,
+        AdaptiveMaxPool1d,
+        AdaptiveMaxPool2d,
+        AvgPool1d,
+        AvgPool2d,
+        MaxPool1d,
+        MaxPool2d,
+    )
+    from hybridize.nn._recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
+    from hybridize.nn._shaping import (
+        CircularPad1d,
+        CircularPad2d,
+        ConstantPad1d,
+        ConstantPad2d,
+        Flatten,
+        PixelShuffle,
+        PixelUnshuffle,
+        ReflectionPad1d,
+        ReflectionPad2d,
+        ReplicationPad1d,
+        ReplicationPad2d,
+        Unflatten,
+        Upsample,
+        UpsamplingBilinear2d,
+        UpsamplingNearest2d,
+        ZeroPad1d,
+        ZeroPad2d,
+    )
+    from hybridize.nn._transformer import (
+        Transformer,
+        TransformerDecoder,
+        TransformerDecoderLayer,
+        TransformerEncoder,
+        TransformerEncoderLayer,
+    )
 
 __all__ = [
     "AdaptiveAvgPool1d",
@@ -238,4 +242,11 @@ __all__ = [
     "init",
     "utils",
 ]
-publish(globals(), LAYER_ADVICE)
+
+# Searched in this order, so a program that needs only the usual layers never imports the rest.
+_HOMES = (
+    *("_parameter", "_module", "_containers", "_linear", "_activations", "_convolution"),
+    *("_normalization", "_pooling", "_dropout", "_shaping", "_losses", "_recurrent", "_lazy"),
+    *("_attention", "_transformer"),
+)
+publish(globals(), LAYER_ADVICE, _HOMES)
