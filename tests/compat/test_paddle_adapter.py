@@ -41,6 +41,22 @@ def test_importing_it_does_not_shadow_paddle():
     assert hz.ones(2).shape == (2,) and paddle.ones([2]).shape == [2]
 
 
+def test_modules_show_only_what_exists_and_is_public():
+    for module in (paddle, nn, F, static, fluid, fluid.layers, inference, paddle.device):
+        assert all(hasattr(module, name) for name in dir(module))
+        assert not {"Any", "hz", "check_arguments", "annotations"} & set(dir(module))
+
+
+def test_a_captured_rnn_stops_at_each_length():
+    net = nn.BiRNN(nn.LSTMCell(6, 3), nn.LSTMCell(6, 3))
+    x, lengths = paddle.to_tensor(X[:2, 0]), paddle.to_tensor([6, 2])
+    want, (_, (hidden, _)) = net(x, None, lengths)
+    got, (_, (captured, _)) = paddle.jit.to_static(net)(x, None, lengths)
+    close(got, want)
+    close(captured, hidden)
+    close(captured[1], net(x[1:, :2], None, lengths[1:])[1][1][0][0])
+
+
 def test_a_captured_training_step_equals_the_imperative_one():
     def losses(convert):
         net, schedule = Net(), paddle.optimizer.lr.StepDecay(0.1, 1, 0.5)

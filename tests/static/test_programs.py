@@ -62,7 +62,7 @@ def test_runs_only_what_a_fetch_needs_and_compiles_it_once(main):
     for batch in (X, X[:1], X[:0]):
         close(executor.run(main, {"x": batch}, [doubled])[0], batch * 2)
     executor.run(main, {"x": X, "rows": [99]}, [doubled])
-    assert executor.compilations == 1
+    assert len(main._compiled) == 1
     with pytest.raises(IndexError):
         executor.run(main, {"x": X, "rows": [99]}, [picked])
     assert executor.run(main) == []

@@ -1,4 +1,4 @@
-"""What the adapters share: saying what they lack, and what comes nearest."""
+"""What the adapters share: showing only their public names, and saying what they lack."""
 
 from __future__ import annotations
 
@@ -28,6 +28,10 @@ class MissingImportError(UnsupportedError, ModuleNotFoundError):
 
 class MissingArgumentError(UnsupportedError, TypeError):
     """An adapter's function lacks an argument, or one value of it."""
+
+
+def listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, (list, tuple)) else [value]
 
 
 def public_name(name: str) -> str:
@@ -69,8 +73,11 @@ def missing_name(owner: str, name: str, known: Iterable[str]) -> AttributeError:
     return MissingNameError(lacks(owner, name, known))
 
 
-def module_getattr(module: str) -> Callable[[str], Any]:
-    """A module's `__getattr__`: write `__getattr__ = module_getattr(__name__)` at its end."""
+def module_hooks(module: str) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
+    """The `__getattr__` and `__dir__` of a public module, which needs an `__all__`."""
+
+    def __dir__() -> list[str]:
+        return list(sys.modules[module].__all__)
 
     def __getattr__(name: str) -> Any:
         namespace = vars(sys.modules[module])
@@ -83,7 +90,17 @@ def module_getattr(module: str) -> Callable[[str], Any]:
             raise MissingImportError(lacks(public_name(module), name, known))
         raise missing_name(public_name(module), name, known)
 
-    return __getattr__
+    return __getattr__, __dir__
+
+
+def defined_in(namespace: dict[str, Any]) -> list[str]:
+    """The public names that a module defines itself, for its `__all__`."""
+    own = namespace["__name__"]
+    return [
+        name
+        for name, item in namespace.items()
+        if not name.startswith("_") and getattr(item, "__module__", None) == own
+    ]
 
 
 def unknown_argument(owner: str, name: str, known: Iterable[str]) -> MissingArgumentError:

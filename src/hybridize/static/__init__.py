@@ -1,12 +1,11 @@
 """Declarative programs: build a graph from `data` variables, then run it with an `Executor`."""
 
+from hybridize._capture import cond, while_loop
 from hybridize.static._building import (
-    cond,
     data,
     default_main_program,
     default_startup_program,
     program_guard,
-    while_loop,
 )
 from hybridize.static._executor import Executor
 from hybridize.static._functions import from_function as _from_function  # noqa: F401
@@ -24,3 +23,7 @@ __all__ = [
     "program_guard",
     "while_loop",
 ]
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from hybridize import _capture
 from hybridize._capture.spec import InputSpec, type_of
 from hybridize._errors import ArgumentError, DTypeError
 from hybridize._ops import variables
@@ -90,13 +89,3 @@ def data(name: str, shape: Any, dtype: Any = "float32") -> Tensor:
 def describe(type: Any) -> str:
     dims = [d if isinstance(d, int) else getattr(d, "name", None) for d in type.shape]
     return f"{type.dtype} of shape ({', '.join(map(str, dims))}{',' * (len(dims) == 1)})"
-
-
-def cond(pred: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *xs: Any) -> Any:
-    """The same as `hz.cond`."""
-    return _capture.cond(pred, if_true, if_false, *xs)
-
-
-def while_loop(test: Callable[..., Any], body: Callable[..., Any], state: Any) -> Any:
-    """The same as `hz.while_loop`."""
-    return _capture.while_loop(test, body, state)

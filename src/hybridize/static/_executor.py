@@ -15,8 +15,9 @@ from hybridize._ops.mode import eagerly
 from hybridize._ops.op import Array
 from hybridize._ops.tensor import Tensor
 from hybridize.static._building import default_main_program, describe
-from hybridize.static._program import Program, Startup, listed
+from hybridize.static._program import Program, listed
 from hybridize.static._slicing import Slice
+from hybridize.static._startup import Startup
 
 _KIND_ORDER = {"b": 0, "u": 1, "i": 1, "f": 2}
 
@@ -36,7 +37,6 @@ class Executor:
         if precision not in ("float32", "bfloat16"):
             raise ArgumentError(f"precision is 'float32' or 'bfloat16', not {precision!r}.")
         self._precision = precision
-        self.compilations = 0
 
     def run(
         self,
@@ -78,7 +78,6 @@ class Executor:
         if compiled is None:
             part = program._cut(fetches, fed, program._for_test)
             compiled = program._compiled[key] = _Compiled(part, self._precision)
-            self.compilations += bool(fetches or part.writes)
         part = compiled.part
         if not fetches and not part.writes:
             return ()
@@ -90,8 +89,9 @@ class Executor:
         asked: dict[Any, Sequence[float]] = {}
         for value in part.numbers:
             function, place = trace.numbers[value]
-            numbers = asked.get(function) or asked.setdefault(function, function())
-            arrays.append(np.array(numbers[place], np.float64))
+            if function not in asked:
+                asked[function] = function()
+            arrays.append(np.array(asked[function][place], np.float64))
         results = compiled.runner.executable(arrays + [tensor._data for tensor in part.state])
         for tensor, array in zip(part.writes, results[len(fetches) :], strict=True):
             # It may be the very array that was fed, which its owner is free to change.
@@ -110,35 +110,44 @@ def _expected(program: Program) -> str:
 
 
 def _feeds(program: Program, feed: Mapping[Any, Any]) -> dict[Value, Array]:
-    given, known = {}, {}  # type: ignore[var-annotated]
+    given = {}
+    free_sizes: dict[Symbol, tuple[str, int]] = {}
     for key, item in feed.items():
-        value = program._trace.named.get(key) if isinstance(key, str) else None
-        if value is None:
-            try:
-                value = program._value(key, "key of a feed")
-            except ArgumentError:
-                if not isinstance(key, str):
-                    raise
-                raise ArgumentError(f"The feed {key!r} is unknown. {_expected(program)}") from None
+        value = _fed_value(program, key)
         name = key if isinstance(key, str) else value.name or "of a variable"
-        given[value] = array = _converted(program, name, item, value)
-        fits = array.ndim == len(value.shape)
-        for dim, size in zip(value.shape, array.shape, strict=False):
-            if isinstance(dim, int):
-                fits = fits and dim == size
-            elif (
-                fits and isinstance(dim, Symbol) and known.setdefault(dim, (name, size))[1] != size
-            ):
-                raise ShapeError(
-                    f"The feed {name!r} has shape {array.shape}, but must share the size "
-                    f"{known[dim][1]} with {known[dim][0]!r}. {_expected(program)}"
-                )
-        if not fits:
+        given[value] = _converted(program, name, item, value)
+        if problem := _misfit(name, given[value].shape, value, free_sizes):
             raise ShapeError(
-                f"The feed {name!r} has shape {array.shape}, but must be {describe(value.type)}. "
+                f"The feed {name!r} has shape {given[value].shape}, but must {problem}. "
                 + _expected(program)
             )
     return given
+
+
+def _fed_value(program: Program, key: Any) -> Value:
+    if not isinstance(key, str):
+        return program._value(key, "key of a feed")
+    if key in program._trace.named:
+        return program._trace.named[key]
+    try:
+        return program._value(key, "key of a feed")
+    except ArgumentError:
+        raise ArgumentError(f"The feed {key!r} is unknown. {_expected(program)}") from None
+
+
+def _misfit(
+    name: str, shape: tuple[int, ...], value: Value, free_sizes: dict[Symbol, tuple[str, int]]
+) -> str | None:
+    """What a feed's shape fails to do. `free_sizes` notes which feed first gave each free size."""
+    pairs = list(zip(value.shape, shape, strict=False))
+    if len(shape) != len(value.shape) or any(isinstance(d, int) and d != n for d, n in pairs):
+        return f"be {describe(value.type)}"
+    for dim, size in pairs:
+        if isinstance(dim, Symbol):
+            first, wanted = free_sizes.setdefault(dim, (name, size))
+            if size != wanted:
+                return f"share the size {wanted} with {first!r}"
+    return None
 
 
 def _converted(program: Program, name: str, item: Any, value: Value) -> Array:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from hybridize.compat._common import module_getattr
+from hybridize.compat._common import module_hooks
 from hybridize.compat.mxnet import (
     autograd,
     base,
@@ -55,4 +55,4 @@ __all__ = [
     "symbol",
     "util",
 ]
-__getattr__ = module_getattr(__name__)
+__getattr__, __dir__ = module_hooks(__name__)

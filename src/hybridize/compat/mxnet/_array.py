@@ -14,14 +14,10 @@ from hybridize._errors import DTypeError
 from hybridize._formats.mxnet.ops import OPERATORS
 from hybridize._ops import Tensor, creation, movement
 from hybridize._ops.tensor import as_view
-from hybridize.compat._common import check_arguments, missing_name, only
+from hybridize.compat._common import check_arguments, listed, missing_name, only
 from hybridize.compat.mxnet import _deferred, _operators, _recording
 from hybridize.compat.mxnet._recording import flags, gradient_mode
 from hybridize.compat.mxnet.context import _require_cpu, cpu
-
-
-def listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, (list, tuple)) else [value]
 
 
 def unwrap(value: Any) -> Any:

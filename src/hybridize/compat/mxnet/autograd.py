@@ -6,9 +6,9 @@ from typing import Any
 
 import hybridize as hz
 from hybridize._errors import GradientError
-from hybridize.compat._common import check_arguments, module_getattr
+from hybridize.compat._common import check_arguments, listed, module_hooks
 from hybridize.compat.mxnet import _recording
-from hybridize.compat.mxnet._array import NDArray, listed, unwrap, wrap
+from hybridize.compat.mxnet._array import NDArray, unwrap, wrap
 from hybridize.compat.mxnet._recording import flags
 
 __all__ = [
@@ -113,4 +113,4 @@ def grad(
 
 
 check_arguments(globals())
-__getattr__ = module_getattr(__name__)
+__getattr__, __dir__ = module_hooks(__name__)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from hybridize._errors import HybridizeError
-from hybridize.compat._common import module_getattr
+from hybridize.compat._common import module_hooks
 
 __all__ = ["MXNetError", "data_dir"]
 
@@ -16,4 +16,4 @@ def data_dir() -> str:
     return os.environ.get("MXNET_HOME", os.path.join(os.path.expanduser("~"), ".mxnet"))
 
 
-__getattr__ = module_getattr(__name__)
+__getattr__, __dir__ = module_hooks(__name__)

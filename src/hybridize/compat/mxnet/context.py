@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hybridize._errors import ArgumentError
-from hybridize.compat._common import check_arguments, module_getattr, no_gpu, only
+from hybridize.compat._common import check_arguments, listed, module_hooks, no_gpu, only
 
 __all__ = ["Context", "cpu", "cpu_pinned", "current_context", "gpu", "num_gpus"]
 
@@ -52,7 +52,7 @@ def current_context() -> Context:
 
 
 def _require_cpu(ctx: Any) -> None:
-    for item in ctx if isinstance(ctx, (list, tuple)) else [ctx]:
+    for item in listed(ctx):
         if item is not None and not isinstance(item, Context):
             if "gpu" in str(item):
                 raise no_gpu(f"ctx={item!r}", "mx.cpu()")
@@ -60,4 +60,4 @@ def _require_cpu(ctx: Any) -> None:
 
 
 check_arguments(globals())
-__getattr__ = module_getattr(__name__)
+__getattr__, __dir__ = module_hooks(__name__)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import hybridize as hz
-from hybridize.compat._common import check_arguments, module_getattr, only
+from hybridize.compat._common import check_arguments, module_hooks, only
 from hybridize.compat.mxnet import ndarray as nd
 from hybridize.compat.mxnet._array import NDArray
 from hybridize.nn.functional import interpolate
@@ -110,4 +110,4 @@ def color_normalize(src: NDArray, mean: Any, std: Any = None) -> NDArray:
 
 
 check_arguments(globals())
-__getattr__ = module_getattr(__name__)
+__getattr__, __dir__ = module_hooks(__name__)

@@ -7,25 +7,23 @@ from typing import Any
 
 import hybridize as hz
 from hybridize._errors import ArgumentError, ShapeError, UnsupportedError
-from hybridize.compat._common import check_arguments, module_getattr, only
+from hybridize.compat._common import check_arguments, module_hooks, only
 from hybridize.compat.mxnet import ndarray as nd
 from hybridize.compat.mxnet._array import NDArray
 from hybridize.compat.mxnet._registry import Registry
 
 __all__ = [
-    *[
-        "Bilinear",
-        "Constant",
-        "Initializer",
-        "LSTMBias",
-        "MSRAPrelu",
-        "Normal",
-        "One",
-        "Orthogonal",
-        "Uniform",
-        "Xavier",
-        "Zero",
-    ],
+    "Bilinear",
+    "Constant",
+    "Initializer",
+    "LSTMBias",
+    "MSRAPrelu",
+    "Normal",
+    "One",
+    "Orthogonal",
+    "Uniform",
+    "Xavier",
+    "Zero",
     "create",
     "register",
 ]
@@ -155,4 +153,4 @@ class LSTMBias(Initializer):
 
 _KINDS.update(zeros=Zero, ones=One)
 check_arguments(globals())
-__getattr__ = module_getattr(__name__)
+__getattr__, __dir__ = module_hooks(__name__)

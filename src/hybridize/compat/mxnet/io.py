@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from hybridize.compat._common import check_arguments, module_getattr, only
+from hybridize.compat._common import check_arguments, module_hooks, only
 from hybridize.compat.mxnet import ndarray as nd
 
 __all__ = ["DataBatch", "DataDesc", "NDArrayIter"]
@@ -72,4 +72,4 @@ class NDArrayIter:
 
 
 check_arguments(globals())
-__getattr__ = module_getattr(__name__)
+__getattr__, __dir__ = module_hooks(__name__)

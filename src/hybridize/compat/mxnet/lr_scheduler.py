@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from hybridize._errors import UnsupportedError
-from hybridize.compat._common import check_arguments, module_getattr, only
+from hybridize.compat._common import check_arguments, module_hooks, only
 
 __all__ = [
     "CosineScheduler",
@@ -104,4 +104,4 @@ class CosineScheduler(PolyScheduler):
 
 
 check_arguments(globals())
-__getattr__ = module_getattr(__name__)
+__getattr__, __dir__ = module_hooks(__name__)

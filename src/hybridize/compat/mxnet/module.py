@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from hybridize._errors import ArgumentError, UnsupportedError
-from hybridize.compat._common import check_arguments, missing_name, module_getattr, only
+from hybridize.compat._common import check_arguments, listed, missing_name, module_hooks, only
 from hybridize.compat.mxnet import autograd, io, model
 from hybridize.compat.mxnet import ndarray as nd
 from hybridize.compat.mxnet import symbol as sym
-from hybridize.compat.mxnet._array import NDArray, listed
+from hybridize.compat.mxnet._array import NDArray
 from hybridize.compat.mxnet.context import _require_cpu
 from hybridize.compat.mxnet.gluon.block import SymbolBlock
 
@@ -26,7 +26,8 @@ class Module:
     ) -> None:
         _require_cpu(context)
         self.symbol, self.data_names = symbol, list(data_names)
-        self.label_names, self._label_shapes = list(label_names or ()), None
+        self.label_names = list(label_names or ())
+        self._label_shapes = None  # scripts hand it back to `bind`
         self.output_names = symbol.list_outputs()
         self._block = SymbolBlock(symbol, [sym.var(name) for name in data_names])
         self._outputs: list[NDArray] | None = None
@@ -112,4 +113,4 @@ class Module:
 
 
 check_arguments(globals())
-__getattr__ = module_getattr(__name__)
+__getattr__, __dir__ = module_hooks(__name__)

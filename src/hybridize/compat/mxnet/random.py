@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import hybridize as hz
-from hybridize.compat._common import check_arguments, module_getattr
+from hybridize.compat._common import check_arguments, module_hooks
 from hybridize.compat.mxnet.ndarray.random import (
     multinomial,
     normal,
@@ -23,4 +23,4 @@ def seed(seed_state: int, ctx: Any = "all") -> None:
 
 
 check_arguments(globals())
-__getattr__ = module_getattr(__name__)
+__getattr__, __dir__ = module_hooks(__name__)

@@ -20,7 +20,7 @@ from hybridize._formats.mxnet import symbol as files
 from hybridize._formats.mxnet.importer import _is_statistic, _output_name
 from hybridize._formats.operators import table
 from hybridize._formats.reading import as_path
-from hybridize.compat._common import check_arguments, missing_name, module_getattr
+from hybridize.compat._common import check_arguments, missing_name, module_hooks
 from hybridize.compat.mxnet import _operators, ndarray
 from hybridize.compat.mxnet._array import NDArray, invoke
 from hybridize.compat.mxnet._recording import gradient_mode
@@ -238,4 +238,4 @@ _GENERATED |= _operators.exposed("", _function_for)
 globals().update(_GENERATED)
 __all__ = ["Group", "Symbol", "Variable", "load", "var"]
 __all__ += list(_GENERATED)
-__getattr__ = module_getattr(__name__)
+__getattr__, __dir__ = module_hooks(__name__)

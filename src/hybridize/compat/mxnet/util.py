@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from hybridize.compat._common import module_getattr
+from hybridize.compat._common import module_hooks
 
 __all__ = ["is_np_array", "is_np_shape"]
 
@@ -15,4 +15,4 @@ def is_np_shape() -> bool:
     return False
 
 
-__getattr__ = module_getattr(__name__)
+__getattr__, __dir__ = module_hooks(__name__)

@@ -20,7 +20,7 @@ from hybridize import (
     uint8,
 )
 from hybridize._errors import UnsupportedError as _UnsupportedError
-from hybridize.compat._common import module_getattr as _module_getattr
+from hybridize.compat._common import module_hooks as _module_hooks
 from hybridize.compat.paddle import (
     _creation,
     _devices,
@@ -112,7 +112,7 @@ __all__ = [
 ]
 for _module in (_creation, _devices, _math, _shaping):
     __all__ += _module.__all__
-__getattr__ = _module_getattr(__name__)
+__getattr__, __dir__ = _module_hooks(__name__)
 
 _methods.install()
 _log.apply_glog(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import hybridize as hz
+from hybridize.compat._common import listed
 from hybridize.compat.paddle._tensor import op
 
 
@@ -22,7 +23,7 @@ def grad(
     create_graph: bool = False,
 ) -> Any:
     """An input that was not used gets zeros."""
-    ends, starts = (list(x) if isinstance(x, list | tuple) else [x] for x in (outputs, inputs))
+    ends, starts = listed(outputs), listed(inputs)
     seeds = grad_outputs if isinstance(grad_outputs, list | tuple) else [grad_outputs] * len(ends)
     seeds = [
         hz.ones_like(end) if seed is None else seed for end, seed in zip(ends, seeds, strict=True)

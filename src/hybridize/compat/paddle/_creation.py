@@ -8,9 +8,9 @@ import numpy as np
 
 import hybridize as hz
 from hybridize._ops import scalar
-from hybridize.compat._common import only
+from hybridize.compat._common import defined_in, only
 from hybridize.compat.paddle._devices import require_cpu
-from hybridize.compat.paddle._tensor import defined_in, op
+from hybridize.compat.paddle._tensor import op
 
 
 class _Default:

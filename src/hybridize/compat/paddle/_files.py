@@ -15,9 +15,8 @@ from hybridize._errors import DTypeError
 from hybridize._files import MissingFileError, atomic_write
 from hybridize._formats.paddle.pdparams import PROGRAM_NAMES, read_object
 from hybridize._ops.mode import eagerly
-from hybridize.compat._common import (
-    check_arguments,
-)
+from hybridize.compat._common import check_arguments
+from hybridize.compat.paddle._parameters import convert_parameters
 from hybridize.compat.paddle._tensor import as_argument
 
 
@@ -78,7 +77,7 @@ def load_model(path: Any, params: Any = None) -> Any:
         if file.is_file() and file != ours:
             if ours.is_file() and ours.stat().st_mtime > file.stat().st_mtime:
                 warnings.warn(
-                    f"Loading {file}, although {ours} is newer. Remove one.", stacklevel=4
+                    f"Loading {file}, although {ours} is newer. Remove one.", stacklevel=5
                 )
             return hz.load(file, params)
     if ours.is_file():
@@ -88,6 +87,14 @@ def load_model(path: Any, params: Any = None) -> Any:
     raise MissingFileError(
         f"There is no {prefix}.json, {prefix}.pdmodel or {ours}. Check the path."
     )
+
+
+def load_trainable(path: Any, model_filename: Any, params_filename: Any) -> Any:
+    """A model with Paddle's parameters. With file names, `path` is their folder."""
+    params = None if params_filename is None else f"{path}/{params_filename}"
+    model = load_model(path if model_filename is None else f"{path}/{model_filename}", params)
+    convert_parameters(model)
+    return model
 
 
 check_arguments(globals())

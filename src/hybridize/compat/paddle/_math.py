@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import hybridize as hz
-from hybridize.compat._common import only
-from hybridize.compat.paddle._tensor import defined_in, op
+from hybridize.compat._common import defined_in, only
+from hybridize.compat.paddle._tensor import op
 
 _UNARY = """abs acos acosh asin asinh atan atanh ceil cos cosh erf exp expm1 floor isfinite isinf
 isnan log log10 log1p log2 logical_not neg reciprocal rsqrt sign sin sinh sqrt square tan tanh trunc

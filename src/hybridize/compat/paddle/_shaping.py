@@ -8,12 +8,8 @@ from typing import Any
 import hybridize as hz
 from hybridize._errors import ArgumentError
 from hybridize._ops import scalar
-from hybridize.compat._common import only
-from hybridize.compat.paddle._tensor import adopted, defined_in, op
-
-
-def _listed(axes: Any) -> Any:
-    return tuple(axes) if isinstance(axes, list | tuple) else (axes,)
+from hybridize.compat._common import defined_in, listed, only
+from hybridize.compat.paddle._tensor import adopted, op
 
 
 @op
@@ -61,7 +57,7 @@ def t(input: hz.Tensor) -> Any:
 
 @op
 def moveaxis(x: hz.Tensor, source: Any, destination: Any) -> Any:
-    return hz.moveaxis(x, _listed(source), _listed(destination))
+    return hz.moveaxis(x, tuple(listed(source)), tuple(listed(destination)))
 
 
 @op
@@ -70,13 +66,13 @@ def squeeze(x: hz.Tensor, axis: Any = None) -> Any:
     if axis is None or axis == []:
         return hz.squeeze(x)
     sizes = x.type.shape
-    axes = [a for a in _listed(axis) if sizes[a] == 1 or not isinstance(sizes[a], int)]
+    axes = [a for a in listed(axis) if sizes[a] == 1 or not isinstance(sizes[a], int)]
     return hz.squeeze(x, tuple(axes)) if axes else x
 
 
 @op
 def unsqueeze(x: hz.Tensor, axis: Any) -> Any:
-    for position in _listed(axis):
+    for position in listed(axis):
         x = hz.expand_dims(x, position)
     return x
 
@@ -106,7 +102,7 @@ def repeat_interleave(x: hz.Tensor, repeats: Any, axis: Any = None) -> Any:
 
 @op
 def flip(x: hz.Tensor, axis: Any) -> Any:
-    return hz.flip(x, _listed(axis))
+    return hz.flip(x, tuple(listed(axis)))
 
 
 @op

@@ -188,13 +188,3 @@ def op(function: Callable[..., Any], name: str = "", keeps: int = 0) -> Callable
 
     call.__name__ = name
     return call
-
-
-def defined_in(namespace: dict[str, Any]) -> list[str]:
-    """The public names that a module defines itself, for its `__all__`."""
-    own = namespace["__name__"]
-    return [
-        name
-        for name, item in namespace.items()
-        if not name.startswith("_") and getattr(item, "__module__", None) == own
-    ]

@@ -15,13 +15,14 @@ from hybridize._errors import ArgumentError
 from hybridize._ops.mode import eagerly
 from hybridize.compat._common import (
     check_arguments,
+    defined_in,
     missing_name,
-    module_getattr,
+    module_hooks,
     no_gpu,
     only,
 )
 from hybridize.compat.paddle import _files
-from hybridize.compat.paddle._tensor import adopted, defined_in, plain
+from hybridize.compat.paddle._tensor import adopted, plain
 
 
 class Config:
@@ -176,4 +177,4 @@ def create_predictor(config: Any) -> Any:
 
 check_arguments(globals())
 __all__ = defined_in(globals())
-__getattr__ = module_getattr(__name__)
+__getattr__, __dir__ = module_hooks(__name__)

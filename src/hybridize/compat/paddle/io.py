@@ -8,10 +8,7 @@ from typing import Any
 from hybridize import data
 from hybridize._errors import ArgumentError
 from hybridize._ops.mode import eagerly
-from hybridize.compat._common import (
-    check_arguments,
-    module_getattr,
-)
+from hybridize.compat._common import check_arguments, module_hooks
 from hybridize.compat.paddle._devices import require_cpu
 from hybridize.compat.paddle._tensor import adopted, as_argument, plain
 from hybridize.data import (
@@ -138,4 +135,4 @@ __all__ = [
     "WeightedRandomSampler",
     "random_split",
 ]
-__getattr__ = module_getattr(__name__)
+__getattr__, __dir__ = module_hooks(__name__)

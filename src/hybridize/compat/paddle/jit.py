@@ -9,15 +9,9 @@ from typing import Any
 import hybridize as hz
 from hybridize._capture import static_function
 from hybridize._formats.loaded import LoadedModel
-from hybridize.compat._common import (
-    check_arguments,
-    missing_name,
-    module_getattr,
-    only,
-)
+from hybridize.compat._common import check_arguments, defined_in, missing_name, module_hooks, only
 from hybridize.compat.paddle import _files
-from hybridize.compat.paddle._parameters import convert_parameters
-from hybridize.compat.paddle._tensor import adopted, defined_in, plain
+from hybridize.compat.paddle._tensor import adopted, plain
 from hybridize.compat.paddle.nn._layer import Layer, entering
 from hybridize.compat.paddle.static._programs import Program, as_paddle
 from hybridize.static._functions import from_function
@@ -119,11 +113,7 @@ class TranslatedLayer(Layer):
 
 def load(path: Any, *, model_filename: Any = None, params_filename: Any = None) -> Any:
     """Open Paddle's files with this prefix, or else `path + ".hz"`."""
-    model = path if model_filename is None else f"{path}/{model_filename}"
-    params = None if params_filename is None else f"{path}/{params_filename}"
-    loaded = _files.load_model(model, params)
-    convert_parameters(loaded)
-    return TranslatedLayer(loaded)
+    return TranslatedLayer(_files.load_trainable(path, model_filename, params_filename))
 
 
 class ProgramTranslator:
@@ -151,4 +141,4 @@ class ProgramTranslator:
 
 check_arguments(globals())
 __all__ = defined_in(globals())
-__getattr__ = module_getattr(__name__)
+__getattr__, __dir__ = module_hooks(__name__)

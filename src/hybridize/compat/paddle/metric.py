@@ -7,11 +7,8 @@ from typing import Any
 import numpy as np
 
 import hybridize as hz
-from hybridize.compat._common import (
-    check_arguments,
-    module_getattr,
-)
-from hybridize.compat.paddle._tensor import defined_in, op, plain
+from hybridize.compat._common import check_arguments, defined_in, module_hooks
+from hybridize.compat.paddle._tensor import op, plain
 
 
 @op
@@ -57,4 +54,4 @@ class Accuracy:
 
 check_arguments(globals())
 __all__ = defined_in(globals())
-__getattr__ = module_getattr(__name__)
+__getattr__, __dir__ = module_hooks(__name__)

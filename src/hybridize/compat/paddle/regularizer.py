@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-from hybridize.compat._common import (
-    check_arguments,
-    module_getattr,
-)
-from hybridize.compat.paddle._tensor import defined_in
+from hybridize.compat._common import check_arguments, defined_in, module_hooks
 
 
 class L2Decay:
@@ -21,4 +17,4 @@ class L1Decay:
 
 check_arguments(globals())
 __all__ = defined_in(globals())
-__getattr__ = module_getattr(__name__)
+__getattr__, __dir__ = module_hooks(__name__)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from hybridize.compat._common import module_getattr
+from hybridize.compat._common import module_hooks
 from hybridize.compat.mxnet.gluon import (
     block,
     contrib,
@@ -36,4 +36,4 @@ __all__ = [
     "trainer",
     "utils",
 ]
-__getattr__ = module_getattr(__name__)
+__getattr__, __dir__ = module_hooks(__name__)

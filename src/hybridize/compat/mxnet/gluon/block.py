@@ -9,9 +9,9 @@ from typing import Any
 
 import hybridize as hz
 from hybridize._errors import ArgumentError, UnsupportedError
-from hybridize.compat._common import check_arguments, module_getattr, only, unknown_argument
+from hybridize.compat._common import check_arguments, listed, module_hooks, only, unknown_argument
 from hybridize.compat.mxnet import context, ndarray, symbol
-from hybridize.compat.mxnet._array import NDArray, listed, unwrap, wrap
+from hybridize.compat.mxnet._array import NDArray, unwrap, wrap
 from hybridize.compat.mxnet._recording import flags, gradient_mode, is_capturing
 from hybridize.compat.mxnet.gluon._exporting import BlockModule, call_types
 from hybridize.compat.mxnet.gluon._naming import NameScope
@@ -318,4 +318,4 @@ class SymbolBlock(HybridBlock):
 
 
 check_arguments(globals())
-__getattr__ = module_getattr(__name__)
+__getattr__, __dir__ = module_hooks(__name__)

@@ -4,23 +4,21 @@ from __future__ import annotations
 
 from typing import Any
 
-from hybridize.compat._common import check_arguments, module_getattr, only
+from hybridize.compat._common import check_arguments, module_hooks, only
 from hybridize.compat.mxnet.gluon.block import HybridBlock
 
 __all__ = [
-    *[
-        "HingeLoss",
-        "HuberLoss",
-        "KLDivLoss",
-        "L1Loss",
-        "L2Loss",
-        "LogisticLoss",
-        "Loss",
-        "SigmoidBinaryCrossEntropyLoss",
-        "SoftmaxCrossEntropyLoss",
-        "SquaredHingeLoss",
-        "TripletLoss",
-    ],
+    "HingeLoss",
+    "HuberLoss",
+    "KLDivLoss",
+    "L1Loss",
+    "L2Loss",
+    "LogisticLoss",
+    "Loss",
+    "SigmoidBinaryCrossEntropyLoss",
+    "SoftmaxCrossEntropyLoss",
+    "SquaredHingeLoss",
+    "TripletLoss",
     "SigmoidBCELoss",
     "SoftmaxCELoss",
 ]
@@ -183,4 +181,4 @@ class TripletLoss(Loss):
 
 SigmoidBCELoss, SoftmaxCELoss = SigmoidBinaryCrossEntropyLoss, SoftmaxCrossEntropyLoss
 check_arguments(globals())
-__getattr__ = module_getattr(__name__)
+__getattr__, __dir__ = module_hooks(__name__)

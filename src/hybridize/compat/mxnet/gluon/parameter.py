@@ -12,7 +12,7 @@ from hybridize._errors import ArgumentError, FormatError, GradientError, Hybridi
 from hybridize._formats.mxnet.params import bare
 from hybridize._ops.mode import eagerly
 from hybridize._ops.tensor import wrap
-from hybridize.compat._common import check_arguments, module_getattr, only
+from hybridize.compat._common import check_arguments, module_hooks, only
 from hybridize.compat.mxnet import _recording, autograd, context, initializer
 from hybridize.compat.mxnet import ndarray as nd
 from hybridize.compat.mxnet._array import NDArray
@@ -313,4 +313,4 @@ class ParameterDict(dict[str, Parameter]):
 
 
 check_arguments(globals())
-__getattr__ = module_getattr(__name__)
+__getattr__, __dir__ = module_hooks(__name__)

@@ -7,7 +7,7 @@ from typing import Any
 
 import hybridize as hz
 from hybridize._errors import ArgumentError, FormatError, GradientError
-from hybridize.compat._common import check_arguments, module_getattr, only
+from hybridize.compat._common import check_arguments, module_hooks, only
 from hybridize.compat.mxnet import _recording
 from hybridize.compat.mxnet import ndarray as nd
 from hybridize.compat.mxnet import optimizer as optimizers
@@ -33,6 +33,7 @@ class Trainer:
             )
         ordered = [params[key] for key in sorted(params)] if isinstance(params, Mapping) else params
         self._params: list[Parameter] = list(dict.fromkeys(ordered))
+        # Scripts for older MXNets reach it by the private name.
         self.optimizer = self._optimizer = optimizers.create(optimizer, **(optimizer_params or {}))
         self._states: dict[int, optimizers.State] = {}
 
@@ -104,4 +105,4 @@ class Trainer:
 
 
 check_arguments(globals())
-__getattr__ = module_getattr(__name__)
+__getattr__, __dir__ = module_hooks(__name__)

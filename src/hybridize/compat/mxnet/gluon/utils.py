@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from hybridize._errors import ShapeError
-from hybridize.compat._common import check_arguments, module_getattr
+from hybridize.compat._common import check_arguments, module_hooks
 from hybridize.compat.mxnet import ndarray as nd
 from hybridize.compat.mxnet._array import NDArray
 from hybridize.compat.mxnet.context import _require_cpu
@@ -44,4 +44,4 @@ def clip_global_norm(arrays: list[NDArray], max_norm: float, check_isfinite: boo
 
 
 check_arguments(globals())
-__getattr__ = module_getattr(__name__)
+__getattr__, __dir__ = module_hooks(__name__)

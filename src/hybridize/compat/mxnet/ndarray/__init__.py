@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from hybridize.compat._common import module_getattr
+from hybridize.compat._common import module_hooks
 from hybridize.compat.mxnet import _operators
 from hybridize.compat.mxnet._array import NDArray, binary, deliver, function_for
 from hybridize.compat.mxnet.ndarray import contrib, random
@@ -84,4 +84,4 @@ __all__ = [
     "zeros",
 ]
 __all__ += list(_GENERATED)
-__getattr__ = module_getattr(__name__)
+__getattr__, __dir__ = module_hooks(__name__)

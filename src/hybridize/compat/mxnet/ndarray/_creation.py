@@ -8,7 +8,7 @@ import numpy as np
 
 import hybridize as hz
 from hybridize._capture.marks import trusted
-from hybridize.compat._common import check_arguments
+from hybridize.compat._common import check_arguments, listed
 from hybridize.compat.mxnet._array import NDArray, deliver, invoke, unwrap
 from hybridize.compat.mxnet._recording import gradient_mode
 from hybridize.compat.mxnet.context import _require_cpu
@@ -32,7 +32,7 @@ def full(
     shape: Any, val: Any, ctx: Any = None, dtype: Any = None, out: Any = None, name: Any = None
 ) -> Any:
     _require_cpu(ctx)
-    sizes = tuple(shape) if isinstance(shape, (tuple, list)) else (shape,)
+    sizes = tuple(listed(shape))
     return deliver(
         invoke("_full", shape=sizes, value=val, dtype="float32" if dtype is None else dtype), out
     )

@@ -11,8 +11,8 @@ from hybridize._formats.mxnet.params import _FILE, _V2, DTYPES, read_stored
 from hybridize._formats.operators.storage import widened
 from hybridize._formats.reading import as_path
 from hybridize._ops.tensor import wrap
-from hybridize.compat._common import check_arguments
-from hybridize.compat.mxnet._array import NDArray, listed
+from hybridize.compat._common import check_arguments, listed
+from hybridize.compat.mxnet._array import NDArray
 
 _CODES = {name: code for code, name in DTYPES.items()}
 

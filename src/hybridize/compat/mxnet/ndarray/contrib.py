@@ -9,9 +9,9 @@ from typing import Any
 
 import hybridize as hz
 from hybridize._errors import ArgumentError, ShapeError
-from hybridize.compat._common import check_arguments, module_getattr
+from hybridize.compat._common import check_arguments, listed, module_hooks
 from hybridize.compat.mxnet import _operators, autograd
-from hybridize.compat.mxnet._array import NDArray, function_for, listed, unwrap
+from hybridize.compat.mxnet._array import NDArray, function_for, unwrap
 from hybridize.compat.mxnet._recording import gradient_mode
 
 __all__ = ["cond", "foreach", "isfinite", "isinf", "isnan", "while_loop"]
@@ -100,4 +100,4 @@ check_arguments(globals())
 _GENERATED = _operators.exposed("_contrib_", function_for)
 globals().update(_GENERATED)
 __all__ += list(_GENERATED)
-__getattr__ = module_getattr(__name__)
+__getattr__, __dir__ = module_hooks(__name__)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import hybridize as hz
 from hybridize._errors import UnsupportedError
-from hybridize.compat._common import check_arguments, module_getattr, only
-from hybridize.compat.mxnet._array import NDArray, deliver, listed
+from hybridize.compat._common import check_arguments, listed, module_hooks, only
+from hybridize.compat.mxnet._array import NDArray, deliver
 from hybridize.compat.mxnet.context import _require_cpu
 
 __all__ = [
@@ -81,11 +82,8 @@ def multinomial(
 ) -> Any:
     only("multinomial", "get_prob", get_prob, False)
     extra = () if shape is None else tuple(listed(shape))
-    count = 1
-    for size in extra:
-        count *= size
     rows = hz.reshape(data.tensor.detach(), (-1, data.shape[-1]))
-    drawn = NDArray(hz.multinomial(rows, count, replacement=True))
+    drawn = NDArray(hz.multinomial(rows, math.prod(extra), replacement=True))
     return drawn.reshape((*data.shape[:-1], *extra) or (1,)).astype(dtype)
 
 
@@ -94,4 +92,4 @@ def shuffle(data: NDArray, out: Any = None) -> Any:
 
 
 check_arguments(globals())
-__getattr__ = module_getattr(__name__)
+__getattr__, __dir__ = module_hooks(__name__)

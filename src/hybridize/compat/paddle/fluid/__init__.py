@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from hybridize.compat._common import check_arguments, module_getattr
+from hybridize.compat._common import check_arguments, module_hooks
 from hybridize.compat.paddle import _devices, _names, nn
 from hybridize.compat.paddle import regularizer as _regularizer
 from hybridize.compat.paddle._devices import CPUPlace, CUDAPlace, is_compiled_with_cuda
@@ -103,4 +103,4 @@ __all__ = [
     "save_dygraph",
     "unique_name",
 ]
-__getattr__ = module_getattr(__name__)
+__getattr__, __dir__ = module_hooks(__name__)

@@ -9,15 +9,11 @@ from contextlib import contextmanager
 from typing import Any
 
 import hybridize as hz
-from hybridize.compat._common import (
-    check_arguments,
-    module_getattr,
-    only,
-)
+from hybridize.compat._common import check_arguments, defined_in, module_hooks, only
 from hybridize.compat.paddle import _creation, _files, jit
 from hybridize.compat.paddle import nn as _nn
 from hybridize.compat.paddle._autograd import no_grad
-from hybridize.compat.paddle._tensor import Tensor, defined_in
+from hybridize.compat.paddle._tensor import Tensor
 from hybridize.compat.paddle.fluid import layers
 from hybridize.compat.paddle.nn import BatchNorm, Layer, LayerList, ParameterList, Sequential
 from hybridize.compat.paddle.nn._weighted import activate
@@ -185,4 +181,4 @@ __all__ = [
     "no_grad",
 ]
 __all__ += defined_in(globals())
-__getattr__ = module_getattr(__name__)
+__getattr__, __dir__ = module_hooks(__name__)

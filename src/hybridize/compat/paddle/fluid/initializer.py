@@ -4,11 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from hybridize.compat._common import (
-    check_arguments,
-    module_getattr,
-)
-from hybridize.compat.paddle._tensor import defined_in
+from hybridize.compat._common import check_arguments, defined_in, module_hooks
 from hybridize.compat.paddle.nn import initializer
 
 
@@ -46,4 +42,4 @@ TruncatedNormalInitializer, XavierInitializer, MSRAInitializer = TruncatedNormal
 
 check_arguments(globals())
 __all__ = defined_in(globals())
-__getattr__ = module_getattr(__name__)
+__getattr__, __dir__ = module_hooks(__name__)

@@ -7,12 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from hybridize.compat._common import (
-    check_arguments,
-    module_getattr,
-)
+from hybridize.compat._common import check_arguments, defined_in, module_hooks
 from hybridize.compat.paddle._devices import require_cpu
-from hybridize.compat.paddle._tensor import defined_in
 from hybridize.compat.paddle.static import _storing
 from hybridize.compat.paddle.static._programs import unwrapped
 from hybridize.static._program import listed
@@ -73,4 +69,4 @@ class DataFeeder:
 
 check_arguments(globals())
 __all__ = defined_in(globals())
-__getattr__ = module_getattr(__name__)
+__getattr__, __dir__ = module_hooks(__name__)

@@ -4,14 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from hybridize.compat._common import (
-    check_arguments,
-    module_getattr,
-    only,
-)
+from hybridize.compat._common import check_arguments, defined_in, module_hooks, only
 from hybridize.compat.paddle import _creation, _math, _shaping, metric
 from hybridize.compat.paddle._parameters import create_parameter
-from hybridize.compat.paddle._tensor import defined_in
 from hybridize.compat.paddle.nn import functional as F
 from hybridize.compat.paddle.nn._weighted import activate
 from hybridize.compat.paddle.static import _programs, nn
@@ -184,10 +179,8 @@ def _elementwise(function: Any) -> Any:
 
 for _name in ("all", "any", "max", "mean", "min", "prod", "sum"):
     globals()[f"reduce_{_name}"] = _reduction(getattr(_math, _name))
-for (
-    _name
-) in "add:add sub:subtract mul:multiply div:divide max:maximum min:minimum pow:pow mod:mod".split():  # noqa: SIM905
-    globals()[f"elementwise_{_name[:3]}"] = _elementwise(getattr(_math, _name[4:]))
+for _name in ("add", "subtract", "multiply", "divide", "maximum", "minimum", "pow", "mod"):
+    globals()[f"elementwise_{_name[:3]}"] = _elementwise(getattr(_math, _name))
 
 
 def accuracy(input: Any, label: Any, k: int = 1) -> Any:
@@ -289,4 +282,4 @@ def one_hot(input: Any, depth: int) -> Any:
 check_arguments(globals())
 __all__ = [*defined_in(globals()), *_shared]
 globals().update(_shared)
-__getattr__ = module_getattr(__name__)
+__getattr__, __dir__ = module_hooks(__name__)

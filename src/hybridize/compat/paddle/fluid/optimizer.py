@@ -5,12 +5,8 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
-from hybridize.compat._common import (
-    module_getattr,
-    unknown_argument,
-)
+from hybridize.compat._common import defined_in, module_hooks, unknown_argument
 from hybridize.compat.paddle import optimizer
-from hybridize.compat.paddle._tensor import defined_in
 
 _RENAMED = {"parameters": "parameter_list", "weight_decay": "regularization"}
 
@@ -33,4 +29,4 @@ AdagradOptimizer, RMSPropOptimizer = Adagrad, RMSProp
 
 
 __all__ = defined_in(globals())
-__getattr__ = module_getattr(__name__)
+__getattr__, __dir__ = module_hooks(__name__)

@@ -5,10 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import hybridize as hz
-from hybridize.compat._common import (
-    only,
-)
-from hybridize.compat.paddle._tensor import defined_in, op
+from hybridize.compat._common import defined_in, listed, only
+from hybridize.compat.paddle._tensor import op
 from hybridize.nn import functional as F
 
 
@@ -19,18 +17,8 @@ def _fixed(function: Any) -> Any:
     return apply
 
 
-for _name in (
-    "relu",
-    "relu6",
-    "sigmoid",
-    "tanh",
-    "silu",
-    "mish",
-    "hardswish",
-    "softsign",
-    "tanhshrink",
-    "selu",
-):
+_SAME = "relu relu6 sigmoid tanh silu mish hardswish softsign tanhshrink selu"
+for _name in _SAME.split():
     globals()[_name] = op(_fixed(getattr(F, _name)), _name)
 swish, log_sigmoid = op(_fixed(F.silu), "swish"), op(_fixed(F.logsigmoid), "log_sigmoid")
 
@@ -153,7 +141,7 @@ def dropout(
     if axis is None:
         dropped = F.dropout(x, p, training)
     else:
-        axes = [a % x.ndim for a in (axis if isinstance(axis, list | tuple) else [axis])]
+        axes = [a % x.ndim for a in listed(axis)]
         sizes = [size if a in axes else 1 for a, size in enumerate(x.type.shape)]
         dropped = x * F.dropout(hz.ones(sizes, dtype=x.dtype), p, training) if training else x
     return dropped if mode == "upscale_in_train" else dropped * (1 - p)

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from hybridize.compat._common import (
-    check_arguments,
-    only,
-)
-from hybridize.compat.paddle._tensor import defined_in
+from hybridize.compat._common import check_arguments, defined_in, only
 from hybridize.compat.paddle.nn import functional as F
-from hybridize.compat.paddle.nn._layer import Layer, LayerList
+from hybridize.compat.paddle.nn._containers import LayerList
+from hybridize.compat.paddle.nn._layer import Layer
 from hybridize.compat.paddle.nn._stateless import Dropout  # type: ignore[attr-defined]
 from hybridize.compat.paddle.nn._weighted import LayerNorm, Linear, activate
 

@@ -7,8 +7,8 @@ from typing import Any
 import hybridize as hz
 from hybridize._formats.paddle.ops.registry import channels_first
 from hybridize._ops import scalar
-from hybridize.compat._common import only
-from hybridize.compat.paddle._tensor import defined_in, op
+from hybridize.compat._common import defined_in, only
+from hybridize.compat.paddle._tensor import op
 from hybridize.nn import functional as F
 
 

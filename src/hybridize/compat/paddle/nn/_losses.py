@@ -5,10 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import hybridize as hz
-from hybridize.compat._common import (
-    only,
-)
-from hybridize.compat.paddle._tensor import defined_in, op
+from hybridize.compat._common import defined_in, only
+from hybridize.compat.paddle._tensor import op
 from hybridize.nn import functional as F
 
 

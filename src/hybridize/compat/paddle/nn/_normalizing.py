@@ -8,7 +8,8 @@ import hybridize as hz
 from hybridize._capture.marks import trusted
 from hybridize._formats.paddle.ops.registry import channels_first
 from hybridize._ops import dispatch, normalization, scalar, variables
-from hybridize.compat.paddle._tensor import defined_in, op, plain
+from hybridize.compat._common import defined_in
+from hybridize.compat.paddle._tensor import op, plain
 from hybridize.nn import functional as F
 
 

@@ -5,15 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from hybridize.compat._common import (
-    check_arguments,
-    checked,
-    only,
-)
+from hybridize.compat._common import check_arguments, checked, defined_in, only
 from hybridize.compat.paddle import _creation, _shaping
 from hybridize.compat.paddle._parameters import ParamAttr
-from hybridize.compat.paddle._tensor import defined_in, op, plain
-from hybridize.compat.paddle.nn._layer import Layer, LayerList
+from hybridize.compat.paddle._tensor import op, plain
+from hybridize.compat.paddle.nn._containers import LayerList
+from hybridize.compat.paddle.nn._layer import Layer
 from hybridize.compat.paddle.nn.initializer import Constant, Uniform
 from hybridize.nn._functional.recurrent import GATES, recurrent, recurrent_cell
 

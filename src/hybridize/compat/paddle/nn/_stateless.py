@@ -6,12 +6,8 @@ import inspect
 from typing import Any
 
 from hybridize._errors import DTypeError
-from hybridize.compat._common import (
-    check_arguments,
-    unknown_argument,
-)
+from hybridize.compat._common import check_arguments, defined_in, unknown_argument
 from hybridize.compat.paddle import _shaping
-from hybridize.compat.paddle._tensor import defined_in
 from hybridize.compat.paddle.nn import functional as F
 from hybridize.compat.paddle.nn._layer import Layer
 

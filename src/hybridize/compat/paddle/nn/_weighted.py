@@ -6,12 +6,8 @@ import math
 from typing import Any
 
 from hybridize._errors import ArgumentError
-from hybridize.compat._common import (
-    check_arguments,
-    only,
-)
+from hybridize.compat._common import check_arguments, defined_in, only
 from hybridize.compat.paddle._parameters import ParamAttr
-from hybridize.compat.paddle._tensor import defined_in
 from hybridize.compat.paddle.nn import functional as F
 from hybridize.compat.paddle.nn._layer import Layer
 from hybridize.compat.paddle.nn.initializer import Constant, Normal

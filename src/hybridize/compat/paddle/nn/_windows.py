@@ -10,8 +10,8 @@ from hybridize._errors import ArgumentError
 from hybridize._formats.paddle.ops import images
 from hybridize._formats.paddle.ops.registry import channels_first, channels_last
 from hybridize._ops import checks
-from hybridize.compat._common import only
-from hybridize.compat.paddle._tensor import defined_in, op, plain
+from hybridize.compat._common import defined_in, listed, only
+from hybridize.compat.paddle._tensor import op, plain
 from hybridize.nn import functional as F
 from hybridize.nn._functional import pooling
 from hybridize.nn._functional.arguments import integers
@@ -19,7 +19,7 @@ from hybridize.nn._functional.arguments import integers
 
 def _widths(padding: Any, count: int, data_format: str) -> tuple[int, ...]:
     """The widths before and after each spatial axis in turn, from any of Paddle's spellings."""
-    widths = list(padding) if isinstance(padding, list | tuple) else [padding]
+    widths = listed(padding)
     if len(widths) == count + 2 and isinstance(widths[0], list | tuple):
         batch, channels = widths.pop(0), widths.pop(-1 if channels_last(data_format) else 0)
         if any(batch) or any(channels):

@@ -10,11 +10,8 @@ import numpy as np
 import hybridize as hz
 from hybridize._errors import UnsupportedError
 from hybridize._ops.mode import eagerly
-from hybridize.compat._common import (
-    check_arguments,
-    module_getattr,
-)
-from hybridize.compat.paddle._tensor import defined_in, plain
+from hybridize.compat._common import check_arguments, defined_in, module_hooks
+from hybridize.compat.paddle._tensor import plain
 from hybridize.nn import _defaults, init
 
 
@@ -145,4 +142,4 @@ class KaimingUniform(KaimingNormal):
 
 check_arguments(globals())
 __all__ = defined_in(globals())
-__getattr__ = module_getattr(__name__)
+__getattr__, __dir__ = module_hooks(__name__)

@@ -1,6 +1,6 @@
 """`paddle.optimizer`."""
 
-from hybridize.compat._common import module_getattr
+from hybridize.compat._common import module_hooks
 from hybridize.compat.paddle.optimizer import lr
 from hybridize.compat.paddle.optimizer._optimizers import (
     SGD,
@@ -13,4 +13,4 @@ from hybridize.compat.paddle.optimizer._optimizers import (
 )
 
 __all__ = ["SGD", "Adagrad", "Adam", "AdamW", "Momentum", "Optimizer", "RMSProp", "lr"]
-__getattr__ = module_getattr(__name__)
+__getattr__, __dir__ = module_hooks(__name__)

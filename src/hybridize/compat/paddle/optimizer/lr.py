@@ -8,11 +8,7 @@ import weakref
 from typing import Any
 
 from hybridize._errors import UnsupportedError
-from hybridize.compat._common import (
-    check_arguments,
-    module_getattr,
-)
-from hybridize.compat.paddle._tensor import defined_in
+from hybridize.compat._common import check_arguments, defined_in, module_hooks
 
 
 class LRScheduler:
@@ -205,4 +201,4 @@ class LinearWarmup(LRScheduler):
 
 check_arguments(globals())
 __all__ = defined_in(globals())
-__getattr__ = module_getattr(__name__)
+__getattr__, __dir__ = module_hooks(__name__)

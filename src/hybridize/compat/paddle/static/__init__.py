@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from hybridize._capture.spec import InputSpec as _InputSpec
-from hybridize.compat._common import check_arguments, module_getattr
+from hybridize.compat._common import check_arguments, module_hooks
 from hybridize.compat.paddle._autograd import gradients
 from hybridize.compat.paddle._parameters import create_parameter
 from hybridize.compat.paddle._tensor import Tensor
@@ -77,4 +77,4 @@ __all__ = [
     "save_inference_model",
     "set_program_state",
 ]
-__getattr__ = module_getattr(__name__)
+__getattr__, __dir__ = module_hooks(__name__)

@@ -9,12 +9,7 @@ from typing import Any
 import hybridize as hz
 from hybridize import static
 from hybridize._ops.mode import eagerly
-from hybridize.compat._common import (
-    check_arguments,
-    missing_name,
-    no_gpu,
-    only,
-)
+from hybridize.compat._common import check_arguments, missing_name, no_gpu, only
 from hybridize.compat.paddle._creation import get_default_dtype
 from hybridize.compat.paddle._devices import CPUPlace, require_cpu
 from hybridize.compat.paddle._tensor import Tensor, adopted, as_argument

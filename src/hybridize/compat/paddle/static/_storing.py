@@ -6,11 +6,8 @@ from typing import Any
 
 from hybridize import static
 from hybridize._errors import ArgumentError
-from hybridize.compat._common import (
-    check_arguments,
-)
+from hybridize.compat._common import check_arguments
 from hybridize.compat.paddle import _files
-from hybridize.compat.paddle._parameters import convert_parameters
 from hybridize.compat.paddle._tensor import adopted
 from hybridize.compat.paddle.static._programs import Program, as_paddle, unwrapped
 from hybridize.static._program import listed
@@ -34,10 +31,7 @@ def load_inference_model(
     params_filename: Any = None,
 ) -> Any:
     """The program, the names of its feeds, and its fetches."""
-    path = path_prefix if model_filename is None else f"{path_prefix}/{model_filename}"
-    params = None if params_filename is None else f"{path_prefix}/{params_filename}"
-    model, program = _files.load_model(path, params), Program()
-    convert_parameters(model)
+    model, program = _files.load_trainable(path_prefix, model_filename, params_filename), Program()
     with static.program_guard(program, Program()):
         feeds = [static.data(spec.name, spec.shape, spec.dtype) for spec in model.inputs]
         fetches = model.entry_point().flat(*feeds)
@@ -56,19 +50,19 @@ def load_program_state(model_path: Any) -> Any:
 
 
 def set_program_state(program: Any, state_dict: Any) -> None:
-    own = as_paddle(unwrapped(program)).state_dict()
+    program = as_paddle(unwrapped(program))
+    own = program.state_dict()
     wrong = [
         name
-        for name, p in own.items()
-        if getattr(state_dict.get(name), "shape", None) is None
-        or tuple(state_dict[name].shape) != p.type.shape
+        for name, parameter in own.items()
+        if name not in state_dict or tuple(state_dict[name].shape) != parameter.type.shape
     ]
     if wrong:
         raise ArgumentError(
             f"The saved state lacks {', '.join(wrong)}, or has another shape there. "
             "The program is unchanged."
         )
-    as_paddle(unwrapped(program)).set_state_dict({name: state_dict[name] for name in own})
+    program.set_state_dict({name: state_dict[name] for name in own})
 
 
 def load(program: Any, model_path: Any, executor: Any = None) -> None:

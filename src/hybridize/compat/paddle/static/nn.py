@@ -7,14 +7,10 @@ from typing import Any
 
 import hybridize as hz
 from hybridize._errors import ShapeError
-from hybridize.compat._common import (
-    check_arguments,
-    module_getattr,
-    only,
-)
+from hybridize.compat._common import check_arguments, defined_in, listed, module_hooks, only
 from hybridize.compat.paddle import _names, _shaping, nn
 from hybridize.compat.paddle._parameters import make_parameter
-from hybridize.compat.paddle._tensor import adopted, as_argument, defined_in
+from hybridize.compat.paddle._tensor import adopted, as_argument
 from hybridize.compat.paddle.nn import functional as F
 from hybridize.compat.paddle.nn._weighted import activate
 
@@ -41,15 +37,15 @@ def fc(
     activation: Any = None,
     name: str | None = None,
 ) -> Any:
-    owner, inputs = name or _names.generate("fc"), x if isinstance(x, list | tuple) else [x]
+    owner, inputs = name or _names.generate("fc"), listed(x)
     attrs = weight_attr if isinstance(weight_attr, list | tuple) else [weight_attr] * len(inputs)
     inputs, weights = [as_argument(part) for part in inputs], []
     for part, attr in zip(inputs, attrs, strict=True):
         width = _known(part, part.shape[num_flatten_dims:], "fc")
         weights.append(make_parameter(owner, [width, size], attr, part.dtype, False, None))
-    total = make_parameter(owner, [size], bias_attr, inputs[0].dtype, True, None)
+    bias = make_parameter(owner, [size], bias_attr, inputs[0].dtype, True, None)
     rows = [_shaping.flatten(part, num_flatten_dims) for part in inputs]
-    total = F.linear(rows[0], weights[0], total)
+    total = F.linear(rows[0], weights[0], bias)
     for row, weight in zip(rows[1:], weights[1:], strict=True):
         total = total + F.linear(row, weight)
     return activate(total, activation)
@@ -70,14 +66,8 @@ def conv2d(
     name: str | None = None,
     data_format: str = "NCHW",
 ) -> Any:
-    sizes = (
-        _channels(input, data_format, "conv2d"),
-        num_filters,
-        filter_size,
-        stride,
-        padding,
-        dilation,
-    )
+    channels = _channels(input, data_format, "conv2d")
+    sizes = (channels, num_filters, filter_size, stride, padding, dilation)
     layer = nn.Conv2D(*sizes, groups or 1, "zeros", param_attr, bias_attr, data_format)
     return activate(layer(input), act)
 
@@ -97,14 +87,8 @@ def conv2d_transpose(
     name: str | None = None,
     data_format: str = "NCHW",
 ) -> Any:
-    sizes = (
-        _channels(input, data_format, "conv2d_transpose"),
-        num_filters,
-        filter_size,
-        stride,
-        padding,
-        0,
-    )
+    channels = _channels(input, data_format, "conv2d_transpose")
+    sizes = (channels, num_filters, filter_size, stride, padding, 0)
     layer = nn.Conv2DTranspose(*sizes, dilation, groups or 1, param_attr, bias_attr, data_format)
     return activate(layer(input), act)
 
@@ -209,12 +193,11 @@ def while_loop(
         return _flag(cond(*adopted(state)))
 
     def step(*state: Any) -> Any:
-        results = body(*adopted(state))
-        return list(results) if isinstance(results, list | tuple) else [results]
+        return listed(body(*adopted(state)))
 
     return adopted(hz.while_loop(test, step, list(loop_vars)))
 
 
 check_arguments(globals())
 __all__ = defined_in(globals())
-__getattr__ = module_getattr(__name__)
+__getattr__, __dir__ = module_hooks(__name__)

@@ -8,13 +8,8 @@ from typing import Any
 from hybridize import models
 from hybridize._errors import UnsupportedError
 from hybridize._ops.mode import eagerly
-from hybridize.compat._common import (
-    check_arguments,
-    module_getattr,
-    only,
-)
+from hybridize.compat._common import check_arguments, defined_in, module_hooks, only
 from hybridize.compat.paddle import nn
-from hybridize.compat.paddle._tensor import defined_in
 from hybridize.nn._defaults import skip_random_defaults
 
 _STAGES = {
@@ -182,4 +177,4 @@ __path__: list[str] = []
 
 check_arguments(globals())
 __all__ = defined_in(globals())
-__getattr__ = module_getattr(__name__)
+__getattr__, __dir__ = module_hooks(__name__)

@@ -4,12 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from hybridize.compat._common import (
-    check_arguments,
-    module_getattr,
-)
+from hybridize.compat._common import check_arguments, defined_in, module_hooks
 from hybridize.compat.paddle import nn
-from hybridize.compat.paddle._tensor import defined_in
 
 
 class ConvNormActivation(nn.Sequential):
@@ -46,4 +42,4 @@ class ConvNormActivation(nn.Sequential):
 
 check_arguments(globals())
 __all__ = defined_in(globals())
-__getattr__ = module_getattr(__name__)
+__getattr__, __dir__ = module_hooks(__name__)

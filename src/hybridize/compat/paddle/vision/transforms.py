@@ -8,12 +8,8 @@ import numpy as np
 
 import hybridize as hz
 from hybridize._ops.mode import eagerly
-from hybridize.compat._common import (
-    check_arguments,
-    module_getattr,
-    only,
-)
-from hybridize.compat.paddle._tensor import Tensor, as_argument, defined_in
+from hybridize.compat._common import check_arguments, defined_in, module_hooks, only
+from hybridize.compat.paddle._tensor import Tensor, as_argument
 from hybridize.data import transforms
 
 Compose = transforms.Compose
@@ -107,4 +103,4 @@ class Normalize:
 
 check_arguments(globals())
 __all__ = [*defined_in(globals()), "Compose"]
-__getattr__ = module_getattr(__name__)
+__getattr__, __dir__ = module_hooks(__name__)

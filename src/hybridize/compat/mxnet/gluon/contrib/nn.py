@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from hybridize.compat._common import check_arguments, module_getattr
+from hybridize.compat._common import check_arguments, module_hooks
 from hybridize.compat.mxnet._array import invoke
 from hybridize.compat.mxnet.gluon.block import HybridBlock
 from hybridize.compat.mxnet.gluon.nn._basic import Sequential
@@ -33,4 +33,4 @@ class Identity(HybridBlock):
 
 
 check_arguments(globals())
-__getattr__ = module_getattr(__name__)
+__getattr__, __dir__ = module_hooks(__name__)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from hybridize.compat._common import module_getattr
+from hybridize.compat._common import module_hooks
 from hybridize.compat.mxnet.gluon.data import vision
 from hybridize.compat.mxnet.gluon.data._datasets import ArrayDataset, Dataset, SimpleDataset
 from hybridize.compat.mxnet.gluon.data._loader import (
@@ -24,4 +24,4 @@ __all__ = [
     "SimpleDataset",
     "vision",
 ]
-__getattr__ = module_getattr(__name__)
+__getattr__, __dir__ = module_hooks(__name__)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from hybridize._errors import ArgumentError
-from hybridize.compat._common import only
+from hybridize.compat._common import listed, only
 from hybridize.compat.mxnet import _deferred
-from hybridize.compat.mxnet._array import listed, unwrap, wrap
+from hybridize.compat.mxnet._array import unwrap, wrap
 from hybridize.compat.mxnet._recording import flags, gradient_mode
 from hybridize.compat.mxnet.gluon.block import HybridBlock
 from hybridize.compat.mxnet.gluon.nn._basic import _weight

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hybridize._errors import ArgumentError
-from hybridize.compat._common import check_arguments, module_getattr
+from hybridize.compat._common import check_arguments, module_hooks
 from hybridize.compat.mxnet import image
 from hybridize.compat.mxnet.gluon.data._datasets import Dataset
 from hybridize.compat.mxnet.gluon.data.vision import transforms
@@ -43,4 +43,4 @@ class ImageFolderDataset(Dataset):
 
 
 check_arguments(globals())
-__getattr__ = module_getattr(__name__)
+__getattr__, __dir__ = module_hooks(__name__)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from hybridize.compat._common import check_arguments, module_getattr
+from hybridize.compat._common import check_arguments, module_hooks
 from hybridize.compat.mxnet import image
 from hybridize.compat.mxnet import ndarray as nd
 from hybridize.compat.mxnet.gluon.block import Block, HybridBlock
@@ -111,4 +111,4 @@ class RandomFlipTopBottom(RandomFlipLeftRight):
 
 
 check_arguments(globals())
-__getattr__ = module_getattr(__name__)
+__getattr__, __dir__ = module_hooks(__name__)
