@@ -127,6 +127,7 @@ CASES = """
 [F.avg_pool2d(image, 3, 2, 1, divisor_override=2), F.avg_pool1d(cube, 3, 2, 1, exclusive=False)]
 [F.cross_entropy(x, y, reduction="none", label_smoothing=0.2) for y in (index, F.one_hot(index, 4))]
 [F.kl_div(x, x), paddle.to_tensor([np.ones(2)]), paddle.to_tensor(np.float64(2)), moments_of_twins()]
+[F.avg_pool2d(image, 3, 2, p, c, False) for p, c in (("SAME", False), ([0, 2, 2, 0], True))]
 through(nn.Linear(4, 2), cube)
 through(nn.Embedding(4, 2, padding_idx=2), index)
 through(nn.Conv2D(4, 2, 3, 2, "SAME", groups=2), image)
