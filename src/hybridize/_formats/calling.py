@@ -12,7 +12,7 @@ from hybridize._capture import structure
 from hybridize._capture.runner import GraphRunner
 from hybridize._errors import ArgumentError, CaptureError, DTypeError, ShapeError
 from hybridize._formats.hz.guards import with_guards
-from hybridize._formats.model import Entry, Port, Routine
+from hybridize._formats.model import Entry, Port, Routine, readable
 from hybridize._ir import TensorType, dtypes
 from hybridize._ops import Tensor, checks, creation, elementwise, reductions
 from hybridize._ops.mode import eagerly, no_grad
@@ -109,10 +109,9 @@ class Function:
         pairs = zip(shape, given.shape, strict=False)
         differs = any(type(a) is type(b) is int and a != b for a, b in pairs)
         if differs or len(shape) != given.rank:
-            needed = tuple(d if isinstance(d, int) else getattr(d, "name", None) for d in shape)
             hint = " Add a batch axis with x[None]." if len(shape) == given.rank + 1 else ""
             raise ShapeError(
-                f"Input {port.name!r} of {self.source} must have shape {needed}, "
+                f"Input {port.name!r} of {self.source} must have shape {readable(shape)}, "
                 f"not {given.shape}.{hint}"
             )
 

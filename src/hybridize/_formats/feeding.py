@@ -1,4 +1,4 @@
-"""Inputs and results as the command line and the server both treat them."""
+"""Inputs as the command line and the server both make them."""
 
 from __future__ import annotations
 
@@ -12,8 +12,6 @@ from hybridize._capture.spec import InputSpec
 from hybridize._errors import ArgumentError
 from hybridize._formats.model import Port
 from hybridize._ops.op import Array
-
-_BEST = 5
 
 
 def image_input(source: Any, port: InputSpec | Port, preprocess: dict[str, Any] | None) -> Array:
@@ -48,17 +46,3 @@ def made_up(specs: Sequence[InputSpec]) -> list[Array]:
         values = random.standard_normal(shape) if spec.dtype.kind == "f" else np.ones(shape)
         arrays.append(np.asarray(values, spec.dtype))
     return arrays
-
-
-def has_classes(output: Array) -> bool:
-    """Whether an output could be a row, or rows, of scores."""
-    return output.ndim in (1, 2) and output.dtype.kind == "f" and output.size > 0
-
-
-def likeliest(scores: Array) -> list[tuple[int, float]]:
-    """The best classes and their probabilities. Scores that are probabilities stay as they are."""
-    with np.errstate(all="ignore"):
-        if not (scores.min() >= 0 and abs(scores.sum() - 1) < 1e-3):
-            weights = np.exp(scores - scores.max())
-            scores = weights / weights.sum()
-    return [(int(i), float(scores[i])) for i in np.argsort(-scores, kind="stable")[:_BEST]]

@@ -7,9 +7,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from hybridize._errors import ArgumentError, CaptureError
-from hybridize._formats.model import MAIN, RANDOM_STATE, Entry, Model, Port, Routine
+from hybridize._formats.model import MAIN, RANDOM_STATE, Entry, Model, Port, Routine, readable
 from hybridize._formats.random_state import random_state
-from hybridize._ir import Dim, Shape, Size, Symbol, TensorType, dtypes
+from hybridize._ir import Dim, Graph, Shape, Size, Symbol, TensorType, dtypes
 from hybridize._ops import Tensor, scalar
 from hybridize._ops.mode import eagerly
 from hybridize._ops.trace import Trace
@@ -86,8 +86,18 @@ def _dim_from_spec(size: Any, symbols: dict[str, Symbol]) -> Dim:
 def _merged(port: Port, shape: Shape) -> Shape:
     """The user's sizes win, since files often record a batch of one that is not meant."""
     if port.shape is not None and len(port.shape) != len(shape):
-        raise ArgumentError(f"Input {port.name!r} has shape {port.shape}; the spec gives {shape}.")
+        raise ArgumentError(
+            f"Input {port.name!r} has shape {readable(port.shape)}; "
+            f"the spec gives {readable(shape)}."
+        )
     return shape
+
+
+def return_writes(trace: Trace, graph: Graph) -> list[Tensor]:
+    """Add to the results the new value of each outside tensor that changed, and list those."""
+    written = [item for item in trace.lifted.values() if item.current is not item.parameter]
+    graph.results += [item.current for item in written]
+    return [item.tensor for item in written]
 
 
 class _SizeNeeded(BaseException):
@@ -137,10 +147,9 @@ class _Tracer:
             pairs = zip(self.ports, types, strict=True)
             inputs = {port.name: trace.parameter(type, port.name) for port, type in pairs}
             graph = trace.finish(list(self.function(inputs, training)))
-        written = [item for item in trace.lifted.values() if item.current is not item.parameter]
-        graph.results += [item.current for item in written]
+        written = return_writes(trace, graph)
         state = tuple(self.name_of(tensor) for tensor in trace.lifted)
-        return Routine(graph, state, tuple(self.name_of(item.tensor) for item in written))
+        return Routine(graph, state, tuple(self.name_of(tensor) for tensor in written))
 
     def name_of(self, tensor: Tensor) -> str:
         if tensor is random_state():

@@ -160,7 +160,7 @@ class LoadedModel(Module):
         last = ".".join(parts[depth:])
         while _is_taken(owner, last):
             last += "_"
-        vars(owner)[last] = tensor
+        setattr(owner, last, tensor)
         if not isinstance(tensor, Parameter):
             owner._buffer_names[last] = True
         return tuple(parts[:depth]), last

@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import dataclasses
 import importlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from hybridize._capture.spec import InputSpec
 from hybridize._errors import ArgumentError, UnsupportedError
 from hybridize._formats.hz.archive import read_archive
 from hybridize._formats.loaded import LoadedModel
@@ -48,6 +49,14 @@ def load(
 
             model.load_state_dict(load_weights(weights))
     return model
+
+
+def load_with(
+    path: Any, params: Any, inputs: Sequence[InputSpec], outputs: Sequence[str]
+) -> LoadedModel:
+    """`load` with the lists that a command line gives, which may be empty."""
+    specs: Any = {s.name: s for s in inputs} if all(s.name for s in inputs) else list(inputs)
+    return load(path, params, input_spec=specs or None, outputs=list(outputs) or None)
 
 
 def _output_names(outputs: Any) -> list[str] | None:

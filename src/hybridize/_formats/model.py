@@ -24,6 +24,11 @@ class Port(NamedTuple):
     shape: Shape | None = None
 
 
+def readable(shape: Shape) -> tuple[int | str | None, ...]:
+    """A shape as users write it, with names or None for its free sizes."""
+    return tuple(d if isinstance(d, int) else getattr(d, "name", None) for d in shape)
+
+
 @dataclass(eq=False)
 class Routine:
     """A graph `(*inputs, *state) -> (*outputs, *writes)`, with the names of the tensors."""

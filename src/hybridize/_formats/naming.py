@@ -19,7 +19,8 @@ from hybridize._errors import ArgumentError, HybridizeError
 from hybridize._formats import server_archives
 from hybridize._formats.adapting import with_outputs
 from hybridize._formats.loaded import EntryPoint, LoadedModel
-from hybridize._formats.loading import load
+from hybridize._formats.loading import load_with
+from hybridize._formats.reading import MissingFileError
 from hybridize._formats.saving import as_model
 from hybridize._formats.weights import load_weights
 from hybridize._ir import dtypes
@@ -39,8 +40,11 @@ def parse_input(text: str) -> InputSpec:
     parts = text.split(":")
     dtype = parts.pop() if len(parts) > 1 and parts[-1] in _DTYPES else "float32"
     shape = parts.pop()
+    if parts and re.fullmatch(r"[\d?]+(x[\w?]+)+", parts[-1]):
+        known = ", ".join(sorted(_DTYPES))
+        raise ArgumentError(f"Cannot read --input {text}: {shape!r} is none of the dtypes {known}.")
     sizes = re.split("," if "," in shape else "x", shape.strip("()[], ")) if shape else []
-    if not all(re.fullmatch(r"\w+|\?|-1", size.strip()) for size in sizes):
+    if not all(re.fullmatch(r"\d+|[^\W\d]\w*|\?|-1", size.strip()) for size in sizes):
         raise ArgumentError(f"Cannot read --input {text}. Write it as data:Nx3x224x224[:float32].")
     return InputSpec([_size(size.strip()) for size in sizes], dtype, ":".join(parts) or None)
 
@@ -67,9 +71,13 @@ def open_named(
         return _loaded(_from_zoo(name, params, inputs), name, outputs)
     if path.suffix.lower() in server_archives.SUFFIXES and path.is_file():
         return server_archives.load_archive(path, params, inputs, outputs)
-    by_name = all(spec.name for spec in inputs)
-    specs: Any = {spec.name: spec for spec in inputs} if by_name else list(inputs)
-    return load(name, params, input_spec=specs or None, outputs=list(outputs) or None)
+    try:
+        return load_with(name, params, inputs, outputs)
+    except MissingFileError as error:
+        if not name.isidentifier() or f"read {name}:" not in error.message:
+            raise
+        zoo = ", ".join(models.list_models())
+        raise MissingFileError(f"{error.message} The zoo has {zoo}.") from None
 
 
 def _loaded(model: Any, name: str, outputs: Sequence[str]) -> LoadedModel:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -48,23 +47,11 @@ def _mode(roots: Mapping[str, Module], training: bool) -> Iterator[None]:
             module.training = was_training
 
 
-def _with_hooks(target: Any) -> Any:
-    """Capture starts at a module's `forward`, which would leave out the hooks around it."""
-    if not isinstance(target, Module) or not (target._forward_hooks or target._forward_pre_hooks):
-        return target
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        return target(*args, **kwargs)
-
-    vars(call)["__signature__"] = inspect.signature(target.forward)
-    return call
-
-
 def _capture(target: Any, input_spec: Any) -> Captured:
     if input_spec is None and (static := static_function_of(target)) is not None:
         input_spec = static.input_spec
     example = last_call(target) if input_spec is None and isinstance(target, Module) else None
-    captured = capture(_with_hooks(target), *example or (), input_spec=input_spec)
+    captured = capture(target, *example or (), input_spec=input_spec)
     for node in captured.eager_calls:
         raise CaptureError(
             "A graph that calls Python through hz.eager cannot be saved. Write that function with "

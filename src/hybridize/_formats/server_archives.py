@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import shutil
 import tempfile
 import warnings
@@ -13,7 +14,7 @@ from typing import Any
 from hybridize._capture.spec import InputSpec
 from hybridize._errors import HybridizeError
 from hybridize._formats.loaded import LoadedModel
-from hybridize._formats.loading import load
+from hybridize._formats.loading import load_with
 from hybridize._formats.reading import format_error, open_file, parse_json, reading_zip
 
 SUFFIXES = (".mar", ".model")
@@ -28,20 +29,21 @@ def load_archive(
         with open_file(path) as file, reading_zip(file, path) as archive:
             members = _members(archive, path)
             graph = _unpack(archive, members, Path(folder), path)
+            lowered = {name.lower(): member for name, member in members.items()}
             signature, synset = (
-                archive.read(members[name]) if name in members else None
+                archive.read(lowered[name]) if name in lowered else None
                 for name in ("signature.json", "synset.txt")
             )
         specs, takes_images = _signature(signature, path) if signature else ([], False)
         specs = list(inputs) or specs
-        named: Any = {s.name: s for s in specs} if all(s.name for s in specs) else specs
         try:
-            loaded = load(graph, params, input_spec=named or None, outputs=list(outputs) or None)
+            loaded = load_with(graph, params, specs, outputs)
         except HybridizeError as error:
             raise type(error)(error.message.replace(folder, str(path))) from None
     model = loaded._program.model
     if synset:
-        model.labels = synset.decode("utf-8-sig", "replace").strip().splitlines()
+        lines = synset.decode(json.detect_encoding(synset), "replace").rstrip().splitlines()
+        model.labels = [line.strip() for line in lines]
     if takes_images:
         # The stock vision handler resizes to the signature's shape and keeps pixels at 0 to 255.
         size = list(specs[0].shape[-2:]) if specs else [None]

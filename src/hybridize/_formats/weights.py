@@ -57,15 +57,15 @@ def _read_npz(path: Path) -> dict[str, Array]:
 
 def read_npy(data: bytes, name: str, path: Path) -> Array:
     """Unlike `np.load`, this believes a declared shape only if the bytes are there."""
-    stream = io.BytesIO(data)
+    stream, subject = io.BytesIO(data), "it" if name == path.name else f"its member {name}"
     try:
         shape, fortran, dtype = _HEADER_READERS[np.lib.format.read_magic(stream)](stream)
     except (KeyError, SyntaxError, TypeError, ValueError, tokenize.TokenError):
-        raise format_error(path, f"its member {name} is not a NumPy array.") from None
+        raise format_error(path, f"{subject} is not a NumPy array.") from None
     if dtype.kind not in "biuf":
-        raise format_error(path, f"{name} holds {dtype}, not numbers. Pickles are never loaded.")
+        raise format_error(path, f"{subject} holds {dtype}, not numbers. Pickles are never loaded.")
     if min(shape, default=0) < 0 or math.prod(shape) * dtype.itemsize != len(data) - stream.tell():
-        raise format_error(path, f"{name} declares shape {shape}, which its bytes do not fill.")
+        raise format_error(path, f"{subject} declares shape {shape}, which its bytes do not fill.")
     flat = valid_booleans(np.frombuffer(data, dtype, offset=stream.tell()))
     return flat.reshape(shape, order="F" if fortran else "C").astype(dtype.newbyteorder("="), "C")
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
+import struct
 import zipfile
 from typing import IO, Any
 
@@ -15,12 +17,13 @@ from hybridize._formats.hz import schema
 from hybridize._formats.hz.document import FORMAT, read_document, write_document
 from hybridize._formats.hz.schema import Malformed, expect, required
 from hybridize._formats.model import Model
-from hybridize._formats.reading import format_error, parse_json, reading_zip
-from hybridize._ir import dtypes
+from hybridize._formats.reading import format_error, parse_json, read_buffer, reading_zip
 from hybridize._ops.op import Array
 from hybridize.nn._safetensors import parse_safetensors
 
 GRAPH, WEIGHTS, CHECKSUMS, ASSETS = "graph.json", "weights.safetensors", "checksums.json", "assets/"
+# A member's header in a zip file ends with the lengths of the two fields that precede its data.
+_LOCAL_HEADER = struct.Struct("<26xHH")
 
 
 def write_archive(model: Model, file: IO[bytes]) -> None:
@@ -53,8 +56,9 @@ def write_members(members: dict[str, bytes], file: IO[bytes]) -> None:
 def read_archive(file: IO[bytes], path: Any) -> Model:
     try:
         with reading_zip(file, path) as archive:
-            document, members = _read_members(archive, path)
-        model = read_document(document, _read_weights(members.pop(WEIGHTS), path), str(path))
+            document, members = _read_members(archive, file, path)
+        arrays = parse_safetensors(members.pop(WEIGHTS), f"The {WEIGHTS} of {path}")
+        model = read_document(document, arrays, str(path))
         for name, data in members.items():
             if not name.startswith(ASSETS) or not extras.is_asset_name(name):
                 raise Malformed(f"it has the unknown member {name!r}")
@@ -64,16 +68,20 @@ def read_archive(file: IO[bytes], path: Any) -> Model:
         raise format_error(path, f"{error}.") from None
 
 
-def _read_members(archive: zipfile.ZipFile, path: Any) -> tuple[Any, dict[str, bytes]]:
+def _read_members(
+    archive: zipfile.ZipFile, file: IO[bytes], path: Any
+) -> tuple[Any, dict[str, Any]]:
     """The parsed graph, and the other members. A newer version may differ in all but that graph."""
     present = {member.filename: member for member in archive.infolist()}
 
-    def read(name: str) -> bytes:
+    def read(name: str) -> Any:
         if name not in present:
             raise Malformed(f"it is a zip archive, but lacks the {name} of a .hz file")
         if name in (GRAPH, CHECKSUMS) and present[name].file_size > schema.MAX_JSON_BYTES:
             raise Malformed(f"its {name} is larger than {schema.MAX_JSON_BYTES} bytes")
-        return archive.read(name)
+        return (
+            _read_weights(archive, file, present[name]) if name == WEIGHTS else archive.read(name)
+        )
 
     members = {GRAPH: read(GRAPH)}
     document = parse_json(members[GRAPH], path)
@@ -100,13 +108,13 @@ def _check_version(document: Any) -> None:
         raise Malformed(f"there is no format version {version}")
 
 
-def _read_weights(data: bytes, path: Any) -> dict[str, Array]:
-    try:
-        arrays = parse_safetensors(data, f"The {WEIGHTS} of {path}")
-    except FormatError:
-        raise
-    except ValueError as error:  # a shape that NumPy cannot hold
-        raise Malformed(f"its {WEIGHTS} is not valid ({error})") from None
-    # Native code takes a boolean's byte to be 0 or 1.
-    masks = {name: a for name, a in arrays.items() if a.dtype == dtypes.bool_}
-    return arrays | {name: np.asarray(a.view(np.uint8) != 0) for name, a in masks.items()}
+def _read_weights(archive: zipfile.ZipFile, file: IO[bytes], member: zipfile.ZipInfo) -> Array:
+    """The member's bytes, in the memory where the weights stay.
+
+    `zipfile` would copy them and add a CRC to the checksum that follows, so it only inflates.
+    """
+    if member.compress_type != zipfile.ZIP_STORED:
+        return np.frombuffer(bytearray(archive.read(member)), np.uint8)
+    file.seek(member.header_offset)
+    file.seek(sum(_LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))), os.SEEK_CUR)
+    return read_buffer(file, member.compress_size)

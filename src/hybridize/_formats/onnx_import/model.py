@@ -10,7 +10,7 @@ from onnx import ModelProto, ValueInfoProto
 
 from hybridize._errors import UnsupportedError
 from hybridize._formats import extras
-from hybridize._formats.importing import build_model
+from hybridize._formats.importing import build_model, return_writes
 from hybridize._formats.model import Model, Port
 from hybridize._formats.onnx_import import protos
 from hybridize._formats.onnx_import.document import Document
@@ -68,11 +68,10 @@ def _run(document: Document, inputs: dict[str, Tensor], training: bool) -> list[
             if not isinstance(result, Tensor):
                 raise _not_a_tensor(f"output {name!r}")
         graph = trace.finish(results)
-    written = [item for item in trace.lifted.values() if item.current is not item.parameter]
-    graph.results += [item.current for item in written]
+    written = return_writes(trace, graph)
     remove_dead_nodes(graph)
     results = run_graph(graph, [*inputs.values(), *trace.lifted])
     with no_grad():
-        for item, new in zip(written, results[len(document.outputs) :], strict=True):
-            item.tensor._assign(new)
+        for tensor, new in zip(written, results[len(document.outputs) :], strict=True):
+            tensor._assign(new)
     return results[: len(document.outputs)]

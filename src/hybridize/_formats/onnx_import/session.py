@@ -12,6 +12,7 @@ from onnx import TypeProto
 
 from hybridize._cpu.executable import Executable
 from hybridize._errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
+from hybridize._formats.model import readable
 from hybridize._formats.onnx_import import protos
 from hybridize._formats.onnx_import.document import Document
 from hybridize._formats.onnx_import.folding import FoldingTrace, InputsNeeded
@@ -105,7 +106,9 @@ class _Program:
             len(shape) != array.ndim
             or any(isinstance(a, int) and a != b for a, b in zip(shape, array.shape, strict=True))
         ):
-            raise ShapeError(f"Input {name!r} must have shape {shape}, not {array.shape}.")
+            raise ShapeError(
+                f"Input {name!r} must have shape {readable(shape)}, not {array.shape}."
+            )
         if name in self.session.bound:
             return creation.constant(array.copy())
         if shape is None or self.session.fixes_sizes:
@@ -145,10 +148,12 @@ class Session:
         return program(inputs)
 
     def _key(self, name: str, value: Any) -> Any:
+        """What a graph for this input depends on."""
         if not isinstance(value, np.ndarray):
-            return name, value and tuple(self._key(name, item) for item in value) or type(value)
-        data = value.tobytes() if name in self.bound else None
-        return name, value.dtype, value.shape if data or self.fixes_sizes else value.ndim, data
+            return name, None if value is None else tuple(self._key(name, item) for item in value)
+        if name in self.bound:
+            return name, value.dtype, value.shape, value.tobytes()
+        return name, value.dtype, value.shape if self.fixes_sizes else value.ndim
 
     def _program(self, inputs: Mapping[str, Any]) -> _Program:
         while True:

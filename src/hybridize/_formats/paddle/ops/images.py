@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from hybridize._formats.operators import arrays, convolutions, pools, resizing, sampling, values
@@ -100,6 +101,13 @@ def _lone_overhang(size: Dim, axis: Axis) -> Dim:
     return sizes.smaller(sizes.larger(lack - size, 0), axis.stride - 1)
 
 
+def _counted_evenly(axes: list[Axis], overhang: Sequence[Dim]) -> tuple[list[Axis], list[Dim]]:
+    """The same windows. Paddle's average counts as much padding after as there is before."""
+    reach = [axis.after + extra for axis, extra in zip(axes, overhang, strict=True)]
+    axes = [a._replace(after=sizes.smaller(a.before, n)) for a, n in zip(axes, reach, strict=True)]
+    return axes, [n - axis.after for axis, n in zip(axes, reach, strict=True)]
+
+
 @operator("pool2d pool3d max_pool2d_with_index")
 def pool2d(
     x: Tensor,
@@ -127,7 +135,9 @@ def pool2d(
         kernel = integers(kernel_size, x.ndim - 2)
         axes = _axes(x, kernel, strides, paddings, 1, padding_algorithm)
         lone = list(map(_lone_overhang, x.type.shape[2:], axes))
-        overhang = pools.ceil_overhang(axes) if ceil_mode else lone
+        overhang: Sequence[Dim] = pools.ceil_overhang(axes) if ceil_mode else lone
+        if kind == "avg" and not exclusive:
+            axes, overhang = _counted_evenly(axes, overhang)
         return pools.pool_with_overhang(kind, x, axes, overhang, not exclusive)
 
     return channels_first(pool, x, data_format)
