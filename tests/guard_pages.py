@@ -61,9 +61,16 @@ for name, callback in _callbacks.items():
 runtime.runtime().release = lambda block: None
 _call = function.Function.__call__
 function.dense = guarded_copy
-function.Function.__call__ = lambda self, arrays, *rest: _call(
-    self, [*map(guarded_copy, arrays)], *rest
-)
+
+
+def call_on_copies(self, arrays, table, *rest):
+    copies = [
+        a if weight else guarded_copy(a) for a, weight in zip(arrays, table.expected, strict=True)
+    ]
+    return _call(self, copies, table, *rest)
+
+
+function.Function.__call__ = call_on_copies
 
 
 def pytest_runtest_setup():

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hybridize._compiler.pipeline import Options
+from hybridize._compiler.options import Options
 from hybridize._cpu.executable import Executable
 from hybridize._ir import Symbol, TensorType
 from hybridize._ops.replay import evaluate_graph

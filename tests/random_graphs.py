@@ -12,7 +12,7 @@ import sys
 import numpy as np
 
 import hybridize as hz
-from hybridize._compiler.pipeline import Options
+from hybridize._compiler.options import Options
 from hybridize._cpu.executable import Executable
 from hybridize._cpu.target import supported_names
 from hybridize._ir import Symbol, TensorType

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import hybridize as hz
-from hybridize._cpu import function
 
 
 @pytest.fixture
@@ -26,13 +25,15 @@ def trained():
     return net, step
 
 
-def test_a_step_reuses_the_memory_that_it_replaces(trained, monkeypatch):
-    (net, step), offered, sole_block = trained, [], function.sole_block
-    monkeypatch.setattr(
-        function, "sole_block", lambda a: offered.append(sole_block(a)) or offered[-1]
-    )
+def test_a_step_reuses_the_memory_that_it_replaces(trained):
+    net, step = trained
+
+    def addresses():
+        return {p.numpy().ctypes.data for p in net.parameters()}
+
+    before, old = addresses(), np.array(net.weight)
     step(hz.tensor([0, 1]))
-    assert net.weight.numpy().ctypes.data - 64 in offered
+    assert addresses() == before and not np.array_equal(net.weight, old)
 
 
 @pytest.mark.parametrize(

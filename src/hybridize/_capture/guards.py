@@ -7,9 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hybridize._capture.probing import probes_for
 from hybridize._capture.values import UNSET, identity_key
+from hybridize._cpu.probes import Probe, Probes
 from hybridize._ops import creation
 from hybridize._ops.tensor import Tensor
+
+_FILE = "<frozen hybridize guards>"
 
 
 class Origin(NamedTuple):
@@ -118,8 +122,33 @@ class Guards:
 
     def compile(self, result: str) -> Callable[[Any, Any], Any]:
         """A function of `(args, kwargs)` that gives `result` if every guard holds, else None."""
+        found = {test: probes_for(test, self.namespace) for test in self.all}
+        probed = _Probed({test: probes for test, probes in found.items() if probes}, self.namespace)
+        self.namespace |= {"first_failure": probed.table.first_failure, "probed": probed}
+        tests = [f"(at := first_failure(0)) == {len(probed.tests)} or probed.hold_from(at)"]
+        tests += [test for test, probes in found.items() if not probes]
         lines = ["def check(args, kwargs):", "    try:"]
-        lines += [f"        if not ({test}): return None" for test in self.all]
+        lines += [f"        if not ({test}): return None" for test in tests]
         lines += ["    except Exception:", "        return None", f"    return {result}"]
-        exec(compile("\n".join(lines), "<frozen hybridize guards>", "exec"), self.namespace)
+        exec(compile("\n".join(lines), _FILE, "exec"), self.namespace)
         return self.namespace.pop("check")
+
+
+class _Probed:
+    """The guards that native code checks, each by one or more probes."""
+
+    def __init__(self, guards: dict[str, list[Probe]], namespace: dict[str, Any]) -> None:
+        self.tests = [test for test, probes in guards.items() for _ in probes]
+        self.table = Probes([probe for probes in guards.values() for probe in probes])
+        self._namespace = namespace
+        self._compiled: dict[int, Any] = {}
+
+    def hold_from(self, failed: int) -> bool:
+        """Whether the guard of a probe that has failed holds even so, and all after it do."""
+        while failed < len(self.tests):
+            if failed not in self._compiled:
+                self._compiled[failed] = compile(self.tests[failed], _FILE, "eval")
+            if not eval(self._compiled[failed], self._namespace):
+                return False
+            failed = self.table.first_failure(failed + 1)
+        return True

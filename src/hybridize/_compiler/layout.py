@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+from hybridize._compiler.options import TO_FIRST, TO_LAST
 from hybridize._compiler.rewriting import Pass
 from hybridize._compiler.simplify import made_by
 from hybridize._ir import Dim, Node, Size, Symbol, TensorType
@@ -20,8 +21,6 @@ from hybridize._ops.op import Array, Op
 from hybridize._ops.pooling import Pool2d, PoolGrad
 from hybridize._ops.reductions import Reduce
 from hybridize._ops.tensor import Tensor
-
-TO_LAST, TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 
 
 def permuted(items: Sequence[Any], order: Sequence[int]) -> tuple[Any, ...]:

@@ -10,34 +10,14 @@ from hybridize._compiler.batch_norm import FoldBatchNorm
 from hybridize._compiler.dead_code import remove_dead_code
 from hybridize._compiler.decompose import Decompose, Simplify
 from hybridize._compiler.fusion import Schedule, schedule
-from hybridize._compiler.layout import TO_FIRST, TO_LAST, ChooseLayout, permuted
+from hybridize._compiler.layout import ChooseLayout, permuted
+from hybridize._compiler.options import TO_FIRST, TO_LAST, Options
 from hybridize._compiler.rewriting import Declined, Pass
 from hybridize._compiler.simplify import made_by, source_of
-from hybridize._errors import ArgumentError
 from hybridize._ir import Graph
 from hybridize._ops import movement
 from hybridize._ops.replay import Replay, rebuild
 from hybridize._ops.trace import Trace
-
-# The passes without which the result is slower but the same.
-OPTIONAL_PASSES = ("fold_batch_norm", "winograd", "hoist", "prologue", "fuse")
-
-
-@dataclass(frozen=True)
-class Options:
-    precision: str = "float32"
-    disabled: frozenset[str] = frozenset()
-    # Called after each pass with its name and a graph that takes and gives what the first did.
-    after_pass: Callable[[str, Graph], None] | None = None
-
-    def __post_init__(self) -> None:
-        if self.precision not in ("float32", "bfloat16"):
-            raise ArgumentError(f"precision is 'float32' or 'bfloat16', not {self.precision!r}.")
-        for name in self.disabled.difference(OPTIONAL_PASSES):
-            known = ", ".join(OPTIONAL_PASSES)
-            raise ArgumentError(
-                f"No pass named {name!r} can be switched off. Choose from: {known}."
-            )
 
 
 @dataclass

@@ -12,10 +12,12 @@ from hybridize._compiler.program import flat_offset
 from hybridize._cpu import arithmetic, heap, kernels, runtime, units
 from hybridize._cpu.builder import Builder, Val, element_type
 from hybridize._cpu.frame import Buffer, Carrier, Frame, Held, byte_size
+from hybridize._cpu.function import Binary
+from hybridize._cpu.host import Site
 from hybridize._cpu.kernels.base import Code, Launch, Temporary
 from hybridize._cpu.runtime import Status
 from hybridize._cpu.target import Target
-from hybridize._ir import Block, Node, Symbol, Value, sizes
+from hybridize._ir import Block, Node, Value, sizes
 from hybridize._ops.checks import Check, CheckSize
 from hybridize._ops.control import If, While
 from hybridize._ops.creation import Constant, SizeValue
@@ -25,19 +27,6 @@ from hybridize._ops.op import Array
 from hybridize._ops.scalar import AsSize
 
 _POLL_EVERY = 1 << 26  # ticks of the cycle counter on x86, some 20 ms
-
-
-@dataclass
-class Site:
-    """A place where native code calls the host.
-
-    The message has the symbols' values, then each value's address and sizes. The host answers with
-    a block and sizes for each result of the node; for a kernel the message ends in two times.
-    """
-
-    step: Step
-    symbols: Sequence[Symbol]
-    values: Sequence[Value]
 
 
 @dataclass
@@ -53,6 +42,14 @@ class Module:
     sites: list[Site]
     codes: dict[Kernel, Code]
     slots: memory.Slots
+
+    def binary(self) -> Binary:
+        inputs, results = (
+            [(value.dtype, value.type.rank) for value in values]
+            for values in (self.inputs, self.schedule.graph.results)
+        )
+        slots = len(self.slots.all)
+        return Binary(self.unit, inputs, results, self.reusable, slots, self.constants, self.sites)
 
 
 @dataclass

@@ -51,7 +51,7 @@ def _executable(op: Op, pattern: tuple[Any, ...]) -> Executable:
 
 
 def _table(variant: Variant, weight: Array) -> Table:
-    if variant.plan.reads_weights[0]:  # the table would keep the weight, and so itself, alive
+    if variant.binaries.reads_weights[0]:  # the table would keep the weight, and so itself, alive
         return variant.prepare([weight])
     if id(weight) not in _packed:
         _packed[id(weight)] = {}
@@ -66,5 +66,7 @@ def run_kernel(op: Op, arrays: Sequence[Array]) -> Sequence[Array]:
     executable = _executable(op, _pattern(op, arrays))
     if not executable.weights:
         return executable(arrays)
-    variant, inputs = executable.select(arrays)
-    return variant.run(inputs, _table(variant, arrays[executable.weights[0]]))
+    variant, laid_out = executable.select(arrays)
+    results = variant.run(laid_out, _table(variant, arrays[executable.weights[0]]))
+    assert results is not None  # the executable was chosen by the arrays' kinds
+    return results

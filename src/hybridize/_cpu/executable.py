@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import operator
 import threading
 from collections.abc import Callable, Collection, Sequence
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
-from hybridize._compiler.layout import TO_FIRST, TO_LAST
-from hybridize._compiler.pipeline import Options
-from hybridize._cpu.function import Function, Table, dense
+from hybridize._compiler.options import TO_FIRST, TO_LAST, Options
+from hybridize._cpu import binaries, units
+from hybridize._cpu.function import Function, NeedsPlan, Table, dense
 from hybridize._cpu.host import Monitor
-from hybridize._cpu.plan import Plan, make_plan
 from hybridize._cpu.target import host_target
 from hybridize._errors import ArgumentError, ShapeError
 from hybridize._ir import Graph, sizes
 from hybridize._ops.op import Array
 from hybridize._ops.replay import evaluate_graph
+
+if TYPE_CHECKING:
+    from hybridize._cpu.plan import Plan
 
 _MOST_LAYOUTS = 8
 
@@ -31,37 +34,75 @@ hooks = _Hooks()
 
 
 class Variant:
-    """A plan in memory."""
+    """The code for one layout of the inputs. If that is in the cache, the plan is made on demand."""
 
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
-        self.main = Function(plan.main)
-        self._prologue = Function(plan.prologue) if plan.prologue.schedule.graph.results else None
-        self._transposes = any(plan.channels_last_results)
+    def __init__(
+        self,
+        graph: Graph,
+        weights: Sequence[int],
+        options: Options,
+        channels_last: tuple[int, ...],
+        monitored: bool,
+        use_cache: bool,
+    ) -> None:
+        self.weights, self._count = weights, len(graph.parameters)
+        target, self._lock = host_target(), threading.RLock()
+        self._request = (graph, weights, options, target, channels_last, monitored)
+        self._plan: Plan | None = None
         # The weights last seen, and the table made from them.
         self.prepared: tuple[Sequence[Array], Table] | None = None
+        name = None
+        if use_cache and not monitored and options.after_pass is None:
+            settings = (weights, options.precision, sorted(options.disabled), channels_last)
+            name = binaries.entry_name(graph, target, *settings)
+        if name and (found := binaries.find(name)):
+            with contextlib.suppress(units.Evicted):
+                self._load(found)
+                return
+        self._load(self.plan.binaries())
+        if name:
+            binaries.store(name, self.binaries)
+
+    @property
+    def plan(self) -> Plan:
+        # Importing the compiler takes a good part of a start that does not need it.
+        from hybridize._cpu.plan import make_plan
+
+        with self._lock:
+            if self._plan is None:
+                self._plan = make_plan(*self._request)
+            return self._plan
+
+    def _load(self, code: binaries.Binaries) -> None:
+        self.binaries, self.main = code, Function(code.main)
+        self._prologue = code.prologue and Function(code.prologue)
+        self._transposes = any(code.channels_last_results)
 
     def prepare(self, weights: Sequence[Array]) -> Table:
-        derived = []
+        derived: list[Array] | None = []
         if self._prologue is not None:
-            derived = self._prologue((), Table([*weights, *self.plan.prologue.constants]))
+            derived = self._prologue([], Table([*weights, *self._prologue.binary.constants]))
             self._prologue.free_scratch()
-        read = [
-            w if used else None for w, used in zip(weights, self.plan.reads_weights, strict=True)
-        ]
-        return Table([*read, *derived, *self.plan.main.constants])
+        assert derived is not None
+        pairs = zip(weights, self.binaries.reads_weights, strict=True)
+        read = [weight if is_read else None for weight, is_read in pairs]
+        expected = [0] * self._count
+        for position, weight in zip(self.weights, weights, strict=True):
+            expected[position] = id(weight)
+        return Table([*read, *derived, *self.main.binary.constants], expected)
 
     def run(
         self,
-        inputs: Sequence[Array],
+        arrays: list[Array],
         table: Table,
         monitor: Monitor | None = None,
         spent: Collection[int] = (),
-    ) -> list[Array]:
-        results = self.main(inputs, table, monitor, spent)
-        if not self._transposes:
+    ) -> list[Array] | None:
+        """None if the arrays do not fit this variant and this table."""
+        results = self.main(arrays, table, monitor, spent)
+        if not self._transposes or results is None:
             return results
-        flagged = zip(results, self.plan.channels_last_results, strict=True)
+        flagged = zip(results, self.binaries.channels_last_results, strict=True)
         return [result.transpose(TO_FIRST) if last else result for result, last in flagged]
 
 
@@ -87,6 +128,8 @@ class Executable:
         others = sorted(set(range(len(parameters))).difference(self.weights))
         self._inputs = [(i, parameters[i].dtype, parameters[i].type.rank) for i in others]
         self._variants: dict[tuple[tuple[int, ...], bool], Variant] = {}
+        self._use_cache = True
+        self._plain: Variant | None = None  # for contiguous inputs, once it has run
         self._lock = threading.RLock()
 
     def variant(self, channels_last: tuple[int, ...] = (), monitored: bool = False) -> Variant:
@@ -94,8 +137,9 @@ class Executable:
         if key not in self._variants:
             with self._lock:
                 if key not in self._variants:
-                    plan = make_plan(self.graph, self.weights, self.options, host_target(), *key)
-                    self._variants[key] = Variant(plan)
+                    self._variants[key] = Variant(
+                        self.graph, self.weights, self.options, *key, self._use_cache
+                    )
         return self._variants[key]
 
     @property
@@ -106,12 +150,12 @@ class Executable:
     def select(
         self, arrays: Sequence[Array], monitored: bool = False
     ) -> tuple[Variant, list[Array]]:
-        """The variant that runs on these arguments, and its inputs."""
+        """The variant that runs on these arguments, and the arguments in its layout."""
         if len(arrays) != len(self.graph.parameters):
             raise ArgumentError(
                 f"The graph takes {len(self.graph.parameters)} inputs, not {len(arrays)}."
             )
-        inputs: list[Array] = []
+        laid_out = list(arrays)
         last: tuple[int, ...] = ()
         for position, dtype, rank in self._inputs:
             array = arrays[position]
@@ -120,29 +164,42 @@ class Executable:
             if not array.flags.c_contiguous:
                 if rank == 4 and (moved := array.transpose(TO_LAST)).flags.c_contiguous:
                     array, last = moved, (*last, position)
-                array = dense(array)
-            inputs.append(array)
+                laid_out[position] = dense(array)
         if (
             last
             and (last, monitored) not in self._variants
             and len(self._variants) >= _MOST_LAYOUTS
         ):
-            inputs, last = [dense(arrays[position]) for position, _, _ in self._inputs], ()
-        return self.variant(last, monitored), inputs
+            for position in last:
+                laid_out[position] = dense(arrays[position])
+            last = ()
+        return self.variant(last, monitored), laid_out
 
     def __call__(
         self, arrays: Sequence[Array], monitor: Monitor | None = None, spent: Collection[int] = ()
     ) -> list[Array]:
         """Results may be written over the arrays whose ids are in `spent`, once all checks pass."""
-        if hooks.call is not None and monitor is None:
+        if monitor is not None:
+            return self.run(arrays, monitor, spent)
+        if hooks.call is not None:
             return hooks.call(self, arrays)
-        return self.run(arrays, monitor, spent)
+        # A call like the last one needs no look at its arguments here: native code checks them.
+        variant = self._plain
+        if variant is not None and (prepared := variant.prepared) and type(arrays) is list:
+            try:
+                results = variant.run(arrays, prepared[1], None, spent)
+            except (ShapeError, NeedsPlan) as error:
+                return self._after(error, arrays)
+            if results is not None:
+                return results
+            del prepared  # so that the old packed weights can go before new ones are made
+        return self.run(arrays, None, spent)
 
     def run(
         self, arrays: Sequence[Array], monitor: Monitor | None = None, spent: Collection[int] = ()
     ) -> list[Array]:
         """A call that no hook sees."""
-        variant, inputs = self.select(arrays, monitor is not None)
+        variant, laid_out = self.select(arrays, monitor is not None)
         weights, prepared = [arrays[position] for position in self.weights], variant.prepared
         if prepared is None or not all(map(operator.is_, weights, prepared[0])):
             prepared = variant.prepared = None  # frees the old packed weights first
@@ -150,11 +207,31 @@ class Executable:
                 if (weight.dtype, weight.shape) != self.graph.parameters[position].type:
                     self._reject(arrays)
             prepared = variant.prepared = (weights, variant.prepare(weights))
+        self._plain = self._variants.get(((), False))
         try:
-            return variant.run(inputs, prepared[1], monitor, spent)
-        except ShapeError:
+            results = variant.run(laid_out, prepared[1], monitor, spent)
+        except (ShapeError, NeedsPlan) as error:
+            return self._after(error, arrays)
+        if results is None:
+            self._reject(arrays)
+        return results
+
+    def _after(self, error: Exception, arrays: Sequence[Array]) -> list[Array]:
+        """Raise the clearest error for a call that has failed."""
+        if isinstance(error, ShapeError):
             self._check_arguments(arrays)
-            raise
+            raise error
+        with self._lock:
+            if self._use_cache:
+                self._use_cache, self._plain = False, None
+                for key in self._variants:
+                    self._variants[key] = Variant(
+                        self.graph, self.weights, self.options, *key, False
+                    )
+        try:
+            return self.run(arrays)
+        except BaseException as cause:
+            raise cause from None
 
     def _check_arguments(self, arrays: Sequence[Array]) -> None:
         try:

@@ -1,30 +1,46 @@
-"""Python's side of a native call: contexts, results as arrays, and the callback."""
+"""Python's side of a native call: contexts, and the callback."""
 
 from __future__ import annotations
 
 import ctypes
 import threading
 import time
+import types
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hybridize._compiler.fusion import Kernel
 from hybridize._cpu import heap, runtime
-from hybridize._cpu.driver import Module, Site
+from hybridize._cpu.cpython import address_of
 from hybridize._errors import AllocationError, CancelledError, DTypeError
-from hybridize._ir import DType, Node, Value
+from hybridize._ir import DType, Node, Symbol, Value
 from hybridize._ops.mode import eagerly
 from hybridize._ops.op import Array, as_tuple
 from hybridize._ops.replay import blame
 
+if TYPE_CHECKING:
+    from hybridize._compiler.fusion import Step
+
 # Called after each kernel with its start and end in nanoseconds, and its outputs, which are valid
 # only during the call.
-Monitor = Callable[[Kernel, int, int, Sequence[Array]], None]
-_word_at, _DATA_FIELD = ctypes.c_int64.from_address, object.__basicsize__
+Monitor = Callable[[Any, int, int, Sequence[Array]], None]
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
+
+
+@dataclass
+class Site:
+    """A place where native code calls the host.
+
+    The message has the symbols' values, then each value's address and sizes. The host answers with
+    a block and sizes for each result of the node; for a kernel the message ends in two times.
+    """
+
+    step: Step
+    symbols: Sequence[Symbol]
+    values: Sequence[Value]
 
 
 class _Limits(threading.local):
@@ -44,64 +60,34 @@ def deadline(when: float) -> Iterator[None]:
         _limits.deadline = previous
 
 
-class _Memory:
-    """Shows native memory to NumPy, and holds a reference to its block if it has one."""
-
-    __slots__ = ("__array_interface__", "block", "release")
-
-    def __del__(self) -> None:
-        if self.block:
-            self.release(self.block)
-
-    __array_interface__: dict[str, Any]
-    block: int
-    release: Any
-
-
-def native_array(block: int, address: int, shape: Sequence[int], dtype: DType) -> Array:
-    memory = _Memory()
-    memory.block, memory.release = block, runtime.runtime().release
-    memory.__array_interface__ = {
-        "data": (address, True),
-        "shape": tuple(shape),
-        "typestr": dtype.str,
-        "version": 3,
-    }
-    return np.asarray(memory)
-
-
-def sole_block(array: Array) -> int:
-    """The block of a native result, if it starts there and is its only holder; else 0."""
-    block = array.base.block if isinstance(array.base, _Memory) else 0
-    if not block or address_of(array) != block + heap.HEADER:
-        return 0
-    return block if _word_at(block + 8 * heap.COUNT).value == 1 else 0
-
-
-def address_of(array: Array) -> int:
-    """`array.ctypes.data`, which is several times slower, from the first field of NumPy's struct."""
-    return _word_at(id(array) + _DATA_FIELD).value
+def _view(address: int, shape: Sequence[int], dtype: DType) -> Array:
+    """Native memory as a read-only array, which is valid only until the host has answered."""
+    layout = {"data": (address, True), "shape": tuple(shape), "typestr": dtype.str, "version": 3}
+    return np.asarray(types.SimpleNamespace(__array_interface__=layout))
 
 
 class _Callback:
     """Answers the sites of one context. It holds no reference to the context, which can then go."""
 
-    def __init__(self, sites: Sequence[Site], words: Any) -> None:
+    def __init__(self, sites: Sequence[Site] | None, words: Any) -> None:
         self.sites, self.words = sites, words
         self.error: BaseException | None = None
         self.monitor: Monitor | None = None
 
     def answer(self, index: int) -> None:
+        """Code from the cache has only checks, and stops after one whatever the answer."""
         if index == runtime.POLL:
             if time.monotonic() > _limits.deadline:
                 raise CancelledError("The graph was still running at its deadline.")
+            return
+        if self.sites is None:
             return
         site = self.sites[index]
         message = ctypes.cast(self.words[runtime.MESSAGE], ctypes.POINTER(ctypes.c_int64))
         at, arrays = len(site.symbols), []
         for value in site.values:
             end = at + 1 + value.type.rank
-            arrays.append(native_array(0, message[at], message[at + 1 : end], value.dtype))
+            arrays.append(_view(message[at], message[at + 1 : end], value.dtype))
             at = end
         if isinstance(site.step, Node):
             known = dict(zip(site.symbols, message[: len(site.symbols)], strict=True))
@@ -151,14 +137,11 @@ class _Callback:
 class Context:
     """The state of one running call, kept for the next so that its slots stay allocated."""
 
-    def __init__(self, module: Module, argument_words: int, result_words: int) -> None:
-        self.words: Any = (ctypes.c_int64 * (runtime.SLOTS + len(module.slots.all)))()
-        self.arguments: Any = (ctypes.c_int64 * argument_words)()
-        self.results: Any = (ctypes.c_int64 * result_words)()
-        self.scalars: dict[int, Array] = {}  # views of the results that have no axes
-        self.addresses = [ctypes.addressof(w) for w in (self.words, self.arguments, self.results)]
-        self.words[heap.PREVIOUS] = self.words[heap.NEXT] = self.addresses[0]
-        self.callback = _Callback(module.sites, self.words)
+    def __init__(self, sites: Sequence[Site] | None, slots: int) -> None:
+        self.words: Any = (ctypes.c_int64 * (runtime.SLOTS + slots))()
+        self.address = ctypes.addressof(self.words)
+        self.words[heap.PREVIOUS] = self.words[heap.NEXT] = self.address
+        self.callback = _Callback(sites, self.words)
         server = self.callback.serve()
         next(server)
         self._function, self._release = _CALLBACK(server.send), runtime.runtime().release

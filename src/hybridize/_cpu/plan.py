@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hybridize._compiler.pipeline import Options, compile_graph, with_channels_last_inputs
+from hybridize._compiler.options import Options
+from hybridize._compiler.pipeline import compile_graph, with_channels_last_inputs
 from hybridize._compiler.rewriting import Declined
+from hybridize._cpu.binaries import Binaries
 from hybridize._cpu.driver import Module, build_module
 from hybridize._cpu.selection import SelectAlgorithms
 from hybridize._cpu.target import Target
@@ -15,19 +17,20 @@ from hybridize._ir import Graph
 
 @dataclass
 class Plan:
-    """`prologue` runs when the weights change, and `main` on every call.
-
-    The prologue's table holds the weights, then its constants. Main's holds the weights, the
-    prologue's results, then its constants.
-    """
+    """What the compiler made of a graph. See `Binaries` for how the two modules are run."""
 
     target: Target
     prologue: Module
     main: Module
     declined: list[Declined]
     channels_last_results: list[bool]
-    # Whether main reads each weight itself, and not only what the prologue made of it.
     reads_weights: list[bool]
+
+    def binaries(self) -> Binaries:
+        prologue = self.prologue.binary() if self.prologue.schedule.graph.results else None
+        return Binaries(
+            prologue, self.main.binary(), self.channels_last_results, self.reads_weights
+        )
 
 
 def make_plan(

@@ -17,7 +17,7 @@ import functools
 import os
 import time
 
-from hybridize._cpu import heap, pool, units
+from hybridize._cpu import cpython, heap, pool, units
 from hybridize._cpu.target import Target, host_target, named_target
 from hybridize._errors import AllocationError, IndexingError, ShapeError
 
@@ -78,7 +78,7 @@ class Runtime:
         for name in ("hz_heap_after_fork", "hz_pool_after_fork"):
             os.register_at_fork(after_in_child=ctypes.PYFUNCTYPE(None)(addresses[name]))
         # Workers run this code for as long as the process lives, even while Python shuts down.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+        cpython.keep_forever(self)
 
 
 @functools.cache

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from hybridize._compiler.decompose import DecomposingTrace
-from hybridize._compiler.layout import TO_FIRST, ChannelsLast
-from hybridize._compiler.pipeline import Options
+from hybridize._compiler.layout import ChannelsLast
+from hybridize._compiler.options import TO_FIRST, Options
 from hybridize._compiler.rewriting import Declined, Pass, own_operation
 from hybridize._cpu import bfloat16, lowered
 from hybridize._cpu.target import Target

@@ -10,7 +10,7 @@ from pathlib import Path
 from hybridize._cpu.pool import MOST_THREADS
 from hybridize._errors import ArgumentError
 
-_chosen = 0
+chosen = 0  # until it is first set or asked for
 
 
 def _quota(root: Path = Path("/sys/fs/cgroup")) -> float:
@@ -35,17 +35,17 @@ def available_cores() -> int:
 
 def set_num_threads(count: int) -> None:
     """Use this many threads for native code from the next call on."""
-    global _chosen
+    global chosen
     if not hasattr(count, "__index__") or not 1 <= count <= MOST_THREADS:
         raise ArgumentError(f"The number of threads must be 1 to {MOST_THREADS}, not {count!r}.")
-    _chosen = int(count)
+    chosen = int(count)
 
 
 def get_num_threads() -> int:
     """The number set, else `HYBRIDIZE_THREADS`, else the cores that this process may use."""
-    if not _chosen:
+    if not chosen:
         text = os.environ.get("HYBRIDIZE_THREADS", "").strip()
         if text and not text.isdecimal():
             raise ArgumentError(f"HYBRIDIZE_THREADS must be a number of threads, not {text!r}.")
         set_num_threads(int(text) if text else available_cores())
-    return _chosen
+    return chosen

@@ -6,23 +6,20 @@ which is released when its last user goes.
 
 from __future__ import annotations
 
-import contextlib
-import ctypes
 import functools
 import hashlib
 import itertools
 import os
-import tempfile
 import threading
 import weakref
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import llvmlite
 import llvmlite.binding as llvm
 
+from hybridize._cpu import cache, cpython
 from hybridize._cpu.builder import Builder
 from hybridize._cpu.target import Target
 
@@ -47,6 +44,18 @@ class Unit:
         """This unit and all that it needs, each once."""
         found = {unit.key: unit for need in self.needs for unit in need.closure()}
         return [*found.values(), self]
+
+
+class Cached(NamedTuple):
+    """A unit that was compiled earlier, and is known only by its key."""
+
+    key: str
+    exports: tuple[str, ...]
+    needs: tuple[Cached, ...]
+
+
+class Evicted(Exception):
+    """A `Cached` unit is no longer in the cache."""
 
 
 def library_unit(
@@ -107,39 +116,23 @@ def assembly(unit: Unit) -> str:
         return str(machine.emit_assembly(module))
 
 
-def cache_folder() -> Path:
-    if chosen := os.environ.get("HYBRIDIZE_CACHE"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "hybridize"
-
-
-def _seal(unit: Unit, code: bytes) -> bytes:
-    return hashlib.sha256(unit.key.encode() + code).digest()
-
-
-def object_code(unit: Unit) -> bytes:
-    """The unit's object file. A cache that is damaged or cannot be written only costs time."""
-    path = cache_folder() / f"{unit.key}.o"
-    with contextlib.suppress(OSError):
-        stored = path.read_bytes()
-        if stored[:32] == _seal(unit, stored[32:]):
-            return stored[32:]
-    with _lock:
-        machine, module = _optimized(unit)
-        code: bytes = machine.emit_object(module)
-    with contextlib.suppress(OSError):
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            draft = Path(folder, "unit")
-            draft.write_bytes(_seal(unit, code) + code)
-            draft.replace(path)
+def object_code(unit: Unit | Cached) -> bytes:
+    """The unit's object file."""
+    code = cache.read(f"{unit.key}.o")
+    if code is None:
+        if isinstance(unit, Cached):
+            raise Evicted
+        with _lock:
+            machine, module = _optimized(unit)
+            code = bytes(machine.emit_object(module))
+        cache.write(f"{unit.key}.o", code)
     return code
 
 
 class Loaded:
     """A unit in this process's memory. It keeps what it calls alive."""
 
-    def __init__(self, unit: Unit) -> None:
+    def __init__(self, unit: Unit | Cached) -> None:
         self._needs = [load(need) for need in unit.needs]
         library = llvm.JITLibraryBuilder().add_object_img(object_code(unit)).add_current_process()
         for need in self._needs:
@@ -156,7 +149,7 @@ def _engine() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     engine = llvm.create_lljit_compiler(use_jit_link=True)
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))  # arrays call into it until Python is gone
+    cpython.keep_forever(engine)  # arrays call into it until Python is gone
     return engine
 
 
@@ -169,7 +162,7 @@ os.register_at_fork(
 )
 
 
-def load(unit: Unit) -> Loaded:
+def load(unit: Unit | Cached) -> Loaded:
     with _lock:
         loaded = _loaded.get(unit.key)
         if loaded is None:

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from hybridize._compiler.pipeline import Options
+from hybridize._compiler.options import Options
 from hybridize._cpu.executable import Executable
 from hybridize._files import FileError, PathLike
 from hybridize._inspect.dot import to_dot

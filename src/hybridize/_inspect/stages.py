@@ -6,7 +6,7 @@ import dataclasses
 import functools
 from collections.abc import Sequence
 
-from hybridize._compiler.layout import TO_LAST
+from hybridize._compiler.options import TO_LAST
 from hybridize._compiler.pipeline import compile_graph, with_channels_last_inputs
 from hybridize._cpu.executable import Executable
 from hybridize._cpu.plan import make_plan

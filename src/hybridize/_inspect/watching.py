@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hybridize._compiler.fusion import Kernel
-from hybridize._compiler.pipeline import Options
+from hybridize._compiler.options import Options
 from hybridize._cpu import eager
 from hybridize._cpu import executable as executables
 from hybridize._cpu.executable import Executable

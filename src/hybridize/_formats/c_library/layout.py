@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hybridize._compiler.pipeline import Options
+from hybridize._compiler.options import Options
 from hybridize._cpu.plan import Plan, make_plan
 from hybridize._cpu.target import Target
 from hybridize._errors import ArgumentError, UnsupportedError

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import hybridize as hz
-from hybridize._compiler.pipeline import OPTIONAL_PASSES
+from hybridize._compiler.options import OPTIONAL_PASSES
 from hybridize._errors import ArgumentError
 from hybridize._ops.mode import eagerly
 from hybridize.compat._common import (
