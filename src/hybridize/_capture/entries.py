@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ from hybridize._ops.tensor import Tensor
 
 # The tensors for the graph, the objects that results and effects refer to, and the owners of grads.
 Fetched = tuple[list[Tensor], Sequence[Any], Sequence[Tensor]]
+_IS_TRAINING = operator.attrgetter("training")
 
 
 @dataclass(eq=False)
@@ -52,9 +54,9 @@ class Entry:
     def wants_inference(self, tensors: Sequence[Tensor]) -> bool:
         if self.took_backward or not self.modules:
             return self.took_backward
-        if any(module.training for module in self.modules):
+        if any(map(_IS_TRAINING, self.modules)):
             return False
-        return all(tensors[position]._edge is None for position in self._arguments)
+        return not any([tensors[position]._edge for position in self._arguments])  # noqa: C419
 
     def _spent(self, tensors: Sequence[Tensor], fetched: Sequence[Any]) -> set[int]:
         """The ids of the arrays that a training step replaces and that nothing else can see."""

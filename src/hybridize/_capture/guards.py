@@ -125,7 +125,7 @@ class Guards:
         found = {test: probes_for(test, self.namespace) for test in self.all}
         probed = _Probed({test: probes for test, probes in found.items() if probes}, self.namespace)
         self.namespace |= {"first_failure": probed.table.first_failure, "probed": probed}
-        tests = [f"(at := first_failure(0)) == {len(probed.tests)} or probed.hold_from(at)"]
+        tests = [f"(at := first_failure(0)) == {probed.table.end} or probed.hold_from(at)"]
         tests += [test for test, probes in found.items() if not probes]
         lines = ["def check(args, kwargs):", "    try:"]
         lines += [f"        if not ({test}): return None" for test in tests]
@@ -145,9 +145,11 @@ class _Probed:
 
     def hold_from(self, failed: int) -> bool:
         """Whether the guard of a probe that has failed holds even so, and all after it do."""
-        while failed < len(self.tests):
+        while failed < self.table.end:
             if failed not in self._compiled:
-                self._compiled[failed] = compile(self.tests[failed], _FILE, "eval")
+                self._compiled[failed] = compile(
+                    self.tests[self.table.positions[failed]], _FILE, "eval"
+                )
             if not eval(self._compiled[failed], self._namespace):
                 return False
             failed = self.table.first_failure(failed + 1)

@@ -94,6 +94,19 @@ def _same_cell(names: Names, cell: str, value: str) -> list[Probe]:
     return [Probe(Fact.ATTRIBUTE, names[cell], "cell_contents", names[value])]
 
 
+@_rule(rf"\[k for k, v in {_NAME}\.__dict__\.items\(\) if isinstance\(v, {_NAME}\)\] == (.*)")
+def _same_members(names: Names, owner: str, kind: str, expected: str) -> list[Probe] | None:
+    space = vars(names[owner])
+    if type(space) is not dict or type(names[kind]) is not type:
+        return None
+    if repr([k for k, v in space.items() if issubclass(type(v), names[kind])]) != expected:
+        return None
+    return [
+        Probe(Fact.ATTRIBUTE, names[owner], "__dict__", space),
+        Probe(Fact.LAYOUT, space, None, [(key, type(value)) for key, value in space.items()]),
+    ]
+
+
 def probes_for(test: str, names: Names) -> list[Probe] | None:
     for pattern, rule in _RULES:
         if match := pattern.fullmatch(test):

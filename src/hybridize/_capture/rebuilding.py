@@ -146,6 +146,9 @@ class Rebuilder:
             return lambda run: checks.fill(value.template, [part(run) for part in parts])
         if type(value) is LongTuple:
             return lambda run: tuple(parts[0](run))
+        if type(value) is tuple and len(parts) == 2:  # as recurrent layers give, and nest
+            first, second = parts
+            return lambda run: (first(run), second(run))
         if type(value) is Content:
             for key in value.data if isinstance(value.data, dict | set) else ():
                 if id(key) in self.m.memory.births:

@@ -67,7 +67,8 @@ class GraphRunner:
         self.graph, self.weights, self.precision = graph, frozenset(weights), precision
         self._memo = _Memo()
         self._executable: Executable | None = None
-        self._kept: dict[int, Tensor] = {}
+        # The edges of the last call for inference, which are its weights', and its op on the tape.
+        self._steady: tuple[list[tape.Edge | None], GraphCall] | None = None
 
     def __call__(
         self, tensors: Sequence[Tensor], inference: bool = False, spent: Collection[int] = ()
@@ -79,11 +80,16 @@ class GraphRunner:
         if mode.trace is not None:
             return run_graph(self.graph, tensors)
         arrays = [tensor._data for tensor in tensors]
-        if mode.grad_enabled:
-            needed = tuple([tensor._edge is not None for tensor in tensors])
-            if True in needed:
-                return self._call_on_tape(tensors, arrays, needed, inference, spent)
-        return list(map(wrap, (self._executable or self.executable)(arrays, None, spent)))
+        if not mode.grad_enabled:
+            return list(map(wrap, (self._executable or self.executable)(arrays, None, spent)))
+        edges, steady = [tensor._edge for tensor in tensors], self._steady
+        if inference and not spent and steady is not None and edges == steady[0]:
+            return _recorded(
+                steady[1], arrays, edges, (self._executable or self.executable)(arrays)
+            )
+        if not any(edges):
+            return list(map(wrap, (self._executable or self.executable)(arrays, None, spent)))
+        return self._call_on_tape(tensors, arrays, edges, inference, spent)
 
     @property
     def executable(self) -> Executable:
@@ -114,39 +120,28 @@ class GraphRunner:
         self,
         tensors: Sequence[Tensor],
         arrays: list[Array],
-        needed: Mask,
+        edges: list[tape.Edge | None],
         inference: bool,
         spent: Collection[int],
     ) -> list[Tensor]:
+        needed = tuple([edge is not None for edge in edges])
         call = self._memo.get(self._bare_call, needed)
         training = None if inference or not call.outputs else self.training(needed)
-        if training is None:
-            results = list(map(wrap, (self._executable or self.executable)(arrays, None, spent)))
-        else:
+        if training is not None:
             outputs = training.forward(arrays)
-            results = list(map(wrap, outputs[: len(self.graph.results)]))
             residuals = [outputs[position] for position in training.split.residuals]
             call = GraphCall(self, call.inputs, call.outputs, training, residuals)
-        if spent and training is None:
-            # What a backward pass would recompute from is gone, and must not be kept alive.
-            operands = [_without_value(tensors[i]) for i in call.inputs if needed[i]]
-            tape.record(FinishedStep(), operands, [results[i] for i in call.outputs])
-        elif call.outputs:
-            operands = self._snapshots(tensors, call.inputs)
-            tape.record_snapshots(call, operands, [results[i] for i in call.outputs])
+            return _recorded(call, arrays, edges, outputs[: len(self.graph.results)])
+        outputs = self.executable(arrays, None, spent)
+        if not spent:
+            if inference and all(edge is None or type(edge[0]) is tape.Leaf for edge in edges):
+                self._steady = (edges, call)
+            return _recorded(call, arrays, edges, outputs)
+        # What a backward pass would recompute from is gone, and must not be kept alive.
+        results = list(map(wrap, outputs))
+        operands = [_without_value(tensors[i]) for i in call.inputs if needed[i]]
+        tape.record(FinishedStep(), operands, [results[i] for i in call.outputs])
         return results
-
-    def _snapshots(self, tensors: Sequence[Tensor], positions: Sequence[int]) -> list[Tensor]:
-        """Those of the weights are kept: making them would take longer than a small model runs."""
-        found = []
-        for position in positions:
-            tensor, kept = tensors[position], self._kept.get(position)
-            if kept is None or kept._data is not tensor._data or kept._edge is not tensor._edge:
-                kept = tensor._snapshot()
-                if position in self.weights and tensor.is_leaf:
-                    self._kept[position] = kept
-            found.append(kept)
-        return found
 
     def recomputing(
         self, needed: frozenset[int], seeded: tuple[int, ...]
@@ -210,6 +205,15 @@ class FinishedStep(Op):
             "This tensor comes from a to_static step that has already called backward() and "
             "updated its weights. Take all gradients inside the step."
         )
+
+
+def _recorded(
+    call: GraphCall, arrays: list[Array], edges: list[tape.Edge | None], outputs: list[Array]
+) -> list[Tensor]:
+    results, entry = list(map(wrap, outputs)), tape.CallEntry(call, arrays, edges, outputs)
+    for index, position in enumerate(call.outputs):
+        results[position]._edge = (entry, index)
+    return results
 
 
 def _without_value(tensor: Tensor) -> Tensor:

@@ -45,13 +45,20 @@ def address_of(array: Array) -> int:
     return _word_at(id(array) + _HEAD).value
 
 
+def extents_of(array: Array) -> int:
+    """Where an array keeps its sizes."""
+    return _word_at(id(array) + _HEAD + 8 * _EXTENTS).value
+
+
 def words(items: Any) -> Array:
     return np.array(items, np.int64).reshape(-1)
 
 
 def builtin(address: int, name: bytes) -> Callable[[Array], Any]:
     """What makes callables of a `PythonBuilder`'s code, each bound to an array of words."""
-    definition = words([ctypes.cast(name, ctypes.c_void_p).value, address, _FAST_CALL, 0])
+    definition = words(
+        [ctypes.cast(ctypes.c_char_p(name), ctypes.c_void_p).value, address, _FAST_CALL, 0]
+    )
     keep_forever((definition, name))
     return lambda state: _new_function(address_of(definition), state, None)
 
@@ -89,28 +96,28 @@ class PythonBuilder(Builder):
     def numpy(self, name: str) -> Val:
         return self.load(self.load(self.state, "ptr").at(_NUMPY[name]), "ptr")
 
-    def _field(self, array: Val, word: int, element: str = "ptr") -> Val:
+    def field(self, array: Val, word: int, element: str = "ptr") -> Val:
         return self.load(array.at(_HEAD + 8 * word, "i8"), element)
 
     def data(self, array: Val) -> Val:
-        return self._field(array, _DATA)
+        return self.field(array, _DATA)
 
     def extents(self, array: Val) -> Val:
-        return self._field(array, _EXTENTS)
+        return self.field(array, _EXTENTS)
 
     def base(self, array: Val) -> Val:
-        return self._field(array, _BASE)
+        return self.field(array, _BASE)
 
     def is_contiguous(self, array: Val) -> Val:
-        return (self._field(array, _FLAGS, "i32") & _C_CONTIGUOUS).ne(0)
+        return (self.field(array, _FLAGS, "i32") & _C_CONTIGUOUS).ne(0)
 
     def require_array(self, value: Val, dtype: Val, rank: Val, otherwise: str) -> None:
         """Jump to a label unless the object is an array of this dtype and rank."""
         kind, wanted = self.type_of(value), self.numpy("ndarray")
         with self.when(kind.ne(wanted)):
             self.leave_if(self.call("PyType_IsSubtype", "i32", kind, wanted).eq(0), otherwise)
-        self.leave_if(self._field(value, _RANK, "i32").to("i64", "sext").ne(rank), otherwise)
-        own = self._field(value, _DTYPE)
+        self.leave_if(self.field(value, _RANK, "i32").to("i64", "sext").ne(rank), otherwise)
+        own = self.field(value, _DTYPE)
         with self.when(own.ne(dtype)):
             self.leave_if(self.call(self.numpy("EquivTypes"), "i8", own, dtype).eq(0), otherwise)
 

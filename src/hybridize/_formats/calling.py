@@ -148,7 +148,7 @@ class Function:
     ) -> list[Tensor]:
         runner = self.runners.get(routine) or self.runner(routine)
         inference = not training and not any(x.requires_grad for x in inputs)
-        results = runner([*inputs, *(state[name] for name in routine.state)], inference)
+        results = runner([*inputs, *map(state.__getitem__, routine.state)], inference)
         count = len(self.entry.output_names)
         if routine.writes:
             with no_grad():

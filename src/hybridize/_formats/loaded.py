@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from hybridize._capture import structure
 from hybridize._capture.marks import trusted
 from hybridize._capture.spec import InputSpec, spec_of
+from hybridize._cpu.probes import Fact, Probe, Probes
 from hybridize._errors import ArgumentError
 from hybridize._formats.calling import Function
 from hybridize._formats.hz.archive import read_archive, write_archive
@@ -17,6 +18,7 @@ from hybridize._formats.model import MAIN, RANDOM_STATE, Entry, Model, Port, Rou
 from hybridize._formats.random_state import random_state
 from hybridize._ir import TensorType, dtypes
 from hybridize._ops import Tensor
+from hybridize._ops.mode import mode
 from hybridize._ops.tensor import wrap
 from hybridize.nn import Module, Parameter
 
@@ -54,8 +56,10 @@ class _Program:
         function = self.functions[name]
         inputs = function.leaves(args, kwargs)
         routine = function.routine([x.type for x in inputs], training)
-        # A graph that was built late may have brought constants of its own.
-        state = self.model.tensors | state | {RANDOM_STATE: random_state()}
+        names = routine.state + routine.writes
+        if RANDOM_STATE in names or not all(map(state.__contains__, names)):
+            # A graph that was built late may have brought constants of its own.
+            state = self.model.tensors | state | {RANDOM_STATE: random_state()}
         outputs = function.run(routine, inputs, state, training)
         return outputs if flat else structure.unflatten(function.results, outputs)
 
@@ -79,6 +83,11 @@ _SAMPLE = Weights()
 
 def _is_taken(owner: Module, name: str) -> bool:
     return hasattr(type(owner), name) or hasattr(owner, name)
+
+
+@trusted
+def _is_recorded() -> bool:
+    return mode.trace is not None
 
 
 class EntryPoint:
@@ -129,6 +138,8 @@ def _spec(port: Port) -> InputSpec:
 
 class LoadedModel(Module):
     """A model from a file. Call it, or one of its `entry_points`, by position or by name."""
+
+    __slots__ = ("_kept",)  # not in `__dict__`, to which it refers, and so not in copies either
 
     def __init__(self, model: Model) -> None:
         super().__init__()
@@ -188,8 +199,33 @@ class LoadedModel(Module):
             state[name] = tensor
         return state
 
+    def _kept_state(self) -> dict[str, Tensor]:
+        """`_state`, kept from call to call: finding it takes long, and checking it does not."""
+        kept = getattr(self, "_kept", None)
+        if kept is None or kept[1] is not vars(self) or kept[0].first_failure(0) != kept[0].end:
+            probes = Probes([*self._probes()])
+            kept = self._kept = probes, vars(self), self._state()
+        state: dict[str, Tensor] = kept[2]
+        return state
+
+    def _probes(self) -> Iterable[Probe]:
+        """All that `_state` reads."""
+        found: dict[Any, Probe] = {}
+        for path, last in self._places.values():
+            owner: Any = self
+            for key in (*path, last):
+                members = getattr(owner, "__dict__", {})
+                if owner is not self:
+                    found[id(owner), 0] = Probe(Fact.TYPE, owner, None, type(owner))
+                    found[id(owner), 1] = Probe(Fact.ATTRIBUTE, owner, "__dict__", members)
+                for name in (key, "training"):
+                    found[id(owner), name] = Probe(Fact.ITEM, members, name, members.get(name))
+                owner = members.get(key)
+        return found.values()
+
     def _call(self, name: str, args: Any, kwargs: Any, flat: bool) -> Any:
-        return self._program.call(name, self.training, self._state(), args, kwargs, flat)
+        state = self._state() if _is_recorded() else self._kept_state()
+        return self._program.call(name, self.training, state, args, kwargs, flat)
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._call(self._main(), args, kwargs, False)

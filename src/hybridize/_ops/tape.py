@@ -9,7 +9,7 @@ from typing import Any
 
 from hybridize._errors import ArgumentError, GradientError
 from hybridize._ops.mode import set_grad_enabled
-from hybridize._ops.op import Op
+from hybridize._ops.op import Array, Op
 from hybridize._ops.tensor import Tensor, trace_of, wrap
 
 _serials = itertools.count()
@@ -41,15 +41,33 @@ Edge = tuple[Leaf | Entry | None, int]
 IN_GRAPH: Edge = (None, 0)
 
 
+class CallEntry(Entry):
+    """The call of a whole graph. It may have hundreds of operands, so they are made on demand.
+
+    `op.inputs` and `op.outputs` say which of the graph's arrays are its operands and results.
+    """
+
+    __slots__ = ("arrays", "edges", "outputs")
+
+    def __init__(
+        self, op: Any, arrays: list[Array], edges: list[Edge | None], outputs: list[Array]
+    ) -> None:
+        self.op, self.arrays, self.edges, self.outputs = op, arrays, edges, outputs
+        self.serial = next(_serials)
+
+    def __getattr__(self, name: str) -> Any:
+        op: Any = self.op
+        self.operands = [wrap(self.arrays[position]) for position in op.inputs]
+        for operand, position in zip(self.operands, op.inputs, strict=True):
+            operand._edge = self.edges[position]
+        self.results = [self.outputs[position] for position in op.outputs]
+        return object.__getattribute__(self, name)
+
+
 def record(op: Op, operands: Sequence[Tensor], results: Sequence[Tensor]) -> None:
-    record_snapshots(op, [operand._snapshot() for operand in operands], results)
-
-
-def record_snapshots(op: Op, operands: Sequence[Tensor], results: Sequence[Tensor]) -> None:
-    """`record`, for operands that nobody can write to."""
     floats = [index for index, result in enumerate(results) if result.dtype.kind == "f"]
     if floats:
-        entry = Entry(op, operands, results)
+        entry = Entry(op, [operand._snapshot() for operand in operands], results)
         for index in floats:
             results[index]._edge = (entry, index)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from hybridize._capture.marks import trusted
 from hybridize._errors import HybridizeError
-from hybridize._ir import TensorType
+from hybridize._ir import TensorType, dtypes
 from hybridize._ops import creation
 from hybridize._ops.mode import mode
 from hybridize._ops.tensor import Tensor, wrap
@@ -86,6 +86,15 @@ def _as_tensor(value: Any) -> Any:
 @trusted
 def begin_call(module: Any, args: Any, kwargs: Any) -> Call:
     """The arguments with arrays as tensors. Their types are noted, so that saving needs no spec."""
+    if not kwargs and len(args) == 1 and mode.trace is None:
+        # The commonest call, whose model may take only microseconds.
+        (x,) = args
+        if type(x) is np.ndarray and dtypes.is_supported(x.dtype):
+            x = wrap(x.copy("K"))
+        if type(x) is Tensor and x._trace is None:
+            kind = tuple.__new__(TensorType, (x._data.dtype, x._data.shape))
+            object.__setattr__(module, "_last_call", ((kind,), kwargs))
+            return (x,), {}
     args = tuple(map(_as_tensor, args))
     kwargs = {name: _as_tensor(value) for name, value in kwargs.items()}
     if mode.trace is None:
