@@ -7,11 +7,12 @@ Values that leave their block or are updated in place are reference-counted inst
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from hybridize._compiler.fusion import Kernel, Schedule, Step, step_reads
 from hybridize._compiler.placement import overwritten
+from hybridize._compiler.schedule import Kernel, Schedule, Step, step_reads
 from hybridize._ir import Block, Dim, Node, Symbol, Value, sizes
 from hybridize._ops.gathering import Take
 
@@ -52,19 +53,23 @@ def reusable_inputs(schedule: Schedule, inputs: Sequence[Value]) -> dict[Value, 
         if step.has_effect or step.regions or step.op.runs_on_host or isinstance(step.op, Take):
             safe_from = position + 1
     last.update({origin[value]: None for value in graph.results if value in origin})
-    found, results = {}, set(graph.results)
+    found: dict[Value, Value] = {}
     for step in steps[safe_from:]:
-        if isinstance(step, Kernel) and step.kind == "loop" and step.anchor is None:
-            roots = [origin.get(value) for value in step.reads]
-            free = [
-                v
-                for v, here in step.reads.items()
-                if here and last.get(v) is step and roots.count(v) == 1
-            ]
-            for output in filter(results.__contains__, step.outputs):
-                if (old := next((v for v in free if v.type == output.type), None)) is not None:
-                    found[output] = old
-                    free.remove(old)
+        if isinstance(step, Kernel) and step.kind in ("loop", "group") and step.anchor is None:
+            loops = step.members or [step]
+            readers = Counter(origin.get(value) for loop in loops for value in loop.reads)
+            for loop in loops:
+                free = [v for v, here in loop.reads.items() if here and readers[v] == 1]
+                found |= _paired(loop.outputs, graph.results, [v for v in free if last[v] is step])
+    return found
+
+
+def _paired(outputs: list[Value], results: list[Value], free: list[Value]) -> dict[Value, Value]:
+    found = {}
+    for output in filter(results.__contains__, outputs):
+        if (old := next((v for v in free if v.type == output.type), None)) is not None:
+            found[output] = old
+            free.remove(old)
     return found
 
 

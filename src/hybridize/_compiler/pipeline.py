@@ -9,10 +9,11 @@ from hybridize._compiler import hoisting
 from hybridize._compiler.batch_norm import FoldBatchNorm
 from hybridize._compiler.dead_code import remove_dead_code
 from hybridize._compiler.decompose import Decompose, Simplify
-from hybridize._compiler.fusion import Schedule, schedule
+from hybridize._compiler.fusion import schedule
 from hybridize._compiler.layout import ChooseLayout, permuted
 from hybridize._compiler.options import TO_FIRST, TO_LAST, Options
 from hybridize._compiler.rewriting import Declined, Pass
+from hybridize._compiler.schedule import Schedule
 from hybridize._compiler.simplify import made_by, source_of
 from hybridize._ir import Graph
 from hybridize._ops import movement

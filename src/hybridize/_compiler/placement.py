@@ -191,7 +191,8 @@ class Placement:
     def _is_cheap_to_repeat(self, node: Node) -> bool:
         """One cheap op on one large operand that several nodes read, and so is in memory anyway."""
         large = [x for x in node.operands if x.shape == node.result.shape]
-        if getattr(node.op, "function", None) not in _CHEAP or len(large) != 1:
+        is_cheap = isinstance(node.op, Cast) or getattr(node.op, "function", None) in _CHEAP
+        if not is_cheap or len(large) != 1:
             return False
         if large[0].producer is not None and len(self.users[large[0]]) < 2:
             return False

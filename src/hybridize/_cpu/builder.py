@@ -341,8 +341,9 @@ class Builder:
     def begin(self, label: str) -> None:
         self.line(f"{label}:")
 
-    def branch(self, condition: Val, if_true: str, if_false: str) -> None:
-        self.line(f"br {condition}, label %{if_true}, label %{if_false}")
+    def branch(self, condition: Val, if_true: str, if_false: str, likely: bool = False) -> None:
+        odds = ', !prof !{!"branch_weights", i32 1000, i32 1}' if likely else ""
+        self.line(f"br {condition}, label %{if_true}, label %{if_false}{odds}")
 
     def leave_if(self, condition: Val, label: str) -> None:
         stay = self.label()
@@ -383,18 +384,19 @@ class Builder:
         self.begin(after)
 
     @contextmanager
-    def loop(self, start: Int, stop: Int, step: Int = 1) -> Iterator[Val]:
+    def loop(self, start: Int, stop: Int, step: Int = 1, hot: bool = False) -> Iterator[Val]:
+        """What a `hot` loop uses gets registers first. Otherwise the deepest loop's does."""
         counter, top, after = self.variable(start), self.label(), self.label()
-        self.branch(self.value(start) < stop, top, after)
+        self.branch(self.value(start) < stop, top, after, hot)
         self.begin(top)
         index = counter.get()
         yield index
         following = self.binary("add nsw", index, step)
         counter.set(following)
-        self.branch(following < stop, top, after)
+        self.branch(following < stop, top, after, hot)
         self.begin(after)
 
-    def each(self, count: int, unroll: bool) -> Iterator[Int]:
+    def each(self, count: Any, unroll: bool) -> Iterator[Int]:
         """`for i in b.each(...)` emits a loop, or its body `count` times."""
         if unroll:
             yield from range(count)

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hybridize._compiler import memory
-from hybridize._compiler.fusion import Kernel, Schedule, Step
 from hybridize._compiler.program import flat_offset
+from hybridize._compiler.schedule import Kernel, Schedule, Step
 from hybridize._cpu import arithmetic, heap, kernels, runtime, units
 from hybridize._cpu.builder import Builder, Val, element_type
 from hybridize._cpu.frame import Buffer, Carrier, Frame, Held, byte_size
@@ -80,7 +80,8 @@ class _Driver:
         self._write_results(graph, self._block(graph, []), results)
         b.finish(0)
         self.frame.emit_exits()
-        needs = [launch.unit for code in self.codes.values() for launch in code.launches]
+        launches = [launch for code in self.codes.values() for launch in code.launches]
+        needs = [unit for launch in launches for unit in launch.all_units]
         # Straight-line code between kernels takes no time to run, but much to optimise.
         loops = any(isinstance(node.op, While) for node in graph.walk())
         unit = units.function_unit(
@@ -224,11 +225,16 @@ class _Driver:
                 words.append(buffers[item].data)
             elif isinstance(item, Value):
                 words.append(self.frame.address(item))
+            elif isinstance(item, units.Unit):
+                words.append(self._function(item))
             else:
                 words.append(self.frame.size(item))
-        (name,) = launch.unit.exports
-        b.declarations[name] = f"declare i64 @{name}(ptr, i64)"
-        b.call("hz_run", "void", Val(b, "ptr", "@" + name), self._pack(words))
+        b.call("hz_run", "void", self._function(launch.unit), self._pack(words))
+
+    def _function(self, unit: units.Unit) -> Val:
+        (name,) = unit.exports
+        self.b.declarations[name] = f"declare i64 @{name}(ptr, i64)"
+        return Val(self.b, "ptr", "@" + name)
 
     # Everything else.
 

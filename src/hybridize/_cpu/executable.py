@@ -75,7 +75,7 @@ class Variant:
 
     def _load(self, code: binaries.Binaries) -> None:
         self.binaries, self.main = code, Function(code.main)
-        self._prologue = code.prologue and Function(code.prologue)
+        self._prologue = None if code.prologue is None else Function(code.prologue)
         self._transposes = any(code.channels_last_results)
 
     def prepare(self, weights: Sequence[Array]) -> Table:

@@ -22,7 +22,7 @@ from hybridize._ops.op import Array, as_tuple
 from hybridize._ops.replay import blame
 
 if TYPE_CHECKING:
-    from hybridize._compiler.fusion import Step
+    from hybridize._compiler.schedule import Step
 
 # Called after each kernel with its start and end in nanoseconds, and its outputs, which are valid
 # only during the call.

@@ -27,7 +27,7 @@ _FEW_CHANNELS = 8
 _WINOGRAD_FROM = 32
 # Beyond this many weights for each tap, reading the four times larger F(4, 3) filters costs more
 # than their fewer multiplications save.
-_LARGE_TILE_UP_TO = 128 * 128
+_LARGE_TILE_UP_TO = 256 * 256
 
 
 def _padded(x: Tensor, op: Any) -> tuple[Tensor, Any]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from hybridize._compiler.fusion import Kernel
 from hybridize._compiler.options import TO_LAST
+from hybridize._compiler.schedule import Kernel
 from hybridize._cpu.executable import Executable
 from hybridize._errors import HybridizeError
 from hybridize._inspect.comparing import Tolerance

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from hybridize._compiler.fusion import Kernel, Schedule, step_reads
+from hybridize._compiler.schedule import Kernel, Schedule, step_reads
 from hybridize._inspect.kernels import BOOKKEEPING, KernelReport, region_name
 from hybridize._inspect.wording import user_name
 from hybridize._ir import Block, Graph, Node, Source, Value

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from hybridize._compiler.fusion import Kernel, Schedule
 from hybridize._compiler.placement import VIEWS
+from hybridize._compiler.schedule import Kernel, Schedule
 from hybridize._cpu import units
 from hybridize._cpu.driver import Module
 from hybridize._cpu.executable import Variant

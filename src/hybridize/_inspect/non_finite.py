@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from hybridize._compiler.fusion import Kernel
+from hybridize._compiler.schedule import Kernel
 from hybridize._errors import HybridizeError
 from hybridize._inspect.kernels import reports_by_kernel
 from hybridize._inspect.watching import Run, Watcher

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from hybridize._compiler.fusion import Kernel
+from hybridize._compiler.schedule import Kernel
 from hybridize._cpu.executable import Variant
 from hybridize._errors import ArgumentError, Location
 from hybridize._inspect import wording

@@ -10,8 +10,8 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
-from hybridize._compiler.fusion import Kernel
 from hybridize._compiler.options import Options
+from hybridize._compiler.schedule import Kernel
 from hybridize._cpu import eager
 from hybridize._cpu import executable as executables
 from hybridize._cpu.executable import Executable

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hybridize._errors import ShapeError
-from hybridize._ir import Shape, TensorType, sizes
+from hybridize._ir import Shape, TensorType, dtypes, sizes
 from hybridize._ops import checks, creation, dispatch, elementwise, movement, reductions
 from hybridize._ops.op import Array, Composite
 from hybridize._ops.tensor import Tensor
@@ -33,6 +33,25 @@ def per_channel(vector: Tensor, rank: int) -> Tensor:
 
 def _other_axes(x: Tensor) -> tuple[int, ...]:
     return (0, *range(2, x.ndim))
+
+
+def _moments(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Each channel's mean and biased variance."""
+    axes = _other_axes(x)
+    if x.dtype == dtypes.float64:
+        mean = reductions.mean(x, axes)
+        centred = x - per_channel(mean, x.ndim)
+        return mean, reductions.mean(centred * centred, axes)
+    # Sums in float64 lose less to cancellation than float32 does in centring. They need only one
+    # pass, so they can be taken as the convolution before them runs.
+    wide, count = (
+        elementwise.astype(x, dtypes.float64),
+        sizes.product(x.type.shape[a] for a in axes),
+    )
+    sums = reductions.sum(wide, axes), reductions.sum(wide * wide, axes)
+    mean, square = (elementwise.divide(total, count) for total in sums)
+    variance = elementwise.maximum(square - mean * mean, 0)
+    return elementwise.astype(mean, x.dtype), elementwise.astype(variance, x.dtype)
 
 
 @dataclass(frozen=True)
@@ -86,9 +105,7 @@ class BatchNormTraining(Composite):
         return x.size > _WORTH_A_KERNEL
 
     def decompose(self, x: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, ...]:
-        mean = reductions.mean(x, _other_axes(x))
-        centred = x - per_channel(mean, x.ndim)
-        variance = reductions.mean(centred * centred, _other_axes(x))
+        mean, variance = _moments(x)
         return BatchNorm(self.eps).decompose(x, mean, variance, weight, bias), mean, variance
 
     def gradients(self, grads: Any, results: Any, operands: Any, needed: Any) -> Any:

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from hybridize._compiler.fusion import Kernel
 from hybridize._compiler.layout import ChannelsLast
+from hybridize._compiler.schedule import Kernel
 from hybridize._cpu import lowered
 from hybridize._cpu.kernels import (
+    groups,
     loops,
     packing,
+    pool_grad,
     products,
+    reductions,
     sequential,
     weight_grad,
     windows,
@@ -22,7 +25,12 @@ from hybridize._errors import UnsupportedError
 from hybridize._ops.gathering import FlatNonzero, Scatter
 from hybridize._ops.reductions import ArgSort, Cumulative
 
-_GENERAL = {"loop": loops.loop_code, "reduce": loops.reduce_code, "rows": loops.rows_code}
+_GENERAL = {
+    "loop": loops.loop_code,
+    "reduce": reductions.reduce_code,
+    "rows": reductions.rows_code,
+    "group": groups.group_code,
+}
 _SPECIAL: dict[type, Callable[[Target, Kernel], Code]] = {
     lowered.PackMatrix: packing.pack_matrix_code,
     lowered.PackFilters: packing.pack_filters_code,
@@ -31,7 +39,7 @@ _SPECIAL: dict[type, Callable[[Target, Kernel], Code]] = {
     lowered.PartialWeightGrad: weight_grad.weight_grad_code,
     lowered.Window: windows.window_code,
     lowered.Depthwise: windows.window_code,
-    ChannelsLast: windows.pool_grad_code,  # selection has replaced every other window op
+    ChannelsLast: pool_grad.pool_grad_code,  # selection has replaced every other window op
     Scatter: sequential.scatter_code,
     Cumulative: sequential.cumulative_code,
     ArgSort: sequential.argsort_code,

@@ -1,15 +1,14 @@
-"""What every kernel is written with: arguments, tasks, and the evaluation of fused programs."""
+"""What every kernel is written with: its arguments, its tasks and its loops."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
-from hybridize._compiler.program import Access, Instruction, Program, merge_axes
-from hybridize._cpu import arithmetic, units
-from hybridize._cpu.builder import Builder, Int, Val, element_type
+from hybridize._cpu import units
+from hybridize._cpu.builder import Builder, Int, Val
 from hybridize._cpu.target import Target
 from hybridize._ir import Dim, DType, Shape, Size, TensorType, Value, sizes
 
@@ -27,10 +26,15 @@ class Temporary:
 
 @dataclass
 class Launch:
-    """One function and its arguments: buffers, which pass as addresses, and sizes."""
+    """One function and its arguments: buffers and functions, which pass as addresses, and sizes."""
 
     unit: units.Unit
-    arguments: list[Value | Temporary | Dim]
+    arguments: list[Value | Temporary | units.Unit | Dim]
+
+    @property
+    def all_units(self) -> list[units.Unit]:
+        passed = (item for item in self.arguments if isinstance(item, units.Unit))
+        return list({unit.key: unit for unit in (self.unit, *passed)}.values())
 
 
 @dataclass
@@ -176,136 +180,3 @@ class KernelBuilder(Builder):
 
 def divides(lanes: int, extent: Dim) -> bool:
     return sizes.exact_quotient(extent, lanes) is not None
-
-
-def program_lanes(target: Target, program: Program) -> int:
-    """Lanes for a program along its last axis: a vector of its floats, narrower for a short axis."""
-    floats = [item.dtype for item in program.instructions if item.dtype.kind == "f"]
-    lanes = min(target.lanes(dtype) for dtype in floats or [i.dtype for i in program.instructions])
-    extent = program.domain[-1]
-    if isinstance(extent, int) and extent < lanes:
-        return 1 if extent <= 3 else 1 << (extent - 1).bit_length()
-    return lanes
-
-
-@dataclass
-class Evaluator:
-    """Emits a program for `lanes` neighbouring points along its last axis."""
-
-    k: KernelBuilder
-    program: Program
-    lanes: int
-    _invariant: dict[int, Val] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        """Scalars, and what is computed from them alone, are worked out here, before any loop."""
-        for position, item in enumerate(self.program.instructions):
-            is_scalar = item.kind == "load" and not item.subject.type.shape and not item.operands
-            is_derived = item.kind == "apply" and all(i in self._invariant for i in item.operands)
-            if is_scalar or is_derived or item.kind == "literal":
-                point = [0] * len(self.program.domain)
-                self._invariant[position] = self._instruction(item, self._invariant, point, None)
-
-    def _offset(self, access: Access, values: Any, point: Sequence[Int]) -> Int:
-        total = self.k.offset(access.offset, access.strides, point)
-        for position, stride in access.indirect:
-            total = values[position] * self.k.loose(stride) + total
-        return total
-
-    def _spread(self, offset: Int, stride: Dim) -> Val:
-        if stride == 0 or self.lanes == 1:
-            return self.k.value(offset)
-        return self.k.steps(self.lanes) * self.k.loose(stride) + offset
-
-    def _load(self, item: Instruction, values: Any, point: Sequence[Int], mask: Val | None) -> Val:
-        assert item.access is not None
-        k, element, stride = self.k, element_type(item.dtype), item.access.strides[-1]
-        offset = self._offset(item.access, values, point)
-        is_gather = isinstance(offset, Val) and offset.lanes > 1
-        mask = mask if is_gather or stride != 0 else None  # the first lane is always in range
-        for guard in item.operands:
-            mask = values[guard] if mask is None else mask & values[guard]
-        if is_gather:
-            return k.load(
-                k.pointer(item.subject).at(self._spread(offset, stride), element), element, 1, mask
-            )
-        return k.strided_load(
-            k.pointer(item.subject).at(offset, element), stride, element, self.lanes, mask
-        )
-
-    def _instruction(
-        self, item: Instruction, values: Any, point: Sequence[Int], mask: Val | None
-    ) -> Val:
-        if item.kind == "literal":
-            return self.k.value(item.subject, element_type(item.dtype))
-        if item.kind == "load":
-            return self._load(item, values, point, mask)
-        if item.access is not None:
-            return self._spread(self._offset(item.access, values, point), item.access.strides[-1])
-        operands = [values[position] for position in item.operands]
-        if item.kind == "in_range":
-            return operands[0].within(self.k.loose(item.subject))
-        return arithmetic.apply(
-            item.subject, self.program.instructions[item.operands[0]].dtype, operands
-        )
-
-    def evaluate(
-        self, point: Sequence[Int], mask: Val | None, anchor: Val | None = None
-    ) -> list[Val]:
-        """The value for each of the program's stores."""
-        values: dict[int, Any] = dict(self._invariant)
-        for position, item in enumerate(self.program.instructions):
-            if position not in values:
-                is_anchor = item.kind == "anchor"
-                values[position] = (
-                    anchor if is_anchor else self._instruction(item, values, point, mask)
-                )
-        return [
-            self.k.splat(values[store.instruction], self.lanes) for store in self.program.stores
-        ]
-
-    def run(self, point: Sequence[Int], mask: Val | None, anchor: Val | None = None) -> None:
-        for store, value in zip(
-            self.program.stores, self.evaluate(point, mask, anchor), strict=True
-        ):
-            offset, stride = self._offset(store.access, {}, point), store.access.strides[-1]
-            if stride != 1 and self.program.domain[-1] != 1:
-                offset = self._spread(offset, stride)
-            self.k.store(value, self.k.pointer(store.target).at(offset, value.element), mask)
-
-
-class Epilogue:
-    """Finishes and stores the output of a product or window, seen as rows and columns."""
-
-    def __init__(self, k: KernelBuilder, program: Program, lanes: int) -> None:
-        last = len(program.domain) - 1
-        groups = merge_axes(program.domain, program.accesses(), range(last))
-        self.k, self.evaluator = k, Evaluator(k, program.regrouped([*groups, [last]]), lanes)
-        self.extents = [k.loose(extent) for extent in self.evaluator.program.domain[:-1]]
-        self.is_short = len(program.instructions) <= 8
-
-    def row(self, flat: Int) -> list[Int]:
-        return self.k.unravel(flat, self.extents)
-
-    def finish(self, row: Sequence[Int], column: Int, value: Val, mask: Val | None) -> None:
-        self.evaluator.run([*row, column], mask, value)
-
-    def prefetch(self, row: Sequence[Int], column: Int, count: int) -> None:
-        """Start fetching the part of a row that is about to be read or written."""
-        k, program = self.k, self.evaluator.program
-        places = [
-            (item.subject, item.access) for item in program.instructions if item.kind == "load"
-        ]
-        for value, access in places + [(store.target, store.access) for store in program.stores]:
-            if (
-                access
-                and access.strides[-1] == 1
-                and set(access.strides[:-1]) - {0}
-                and not access.indirect
-            ):
-                element = element_type(value.dtype)
-                start = k.pointer(value).at(
-                    k.offset(access.offset, access.strides, [*row, column]), element
-                )
-                for line in range(0, count * value.dtype.itemsize, 64):
-                    k.prefetch(start.at(line, "i8"))

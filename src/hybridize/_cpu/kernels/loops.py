@@ -1,64 +1,102 @@
-"""Kernels for fused elementwise programs and reductions."""
+"""Kernels for fused elementwise programs."""
 
 from __future__ import annotations
 
-from hybridize._compiler.fusion import Kernel
-from hybridize._compiler.program import Access, Instruction, Program, Store, merge_axes
-from hybridize._cpu import arithmetic
-from hybridize._cpu.builder import Int, Val, Variable, element_type
+from collections.abc import Sequence
+from typing import cast
+
+from hybridize._compiler.program import Program, merge_axes
+from hybridize._compiler.schedule import Kernel
+from hybridize._cpu.builder import Val
 from hybridize._cpu.kernels.base import (
-    TASK_ELEMENTS,
     Code,
-    Evaluator,
     KernelBuilder,
     Launch,
-    Temporary,
     divides,
+)
+from hybridize._cpu.kernels.programs import (
+    CHUNK,
+    Evaluator,
+    last_extent,
+    point_cost,
+    program_flops,
     program_lanes,
 )
 from hybridize._cpu.target import Target
-from hybridize._ir import Dim, DType, TensorType, sizes
-from hybridize._ops.reductions import COMBINERS, neutral
+from hybridize._ir import sizes
 
-_CHUNK = 2048  # elements of the last axis in one unit of work
-_MOST_PARTS = 64
-_ROWS_TOGETHER = 8  # enough to overlap their latencies, and few enough to stay in L1
-_FREE = {"add", "subtract", "multiply", "relu", "negative", "where", "maximum", "minimum"}
+_MOST_PLANES = 4
 
 
-def _cost(program: Program) -> int:
-    """Roughly the time for one point, in copies of an element."""
-    costly = sum(i.kind == "apply" and i.subject.name not in _FREE for i in program.instructions)
-    return 1 + min(costly, 3) + len(program.instructions) // 8
+def _interleaves(program: Program) -> bool:
+    """Whether a few planes become the short last axis, as the colours of an image do."""
+    count = program.domain[-1]
+    if len(program.domain) < 2 or not isinstance(count, int) or not 2 <= count <= _MOST_PLANES:
+        return False
+    reads = [item.access for item in program.instructions if item.access is not None]
+    are_planes = all(a.strides[-2] in (0, 1) and not a.indirect for a in reads)
+    return are_planes and all(s.access.strides[-2:] == (count, 1) for s in program.stores)
 
 
-def _flops(program: Program) -> Dim:
-    count = sum(item.kind == "apply" for item in program.instructions)
-    return sizes.product(program.domain) * (count + sum(bool(s.kind) for s in program.stores))
+def _interleaving_loop(target: Target, program: Program) -> Launch:
+    """Vectors run along the planes, and are shuffled together before they are stored."""
+    *outer, length, count = program.domain
+    planes, last = cast(int, count), len(outer) + 1
+    swapped = program.regrouped([*([axis] for axis in range(len(outer))), [last], [last - 1]])
+    k, lanes, chunks = (
+        KernelBuilder(target),
+        program_lanes(target, swapped),
+        sizes.ceil_div(length, CHUNK),
+    )
+    cost = k.least(k.loose(length), CHUNK) * planes * point_cost(program)
+    first, end = k.share(k.loose(sizes.product(outer) * chunks), cost)
+    evaluator = Evaluator(k, swapped, lanes)
+    with k.walk(first, end, [*map(k.loose, (*outer, chunks))]) as (_, (*index, chunk)):
+        stop = k.least(k.value(chunk) * CHUNK + CHUNK, k.loose(length))
+        for at, mask in k.vectors(k.value(chunk) * CHUNK, stop, lanes, divides(lanes, length)):
+            results = [evaluator.evaluate([*index, plane, at], mask) for plane in range(planes)]
+            for store, vectors in zip(program.stores, zip(*results, strict=True), strict=True):
+                offset = k.offset(store.access.offset, store.access.strides, [*index, at, 0])
+                for n, value in enumerate(_interleaved(k, vectors)):
+                    address = k.pointer(store.target).at(k.value(offset) + n * lanes, value.element)
+                    left = k.most((stop - at) * planes - n * lanes, 0)
+                    k.store(value, address, None if mask is None else k.first_lanes(left, lanes))
+    return k.launch()
 
 
-def _last_extent(k: KernelBuilder, extent: Dim) -> Int:
-    return extent if isinstance(extent, int) and extent <= 16 else k.loose(extent)
+def _interleaved(k: KernelBuilder, vectors: Sequence[Val]) -> list[Val]:
+    """As many vectors, holding the first lane of each, then the second lane of each, and so on."""
+    lanes, count, made = vectors[0].lanes, len(vectors), []
+    for start in range(0, lanes * count, lanes) if lanes > 1 else ():
+        picks = [divmod(start + lane, count) for lane in range(lanes)]
+        mixed = k.shuffle(vectors[0], vectors[0], [lane for lane, _ in picks])
+        for plane, vector in enumerate(vectors[1:], 1):
+            order = [lanes + lane if p == plane else n for n, (lane, p) in enumerate(picks)]
+            mixed = k.shuffle(mixed, vector, order)
+        made.append(mixed)
+    return made or list(vectors)
 
 
 def _loop(target: Target, program: Program) -> Launch:
     groups = merge_axes(program.domain, program.accesses(), range(len(program.domain)))
     program = program.regrouped(groups or [[]])
+    if _interleaves(program):
+        return _interleaving_loop(target, program)
     k, lanes, (*outer, inner) = (
         KernelBuilder(target),
         program_lanes(target, program),
         program.domain,
     )
     if program.stores[0].access.strides[-1] != 1:
-        lanes = lanes if _cost(program) > 1 else 1
-    length, chunks = _last_extent(k, inner), sizes.ceil_div(inner, _CHUNK)
-    cost = k.least(length, _CHUNK) * _cost(program)
+        lanes = lanes if point_cost(program) > 1 else 1
+    length, chunks = last_extent(k, inner), sizes.ceil_div(inner, CHUNK)
+    cost = k.least(length, CHUNK) * point_cost(program)
     first, end = k.share(k.loose(sizes.product(outer) * chunks), cost)
     evaluator = Evaluator(k, program, lanes)
     extents = [k.loose(extent) for extent in (outer if chunks == 1 else [*outer, chunks])]
     with k.walk(first, end, extents) as (_, index):
-        start = 0 if chunks == 1 else index[-1] * _CHUNK
-        stop = length if chunks == 1 else k.least(start + _CHUNK, length)
+        start = 0 if chunks == 1 else index[-1] * CHUNK
+        stop = length if chunks == 1 else k.least(start + CHUNK, length)
         for at, mask in k.vectors(start, stop, lanes, divides(lanes, inner)):
             evaluator.run([*index[: len(outer)], at], mask)
     return k.launch()
@@ -66,185 +104,4 @@ def _loop(target: Target, program: Program) -> Launch:
 
 def loop_code(target: Target, kernel: Kernel) -> Code:
     launches = [_loop(target, program) for program in kernel.programs if program.stores]
-    return Code("elementwise loop", launches, sum(map(_flops, kernel.programs)))
-
-
-class _Totals:
-    """One vector accumulator for each store of a reduction."""
-
-    def __init__(self, k: KernelBuilder, program: Program, lanes: int) -> None:
-        self.k, self.lanes = k, lanes
-        self.folds: list[tuple[str, DType]] = [
-            (store.kind, program.instructions[store.instruction].dtype) for store in program.stores
-        ]
-        self.totals: list[Variable] = [
-            k.variable(neutral(kind, dtype), element_type(dtype), lanes)
-            for kind, dtype in self.folds
-        ]
-
-    def add(self, values: list[Val], mask: Val | None = None) -> None:
-        for (kind, dtype), total, value in zip(self.folds, self.totals, values, strict=True):
-            folded = arithmetic.elementwise(COMBINERS[kind], dtype, total.get(), value)
-            total.set(folded if mask is None else self.k.select(mask, folded, total.get()))
-
-    def values(self) -> list[Val]:
-        return [total.get() for total in self.totals]
-
-    def across_lanes(self) -> list[Val]:
-        results = []
-        for (kind, dtype), value in zip(self.folds, self.values(), strict=True):
-            while (half := value.lanes // 2) >= 1:
-                halves = (self.k.shuffle(value, value, range(s, s + half)) for s in (0, half))
-                value = arithmetic.elementwise(COMBINERS[kind], dtype, *halves)
-            results.append(value)
-        return results
-
-
-def _store_totals(
-    k: KernelBuilder,
-    program: Program,
-    point: list[Int],
-    part: Int,
-    size: Dim,
-    values: list[Val],
-    mask: Val | None,
-) -> None:
-    for store, value in zip(program.stores, values, strict=True):
-        offset = k.value(part) * k.loose(size) + k.offset(0, store.access.strides, point)
-        k.store(value, k.pointer(store.target).at(offset, value.element), mask)
-
-
-def _reduce_rows(target: Target, program: Program, kept: int, parts: Dim) -> Launch:
-    """The last axis is reduced: vectors run along it. The first `kept` axes stay."""
-    k, lanes, inner = KernelBuilder(target), program_lanes(target, program), program.domain[-1]
-    outer, middle = program.domain[:kept], program.domain[kept:-1]
-    size, length, chunks = (
-        sizes.product(outer),
-        _last_extent(k, inner),
-        sizes.ceil_div(inner, _CHUNK),
-    )
-    units = k.value(k.loose(sizes.product(middle) * chunks))
-    each = k.ceil_div(units, k.loose(parts))
-    first, end = k.share(k.loose(size * parts), each * k.least(length, _CHUNK) * _cost(program))
-    evaluator = Evaluator(k, program, lanes)
-    with k.walk(first, end, [k.loose(extent) for extent in (parts, *outer)]) as (_, (part, *index)):
-        totals, extents = _Totals(k, program, lanes), [*map(k.loose, (*middle, chunks))]
-        with k.walk(each * part, k.least(each * part + each, units), extents) as (
-            _,
-            (*rest, chunk),
-        ):
-            # Totals of chunks are added up, which keeps the rounding of long sums small.
-            start, subtotals = k.value(chunk) * _CHUNK, _Totals(k, program, lanes)
-            stop = length if chunks == 1 else k.least(start + _CHUNK, length)
-            for at, mask in k.vectors(
-                0 if chunks == 1 else start, stop, lanes, divides(lanes, inner)
-            ):
-                subtotals.add(evaluator.evaluate([*index, *rest, at], mask), mask)
-            totals.add(subtotals.values())
-        point = [*index, *[0] * (len(middle) + 1)]
-        _store_totals(k, program, point, part, size, totals.across_lanes(), None)
-    return k.launch()
-
-
-def _reduce_columns(target: Target, program: Program, kept: int, parts: Dim) -> Launch:
-    """The last axis stays, as do the first `kept`: vectors hold neighbouring results."""
-    k, lanes, inner = KernelBuilder(target), program_lanes(target, program), program.domain[-1]
-    outer, middle = program.domain[:kept], program.domain[kept:-1]
-    together = next((n for n in (4, 2) if divides(n * lanes, inner) and _cost(program) < 3), 1)
-    blocks, rows = sizes.ceil_div(inner, together * lanes), k.value(k.loose(sizes.product(middle)))
-    each = k.ceil_div(rows, k.loose(parts))
-    items = k.loose(parts * sizes.product(outer) * blocks)
-    first, end = k.share(items, each * (together * lanes * _cost(program)))
-    evaluator, size = Evaluator(k, program, lanes), sizes.product(outer) * inner
-    extents = [k.loose(extent) for extent in (parts, *outer, blocks)]
-    with k.walk(first, end, extents) as (_, (part, *index, block)):
-        columns = [k.value(block) * (together * lanes) + n * lanes for n in range(together)]
-        mask = None if divides(lanes, inner) else k.first_lanes(k.loose(inner) - columns[0], lanes)
-        totals, stop = (
-            [_Totals(k, program, lanes) for _ in columns],
-            k.least(each * part + each, rows),
-        )
-        with k.loop(each * part, stop, 256) as start:
-            subtotals = [_Totals(k, program, lanes) for _ in columns]
-            with k.walk(start, k.least(start + 256, stop), [*map(k.loose, middle)]) as (_, rest):
-                for subtotal, column in zip(subtotals, columns, strict=True):
-                    subtotal.add(evaluator.evaluate([*index, *rest, column], mask))
-            for total, subtotal in zip(totals, subtotals, strict=True):
-                total.add(subtotal.values())
-        for total, column in zip(totals, columns, strict=True):
-            point = [*index, *[0] * len(middle), column]
-            _store_totals(k, program, point, part, size, total.values(), mask)
-    return k.launch()
-
-
-def _fold_parts(
-    target: Target, stores: list[Store], partials: list[Temporary], parts: Dim, size: Dim
-) -> Launch:
-    program = Program((parts, size))
-    for position, (store, partial) in enumerate(zip(stores, partials, strict=True)):
-        load = Instruction("load", partial.type.dtype, partial, (), Access(0, (size, 1)))
-        program.instructions.append(load)
-        program.stores.append(Store(position, store.target, Access(0, (0, 1)), store.kind))
-    return _reduce_columns(target, program, 0, 1)
-
-
-def reduce_code(target: Target, kernel: Kernel) -> Code:
-    (program,), axes = kernel.programs, kernel.roots[0].op.axes
-    others = [axis for axis in range(len(program.domain)) if axis not in axes]
-    kept, reduced = (merge_axes(program.domain, program.accesses(), a) for a in (others, axes))
-    by_columns = bool(kept and reduced and kept[-1][-1] > reduced[-1][-1])
-    order = [*kept[:-1], *reduced, kept[-1]] if by_columns else [*kept, *(reduced or [[]])]
-    size, depth = (
-        sizes.product(program.domain[axis] for axis in group) for group in (others, axes)
-    )
-    program, write = program.regrouped(order), _reduce_columns if by_columns else _reduce_rows
-    # Few results give few tasks, so their terms are shared out too. The split depends on sizes alone.
-    parts: Dim = 1
-    if isinstance(size, int) and size <= (4096 if by_columns else 8):
-        parts = sizes.larger(
-            1, sizes.smaller(depth // max(TASK_ELEMENTS // max(size, 1), 64), _MOST_PARTS)
-        )
-    stores, leading = program.stores, len(kept) - by_columns
-    if parts == 1:
-        return Code("reduction", [write(target, program, leading, 1)], _flops(program))
-    partials = [Temporary(TensorType(store.target.dtype, (parts, size))) for store in stores]
-    program.stores = [
-        Store(s.instruction, p, s.access, s.kind) for s, p in zip(stores, partials, strict=True)
-    ]
-    launches = [
-        write(target, program, leading, parts),
-        _fold_parts(target, stores, partials, parts, size),
-    ]
-    return Code("reduction in two stages", launches, _flops(program))
-
-
-def _row_stage(k: KernelBuilder, evaluator: Evaluator, index: list[Int]) -> None:
-    program, lanes = evaluator.program, evaluator.lanes
-    length, whole = _last_extent(k, program.domain[-1]), divides(lanes, program.domain[-1])
-    if not program.stores[0].kind:
-        for at, mask in k.vectors(0, length, lanes, whole):
-            evaluator.run([*index, at], mask)
-        return
-    totals = _Totals(k, program, lanes)
-    with k.loop(0, length, _CHUNK) as start:
-        subtotals = _Totals(k, program, lanes)
-        for at, mask in k.vectors(start, k.least(start + _CHUNK, length), lanes, whole):
-            subtotals.add(evaluator.evaluate([*index, at], mask), mask)
-        totals.add(subtotals.values())
-    _store_totals(k, program, [*index, 0], 0, 0, totals.across_lanes(), None)
-
-
-def rows_code(target: Target, kernel: Kernel) -> Code:
-    k, rows = KernelBuilder(target), kernel.programs[0].domain[:-1]
-    accesses = [access for program in kernel.programs for access in program.accesses()]
-    groups = [*merge_axes(rows, accesses, range(len(rows))), [len(rows)]]
-    programs = [program.regrouped(groups) for program in kernel.programs]
-    cost = sum(program.domain[-1] * _cost(program) + 16 for program in programs)
-    first, end = k.share(k.loose(sizes.product(rows)), k.loose(cost))
-    evaluators = [Evaluator(k, program, program_lanes(target, program)) for program in programs]
-    extents = [k.loose(extent) for extent in programs[0].domain[:-1]]
-    with k.loop(first, end, _ROWS_TOGETHER) as top:
-        for evaluator in evaluators:
-            with k.walk(top, k.least(top + _ROWS_TOGETHER, end), extents) as (_, index):
-                _row_stage(k, evaluator, index)
-    return Code(f"{len(programs)} passes over each row", [k.launch()], sum(map(_flops, programs)))
+    return Code("elementwise loop", launches, sum(map(program_flops, kernel.programs)))

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from hybridize._compiler.fusion import Kernel
 from hybridize._compiler.program import Access, merge_axes
+from hybridize._compiler.schedule import Kernel
 from hybridize._cpu.builder import Int, Val, element_type
-from hybridize._cpu.kernels.base import Code, Epilogue, KernelBuilder
-from hybridize._cpu.kernels.tiles import Product
+from hybridize._cpu.kernels.base import Code, KernelBuilder
+from hybridize._cpu.kernels.blocking import Product
+from hybridize._cpu.kernels.epilogues import Epilogue, launches_with, summary_of
 from hybridize._cpu.target import Target
 from hybridize._ir import Dim, Shape, Value, sizes
+
+_UNROLLED_TAPS = 9
 
 
 def _broadcast_strides(shape: Shape, strides: Shape, batch: Shape) -> Shape:
@@ -28,43 +32,87 @@ def dense_strides(shape: Shape) -> Shape:
     return tuple(sizes.product(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-def matmul_code(target: Target, kernel: Kernel) -> Code:
-    assert kernel.anchor is not None
-    (a, panels), (source, view) = kernel.anchor.operands, kernel.views[0]
-    *leading, columns = kernel.anchor.result.shape
-    batch = tuple(leading[:-1])
-    left = (*_broadcast_strides(a.shape[:-2], view.strides[:-2], batch), view.strides[-2])
-    right = (*_broadcast_strides(panels.shape[:-3], dense_strides(panels.shape)[:-3], batch), 0)
-    # The trailing axes over which the panels stay the same are all rows of one product.
-    split = max((axis + 1 for axis, stride in enumerate(right) if stride != 0), default=0)
-    groups = merge_axes(tuple(leading), [Access(0, left)], range(split, len(leading)))
-    k, element, rows = KernelBuilder(target), element_type(a.dtype), sizes.product(leading[split:])
-    width: Any = panels.shape[-1]
-    batches, step = sizes.product(leading[:split]), view.strides[-1]
-    product = Product(k, a.dtype, width, batches, rows, columns, a.shape[-1], step=step)
-    epilogue = Epilogue(k, kernel.programs[0], product.lanes)
+class _Fused(Product):
+    """A product whose sums go through its kernel's epilogue."""
 
-    def start(value: Value, offset: Dim, strides: Shape, batch: Val) -> Val:
-        index = k.unravel(batch, [k.loose(size) for size in leading[:split]])
-        return k.pointer(value).at(
-            k.offset(offset, strides[:split], index), element_type(value.dtype)
+    def place(self, batch: Val) -> tuple[Int, Int, Int]:
+        """The row, the column and the summary's part at which a batch begins in the result."""
+        raise NotImplementedError
+
+    def code(self, name: str, kernel: Kernel, parts: Dim) -> Code:
+        self.epilogue = Epilogue(self.k, kernel.programs[0], self.lanes)
+        self.summary = summary_of(self.k, kernel, parts)
+        self.finishes_briefly, self.has_parts = self.epilogue.is_short, self.summary is not None
+        self.emit()
+        return Code(f"{name}, {self.description}", launches_with(self.k, self.summary), self.flops)
+
+    def prepare(self, batch: Val, row: Val, column: Val) -> None:
+        top, left, _ = self.place(batch)
+        self.epilogue.prefetch(self.epilogue.row(row + top), column + left, self.width)
+
+    def finish(self, batch: Val, row: Val, sums: Iterator[tuple[Val, Val, Val | None]]) -> None:
+        top, left, _ = self.place(batch)
+        index = self.epilogue.row(row + top)
+        for value, column, mask in sums:
+            self.epilogue.finish(index, column + left, value, mask)
+
+    def after_part(
+        self, batch: Val, part: Val, rows: Sequence[Val], columns: Sequence[Val]
+    ) -> None:
+        assert self.summary is not None
+        top, left, first_part = self.place(batch)
+        span = rows[0] + top, rows[1] + top
+        self.summary.add(part + first_part, lambda: [span], columns[0] + left, columns[1] + left)
+
+
+class _MatMul(_Fused):
+    def __init__(self, target: Target, kernel: Kernel) -> None:
+        assert kernel.anchor is not None
+        (a, self.packed), (self.source, self.view) = kernel.anchor.operands, kernel.views[0]
+        *leading, columns = kernel.anchor.result.shape
+        batch, shape, strides = tuple(leading[:-1]), self.packed.shape, self.view.strides
+        self.left = (*_broadcast_strides(a.shape[:-2], strides[:-2], batch), strides[-2])
+        self.right = (*_broadcast_strides(shape[:-3], dense_strides(shape)[:-3], batch), 0)
+        # The trailing axes over which the panels stay the same are all rows of one product.
+        split = max((axis + 1 for axis, stride in enumerate(self.right) if stride != 0), default=0)
+        self.leading, self.batch_shape = tuple(leading), leading[:split]
+        width: Any = shape[-1]
+        counts = (
+            sizes.product(leading[:split]),
+            sizes.product(leading[split:]),
+            columns,
+            a.shape[-1],
         )
+        super().__init__(KernelBuilder(target), a.dtype, width, counts, step=strides[-1])
 
-    def fill_table(table: Val, batch: Val, first: Val, end: Val) -> None:
-        base = start(source, view.offset, left, batch)
-        extents = [k.loose(sizes.product(leading[axis] for axis in group)) for group in groups]
+    def _start(self, value: Value, offset: Dim, strides: Shape, batch: Val) -> Val:
+        k = self.k
+        index = k.unravel(batch, [k.loose(size) for size in self.batch_shape])
+        offset_here = k.offset(offset, strides[: len(index)], index)
+        return k.pointer(value).at(offset_here, element_type(value.dtype))
+
+    def panels_of(self, batch: Val) -> Val:
+        return self._start(self.packed, 0, self.right, batch)
+
+    def list_rows(self, table: Val, batch: Val, first: Val, end: Val) -> None:
+        k, base = self.k, self._start(self.source, self.view.offset, self.left, batch)
+        axes = range(len(self.batch_shape), len(self.leading))
+        groups = merge_axes(self.leading, [Access(0, self.left)], axes)
+        extents = [k.loose(sizes.product(self.leading[a] for a in group)) for group in groups]
         with k.walk(first, end, extents) as (row, index):
-            offset = k.offset(0, tuple(left[group[-1]] for group in groups), index)
-            k.store(base.at(offset, element), table.at(row - first))
+            offset = k.offset(0, tuple(self.left[group[-1]] for group in groups), index)
+            k.store(base.at(offset, element_type(self.source.dtype)), table.at(row - first))
 
-    def finish(batch: Val, row: Val, column: Val, sums: Val) -> None:
-        product.finish_row(epilogue, batch * k.loose(rows) + row, 0, column, sums)
+    def place(self, batch: Val) -> tuple[Int, Int, Int]:
+        if self.batches == 1:
+            return 0, 0, 0
+        parts = self.k.loose(self.parts) if self.has_parts else 0
+        return batch * self.k.loose(self.rows), 0, batch * parts
 
-    def prepare(batch: Val, row: Val, column: Val) -> None:
-        epilogue.prefetch(epilogue.row(batch * k.loose(rows) + row), column, width)
 
-    product.emit(lambda batch: start(panels, 0, right, batch), fill_table, finish, prepare)
-    return Code(f"matrix product, {product.description}", [k.launch()], product.flops)
+def matmul_code(target: Target, kernel: Kernel) -> Code:
+    product = _MatMul(target, kernel)
+    return product.code("matrix product", kernel, product.batches * product.parts)
 
 
 @dataclass
@@ -96,6 +144,17 @@ class Image:
         )
         return self.pixel(n, y, x)
 
+    @property
+    def is_padded(self) -> bool:
+        return not all(sizes.known_at_least(0, width) for width in self.op.padding)
+
+    def moved(self, corner: Val, i: Int, j: Int) -> Val:
+        """The address of a tap, from that of the window's corner."""
+        k, (_, _, width, channels) = self.k, self.value.shape
+        down, across = width * channels * self.op.dilation[0], channels * self.op.dilation[1]
+        offset = k.value(i) * k.size(down) + k.value(j) * k.size(across)
+        return corner.at(offset, element_type(self.value.dtype))
+
 
 def window_runs(op: Any, filters: Any) -> tuple[int, int, int]:
     """Taps down, taps across, and the length of each tap's run of memory.
@@ -109,35 +168,44 @@ def window_runs(op: Any, filters: Any) -> tuple[int, int, int]:
     return height, width, channels
 
 
-def convolution_code(target: Target, kernel: Kernel) -> Code:
-    assert kernel.anchor is not None
-    (x, panels), op = kernel.anchor.operands, kernel.anchor.op
-    conv, (*pixels, _) = op.inner, kernel.anchor.result.shape
-    k, element, columns = KernelBuilder(target), element_type(x.dtype), op.filters[0] // conv.groups
-    down, across, depth = window_runs(conv, op.filters)
-    rows = sizes.product(pixels)
-    product = Product(
-        k, x.dtype, op.packing.width, conv.groups, rows, columns, depth, down * across
-    )
-    epilogue, image = Epilogue(k, kernel.programs[0], product.lanes), Image(k, x, conv)
+class _Convolution(_Fused):
+    """Each group is a batch."""
 
-    def fill_table(table: Val, group: Val, first: Val, end: Val) -> None:
-        with k.walk(first, end, [k.loose(size) for size in pixels]) as (row, (n, y, x_)):
-            corner, entries = image.corner(y, x_), table.at((row - first) * (down * across))
-            with k.loop(0, down) as i, k.loop(0, across) as j:
-                address, inside = image.tap(n, corner, i, j)
-                address = k.select(
-                    inside, address.at(group * depth, element), k.zeros(depth, x.dtype)
-                )
-                k.store(address, entries.at(i * across + j))
-
-    def panels_of(group: Val) -> Val:
-        return k.pointer(panels).at(
-            group * k.loose(sizes.product(panels.shape[1:])), product.element
+    def __init__(self, target: Target, kernel: Kernel) -> None:
+        assert kernel.anchor is not None
+        (x, self.packed), op = kernel.anchor.operands, kernel.anchor.op
+        k, groups, self.pixels = (
+            KernelBuilder(target),
+            op.inner.groups,
+            kernel.anchor.result.shape[:3],
         )
+        self.image = Image(k, x, op.inner)
+        self.down, self.across, self.run = window_runs(op.inner, op.filters)
+        counts = (groups, sizes.product(self.pixels), op.filters[0] // groups, self.run)
+        super().__init__(k, x.dtype, op.packing.width, counts, self.down * self.across)
 
-    def finish(group: Val, row: Val, column: Val, sums: Val) -> None:
-        product.finish_row(epilogue, row, group * k.loose(columns), column, sums)
+    def panels_of(self, batch: Val) -> Val:
+        size = self.k.loose(sizes.product(self.packed.shape[1:]))
+        return self.k.pointer(self.packed).at(batch * size, self.element)
 
-    product.emit(panels_of, fill_table, finish)
-    return Code(f"direct convolution, {product.description}", [k.launch()], product.flops)
+    def list_rows(self, table: Val, batch: Val, first: Val, end: Val) -> None:
+        k, image, dtype = self.k, self.image, self.image.value.dtype
+        with k.walk(first, end, [k.loose(size) for size in self.pixels]) as (row, (n, y, x)):
+            corner, entries = image.corner(y, x), table.at((row - first) * self.taps)
+            start = image.tap(n, corner, 0, 0)[0].at(batch * self.run, element_type(dtype))
+            unroll = self.taps <= _UNROLLED_TAPS
+            for i in k.each(self.down, unroll):
+                for j in k.each(self.across, unroll):
+                    address = image.moved(start, i, j)
+                    if image.is_padded:
+                        inside = image.tap(n, corner, i, j)[1]
+                        address = k.select(inside, address, k.zeros(self.run, dtype))
+                    k.store(address, entries.at(i * self.across + j))
+
+    def place(self, batch: Val) -> tuple[Int, Int, Int]:
+        return 0, 0 if self.batches == 1 else batch * self.k.loose(self.columns), 0
+
+
+def convolution_code(target: Target, kernel: Kernel) -> Code:
+    product = _Convolution(target, kernel)
+    return product.code("direct convolution", kernel, product.parts)

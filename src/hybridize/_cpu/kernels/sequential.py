@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from hybridize._compiler.fusion import Kernel
+from hybridize._compiler.schedule import Kernel
 from hybridize._cpu import arithmetic
 from hybridize._cpu.builder import Val, element_type
 from hybridize._cpu.kernels.base import Code, KernelBuilder, Temporary, divides

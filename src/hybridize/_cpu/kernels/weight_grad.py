@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from hybridize._compiler.fusion import Kernel
+from hybridize._compiler.schedule import Kernel
 from hybridize._cpu.builder import Val, element_type
 from hybridize._cpu.kernels.base import Code, KernelBuilder
 from hybridize._cpu.kernels.products import Image, window_runs

@@ -1,132 +1,165 @@
-"""Pooling, its gradient, and depthwise convolution. Vectors run along the channels."""
+"""Pooling and depthwise convolution. Vectors run along the channels."""
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
 
-from hybridize._compiler.fusion import Kernel
+from hybridize._compiler.schedule import Kernel
 from hybridize._cpu import arithmetic
 from hybridize._cpu.builder import Int, Val, Variable, element_type
-from hybridize._cpu.kernels.base import Code, Epilogue, KernelBuilder, divides
+from hybridize._cpu.kernels.base import Code, KernelBuilder, Launch, divides
+from hybridize._cpu.kernels.epilogues import Epilogue, launches_with, summary_of
 from hybridize._cpu.kernels.products import Image
 from hybridize._cpu.target import Target
 from hybridize._ir import sizes
 
 _UNROLLED_TAPS = 25
+_LISTED_TAPS = 256
+_TOGETHER = 4  # neighbouring pixels of the result, which share their loads
+_CHANNELS = 1024  # in one pass, and so in the stand-in for a pixel of the padding
+_PART_GROUPS = 16
+_AHEAD = 512  # elements, at which the result's memory is prefetched
 
 
 class _Window:
+    """Works on groups of pixels in a row. A table lists the pixels of the input that a group sees."""
+
     def __init__(self, target: Target, kernel: Kernel) -> None:
         assert kernel.anchor is not None
         (self.x, *self.weights), self.op = kernel.anchor.operands, kernel.anchor.op.inner
         *self.pixels, self.channels = kernel.anchor.result.shape
         self.window: Any = self.weights[0].shape[:2] if self.weights else self.op.kernel
-        self.k, self.program = KernelBuilder(target), kernel.programs[0]
+        self.k, self.kernel = KernelBuilder(target), kernel
         self.element, self.lanes = element_type(self.x.dtype), target.lanes(self.x.dtype)
         self.is_max = not self.weights and self.op.kind == "max"
         self.taps: Any = math.prod(self.window)
         self.image = Image(self.k, self.x, self.op)
+        self.is_listed = self.taps <= _LISTED_TAPS and max(self.window) <= _UNROLLED_TAPS
+        self.together = _TOGETHER if self.is_listed else 1
+        self.grid = (*self.pixels[:2], sizes.ceil_div(self.pixels[2], self.together))
 
-    def _neutral(self) -> Variable:
-        return self.k.variable(-math.inf if self.is_max else 0, self.element, self.lanes)
+    def _neutral(self) -> Val:
+        return self.k.value(-math.inf if self.is_max else 0, self.element, self.lanes)
 
-    def _fold(
-        self, address: Callable[[Int, Int, Val], Val], unroll: bool, c: Val, mask: Val | None
-    ) -> Val:
-        k, element, lanes, total = self.k, self.element, self.lanes, self._neutral()
-        for i in k.each(self.window[0], unroll):
-            for j in k.each(self.window[1], unroll):
-                value = k.load(address(i, j, c), element, lanes, mask)
-                if self.weights:
-                    place = k.value(i * self.window[1] + j) * self.channels + c
-                    weight = k.pointer(self.weights[0]).at(place, element)
-                    total.set(k.fma(value, k.load(weight, element, lanes, mask), total.get()))
-                else:
-                    fold = "maximum" if self.is_max else "add"
-                    total.set(arithmetic.elementwise(fold, self.x.dtype, value, total.get()))
-        return total.get()
-
-    def emit(self) -> None:
-        k, element, image = self.k, self.element, self.image
-        cost = k.loose(self.channels * (self.taps // 2 + 1))
-        first, end = k.share(k.loose(sizes.product(self.pixels)), cost)
-        epilogue, filler = Epilogue(k, self.program, self.lanes), self._neutral()
-        steps = self.x.shape[2] * self.x.shape[3], self.x.shape[3]
-        down, across = (
-            k.size(step * gap) for step, gap in zip(steps, self.op.dilation, strict=True)
+    def _weight(self, i: Int, j: Int, c: Val, mask: Val | None) -> Val | None:
+        if not self.weights:
+            return None
+        k, place = self.k, self.k.value(i * self.window[1] + j) * self.channels + c
+        return k.load(
+            k.pointer(self.weights[0]).at(place, self.element), self.element, self.lanes, mask
         )
 
-        def inner(i: Int, j: Int, c: Val) -> Val:
-            return start.at(c, element).at(i * down, element).at(j * across, element)
+    def _fold(self, total: Variable, value: Val, weight: Val | None) -> None:
+        if weight is not None:
+            total.set(self.k.fma(value, weight, total.get()))
+        else:
+            fold = "maximum" if self.is_max else "add"
+            total.set(arithmetic.elementwise(fold, self.x.dtype, value, total.get()))
 
-        def outer(i: Int, j: Int, c: Val) -> Val:
-            address, inside = image.tap(n, corner, i, j)
-            return k.select(inside, address.at(c, element), filler.address)
+    def _column(self, pixel: int, j: int) -> int:
+        """Where a tap of one of a group's pixels is, from the group's corner."""
+        return int(pixel * self.op.stride[1] + j * self.op.dilation[1])
 
-        with k.walk(first, end, [k.loose(size) for size in self.pixels]) as (pixel, (n, y, x)):
-            corner, row = image.corner(y, x), epilogue.row(pixel)
-            start, begins_inside = image.tap(n, corner, 0, 0)
-            ends_inside = image.tap(n, corner, self.window[0] - 1, self.window[1] - 1)[1]
-            for is_inner in k.either(begins_inside & ends_inside):
-                whole, unroll = divides(self.lanes, self.channels), self.taps <= _UNROLLED_TAPS
-                for c, mask in k.vectors(0, k.loose(self.channels), self.lanes, whole):
-                    total = self._fold(inner if is_inner else outer, unroll, c, mask)
-                    epilogue.finish(row, c, total, mask)
+    def _list_pixels(
+        self, n: Int, corner: tuple[Val, Val], start: Int
+    ) -> Callable[[Int, int], Val]:
+        """Fills the table. Gives the address of channel `start` by row of the window and column."""
+        k, image, taps = self.k, self.image, range(self.window[1])
+        columns = sorted({self._column(p, j) for p in range(self.together) for j in taps})
+        table, (_, height, width, _) = k.stack("ptr", self.window[0] * len(columns)), self.x.shape
+        inside = [(corner[1] + column).within(k.loose(width)) for column in columns]
+        for i in k.each(self.window[0], self.taps <= _UNROLLED_TAPS):
+            y = corner[0] + i * self.op.dilation[0]
+            row = image.pixel(n, y, corner[1])[0].at(start, self.element)
+            for place, column in enumerate(columns):
+                address = row.at(k.size(column * self.channels), self.element)
+                is_there = inside[place] & y.within(k.loose(height))
+                k.store(
+                    k.select(is_there, address, self.filler), table.at(i * len(columns) + place)
+                )
+        return lambda i, column: k.load(table.at(i * len(columns) + columns.index(column)), "ptr")
+
+    def _listed_totals(
+        self, address: Callable[[Int, int], Val], start: Int, at: Val, mask: Val | None
+    ) -> list[Val]:
+        k, element, taps = self.k, self.element, range(self.window[1])
+        totals = [k.variable(self._neutral()) for _ in range(self.together)]
+        for i in k.each(self.window[0], self.taps <= _UNROLLED_TAPS):
+            weights, seen = [self._weight(i, j, at + start, mask) for j in taps], dict[int, Val]()
+            for (pixel, total), j in itertools.product(enumerate(totals), taps):
+                if (column := self._column(pixel, j)) not in seen:
+                    place = address(i, column).at(at, element)
+                    seen[column] = k.load(place, element, self.lanes, mask)
+                self._fold(total, seen[column], weights[j])
+        return [total.get() for total in totals]
+
+    def _single_total(self, n: Int, corner: tuple[Val, Val], c: Val, mask: Val | None) -> Val:
+        k, element, total = self.k, self.element, self.k.variable(self._neutral())
+        with k.loop(0, self.window[0]) as i, k.loop(0, self.window[1]) as j:
+            address, inside = self.image.tap(n, corner, i, j)
+            address = k.select(inside, address.at(c, element), self.filler)
+            self._fold(
+                total, k.load(address, element, self.lanes, mask), self._weight(i, j, c, mask)
+            )
+        return total.get()
+
+    def _group(self, n: Int, y: Int, x: Val, start: Int, count: Int) -> None:
+        k, corner, width = self.k, self.image.corner(y, x), self.k.loose(self.pixels[2])
+        address = self._list_pixels(n, corner, start) if self.is_listed else None
+        first = (k.value(n) * k.loose(self.pixels[1]) + y) * width + x
+        # A pixel beyond the row's end stands in for the last one, which is stored after it.
+        rows = [self.epilogue.row(first + k.least(p, width - x - 1)) for p in range(self.together)]
+        ahead = k.most(_AHEAD // k.most(k.loose(self.channels), 1), self.together)
+        later = [self.epilogue.row(first + ahead + p) for p in range(self.together)]
+        for at, mask in k.vectors(0, count, self.lanes, divides(self.lanes, self.channels)):
+            if address is None:
+                totals = [self._single_total(n, corner, at + start, mask)]
+            else:
+                totals = self._listed_totals(address, start, at, mask)
+            for row in later:
+                self.epilogue.prefetch(row, at + start, 1)
+            for row, total in reversed([*zip(rows, totals, strict=True)]):
+                self.epilogue.finish(row, at + start, total, mask)
+
+    def _groups(self, first: Val, end: Val) -> None:
+        k, channels = self.k, self.k.loose(self.channels)
+        is_narrow = sizes.known_at_least(_CHANNELS, self.channels)
+        with k.walk(first, end, [k.loose(size) for size in self.grid]) as (_, (n, y, x)):
+            left = k.value(x) * self.together
+            if is_narrow:
+                self._group(n, y, left, 0, channels)
+            else:
+                with k.loop(0, channels, _CHANNELS) as start:
+                    self._group(n, y, left, start, k.least(channels - start, _CHANNELS))
+
+    def _first_pixel(self, group: Val) -> Val:
+        across = self.k.loose(self.grid[2])
+        return group // across * self.k.loose(self.pixels[2]) + group % across * self.together
+
+    def emit(self) -> list[Launch]:
+        k, groups = self.k, sizes.product(self.grid)
+        each = _PART_GROUPS if len(self.kernel.programs) > 1 else 1
+        parts, cost = sizes.ceil_div(groups, each), self.channels * (self.taps // 2 + 1)
+        first, end = k.share(k.loose(parts), k.loose(cost * each * self.together))
+        self.epilogue = Epilogue(k, self.kernel.programs[0], self.lanes)
+        self.filler = k.stack(self.element, _CHANNELS)
+        with k.loop(0, k.least(k.loose(self.channels), _CHANNELS), self.lanes) as at:
+            k.store(self._neutral(), self.filler.at(at, self.element))
+        if (summary := summary_of(k, self.kernel, parts)) is None:
+            self._groups(first, end)
+        else:
+            with k.loop(first, end) as part:
+                top, bottom = part * each, k.least(part * each + each, k.loose(groups))
+                self._groups(top, bottom)
+                span = self._first_pixel(top), self._first_pixel(bottom)
+                summary.add(part, lambda: [span], 0, k.loose(self.channels))
+        return launches_with(k, summary)
 
 
 def window_code(target: Target, kernel: Kernel) -> Code:
     plan = _Window(target, kernel)
-    plan.emit()
     flops = sizes.product(plan.pixels) * plan.channels * plan.taps * (2 if plan.weights else 1)
-    algorithm = "depthwise convolution" if plan.weights else "pooling window"
-    return Code(algorithm, [plan.k.launch()], flops)
-
-
-def pool_grad_code(target: Target, kernel: Kernel) -> Code:
-    """Windows overlap, so a task owns some channels of a whole image."""
-    assert kernel.anchor is not None
-    (x, pooled, grad), op, result = (
-        kernel.anchor.operands,
-        kernel.anchor.op.inner,
-        kernel.anchor.result,
-    )
-    k, element, lanes = KernelBuilder(target), element_type(x.dtype), target.lanes(x.dtype)
-    batch, height, width, channels = x.shape
-    span, area, stride = 4 * lanes, k.value(k.loose(height * width)), k.loose(channels)
-    blocks, whole = sizes.ceil_div(channels, span), divides(lanes, channels)
-    first, end = k.share(k.loose(batch * blocks), area * (2 * span))
-    image, out = Image(k, x, op), Image(k, result, op)
-    with k.walk(first, end, [k.loose(batch), k.loose(blocks)]) as (_, (n, block)):
-        start = k.value(block) * span
-        stop = k.least(start + span, stride)
-        with k.loop(area * n, area * n + area) as pixel:
-            for c, mask in k.vectors(start, stop, lanes, whole):
-                k.store(
-                    k.value(0, element, lanes),
-                    k.pointer(result).at(pixel * stride + c, element),
-                    mask,
-                )
-        down, across = (k.loose(size) for size in grad.shape[1:3])
-        with k.loop(0, down) as y, k.loop(0, across) as x_:
-            corner, place = image.corner(y, x_), ((k.value(n) * down + y) * across + x_) * stride
-            for c, mask in k.vectors(start, stop, lanes, whole):
-                best, share = (
-                    k.load(k.pointer(v).at(place + c, element), element, lanes, mask)
-                    for v in (pooled, grad)
-                )
-                left, unroll = k.variable(share), math.prod(op.kernel) <= 9
-                for i in k.each(op.kernel[0], unroll):
-                    for j in k.each(op.kernel[1], unroll):
-                        address, inside = image.tap(n, corner, i, j)
-                        with k.when(inside):
-                            given = left.get()
-                            if op.kind == "max":
-                                seen = k.load(address.at(c, element), element, lanes, mask)
-                                hit = seen.eq(best) | seen.ne(seen)
-                                left.set(k.select(hit, 0.0, given))
-                                given = k.select(hit, given, 0.0)
-                            total = out.tap(n, corner, i, j)[0].at(c, element)
-                            k.store(k.load(total, element, lanes, mask) + given, total, mask)
-    return Code("pooling gradient", [k.launch()], grad.type.size * math.prod(op.kernel))
+    return Code("depthwise convolution" if plan.weights else "pooling window", plan.emit(), flops)

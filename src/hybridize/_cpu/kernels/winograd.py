@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
-from hybridize._compiler.fusion import Kernel
+from hybridize._compiler.schedule import Kernel
 from hybridize._cpu.builder import Val
-from hybridize._cpu.kernels.base import Code, Epilogue, KernelBuilder, Launch, Temporary
+from hybridize._cpu.kernels.base import Code, KernelBuilder, Launch, Temporary
+from hybridize._cpu.kernels.blocking import Block, Product
+from hybridize._cpu.kernels.epilogues import Epilogue, Summary, launches_with, summary_of
 from hybridize._cpu.kernels.products import Image
-from hybridize._cpu.kernels.tiles import Product
 from hybridize._cpu.lowered import WINOGRAD
 from hybridize._cpu.target import Target
 from hybridize._ir import TensorType, dtypes, sizes
 from hybridize._ops.op import Array
 
+_RUN = 6  # tiles that are kept together: the rows of one register tile
+_TASK_BYTES = 256 << 10  # of buffers, which are on the stack
 _SKEW = 16  # floats between tiles, so that their rows do not all fall in one set of the cache
 
 
@@ -36,94 +38,149 @@ def sandwich(matrix: Array, tile: Sequence[Sequence[Val]]) -> list[Val]:
     return [_mix(row, line) for line in half for row in matrix]
 
 
-class _Winograd:
+class _Layout:
+    """The sizes of one convolution. A tile's row in a buffer holds the channels of every point."""
+
     def __init__(self, target: Target, kernel: Kernel) -> None:
         assert kernel.anchor is not None
         self.target, self.kernel, self.op = target, kernel, kernel.anchor.op
-        self.x, self.panels = kernel.anchor.operands
+        self.x, self.packed = kernel.anchor.operands
         self.shape, self.lanes = kernel.anchor.result.shape, target.lanes(dtypes.float32)
         self.m, self.side = self.op.packing.tile, self.op.packing.tile + 2
         self.out, self.channels = self.op.filters[:2]
         self.grid = (self.shape[0], *(sizes.ceil_div(size, self.m) for size in self.shape[1:3]))
-        self.tiles = sizes.product(self.grid)
-        # Each holds, for one tile after another, the channels of every point.
-        self.inputs, self.sums = (
-            Temporary(TensorType(dtypes.float32, (self.tiles, self.side**2 * count + _SKEW)))
-            for count in (self.channels, self.out)
-        )
+        self.tiles, self.points = sizes.product(self.grid), self.side**2
+        self.runs = sizes.ceil_div(self.tiles, _RUN)
+        self.input_row, self.sum_row = (self.points * n + _SKEW for n in (self.channels, self.out))
 
-    def _row(self, k: KernelBuilder, buffer: Temporary, tile: Val) -> Val:
-        return k.pointer(buffer).at(tile * buffer.type.shape[1], "float")
 
-    def _tiles(self, k: KernelBuilder, channels: int) -> Any:
-        first, end = k.share(k.loose(self.tiles), 2 * self.side**2 * channels)
-        return k.walk(first, end, [k.loose(size) for size in self.grid])
-
-    def transform_input(self) -> Launch:
-        k, side = KernelBuilder(self.target), self.side
-        image, table = Image(k, self.x, self.op.inner), k.stack("ptr", side**2)
-        with self._tiles(k, self.channels) as (tile, (n, y, x)):
-            corner = image.corner(y * self.m, x * self.m)
-            with k.loop(0, side) as i, k.loop(0, side) as j:
+def _transform_inputs(k: KernelBuilder, s: _Layout, first: Val, end: Val, rows: Val) -> None:
+    """Here and below, `rows` is where the row of tile 0 would be."""
+    image, table, side = Image(k, s.x, s.op.inner), k.stack("ptr", s.points), s.side
+    with k.walk(first, end, [k.loose(size) for size in s.grid]) as (tile, (n, y, x)):
+        corner = image.corner(y * s.m, x * s.m)
+        with k.loop(0, side) as i:
+            for j in range(side):
                 address, inside = image.tap(n, corner, i, j)
-                zeros = k.zeros(self.channels, dtypes.float32)
+                zeros = k.zeros(s.channels, dtypes.float32)
                 k.store(k.select(inside, address, zeros), table.at(i * side + j))
-            row = self._row(k, self.inputs, tile)
-            with k.loop(0, self.channels, self.lanes) as c:
-                pixels = [k.load(table.at(i), "ptr").at(c, "float") for i in range(side**2)]
-                loaded = [k.load(pixel, "float", self.lanes) for pixel in pixels]
-                square = [loaded[i * side : (i + 1) * side] for i in range(side)]
-                for point, value in enumerate(sandwich(WINOGRAD[self.m][2], square)):
-                    k.store(value, row.at(c, "float").at(point * self.channels, "float"))
-        return k.launch()
+        row = rows.at(tile * s.input_row, "float")
+        with k.loop(0, s.channels, s.lanes) as c:
+            pixels = [k.load(table.at(i), "ptr").at(c, "float") for i in range(s.points)]
+            loaded = [k.load(pixel, "float", s.lanes) for pixel in pixels]
+            square = [loaded[i * side : (i + 1) * side] for i in range(side)]
+            for point, value in enumerate(sandwich(WINOGRAD[s.m][2], square)):
+                k.store(value, row.at(c, "float").at(point * s.channels, "float"))
 
-    def multiply(self) -> tuple[Launch, Product]:
-        k, width = KernelBuilder(self.target), self.op.packing.width
-        product = Product(
-            k, dtypes.float32, width, self.side**2, self.tiles, self.out, self.channels
+
+class _Products(Product):
+    """Each point is a batch, and each tile a row."""
+
+    def __init__(self, k: KernelBuilder, s: _Layout, inputs: Val, sums: Val) -> None:
+        super().__init__(
+            k, dtypes.float32, s.op.packing.width, (s.points, s.tiles, s.out, s.channels)
         )
+        self.s, self.inputs, self.sums = s, inputs, sums
 
-        def fill_table(table: Val, point: Val, first: Val, end: Val) -> None:
-            with k.loop(first, end) as tile:
-                row = self._row(k, self.inputs, tile).at(point * self.channels, "float")
-                k.store(row, table.at(tile - first))
+    def panels_of(self, batch: Val) -> Val:
+        size = sizes.product(self.s.packed.shape[1:])
+        return self.k.pointer(self.s.packed).at(batch * size, "float")
 
-        def finish(point: Val, tile: Val, column: Val, sums: Val) -> None:
-            row = self._row(k, self.sums, tile).at(point * self.out + column, "float")
-            count = width if self.out % width == 0 else k.least(self.out - column, width)
-            with k.loop(0, count, self.lanes) as at:
-                k.store(k.load(sums.at(at, "float"), "float", self.lanes), row.at(at, "float"))
+    def list_rows(self, table: Val, batch: Val, first: Val, end: Val) -> None:
+        with self.k.loop(first, end) as tile:
+            row = self.inputs.at(tile * self.s.input_row + batch * self.s.channels, "float")
+            self.k.store(row, table.at(tile - first))
 
-        size = sizes.product(self.panels.shape[1:])
-        product.emit(
-            lambda point: k.pointer(self.panels).at(point * size, "float"), fill_table, finish
-        )
-        return k.launch(), product
+    def finish(self, batch: Val, row: Val, sums: Iterator[tuple[Val, Val, Val | None]]) -> None:
+        start = self.sums.at(row * self.s.sum_row + batch * self.s.out, "float")
+        for value, column, mask in sums:
+            self.k.store(value, start.at(column, "float"), mask)
 
-    def transform_output(self) -> Launch:
-        k, m, side = KernelBuilder(self.target), self.m, self.side
-        height, width = (k.loose(size) for size in self.shape[1:3])
-        tiles, results = self._tiles(k, self.out), k.stack("float", m * m * self.lanes)
-        epilogue = Epilogue(k, self.kernel.programs[0], self.lanes)
-        with tiles as (tile, (n, y, x)), k.loop(0, self.out, self.lanes) as c:
-            row = self._row(k, self.sums, tile).at(c, "float")
-            loaded = [
-                k.load(row.at(i * self.out, "float"), "float", self.lanes) for i in range(side**2)
-            ]
+
+def _transform_sums(k: KernelBuilder, s: _Layout, first: Val, end: Val, rows: Val) -> None:
+    m, side, lanes = s.m, s.side, s.lanes
+    height, width = (k.loose(size) for size in s.shape[1:3])
+    epilogue, results = Epilogue(k, s.kernel.programs[0], lanes), k.stack("float", m * m * lanes)
+    with k.walk(first, end, [k.loose(size) for size in s.grid]) as (tile, (n, y, x)):
+        down, across = k.least(height - y * m, m), k.least(width - x * m, m)
+        corner = (k.value(n) * height + y * m) * width + x * m
+        with k.loop(0, s.out, lanes) as c:
+            row = rows.at(tile * s.sum_row + c, "float")
+            loaded = [k.load(row.at(i * s.out, "float"), "float", lanes) for i in range(s.points)]
             square = [loaded[i * side : (i + 1) * side] for i in range(side)]
             for position, value in enumerate(sandwich(WINOGRAD[m][0], square)):
-                k.store(value, results.at(position * self.lanes, "float"))
-            down, across = k.least(height - y * m, m), k.least(width - x * m, m)
+                k.store(value, results.at(position * lanes, "float"))
             with k.loop(0, down) as i, k.loop(0, across) as j:
-                pixel = (k.value(n) * height + y * m + i) * width + x * m + j
-                value = k.load(results.at((i * m + j) * self.lanes, "float"), "float", self.lanes)
-                epilogue.finish(epilogue.row(pixel), c, value, None)
-        return k.launch()
+                value = k.load(results.at((i * m + j) * lanes, "float"), "float", lanes)
+                epilogue.finish(epilogue.row(corner + i * width + j), c, value, None)
+
+
+def _summarize(k: KernelBuilder, s: _Layout, first: Val, end: Val) -> Summary | None:
+    """Each run of tiles is a part."""
+    summary = summary_of(k, s.kernel, s.runs)
+    height, width = (k.loose(size) for size in s.shape[1:3])
+
+    def spans() -> Iterator[tuple[Val, Val]]:
+        grid = [k.loose(size) for size in s.grid]
+        with (
+            k.walk(top, k.least(top + _RUN, end), grid) as (_, (n, y, x)),
+            k.loop(y * s.m, k.least(y * s.m + s.m, height)) as row,
+        ):
+            start = (k.value(n) * height + row) * width
+            yield start + x * s.m, start + k.least(x * s.m + s.m, width)
+
+    if summary is not None:
+        with k.loop(first, end, _RUN) as top:
+            summary.add(top // _RUN, spans, 0, s.out)
+    return summary
+
+
+def _tiles_of(k: KernelBuilder, s: _Layout, runs: Sequence[Val]) -> tuple[Val, Val]:
+    return runs[0] * _RUN, k.least(runs[1] * _RUN, k.loose(s.tiles))
+
+
+def _in_three_steps(s: _Layout) -> tuple[list[Launch], Product]:
+    inputs, sums = (
+        Temporary(TensorType(dtypes.float32, (s.tiles, n))) for n in (s.input_row, s.sum_row)
+    )
+    before, k, after = (KernelBuilder(s.target) for _ in range(3))
+    first, end = before.share(before.loose(s.tiles), 2 * s.input_row)
+    _transform_inputs(before, s, first, end, before.pointer(inputs))
+    product = _Products(k, s, k.pointer(inputs), k.pointer(sums))
+    product.emit()
+    if len(s.kernel.programs) > 1:
+        first, end = _tiles_of(after, s, after.share(after.loose(s.runs), 2 * _RUN * s.sum_row))
+    else:
+        first, end = after.share(after.loose(s.tiles), 2 * s.sum_row)
+    _transform_sums(after, s, first, end, after.pointer(sums))
+    last = launches_with(after, _summarize(after, s, first, end))
+    return [before.launch(), k.launch(), *last], product
+
+
+def _in_one_step(s: _Layout, most_runs: int) -> tuple[list[Launch], Product]:
+    """A task takes a few tiles through all three steps, in buffers that stay in its cache."""
+    k = KernelBuilder(s.target)
+    runs = k.value(k.loose(s.runs))
+    tasks = k.least(k.ceil_div(k.ceil_div(runs, most_runs), k.threads) * k.threads, runs)
+    k.set_tasks(tasks)
+    first, end = _tiles_of(k, s, [runs * (k.task + n) // tasks for n in (0, 1)])
+    inputs, sums = (
+        k.stack("float", most_runs * _RUN * n).at(first * -n, "float")
+        for n in (s.input_row, s.sum_row)
+    )
+    _transform_inputs(k, s, first, end, inputs)
+    product = _Products(k, s, inputs, sums)
+    with k.loop(0, s.points) as point:
+        product.compute(Block(point, first, end, k.value(0), k.value(product.panels)))
+    _transform_sums(k, s, first, end, sums)
+    return launches_with(k, _summarize(k, s, first, end)), product
 
 
 def winograd_code(target: Target, kernel: Kernel) -> Code:
-    plan = _Winograd(target, kernel)
-    multiply, product = plan.multiply()
-    launches = [plan.transform_input(), multiply, plan.transform_output()]
-    flops = 18 * sizes.product(plan.shape) * plan.channels  # those of the convolution it stands for
-    return Code(f"Winograd F({plan.m},3), {product.description}", launches, flops)
+    s = _Layout(target, kernel)
+    # Every task of one step reads all the weights, so they must stay in the cache too.
+    most_runs = _TASK_BYTES // (4 * _RUN * (s.input_row + s.sum_row))
+    fits = most_runs >= 2 and 4 * s.points * s.channels * s.out <= max(target.l2_bytes, 1 << 20)
+    launches, product = _in_one_step(s, most_runs) if fits else _in_three_steps(s)
+    flops = 18 * sizes.product(s.shape) * s.channels  # those of the convolution it stands for
+    return Code(f"Winograd F({s.m},3), {product.description}", launches, flops)

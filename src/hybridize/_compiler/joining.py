@@ -1,0 +1,122 @@
+"""When two or more kernels of a block can become one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from hybridize._compiler.program import Access
+from hybridize._compiler.schedule import Kernel, Step, step_reads
+from hybridize._ir import Value
+
+_SMALLEST_GROUP = 2
+_LARGEST_GROUP = 512  # their arguments are all on the stack at once
+_LOOK_BACK = 12
+_LARGEST_MERGE = 96
+_MOST_STAGES = 10
+# Shorter rows would leave lanes idle, and longer ones are better shared among threads.
+_ROW_LENGTHS = range(8, 1 << 16)
+
+
+def can_merge(first: Kernel, second: Kernel) -> bool:
+    if first.anchor or second.anchor or first.kind != second.kind:
+        return False
+    domain = first.programs[0].domain
+    if domain != second.programs[0].domain or len(first.nodes + second.nodes) > _LARGEST_MERGE:
+        return False
+    passed = [value for value in first.outputs if value in second.reads]
+    if first.kind == "reduce" and (passed or first.roots[0].op.axes != second.roots[0].op.axes):
+        return False
+    shared = any(value.shape == domain and value in second.reads for value in first.reads)
+    return bool(passed or shared) and all(second.reads[value] for value in passed)
+
+
+def _works_on_rows(kernel: Kernel) -> bool:
+    if kernel.anchor is not None:
+        return False
+    *rows, length = kernel.programs[0].domain or (1,)
+    if kernel.kind == "reduce" and kernel.roots[0].op.axes != (len(rows),):
+        return False
+    return bool(rows) and (not isinstance(length, int) or length == 1 or length in _ROW_LENGTHS)
+
+
+def joined_by_rows(first: Kernel, second: Kernel) -> Kernel | None:
+    """One kernel, if each row of the second needs only the same row of the first."""
+    if first.kind == second.kind == "loop" or not (
+        _works_on_rows(first) and _works_on_rows(second)
+    ):
+        return None
+    programs = first.programs + second.programs
+    if len({program.domain[:-1] for program in programs}) > 1 or len(programs) > _MOST_STAGES:
+        return None
+    written = {s.target: s.access for program in first.programs for s in program.stores}
+    loads = [i for p in second.programs for i in p.instructions if i.kind == "load"]
+    loads = [load for load in loads if load.subject in written]
+    for load in loads:
+        row = written[load.subject].strides[:-1]
+        if load.access not in (Access(0, (*row, 0)), Access(0, (*row, 1))):
+            return None
+        if load.access.strides[-1] == 1 and load.subject.shape[-1] == 1:
+            return None
+    if not loads:
+        return None
+    reads = dict.fromkeys((v for v in (*first.reads, *second.reads) if v not in written), False)
+    nodes = list(dict.fromkeys(first.nodes + second.nodes))
+    outputs = first.outputs + second.outputs
+    return Kernel("rows", first.roots + second.roots, outputs, None, programs, nodes, reads)
+
+
+def merge_last(steps: list[Step], join: Callable[[Kernel, Kernel], Kernel | None]) -> bool:
+    """Move an earlier kernel down into the newest one, if `join` can make one of them."""
+    last = steps[-1]
+    needed_between: set[Value] = set()
+    if not isinstance(last, Kernel):
+        return False
+    for position in range(len(steps) - 2, max(len(steps) - 2 - _LOOK_BACK, -1), -1):
+        other = steps[position]
+        if other.base if isinstance(other, Kernel) else other.regions:
+            break  # reading later than an update in place would force a copy
+        is_free = isinstance(other, Kernel) and needed_between.isdisjoint(other.outputs)
+        if isinstance(other, Kernel) and is_free and (joined := join(other, last)):
+            steps[-1] = joined
+            del steps[position]
+            return True
+        needed_between.update(step_reads(other))
+    return False
+
+
+def can_summarize(first: Kernel, second: Kernel) -> bool:
+    """Whether the second reduces the columns of what a product or window, the first, gives."""
+    if first.kind != "special" or not first.programs or second.kind != "reduce":
+        return False
+    result, *summaries = first.outputs
+    if second.roots[0].op.axes != tuple(range(result.type.rank - 1)):
+        return False
+    is_small = len(first.nodes + second.nodes) <= _LARGEST_MERGE
+    return is_small and second.reads.get(result, False) and not second.reads.keys() & summaries
+
+
+def with_last_loops_grouped(steps: list[Step]) -> list[Step]:
+    """Join the loops at the end that nothing waits for, such as an optimiser's for each weight."""
+    start, read, found = len(steps), set[Value](), list[Kernel]()
+    while start and len(found) < _LARGEST_GROUP and _may_be_passed(step := steps[start - 1]):
+        if isinstance(step, Kernel) and step.kind == "loop" and read.isdisjoint(step.outputs):
+            found.append(step)
+        read.update(step_reads(step))
+        start -= 1
+    if len(found) < _SMALLEST_GROUP:
+        return steps
+    group = Kernel("group", [], [], members=found[::-1])
+    for member in group.members:
+        group.roots += member.roots
+        group.outputs += member.outputs
+        group.nodes += member.nodes
+        group.reads |= dict.fromkeys(member.reads, False)
+    rest = [step for step in steps if step not in group.members]
+    return [*(with_last_loops_grouped(rest) if len(found) == _LARGEST_GROUP else rest), group]
+
+
+def _may_be_passed(step: Step) -> bool:
+    """Waiting past heavier work would keep inputs alive for long, or force a copy."""
+    if isinstance(step, Kernel):
+        return step.anchor is None
+    return not (step.regions or step.has_effect or step.op.runs_on_host)

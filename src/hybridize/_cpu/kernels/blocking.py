@@ -1,0 +1,200 @@
+"""The loop nest around the register tile, which products and convolutions share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from hybridize._cpu.builder import Val, element_type
+from hybridize._cpu.kernels.base import KernelBuilder, divides
+from hybridize._cpu.kernels.tiles import Operands, Tile, tile_unit
+from hybridize._errors import UnsupportedError
+from hybridize._ir import Dim, DType, sizes
+
+_TABLE_ENTRIES = 4096
+_MOST_TAPS = 1 << 13
+_TASK_PRODUCTS = 1 << 17  # multiply-adds in the smallest task worth sharing out
+_PART_TILES = 8  # in one part of a summary: they are still in L1
+_LINE = 64
+
+
+class Block(NamedTuple):
+    """One task's share of a product: rows and panels of one batch."""
+
+    batch: Val
+    first: Val
+    end: Val
+    first_panel: Val
+    end_panel: Val
+
+
+class Product:
+    """`batches` products of `rows` x (`taps` * `depth`) by panels that cover `columns`.
+
+    A subclass says where the operands are, and what becomes of the sums.
+    """
+
+    # Whether `finish` is so short that it may be repeated for each vector of a tile.
+    finishes_briefly = True
+    has_parts = False
+
+    def __init__(
+        self,
+        k: KernelBuilder,
+        dtype: DType,
+        width: int,
+        shape: tuple[Dim, Dim, Dim, Dim],
+        taps: int = 1,
+        step: Dim = 1,
+    ) -> None:
+        if taps > _MOST_TAPS:
+            raise UnsupportedError(
+                f"A window of {taps} positions is too large; the limit is {_MOST_TAPS}."
+            )
+        self.k, self.width, self.taps, self.step = k, width, taps, step
+        self.batches, self.rows, self.columns, depth = shape
+        self.flops = 2 * sizes.product(shape) * taps
+        self.lanes = k.target.lanes(dtype)
+        self.tile = Tile(k.target, dtype, width // self.lanes)
+        k.target = self.tile.extended_target
+        self.depth = depth // 2 if self.tile.pairs else depth
+        self.element, self.itemsize = (
+            element_type(self.tile.sum_dtype),
+            self.tile.sum_dtype.itemsize,
+        )
+        self.tall, self.panels = self.tile.rows, sizes.ceil_div(self.columns, width)
+        self.panel_size = self.depth * taps * width
+        self.most_tiles = max(_TABLE_ENTRIES // taps // self.tall, 1)
+        self.part_rows = min(_PART_TILES, self.most_tiles) * self.tall
+        self.parts = sizes.ceil_div(self.rows, self.part_rows)
+
+    def panels_of(self, batch: Val) -> Val:
+        """The address of a batch's first panel."""
+        raise NotImplementedError
+
+    def list_rows(self, table: Val, batch: Val, first: Val, end: Val) -> None:
+        """Fill the table with the address of each tap of each row."""
+        raise NotImplementedError
+
+    def finish(self, batch: Val, row: Val, sums: Iterator[tuple[Val, Val, Val | None]]) -> None:
+        """Store some of a row. Each vector comes with its first column and its mask."""
+        raise NotImplementedError
+
+    def prepare(self, batch: Val, row: Val, column: Val) -> None:
+        """Prefetch for the finishing of a row's panel, before its tile is computed."""
+
+    def after_part(
+        self, batch: Val, part: Val, rows: Sequence[Val], columns: Sequence[Val]
+    ) -> None:
+        """With `has_parts`: these ranges, of one of a batch's `parts`, have just been finished."""
+
+    @property
+    def description(self) -> str:
+        return f"{self.tall}x{self.width} tile" + (" in bfloat16" if self.tile.pairs else "")
+
+    def _split(self, unit: int) -> tuple[Val, Val]:
+        """Into how many blocks the runs of `unit` rows are split, and into how many the panels.
+
+        Threads share out rows while all the weights fit in a core's cache, and weights otherwise.
+        """
+        k = self.k
+        batches, panels, rows, size = (
+            k.most(k.loose(n), 1) for n in (self.batches, self.panels, self.rows, self.panel_size)
+        )
+        runs, worthwhile = k.ceil_div(rows, unit), k.most(rows, 4) * panels * size // _TASK_PRODUCTS
+        fits = size * panels * self.itemsize <= k.target.l2_bytes // 2
+        by_rows = fits & (runs * batches >= k.threads * 4)
+        groups = k.select(by_rows, 1, k.most(k.least(panels, worthwhile), 1))
+        wanted = k.ceil_div(k.threads * k.select(by_rows, 8, 4), groups * batches)
+        most_rows = k.select(by_rows, min(16, self.most_tiles), self.most_tiles) * self.tall
+        blocks = k.least(wanted, worthwhile // groups)
+        blocks = k.most(blocks, k.ceil_div(runs, k.most(most_rows // unit, 1)))
+        # Threads finish together only if each has as many tasks.
+        is_even = (blocks * groups * batches % k.threads).eq(0) | blocks.eq(1) & groups.eq(1)
+        blocks = k.select(is_even, blocks, k.ceil_div(blocks, k.threads) * k.threads)
+        return k.least(blocks, runs), groups
+
+    def emit(self) -> None:
+        """The whole kernel."""
+        k, unit = self.k, self.part_rows if self.has_parts else self.tall
+        blocks, groups = self._split(unit)
+        rows, panels = k.value(k.loose(self.rows)), k.value(k.loose(self.panels))
+        is_empty = rows.eq(0) | panels.eq(0)
+        k.set_tasks(k.select(is_empty, 0, blocks * groups * k.loose(self.batches)))
+        batch, block, group = map(k.value, k.unravel(k.task, [1, blocks, groups]))
+        runs = k.ceil_div(rows, unit)
+        first, end = (k.least(runs * (block + n) // blocks * unit, rows) for n in (0, 1))
+        self.compute(Block(batch, first, end, *(panels * (group + n) // groups for n in (0, 1))))
+
+    def compute(self, block: Block) -> None:
+        """A block of at most `most_tiles` tiles."""
+        k, (batch, first, end, _, _) = self.k, block
+        table = k.stack("ptr", self.most_tiles * self.tall * self.taps)
+        self.list_rows(table, batch, first, end)
+        weights, size = self.panels_of(batch), k.loose(self.panel_size)
+        steps = k.value(k.loose(self.depth * self.taps))
+        # Each tile fetches its share of the next panel from memory: in two halves if that is large.
+        share = k.ceil_div(self.width * self.itemsize, k.ceil_div(end - first, self.tall))
+        is_large = share > _LINE
+        pace = k.least(k.select(is_large, k.ceil_div(share, 2), share), _LINE)
+        with k.loop(block.first_panel, block.end_panel) as index:
+            panel = weights.at(index * size, self.element)
+            ahead = k.variable(panel.at(size, self.element))
+            with k.loop(first, end, self.tall) as top:
+                entries = table.at((top - first) * self.taps)
+                # Otherwise the second stream fetches the rows that follow, if they lie together.
+                rows_pace = k.select(index.eq(block.first_panel), self.tall * self.itemsize, 0)
+                rows_ahead = k.load(entries, "ptr").at(steps * self.tall, self.element)
+                second = k.select(
+                    is_large, ahead.get().at(size * self.itemsize // 2, "i8"), rows_ahead
+                )
+                streams = (ahead.get(), pace, second, k.select(is_large, pace, rows_pace))
+                depth, step = k.loose(self.depth), k.loose(self.step)
+                operands = Operands(entries, self.taps, depth, step, panel, *streams)
+                self._tile(batch, top, k.least(top + self.tall, end), index * self.width, operands)
+                ahead.set(ahead.get().at(pace * steps, "i8"))
+
+    def _tile(self, batch: Val, top: Val, bottom: Val, column: Val, operands: Operands) -> None:
+        k, left = self.k, self.k.loose(self.columns) - column
+        with k.loop(top, bottom) as row:
+            self.prepare(batch, row, column)
+        is_whole = (bottom - top).eq(self.tall)
+        if not (divides(self.width, self.columns) or k.target.has_cheap_masks):
+            is_whole &= left >= self.width
+        is_short = isinstance(self.rows, int) and self.rows < self.tall
+        inlines = self.finishes_briefly and not is_short
+        for in_registers in k.either(is_whole) if inlines else [False]:
+            if in_registers:
+                self._in_registers(batch, top, column, operands)
+            else:
+                self._through_memory(batch, top, bottom, column, operands)
+        if self.has_parts:
+            with k.when((bottom % self.part_rows).eq(0) | bottom.eq(k.loose(self.rows))):
+                part, stop = top // self.part_rows, column + k.least(left, self.width)
+                self.after_part(batch, part, (part * self.part_rows, bottom), (column, stop))
+
+    def _in_registers(self, batch: Val, top: Val, column: Val, operands: Operands) -> None:
+        k, lines = self.k, self.tile.emit(self.k, self.tall, operands)
+        columns = [column + at for at in range(0, self.width, self.lanes)]
+        is_masked = k.target.has_cheap_masks and not divides(self.width, self.columns)
+        masks = [
+            k.first_lanes(k.loose(self.columns) - at, self.lanes) if is_masked else None
+            for at in columns
+        ]
+        for row, sums in enumerate(lines):
+            self.finish(batch, top + row, zip(sums, columns, masks, strict=True))
+
+    def _through_memory(
+        self, batch: Val, top: Val, bottom: Val, column: Val, operands: Operands
+    ) -> None:
+        k, element = self.k, self.element
+        sums = k.stack(element, self.tall * self.width)
+        k.call_unit(tile_unit(self.tile), bottom - top, sums, *operands)
+        count = k.least(k.loose(self.columns) - column, self.width)
+
+        def vectors(line: Val) -> Iterator[tuple[Val, Val, Val | None]]:
+            for at, mask in k.vectors(0, count, self.lanes, divides(self.lanes, self.columns)):
+                yield k.load(line.at(at, element), element, self.lanes), column + at, mask
+
+        with k.loop(top, bottom) as row:
+            self.finish(batch, row, vectors(sums.at((row - top) * self.width, element)))
