@@ -152,7 +152,7 @@ def test_settings_changed_by_hand_take_effect():
         for change in (
             {},
             {"lr": 0.3},
-            {"weight_decay": 0.5},
+            {"weight_decay": 0.1},
             {"momentum": 0.9},
             {"momentum": 0.5},
         ):
