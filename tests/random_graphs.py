@@ -105,7 +105,16 @@ class Generator:
         if x.ndim < 2:
             return x
         y = hz.broadcast_to(self.partner(x, pool), x.shape)
-        return bounded(x @ y.mT if self.random.random() < 0.5 else x.mT @ y)
+        return self.summarized(x @ y.mT if self.random.random() < 0.5 else x.mT @ y, x.ndim - 1)
+
+    def summarized(self, x, kept):
+        """At times with a reduction of each column, which joins the kernel before it."""
+        x = bounded(x)
+        if self.random.random() < 0.7:
+            return x
+        axes = tuple(axis for axis in range(x.ndim) if axis != kept)
+        reduce = reductions.Reduce(self.random.choice(["sum", "max"]), axes)
+        return bounded(x - dispatch.apply(reduce, x * x) % 5)
 
     def window(self, x, pool, depth):
         if x.ndim != 4 or not isinstance(x.shape[1], int) or not x.shape[1]:
@@ -114,11 +123,20 @@ class Generator:
         kernel, stride = (pick([1, 2, 3]), pick([1, 3])), (pick([1, 2]), pick([1, 1, 3]))
         padding = (1, 1, 2, 2) if pick([0, 1]) else (kernel[0], kernel[1], 0, 0)
         if pick([0, 1]):
-            return bounded(dispatch.apply(Pool2d(pick(["max", "sum"]), kernel, stride, padding), x))
+            return self.summarized(
+                dispatch.apply(Pool2d(pick(["max", "sum"]), kernel, stride, padding), x), 1
+            )
         groups = pick([1, 1, x.shape[1]])
-        weight = self.draw((groups * pick([1, 2, 5]), x.shape[1] // groups, *kernel), "float32")
-        return bounded(
-            dispatch.apply(Conv2d(stride, padding, (1, 1), groups), x, hz.tensor(weight))
+        weight = self.draw(
+            (
+                groups * pick([1, 2, 5] if groups > 1 else [1, 2, 5, 16, 37]),
+                x.shape[1] // groups,
+                *kernel,
+            ),
+            "float32",
+        )
+        return self.summarized(
+            dispatch.apply(Conv2d(stride, padding, (1, 1), groups), x, hz.tensor(weight)), 1
         )
 
     def like(self, x, pool, depth):

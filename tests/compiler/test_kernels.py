@@ -204,6 +204,21 @@ def test_gathering_scattering_and_sorting():
     check(function, (with_nan, indices), (normal(300, 531), indices), (normal(1, 1), indices[:0]))
 
 
+@pytest.mark.parametrize("planes", [2, 3, 4])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.uint8])
+def test_a_few_planes_become_the_last_axis(planes, dtype):
+    def function(x):
+        moved = hz.permute_dims(
+            movement.reshape_unchecked(x, (planes, *x.type.shape[1:])), (1, 2, 0)
+        )
+        return moved + moved, moved > 1
+
+    sizes = ((1, 1), (3, 17), (2, 64), (70, 101), (0, 5))
+    check(
+        function, *[((normal(planes, *size) * 3).astype(np.int8).astype(dtype),) for size in sizes]
+    )
+
+
 def test_strided_and_channels_last_inputs():
     x, weight = normal(2, 6, 7, 5), normal(4, 6, 3, 3)
     executable = compiled(lambda x, w: dispatch.apply(Conv2d(), x, w), (x, weight), fixed=(1,))
