@@ -44,6 +44,7 @@ ROWS = {
     "call": Row("`x + y if x > y else x - y`", "inference.tiny_call", 1.0),
     "cold": Row("first ResNet-50 result, cold cache", "startup.cold_start", 10),
     "warm": Row("first ResNet-50 result, new process, warm cache", "startup.warm_start", 1.0),
+    "warm-file": Row("the same from a `.hz` file", "startup.warm_start", 1.0, {"saved": True}),
     "eager": Row("imperative ResNet-50", "inference.resnet50_imperative", 0.5),
     "eager-step": Row(
         "imperative ResNet-18 step", "training.resnet18_step", 0.5, {"imperative": True}

@@ -10,6 +10,8 @@ import peers
 from inference import normal, resnet50_pair
 from timing import OURS, interleave
 
+import hybridize as hz
+
 PRELUDE = "import time, numpy as np\nx = np.zeros((1, 3, 224, 224), np.float32)\n"
 START = "\nstart = time.perf_counter()\n"
 LOAD = "import hybridize as hz; net = hz.models.resnet50(pretrained={!r}).eval()"
@@ -47,19 +49,23 @@ def cold_start():
     ), 0
 
 
-def warm_start():
+def warm_start(saved=False):
     """From the import, through reading the weights, to the first result."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "resnet50.onnx")
-        path.write_bytes(peers.onnx_bytes(resnet50_pair()[1], normal(1, 3, 224, 224)))
+        (net, twin), ours = resnet50_pair(), LOAD.format(weights_file()) + ".hybridize()"
+        path.write_bytes(peers.onnx_bytes(twin, normal(1, 3, 224, 224)))
+        if saved:
+            hz.save(net, path.with_suffix(".hz"), [hz.InputSpec((None, 3, None, None))])
+            ours = f"import hybridize as hz; net = hz.load({str(path.with_suffix('.hz'))!r})"
         theirs = f"import onnxruntime as rt; s = rt.InferenceSession({str(path)!r})"
         theirs += "; s.run(None, {s.get_inputs()[0].name: x})"
         codes = {
-            OURS: START + LOAD.format(weights_file()) + "; net.hybridize(); net(x)",
+            OURS: START + ours + "; net(x)",
             "ONNX Runtime": START + theirs,
         }
         child(codes[OURS])
-        return interleave(codes, child, 5), 0
+        return interleave(codes, child, 9), 0
 
 
 def import_time():

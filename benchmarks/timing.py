@@ -14,7 +14,7 @@ from hybridize._cpu.target import host_target
 
 OURS = "hybridize"
 THREADS = hz.get_num_threads()
-ROUNDS = 5
+ROUNDS = 11
 ROUND_SECONDS = 0.3
 SETTLE_SECONDS = 0.25  # for the last contender's threads to stop spinning
 

@@ -46,6 +46,18 @@ class Super:
 
 def find_in_class(m: Machine, kind: type, name: str, after: type | None = None) -> Any:
     """What a class or its bases define under a name, or UNSET."""
+    if after is not None or m.eager_calls:
+        return _search_classes(m, kind, name, after)
+    # Each attribute of each layer asks three times, and classes are hardly ever written to.
+    key, bases = (id(kind), name), kind.__mro__
+    if not m.memory.written.isdisjoint(map(id, bases)):
+        return _search_classes(m, kind, name, None)
+    if key not in m.class_attributes or m.class_attributes[key][0] is not bases:
+        m.class_attributes[key] = bases, _search_classes(m, kind, name, None)
+    return m.class_attributes[key][1]
+
+
+def _search_classes(m: Machine, kind: type, name: str, after: type | None) -> Any:
     bases = kind.__mro__
     for base in bases[bases.index(after) + 1 :] if after else bases:
         if memory.is_python_class(base) and not library.is_fixed_class(base):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import gc
 import sys
 import threading
 from collections.abc import Iterator, Sequence
@@ -82,7 +83,8 @@ def _until_settled(request: Request, policy: Policy) -> Entry:
     for _ in range(_MOST_RESTARTS):
         m = Machine(policy, user_location(), mode.grad_enabled)
         try:
-            entry = _attempt(m, request)
+            with _without_collections():
+                entry = _attempt(m, request)
         except Restart:
             continue
         except (HybridizeError, _Failed) as error:
@@ -96,6 +98,18 @@ def _until_settled(request: Request, policy: Policy) -> Entry:
         if not _is_outdated(m, request):
             return entry
     raise CaptureError("The objects that this function reads change each time that it is captured.")
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """What a capture makes lives until its end, so looking for garbage meanwhile only takes time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _unexpected(m: Machine, error: Exception) -> CaptureError:

@@ -126,6 +126,8 @@ class Machine:
         self.uses_gradients = False
         self.compares_identities = False
         self.eager_calls: list[Any] = []
+        # By class and name: the bases that were searched, and what they define.
+        self.class_attributes: dict[tuple[int, str], tuple[Any, Any]] = {}
         # The exception that ends every path, with the user's frames when it was raised.
         self.failure: BaseException | None = None
         self.stacks: dict[int, list[Location]] = {}

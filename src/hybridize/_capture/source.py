@@ -9,7 +9,7 @@ import functools
 import linecache
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import CodeType
 from typing import Any
 
@@ -63,7 +63,7 @@ def _texts(code: CodeType, names: dict[str, Any]) -> Iterator[str]:
 
 
 @functools.lru_cache(maxsize=128)
-def _parsed(text: str, flags: int) -> tuple[list[Definition], list[CodeType]]:
+def _parsed(text: str, flags: int) -> tuple[list[ast.stmt], list[CodeType]]:
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(text)
@@ -71,10 +71,10 @@ def _parsed(text: str, flags: int) -> tuple[list[Definition], list[CodeType]]:
             compiled = compile(tree, "<source>", "exec", flags, dont_inherit=True)
     except (SyntaxError, ValueError):
         return [], []
-    return [n for n in ast.walk(tree) if isinstance(n, Definition)], list(nested_code(compiled))
+    return tree.body, list(nested_code(compiled))
 
 
-def first_line(node: Definition) -> int:
+def first_line(node: Definition | ast.stmt) -> int:
     return min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
 
 
@@ -89,10 +89,19 @@ def _covers(node: ast.Lambda, code: CodeType) -> bool:
     return all(start <= a and b <= end for a, b in spans if a != b)
 
 
-def _node_of(code: CodeType, nodes: list[Definition]) -> Definition | None:
+def _definitions_at(nodes: Iterable[Any], line: int) -> Iterator[Definition]:
+    """The definitions that span a line. Most of a file's tree need not be walked to find them."""
+    for node in nodes:
+        if not isinstance(node, ast.stmt) or first_line(node) <= line <= (node.end_lineno or line):
+            if isinstance(node, Definition):
+                yield node
+            yield from _definitions_at(ast.iter_child_nodes(node), line)
+
+
+def _node_of(code: CodeType, statements: list[ast.stmt]) -> Definition | None:
     found = [
         node
-        for node in nodes
+        for node in _definitions_at(statements, code.co_firstlineno)
         if getattr(node, "name", "<lambda>") == code.co_name
         and first_line(node) == code.co_firstlineno
     ]

@@ -6,7 +6,10 @@ import hashlib
 import json
 import os
 import struct
+import threading
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import IO, Any
 
 import numpy as np
@@ -56,9 +59,11 @@ def write_members(members: dict[str, bytes], file: IO[bytes]) -> None:
 def read_archive(file: IO[bytes], path: Any) -> Model:
     try:
         with reading_zip(file, path) as archive:
-            document, members = _read_members(archive, file, path)
-        arrays = parse_safetensors(members.pop(WEIGHTS), f"The {WEIGHTS} of {path}")
-        model = read_document(document, arrays, str(path))
+            document, members, checksums = _read_members(archive, file, path)
+        weights = members.pop(WEIGHTS)
+        with _checking(WEIGHTS, weights, checksums):
+            arrays = parse_safetensors(weights, f"The {WEIGHTS} of {path}")
+            model = read_document(document, arrays, str(path))
         for name, data in members.items():
             if not name.startswith(ASSETS) or not extras.is_asset_name(name):
                 raise Malformed(f"it has the unknown member {name!r}")
@@ -70,8 +75,11 @@ def read_archive(file: IO[bytes], path: Any) -> Model:
 
 def _read_members(
     archive: zipfile.ZipFile, file: IO[bytes], path: Any
-) -> tuple[Any, dict[str, Any]]:
-    """The parsed graph, and the other members. A newer version may differ in all but that graph."""
+) -> tuple[Any, dict[str, Any], dict[str, Any]]:
+    """The parsed graph, the other members and the checksums. The weights' is yet to be compared.
+
+    A newer version may differ in all but that graph.
+    """
     present = {member.filename: member for member in archive.infolist()}
 
     def read(name: str) -> Any:
@@ -89,10 +97,32 @@ def _read_members(
     checksums = expect(parse_json(read(CHECKSUMS), path), dict, CHECKSUMS)
     members |= {name: read(name) for name in dict.fromkeys([WEIGHTS, *checksums]) if name != GRAPH}
     for name, data in members.items():
-        if hashlib.sha256(data).hexdigest() != checksums.get(name):
-            raise Malformed(f"its {name} does not match its checksum, so it is corrupt or edited")
+        if name != WEIGHTS and hashlib.sha256(data).hexdigest() != checksums.get(name):
+            raise _damaged(name)
     del members[GRAPH]
-    return document, members
+    return document, members, checksums
+
+
+def _damaged(name: str) -> Malformed:
+    return Malformed(f"its {name} does not match its checksum, so it is corrupt or edited")
+
+
+@contextmanager
+def _checking(name: str, data: Any, checksums: dict[str, Any]) -> Iterator[None]:
+    """Compare a large member's checksum meanwhile. A mismatch explains any other error."""
+    digest = hashlib.sha256()
+    thread = threading.Thread(target=digest.update, args=(data,))
+    try:
+        thread.start()
+    except RuntimeError:  # the process may have no more threads
+        thread.run()
+    try:
+        yield
+    finally:
+        if thread.ident is not None:
+            thread.join()
+        if digest.hexdigest() != checksums.get(name):
+            raise _damaged(name)
 
 
 def _check_version(document: Any) -> None:
