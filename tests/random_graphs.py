@@ -104,6 +104,11 @@ class Generator:
     def multiply(self, x, pool, depth):
         if x.ndim < 2:
             return x
+        if self.random.random() < 0.15:  # wide enough for its zeros to be skipped
+            depth, columns = self.random.choice([(32, 64), (64, 96), (96, 128)])
+            wide = hz.astype(x, "float32")[..., None] - hz.tensor(self.draw((depth,), "float32"))
+            weight = hz.tensor(self.draw((depth, columns), "float32"))
+            return bounded((hz.relu(wide) @ weight).sum(axis=-1) % 7)
         y = hz.broadcast_to(self.partner(x, pool), x.shape)
         return self.summarized(x @ y.mT if self.random.random() < 0.5 else x.mT @ y, x.ndim - 1)
 

@@ -25,6 +25,8 @@ def test_random_graphs_equal_their_numpy_evaluation(first, every_cpu):
 def test_kernels_stay_inside_their_buffers(side):
     files = [
         HERE / "test_kernels.py",
+        HERE / "test_skipping_zeros.py",
+        f"{HERE}/test_training_fusion.py::test_columns_are_reduced_inside_a_convolution",
         f"{__file__}::test_random_graphs_equal_their_numpy_evaluation",
     ]
     command = [sys.executable, "-m", "pytest", "-q", "-p", "guard_pages", "-k", "not ulp", *files]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -22,7 +21,6 @@ from hybridize._ops.tensor import Tensor
 
 # The tensors for the graph, the objects that results and effects refer to, and the owners of grads.
 Fetched = tuple[list[Tensor], Sequence[Any], Sequence[Tensor]]
-_IS_TRAINING = operator.attrgetter("training")
 
 
 @dataclass(eq=False)
@@ -54,9 +52,14 @@ class Entry:
     def wants_inference(self, tensors: Sequence[Tensor]) -> bool:
         if self.took_backward or not self.modules:
             return self.took_backward
-        if any(map(_IS_TRAINING, self.modules)):
-            return False
-        return not any([tensors[position]._edge for position in self._arguments])  # noqa: C419
+        # Plain loops, since `any` would take a tenth of a small model's call.
+        for module in self.modules:
+            if module.training:
+                return False
+        for position in self._arguments:  # noqa: SIM110
+            if tensors[position]._edge is not None:
+                return False
+        return True
 
     def _spent(self, tensors: Sequence[Tensor], fetched: Sequence[Any]) -> set[int]:
         """The ids of the arrays that a training step replaces and that nothing else can see."""

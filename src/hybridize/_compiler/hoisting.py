@@ -83,6 +83,15 @@ def _is_fixed(node: Node, fixed: set[Value]) -> bool:
     return fixed.issuperset(node.operands) and not node.symbols() and _is_safe(node, set())
 
 
+def fixed_values(graph: Graph, weights: Collection[int]) -> set[Value]:
+    """The values that depend on the weights alone."""
+    fixed = {graph.parameters[position] for position in weights}
+    for node in graph.walk():
+        if _is_fixed(node, fixed):
+            fixed.update(node.results)
+    return fixed
+
+
 def hoist_invariants(graph: Graph, weights: Collection[int]) -> Graph:
     """Move loop invariants out of loops, and work on weights out of branches too, in place."""
     _Hoister(graph, weights).block(graph, set(), [])

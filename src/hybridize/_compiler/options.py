@@ -11,7 +11,7 @@ from hybridize._ir import Graph
 # The axes of an image as users see it and with its channels last, from one to the other.
 TO_LAST, TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 # The passes without which the result is slower but the same.
-OPTIONAL_PASSES = ("fold_batch_norm", "winograd", "hoist", "prologue", "fuse")
+OPTIONAL_PASSES = ("fold_batch_norm", "winograd", "skip_zeros", "hoist", "prologue", "fuse")
 
 
 @dataclass(frozen=True)

@@ -67,16 +67,18 @@ class PackMatrix(Op):
 
 @dataclass(frozen=True)
 class PackedMatMul(Op):
+    """A third operand says whether the panels are finite, and so whether zeros may be skipped."""
+
     name = "packed_matmul"
     strided_operands = (0,)
     takes_epilogue = True
     columns: Dim
 
-    def infer(self, a: TensorType, panels: TensorType) -> TensorType:
+    def infer(self, a: TensorType, panels: TensorType, *flag: TensorType) -> TensorType:
         batch = movement.broadcast_shapes("matmul", [a.shape[:-2], panels.shape[:-3]])
         return _as_floats(a).with_shape((*batch, a.shape[-2], self.columns))
 
-    def evaluate(self, a: Array, panels: Array) -> Any:
+    def evaluate(self, a: Array, panels: Array, *flag: Array) -> Any:
         b = bfloat16.unpaired(_from_panels(panels, self.columns), -2)
         return MatMul().evaluate(bfloat16.widened(a), b)
 
@@ -140,6 +142,8 @@ class Depthwise(Window):
 
 @dataclass(frozen=True)
 class PackedConv(ChannelsLast):
+    """It may have a third operand, as `PackedMatMul` may."""
+
     takes_epilogue = True
     packing: PackFilters
     filters: Shape
@@ -149,7 +153,7 @@ class PackedConv(ChannelsLast):
         return super().infer(x, x.with_shape(self.filters))
 
     def evaluate(self, *operands: Array) -> Any:
-        x, panels = operands
+        x, panels, *_ = operands
         weight = self.packing.undo(bfloat16.unpaired(panels, -2), self.filters)
         return super().evaluate(bfloat16.widened(x), weight)
 

@@ -48,7 +48,7 @@ def make_plan(
         graph,
         weights,
         options,
-        lambda declined: SelectAlgorithms(declined, target, options),
+        lambda declined: SelectAlgorithms(declined, target, options, weights),
         dense_results,
     )
     parameters, users = compiled.main.graph.parameters, compiled.main.graph.users()

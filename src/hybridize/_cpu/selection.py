@@ -9,16 +9,20 @@ from typing import Any
 
 import numpy as np
 
+from hybridize._compiler import hoisting
 from hybridize._compiler.decompose import DecomposingTrace
 from hybridize._compiler.layout import ChannelsLast
 from hybridize._compiler.options import TO_FIRST, Options
+from hybridize._compiler.placement import VIEWS, behind
 from hybridize._compiler.rewriting import Declined, Pass, own_operation
 from hybridize._cpu import bfloat16, lowered
+from hybridize._cpu.kernels import sparse
 from hybridize._cpu.target import Target
-from hybridize._ir import Dim, DType, Node, Value, sizes
+from hybridize._ir import Dim, DType, Graph, Node, Value, sizes
 from hybridize._ops import dispatch, movement, reductions
 from hybridize._ops.convolution import Conv2d, ConvWeightGrad
-from hybridize._ops.elementwise import Elementwise
+from hybridize._ops.creation import Constant
+from hybridize._ops.elementwise import Elementwise, Where
 from hybridize._ops.pooling import Pool2d
 from hybridize._ops.products import MatMul
 from hybridize._ops.tensor import Tensor
@@ -28,6 +32,26 @@ _WINOGRAD_FROM = 32
 # Beyond this many weights for each tap, reading the four times larger F(4, 3) filters costs more
 # than their fewer multiplications save.
 _LARGE_TILE_UP_TO = 256 * 256
+
+
+def _is_rectified(value: Value, depth: int = 4) -> bool:
+    """Whether a value comes from a ReLU or the like, so that many of its elements should be zero."""
+    node = behind(value, VIEWS).producer
+    if node is None or not depth:
+        return False
+    if isinstance(node.op, Constant):
+        return not node.op.value.any()
+    function = "where" if isinstance(node.op, Where) else getattr(node.op, "function", None)
+    if function in ("where", "maximum", "minimum"):
+        return any(_is_rectified(operand, depth - 1) for operand in node.operands[-2:])
+    return function == "relu"
+
+
+def _flags(panels: Tensor, skips: bool) -> list[Tensor]:
+    """Zero times infinity is NaN, so zeros are skipped only while the weights are finite."""
+    if not skips:
+        return []
+    return [reductions.sum(panels * 0) == 0]
 
 
 def _padded(x: Tensor, op: Any) -> tuple[Tensor, Any]:
@@ -46,18 +70,31 @@ def _sum(x: Tensor, axes: tuple[int, ...], shape: Sequence[Dim]) -> Tensor:
 
 
 class SelectAlgorithms(Pass):
-    def __init__(self, declined: list[Declined], target: Target, options: Options) -> None:
+    def __init__(
+        self, declined: list[Declined], target: Target, options: Options, weights: Sequence[int]
+    ) -> None:
         super().__init__(declined)
         self.target, self.winograd = target, "winograd" not in options.disabled
         self.bfloat16 = options.precision == "bfloat16" and target.has_bfloat16
         # Images that a convolution reads as bfloat16. A residual then reads that copy too.
         self._rounded: dict[Value, Tensor] = {}
+        self._weights, self._skips = weights, "skip_zeros" not in options.disabled
+        self._expects_zeros = False  # of the node at hand
+
+    def run(self, graph: Graph) -> Graph:
+        self._fixed = hoisting.fixed_values(graph, self._weights)
+        return super().run(graph)
 
     def new_trace(self) -> DecomposingTrace:
         return DecomposingTrace()
 
     def node(self, node: Node, operands: list[Tensor]) -> Sequence[Tensor]:
         op = node.op.substitute(self.sizes)
+        if self._skips and len(operands) == 2:
+            left, right = node.operands
+            self._expects_zeros = (
+                right in self._fixed and left.dtype == np.float32 and _is_rectified(left)
+            )
         if isinstance(op, MatMul):
             return [self._matmul(*operands)]
         if isinstance(op, ChannelsLast):
@@ -107,7 +144,12 @@ class SelectAlgorithms(Pass):
         b = b if a.dtype == b.dtype else bfloat16.paired(b, b.ndim - 2)
         columns, width = b.type.shape[-1], self._width(b.type.shape[-1], b.type.shape[-2], b.dtype)
         panels = dispatch.apply(lowered.PackMatrix(width), b)
-        return dispatch.apply(lowered.PackedMatMul(columns), a, panels)
+        skips = self._skips_zeros(a, columns, width, a.type.shape[-1])
+        return dispatch.apply(lowered.PackedMatMul(columns), a, panels, *_flags(panels, skips))
+
+    def _skips_zeros(self, x: Tensor, columns: Dim, width: int, depth: Dim) -> bool:
+        is_plain = self._expects_zeros and x.dtype == np.float32
+        return is_plain and bool(sparse.span_panels(self.target, columns, width, depth))
 
     def _winograd_tile(self, op: Conv2d, weight: Tensor) -> int:
         out, channels, *kernel = weight.shape
@@ -132,14 +174,19 @@ class SelectAlgorithms(Pass):
             return self._packed_matmul(pixels, movement.transpose(matrix, (1, 0)))
         if channels < _FEW_CHANNELS and op.groups == 1:
             x, op = _padded(x, op)  # so that a row of the window is one run of memory
-        tile = 0 if in_pairs else self._winograd_tile(op, weight)
         filters = bfloat16.paired(weight, 1) if in_pairs else weight
-        depth = filters.type.shape[1] * (1 if tile else math.prod(kernel))
-        packing = lowered.PackFilters(
-            self._width(out // op.groups, depth, weight.dtype), op.groups, tile
-        )
+        columns, depth = out // op.groups, filters.type.shape[1]
+        width = self._width(columns, depth * math.prod(kernel), weight.dtype)
+        skips = self._skips_zeros(x, columns, width, channels)
+        tile = 0 if in_pairs else self._winograd_tile(op, weight)
+        # Winograd's transform has no zeros, and skipping them saves more than F(2, 3) does.
+        tile = 0 if skips and tile == 2 else tile
+        if tile:
+            width, skips = self._width(columns, depth, weight.dtype), False
+        packing = lowered.PackFilters(width, op.groups, tile)
+        panels = dispatch.apply(packing, filters)
         conv = lowered.PackedConv(op, packing, weight.type.shape)
-        return dispatch.apply(conv, x, dispatch.apply(packing, filters))
+        return dispatch.apply(conv, x, panels, *_flags(panels, skips))
 
     def _weight_grad(self, op: ConvWeightGrad, x: Tensor, grad: Tensor) -> Tensor:
         shape: Any = ChannelsLast(op).infer(x.type, grad.type).shape

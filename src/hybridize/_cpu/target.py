@@ -22,7 +22,7 @@ _INSTRUCTION_SETS = {
     "neon": ("aarch64", "+neon", 16, 32),
     "generic": ("", "", 16, 16),
 }
-_USUAL_L2 = 512 << 10
+_USUAL_L1, _USUAL_L2 = 32 << 10, 512 << 10
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class Target:
     features: str
     vector_bytes: int
     registers: int
+    l1_bytes: int = _USUAL_L1
     l2_bytes: int = _USUAL_L2
     has_bfloat16: bool = False
 
@@ -78,14 +79,13 @@ def supported_names() -> list[str]:
     ]
 
 
-def _l2_bytes() -> int:
+def _cache_bytes(index: int, usual: int) -> int:
+    """Linux lists a core's L1 for data first, and its L2 third."""
     try:
-        return (
-            int(Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().strip(" K\n"))
-            << 10
-        )
+        path = Path(f"/sys/devices/system/cpu/cpu0/cache/index{index}/size")
+        return max(int(path.read_text().strip(" K\n")) << 10, usual // 2)
     except (OSError, ValueError):
-        return _USUAL_L2
+        return usual
 
 
 @functools.cache
@@ -98,7 +98,8 @@ def _host(name: str) -> Target:
             f"Choose from: {', '.join(supported_names())}."
         )
     has_bfloat16 = name == "avx512" and bool(llvm.get_host_cpu_features().get("avx512bf16"))
-    return replace(target, l2_bytes=max(_l2_bytes(), 256 << 10), has_bfloat16=has_bfloat16)
+    l1, l2 = _cache_bytes(0, _USUAL_L1), _cache_bytes(2, _USUAL_L2)
+    return replace(target, l1_bytes=l1, l2_bytes=l2, has_bfloat16=has_bfloat16)
 
 
 def host_target() -> Target:

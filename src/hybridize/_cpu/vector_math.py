@@ -52,20 +52,42 @@ def _power_of_two(n: Val) -> Val:
     return (n + 127 << 23).to("float", "bitcast")
 
 
-def _split_exponential(x: Val) -> tuple[Val, Val]:
-    """n and q such that exp(x) = 2**n * (1 + q)."""
+def _has_scaling(x: Val) -> bool:
+    """Whether one instruction multiplies by a power of two, with the right overflow and underflow."""
+    target = getattr(x.builder, "target", None)
+    return target is not None and target.name == "avx512" and x.lanes % 16 == 0
+
+
+def _scaled(x: Val, n: Val) -> Val:
+    """`x * 2**n`, with AVX-512's instruction."""
+    b = x.builder
+    if x.lanes > 16:
+        half = x.lanes // 2
+        parts = [
+            _scaled(*(b.shuffle(v, v, range(at, at + half)) for v in (x, n))) for at in (0, half)
+        ]
+        return b.shuffle(parts[0], parts[1], range(x.lanes))
+    every_lane, usual_rounding = b.value(-1, "i16"), b.value(4, "i32")
+    name = "llvm.x86.avx512.mask.scalef.ps.512"
+    return b.call(name, "float", x, n, x, every_lane, usual_rounding, lanes=16)
+
+
+def _split_exponential(x: Val) -> tuple[Val, Val, Val]:
+    """n, as an integer and as a float, and q such that exp(x) = 2**n * (1 + q)."""
     b = x.builder
     shifted = b.fma(x, 1 / math.log(2), _ROUNDER)
     whole = shifted - _ROUNDER
     r = b.fma(whole, -_LN2_LOW, b.fma(whole, -_LN2_HIGH, x))
     tail = _polynomial(r, [1 / math.factorial(k) for k in range(2, 8)])
-    return shifted.to("i32", "bitcast") - 0x4B400000, b.fma(r * r, tail, r)
+    return shifted.to("i32", "bitcast") - 0x4B400000, whole, b.fma(r * r, tail, r)
 
 
 def exp(x: Val) -> Val:
     # Far below zero the result is simply 0: reaching it by underflow would be slow on some CPUs.
     vanishes = x < -104.0
-    n, q = _split_exponential(x.builder.select(vanishes, 0.0, _at_most(x, 89.0)))
+    n, whole, q = _split_exponential(x.builder.select(vanishes, 0.0, _at_most(x, 89.0)))
+    if _has_scaling(x):
+        return x.builder.select(vanishes, 0.0, _scaled(q + 1.0, whole))
     half = n >> 1  # two steps, so that subnormal results round once and large ones overflow
     return x.builder.select(
         vanishes, 0.0, (q + 1.0) * _power_of_two(half) * _power_of_two(n - half)
@@ -79,7 +101,7 @@ def sigmoid(x: Val) -> Val:
 
 def tanh(x: Val) -> Val:
     b = x.builder
-    n, q = _split_exponential(_at_most(b.intrinsic("fabs", x), 10.0) * 2.0)
+    n, _, q = _split_exponential(_at_most(b.intrinsic("fabs", x), 10.0) * 2.0)
     scale = _power_of_two(n)
     grown = b.fma(scale, q, scale - 1.0)
     return b.intrinsic("copysign", grown / (grown + 2.0), x)
@@ -102,7 +124,7 @@ def log(x: Val) -> Val:
 def erf(x: Val) -> Val:
     b = x.builder
     size = _at_most(b.intrinsic("fabs", x), 4.0)
-    n, q = _split_exponential(_polynomial(size - 1.0, _ERF_FAR))
+    n, _, q = _split_exponential(_polynomial(size - 1.0, _ERF_FAR))
     far = 1.0 - (q + 1.0) * _power_of_two(n)
     near = size * _polynomial(size * size, _ERF_NEAR)
     return b.intrinsic("copysign", b.select(size < 1.0, near, far), x)

@@ -46,7 +46,7 @@ def graphs_after_passes(
             with_channels_last_inputs(graph, channels_last) if channels_last else graph,
             executable.weights,
             options,
-            lambda declined: SelectAlgorithms(declined, host_target(), options),
+            lambda declined: SelectAlgorithms(declined, host_target(), options, executable.weights),
             False,
         )
     return found

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
-from hybridize._cpu.builder import Val, element_type
+from hybridize._cpu.builder import Int, Val, element_type
+from hybridize._cpu.kernels import sparse
 from hybridize._cpu.kernels.base import KernelBuilder, divides
 from hybridize._cpu.kernels.tiles import Operands, Tile, tile_unit
 from hybridize._errors import UnsupportedError
@@ -13,7 +14,9 @@ from hybridize._ir import Dim, DType, sizes
 
 _TABLE_ENTRIES = 4096
 _MOST_TAPS = 1 << 13
-_TASK_PRODUCTS = 1 << 17  # multiply-adds in the smallest task worth sharing out
+_TASK_PRODUCTS = 1 << 19  # multiply-adds in the smallest task worth sharing out
+# A product with fewer rows is bound by its weights, which are best split between the cores' caches.
+_ROWS_A_READ = 32
 _PART_TILES = 8  # in one part of a summary: they are still in L1
 _LINE = 64
 
@@ -37,6 +40,8 @@ class Product:
     # Whether `finish` is so short that it may be repeated for each vector of a tile.
     finishes_briefly = True
     has_parts = False
+    # The panels that are never split between tasks, and a flag: whether zeros may be skipped.
+    span, may_skip = 1, cast(Val | None, None)
 
     def __init__(
         self,
@@ -90,7 +95,12 @@ class Product:
 
     @property
     def description(self) -> str:
-        return f"{self.tall}x{self.width} tile" + (" in bfloat16" if self.tile.pairs else "")
+        text = f"{self.tall}x{self.width} tile" + (" in bfloat16" if self.tile.pairs else "")
+        return text if self.may_skip is None else f"{text} or skipping zeros"
+
+    def skip_zeros_if(self, flag: Val) -> None:
+        self.span = sparse.span_panels(self.k.target, self.columns, self.width, self.depth)
+        self.may_skip, self.most_tiles = flag, min(self.most_tiles, sparse.MOST_ROWS // self.tall)
 
     def _split(self, unit: int) -> tuple[Val, Val]:
         """Into how many blocks the runs of `unit` rows are split, and into how many the panels.
@@ -101,11 +111,17 @@ class Product:
         batches, panels, rows, size = (
             k.most(k.loose(n), 1) for n in (self.batches, self.panels, self.rows, self.panel_size)
         )
-        runs, worthwhile = k.ceil_div(rows, unit), k.most(rows, 4) * panels * size // _TASK_PRODUCTS
+        runs, worthwhile = (
+            k.ceil_div(rows, unit),
+            k.most(rows, _ROWS_A_READ) * panels * size // _TASK_PRODUCTS,
+        )
         fits = size * panels * self.itemsize <= k.target.l2_bytes // 2
         by_rows = fits & (runs * batches >= k.threads * 4)
-        groups = k.select(by_rows, 1, k.most(k.least(panels, worthwhile), 1))
-        wanted = k.ceil_div(k.threads * k.select(by_rows, 8, 4), groups * batches)
+        groups = k.select(by_rows, 1, k.most(k.least(panels // self.span, worthwhile), 1))
+        groups = k.select(groups > k.threads, groups - groups % k.threads, groups)
+        # Skipping zeros gets through weights faster, so each must serve more rows.
+        each = k.select(by_rows, 8, 4) // (1 if self.may_skip is None else 2)
+        wanted = k.ceil_div(k.threads * each, groups * batches)
         most_rows = k.select(by_rows, min(16, self.most_tiles), self.most_tiles) * self.tall
         blocks = k.least(wanted, worthwhile // groups)
         blocks = k.most(blocks, k.ceil_div(runs, k.most(most_rows // unit, 1)))
@@ -122,15 +138,23 @@ class Product:
         is_empty = rows.eq(0) | panels.eq(0)
         k.set_tasks(k.select(is_empty, 0, blocks * groups * k.loose(self.batches)))
         batch, block, group = map(k.value, k.unravel(k.task, [1, blocks, groups]))
-        runs = k.ceil_div(rows, unit)
+        runs, spans = k.ceil_div(rows, unit), panels // self.span
         first, end = (k.least(runs * (block + n) // blocks * unit, rows) for n in (0, 1))
-        self.compute(Block(batch, first, end, *(panels * (group + n) // groups for n in (0, 1))))
+        edges = (spans * (group + n) // groups * self.span for n in (0, 1))
+        self.compute(Block(batch, first, end, *edges))
 
     def compute(self, block: Block) -> None:
         """A block of at most `most_tiles` tiles."""
+        table = self.k.stack("ptr", self.most_tiles * self.tall * self.taps)
+        self.list_rows(table, block.batch, block.first, block.end)
+        if self.may_skip is None:
+            return self._dense(block, table)
+        rows = sparse.SparseRows(self, block, table)
+        for skips in self.k.either(self.may_skip & rows.is_worthwhile()):
+            rows.emit() if skips else self._dense(block, table)
+
+    def _dense(self, block: Block, table: Val) -> None:
         k, (batch, first, end, _, _) = self.k, block
-        table = k.stack("ptr", self.most_tiles * self.tall * self.taps)
-        self.list_rows(table, batch, first, end)
         weights, size = self.panels_of(batch), k.loose(self.panel_size)
         steps = k.value(k.loose(self.depth * self.taps))
         # Each tile fetches its share of the next panel from memory: in two halves if that is large.
@@ -192,9 +216,14 @@ class Product:
         k.call_unit(tile_unit(self.tile), bottom - top, sums, *operands)
         count = k.least(k.loose(self.columns) - column, self.width)
 
-        def vectors(line: Val) -> Iterator[tuple[Val, Val, Val | None]]:
-            for at, mask in k.vectors(0, count, self.lanes, divides(self.lanes, self.columns)):
-                yield k.load(line.at(at, element), element, self.lanes), column + at, mask
-
         with k.loop(top, bottom) as row:
-            self.finish(batch, row, vectors(sums.at((row - top) * self.width, element)))
+            line = sums.at((row - top) * self.width, element)
+            self.finish(batch, row, self.stored_sums(line, column, count))
+
+    def stored_sums(
+        self, line: Val, column: Val, count: Int
+    ) -> Iterator[tuple[Val, Val, Val | None]]:
+        """For `finish`: a loop over sums that are in memory."""
+        k, element = self.k, self.element
+        for at, mask in k.vectors(0, count, self.lanes, divides(self.lanes, self.columns)):
+            yield k.load(line.at(at, element), element, self.lanes), column + at, mask

@@ -43,6 +43,9 @@ class _Fused(Product):
         self.epilogue = Epilogue(self.k, kernel.programs[0], self.lanes)
         self.summary = summary_of(self.k, kernel, parts)
         self.finishes_briefly, self.has_parts = self.epilogue.is_short, self.summary is not None
+        flags = kernel.roots[0].operands[2:]
+        if flags and not self.has_parts and self.step == 1:
+            self.skip_zeros_if(self.k.load(self.k.pointer(flags[0]), "i1"))
         self.emit()
         return Code(f"{name}, {self.description}", launches_with(self.k, self.summary), self.flops)
 
@@ -68,7 +71,7 @@ class _Fused(Product):
 class _MatMul(_Fused):
     def __init__(self, target: Target, kernel: Kernel) -> None:
         assert kernel.anchor is not None
-        (a, self.packed), (self.source, self.view) = kernel.anchor.operands, kernel.views[0]
+        (a, self.packed, *_), (self.source, self.view) = kernel.anchor.operands, kernel.views[0]
         *leading, columns = kernel.anchor.result.shape
         batch, shape, strides = tuple(leading[:-1]), self.packed.shape, self.view.strides
         self.left = (*_broadcast_strides(a.shape[:-2], strides[:-2], batch), strides[-2])
@@ -173,7 +176,7 @@ class _Convolution(_Fused):
 
     def __init__(self, target: Target, kernel: Kernel) -> None:
         assert kernel.anchor is not None
-        (x, self.packed), op = kernel.anchor.operands, kernel.anchor.op
+        (x, self.packed, *_), op = kernel.anchor.operands, kernel.anchor.op
         k, groups, self.pixels = (
             KernelBuilder(target),
             op.inner.groups,

@@ -9,13 +9,14 @@ from typing import Any
 from hybridize._compiler.program import Access, Instruction, Program
 from hybridize._cpu import arithmetic
 from hybridize._cpu.builder import Int, Val, element_type
-from hybridize._cpu.kernels.base import KernelBuilder
+from hybridize._cpu.kernels.base import KernelBuilder, divides
 from hybridize._cpu.target import Target
 from hybridize._ir import Dim, sizes
 
 CHUNK = 2048  # elements of the last axis in one unit of work
 _FREE = {"add", "subtract", "multiply", "relu", "negative", "where", "maximum", "minimum"}
 _FREE |= {"less", "less_equal", "convert_bfloat16"}
+_LONG = {"exp", "log", "tanh", "erf", "sigmoid"}
 
 
 def is_costly(item: Instruction) -> bool:
@@ -47,7 +48,12 @@ def program_lanes(target: Target, program: Program) -> int:
     extent = program.domain[-1]
     if isinstance(extent, int) and extent < lanes:
         return 1 if extent <= 3 else 1 << (extent - 1).bit_length()
-    return lanes
+    # Two vectors at a time hide the latency of long functions, such as `exp`.
+    is_long = any(
+        item.kind == "apply" and item.subject.name in _LONG for item in program.instructions
+    )
+    is_wide = divides(2 * lanes, extent) or sizes.known_at_least(extent, 8 * lanes) is not False
+    return 2 * lanes if is_long and is_wide and target.has_cheap_masks else lanes
 
 
 @dataclass

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import cast
 
 from hybridize._compiler.schedule import Kernel
 from hybridize._cpu import arithmetic
@@ -31,13 +31,14 @@ class _Window:
         assert kernel.anchor is not None
         (self.x, *self.weights), self.op = kernel.anchor.operands, kernel.anchor.op.inner
         *self.pixels, self.channels = kernel.anchor.result.shape
-        self.window: Any = self.weights[0].shape[:2] if self.weights else self.op.kernel
+        window = self.weights[0].shape[:2] if self.weights else self.op.kernel
+        self.window = cast(tuple[int, int], window)
         self.k, self.kernel = KernelBuilder(target), kernel
         self.element, self.lanes = element_type(self.x.dtype), target.lanes(self.x.dtype)
         self.is_max = not self.weights and self.op.kind == "max"
-        self.taps: Any = math.prod(self.window)
+        self.taps = math.prod(self.window)
         self.image = Image(self.k, self.x, self.op)
-        self.is_listed = self.taps <= _LISTED_TAPS and max(self.window) <= _UNROLLED_TAPS
+        self.is_listed = self.taps <= _LISTED_TAPS and self.window[1] <= _UNROLLED_TAPS
         self.together = _TOGETHER if self.is_listed else 1
         self.grid = (*self.pixels[:2], sizes.ceil_div(self.pixels[2], self.together))
 
