@@ -56,6 +56,7 @@ def test_convolutions(filters, options):
     shapes = [(1, channels, 9, 11), (3, channels, 23, 17)]
 
     def function(x, w):
+        x = x.reshape(x.shape[0], channels, *x.shape[2:])
         return F.conv2d(F.relu6(F.max_pool2d(x, 2, 1) - 1), w, **options)
 
     compare(function, normal(*filters), shapes)
