@@ -70,6 +70,7 @@ class _Scheduler:
                 self.steps[block].append(step)
                 while joining.merge_last(self.steps[block], joining.joined_by_rows):
                     pass
+            self._hide_private_values(block)
 
     def _absorb(self, kernel: Kernel, resolver: Resolver) -> None:
         kernel.nodes = sorted(
@@ -167,9 +168,18 @@ class _Scheduler:
             reads=reads,
         )
 
+    def _read_in(self, block: Block) -> set[Value]:
+        return {v for step in self.steps[block] for v in step_reads(step)}.union(block.results)
+
+    def _hide_private_values(self, block: Block) -> None:
+        read = self._read_in(block)
+        for step in self.steps[block]:
+            if isinstance(step, Kernel) and step.kind == "rows":
+                step.private = [value for value in step.outputs if value not in read]
+                step.outputs = [value for value in step.outputs if value in read]
+
     def _drop_unread_stores(self, block: Block) -> None:
-        read = {value for step in self.steps[block] for value in step_reads(step)}
-        read.update(block.results)
+        read = self._read_in(block)
         for step in self.steps[block]:
             if isinstance(step, Kernel) and step.kind == "loop" and step.anchor is None:
                 step.outputs = [value for value in step.outputs if value in read]

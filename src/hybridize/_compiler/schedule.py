@@ -34,6 +34,8 @@ class Kernel:
     views: dict[int, tuple[Value, Access]] = field(default_factory=dict)
     # The value whose memory the output starts from.
     base: Value | None = None
+    # What the programs of a `rows` kernel pass to one another, and nothing else reads.
+    private: list[Value] = field(default_factory=list)
     members: list[Kernel] = field(default_factory=list)
 
     @property

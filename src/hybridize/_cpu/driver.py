@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,6 +16,7 @@ from hybridize._cpu.frame import Buffer, Carrier, Frame, Held, byte_size
 from hybridize._cpu.function import Binary
 from hybridize._cpu.host import Site
 from hybridize._cpu.kernels.base import Code, Launch, Temporary
+from hybridize._cpu.kernels.twins import Twins
 from hybridize._cpu.runtime import Status
 from hybridize._cpu.target import Target
 from hybridize._ir import Block, Node, Value, sizes
@@ -68,6 +70,7 @@ class _Driver:
         self.fixed_count, self.escaping = len(fixed), memory.escaping_values(self.schedule)
         self.deaths: dict[Value, int] = {}  # the position in its block after which a value is dead
         self._words: dict[int, Val] = {}
+        self.twins = Twins(functools.partial(kernels.generate, self.target))
         graph, unchanging = self.schedule.graph, set(fixed)
         inputs = [value for value in graph.parameters if value not in unchanging]
         offered = self._read_arguments(inputs, arguments)
@@ -172,7 +175,7 @@ class _Driver:
 
     def _kernel(self, kernel: Kernel, dead: list[Value]) -> None:
         b, frame = self.b, self.frame
-        code = self.codes[kernel] = kernels.generate(self.target, kernel)
+        code = self.codes[kernel] = self.twins.code(kernel)
         started = self._clock()
         buffers: dict[Any, Buffer] = {v: self._output(kernel, v, dead) for v in kernel.outputs}
         listed = (item for launch in code.launches for item in launch.arguments)

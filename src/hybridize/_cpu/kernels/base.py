@@ -12,8 +12,9 @@ from hybridize._cpu.builder import Builder, Int, Val
 from hybridize._cpu.target import Target
 from hybridize._ir import Dim, DType, Shape, Size, TensorType, Value, sizes
 
-# A task should take a few microseconds at least, or sharing it out costs more than it saves.
-TASK_ELEMENTS = 1 << 15
+# Sharing out a smaller task costs more than it saves. One this size mostly saves moving its data
+# from the core that has just made it.
+TASK_ELEMENTS = 1 << 13
 TASKS_A_THREAD = 8
 
 
@@ -54,6 +55,7 @@ class KernelBuilder(Builder):
         self.target = target
         self.task = self.parameters[1]
         self.needs: list[units.Unit] = []
+        self.moved: dict[Any, Val] = {}  # buffers that the code from here on finds elsewhere
         self._arguments: dict[Any, Val] = {}
         with self.at_entry():
             self.threads = self.load(self.parameters[0])
@@ -66,7 +68,7 @@ class KernelBuilder(Builder):
         return self._arguments[item]
 
     def pointer(self, buffer: Value | Temporary) -> Val:
-        return self._argument(buffer, "ptr")
+        return self.moved[buffer] if buffer in self.moved else self._argument(buffer, "ptr")
 
     def size(self, dim: Dim) -> Int:
         """A size: a constant if it is known."""

@@ -14,7 +14,8 @@ from hybridize._ir import Dim, DType, sizes
 
 _TABLE_ENTRIES = 4096
 _MOST_TAPS = 1 << 13
-_TASK_PRODUCTS = 1 << 19  # multiply-adds in the smallest task worth sharing out
+# Multiply-adds in the smallest product that is shared out, and in the smallest task.
+_SHARED_PRODUCTS, _TASK_PRODUCTS = 1 << 20, 1 << 18
 # A product with fewer rows is bound by its weights, which are best split between the cores' caches.
 _ROWS_A_READ = 32
 _PART_TILES = 8  # in one part of a summary: they are still in L1
@@ -111,10 +112,11 @@ class Product:
         batches, panels, rows, size = (
             k.most(k.loose(n), 1) for n in (self.batches, self.panels, self.rows, self.panel_size)
         )
-        runs, worthwhile = (
-            k.ceil_div(rows, unit),
-            k.most(rows, _ROWS_A_READ) * panels * size // _TASK_PRODUCTS,
-        )
+        runs, work = k.ceil_div(rows, unit), k.most(rows, _ROWS_A_READ) * panels * size
+        worthwhile = k.select(work < _SHARED_PRODUCTS, 1, work // _TASK_PRODUCTS)
+        # Finer tasks would only be stolen by the core that does not hold their weights.
+        coarse = k.least(worthwhile, k.most(worthwhile // 8, k.threads))
+        worthwhile = k.select(rows < _ROWS_A_READ, coarse, worthwhile)
         fits = size * panels * self.itemsize <= k.target.l2_bytes // 2
         by_rows = fits & (runs * batches >= k.threads * 4)
         groups = k.select(by_rows, 1, k.most(k.least(panels // self.span, worthwhile), 1))

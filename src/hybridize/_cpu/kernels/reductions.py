@@ -208,7 +208,12 @@ def rows_code(target: Target, kernel: Kernel) -> Code:
     first, end = k.share(k.loose(sizes.product(rows)), k.loose(cost))
     evaluators = [Evaluator(k, program, program_lanes(target, program)) for program in programs]
     extents = [k.loose(extent) for extent in programs[0].domain[:-1]]
+    scratch = {value: k.pointer(Temporary(value.type)) for value in kernel.private}
     with k.loop(first, end, _ROWS_TOGETHER) as top:
+        for value, start in scratch.items():
+            # A task keeps reusing the memory of its first rows, which stays in L1.
+            back = (first - top) * k.loose(value.shape[-1])
+            k.moved[value] = start.at(back, element_type(value.dtype))
         for evaluator in evaluators:
             with k.walk(top, k.least(top + _ROWS_TOGETHER, end), extents) as (_, index):
                 _row_stage(k, evaluator, index)
