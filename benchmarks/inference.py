@@ -18,8 +18,8 @@ def normal(*shape):
     return np.random.default_rng(0).standard_normal(shape, np.float32)
 
 
-def resnet50_pair():
-    net = hz.models.resnet50(pretrained=True).eval()
+def resnet50_pair(pretrained=True):
+    net = hz.models.resnet50(pretrained=pretrained).eval()
     return net, peers.torch_twin(net, networks.resnet(torch.nn, 50))
 
 
@@ -34,9 +34,9 @@ def against_runtimes(net, twin, x, runtimes=("ONNX Runtime", "OpenVINO")):
     )
 
 
-def resnet50(batch=1, **options):
+def resnet50(batch=1, pretrained=True, **options):
     return against_runtimes(
-        *resnet50_pair(), normal(batch, 3, 224, 224), **options
+        *resnet50_pair(pretrained), normal(batch, 3, 224, 224), **options
     ), batch * RESNET50_FLOPS
 
 

@@ -26,6 +26,9 @@ LENGTHS = (17, 128, 43, 9, 96, 61, 30, 77)
 ROWS = {
     "resnet50": Row("ResNet-50, batch 1", "inference.resnet50", 1.35),
     "resnet50-8": Row("ResNet-50, batch 8", "inference.resnet50", 1.35, {"batch": 8}),
+    "resnet50-random": Row(
+        "ResNet-50, random weights", "inference.resnet50", 1.35, {"pretrained": False}
+    ),
     "resnet50-avx2": Row(
         "ResNet-50, AVX2 only", "inference.resnet50", 1.3, {"runtimes": ["OpenVINO"]}, AVX2
     ),
