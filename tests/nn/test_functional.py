@@ -36,13 +36,40 @@ def test_pooling_sizes_and_counts(ceil_mode):
 @pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "bilinear", "bicubic", "area"])
 def test_interpolation_at_many_sizes(mode):
     for length in (1, 3, 5, 14):
-        # On tiny images, PyTorch's "nearest" takes shortcuts that disagree with its own formula.
         x = normal(1, 1, 70, length)
         options = [{"size": (140, size)} for size in (1, 5, 6, 23, 46)]
         for option in options + [{"scale_factor": (2, scale)} for scale in (1.1, 2, 2.2, 3.7)]:
             expected = TF.interpolate(torch.tensor(x), mode=mode, **option).numpy()
             found = F.interpolate(x, mode=mode, **option)
             assert_allclose(found, expected, atol=1e-5, err_msg=f"{length} {option}", strict=True)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])
+@pytest.mark.parametrize("scale", [1.05, 2.05, (2.05, 1.0), (0.7, 1.05)])
+def test_nearest_on_both_sides_of_pytorchs_limit_for_small_images(mode, scale):
+    def resized(x):
+        return F.interpolate(x, scale_factor=scale, mode=mode)
+
+    static = hz.to_static(resized)
+    for width in (2, 10, 52, 53, 54, 108, 109, 113, 114, 116, 117):
+        x = normal(1, 2, 10, width)
+        expected = TF.interpolate(torch.tensor(x), scale_factor=scale, mode=mode).numpy()
+        assert_array_equal(resized(x), expected, strict=True)
+        assert_array_equal(static(x), expected, strict=True)
+    assert static.captures == 1
+
+
+def test_reversed_bounds_of_hardtanh_are_refused():
+    def clamped(x):
+        return F.hardtanh(x, float(x[0]), 1.0)
+
+    for function in (clamped, hz.to_static(clamped)):
+        assert function(hz.tensor([1.0, 5.0])).tolist() == [1, 1]
+        with pytest.raises(ValueError, match="min_val cannot be greater"):
+            function(hz.tensor([2.0, 5.0]))
+    for bounds in ((2, 1), (1, 1)):
+        with pytest.raises(ValueError, match="min_val < max_val"):
+            nn.Hardtanh(*bounds)
 
 
 def test_the_first_of_equal_maxima_takes_the_gradient():

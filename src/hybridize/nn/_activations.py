@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from hybridize._errors import ArgumentError
 from hybridize._ops.tensor import Tensor
 from hybridize.nn import functional as F
 from hybridize.nn._module import Module
@@ -74,6 +75,8 @@ class Hardtanh(Module):
     _shown = ("min_val", "max_val", "inplace")
 
     def __init__(self, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> None:
+        if max_val <= min_val:
+            raise ArgumentError(f"Hardtanh needs min_val < max_val, but got {min_val}, {max_val}.")
         self.min_val = min_val
         self.max_val = max_val
         self.inplace = inplace

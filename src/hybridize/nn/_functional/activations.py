@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from hybridize._errors import ArgumentError
 from hybridize._ir import sizes
 from hybridize._ops import activations, checks, creation, dispatch, movement, normalization
 from hybridize._ops import elementwise as e
+from hybridize._ops.scalar import Scalar
 from hybridize._ops.tensor import Tensor
 from hybridize.nn._functional.arguments import floats, is_exactly, require_choice
 
@@ -33,6 +35,12 @@ def hardtanh(
     input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False
 ) -> Tensor:
     """`x` clamped to the bounds."""
+    message = "hardtanh's min_val cannot be greater than its max_val. Swap them."
+    is_reversed: Any = min_val > max_val
+    if isinstance(is_reversed, Scalar | Tensor):
+        checks.check(~creation.as_tensor(is_reversed), ArgumentError, message)
+    elif is_reversed:
+        raise ArgumentError(message)
     return deliver(input, _clamp(floats(input), min_val, max_val), inplace)
 
 

@@ -22,6 +22,9 @@ _MODES = {
     "bicubic": 2,
     "trilinear": 3,
 }
+# Up to this sum of the result's height and width, PyTorch's 2-D "nearest" copies an axis whose
+# size stays the same or doubles, whatever the scale factor was.
+_SMALL_IMAGE = 128
 
 
 def scaled_size(length: Dim, scale: Any) -> Dim:
@@ -72,7 +75,8 @@ def _step(length: Dim, count: Dim, scale: Any, dtype: DType, keeps: bool = False
     return step
 
 
-def _nearest(x: Tensor, axis: int, count: Dim, scale: Any, exact: bool) -> Tensor:
+def _nearest(x: Tensor, axis: int, count: Dim, scale: Any, exact: bool, room: Dim) -> Tensor:
+    """`room` is how far the result is below the limit of a small image."""
     shape = x.type.shape
     copies = sizes.exact_quotient(count, shape[axis])
     is_whole = scale is None or (not isinstance(scale, scalar.Scalar) and scale == copies)
@@ -82,7 +86,12 @@ def _nearest(x: Tensor, axis: int, count: Dim, scale: Any, exact: bool) -> Tenso
         return movement.reshape_unchecked(repeated, (*shape[:axis], count, *shape[axis + 1 :]))
     # float32, as in PyTorch, so that the same pixels are picked.
     outputs = e.astype(creation.iota(count), dtypes.float32) + (0.5 if exact else 0.0)
-    return _at(x, axis, outputs * _step(shape[axis], count, scale, dtypes.float32))
+    step = _step(shape[axis], count, scale, dtypes.float32)
+    if scale is not None and sizes.known_at_least(room, 0) is not False:
+        is_copied = e.equal(count, shape[axis]) | e.equal(count, 2 * shape[axis])
+        is_small = creation.number(room, dtypes.int64) >= 0
+        step = e.where(is_copied & is_small, _step(shape[axis], count, None, step.dtype), step)
+    return _at(x, axis, outputs * step)
 
 
 def _smooth(x: Tensor, axis: int, count: Dim, scale: Any, cubic: bool, aligned: bool) -> Tensor:
@@ -94,7 +103,7 @@ def _smooth(x: Tensor, axis: int, count: Dim, scale: Any, cubic: bool, aligned: 
     return (sample_cubic if cubic else sample_linear)(x, axis, positions)
 
 
-def _require_settings(x: Tensor, mode: str, align_corners: bool | None, antialias: bool) -> None:
+def _require_settings(x: Tensor, mode: str, align_corners: bool | None) -> None:
     require_choice("mode", mode, _MODES)
     spatial = _MODES[mode]
     if x.ndim < 3 or spatial not in (None, x.ndim - 2):
@@ -104,8 +113,6 @@ def _require_settings(x: Tensor, mode: str, align_corners: bool | None, antialia
         )
     if align_corners is not None and spatial is None:
         raise ArgumentError(f"align_corners has no meaning in mode {mode!r}. Leave it out.")
-    if antialias:
-        raise UnsupportedError("interpolate has no antialias. To shrink, use mode='area'.")
     if not mode.startswith("nearest"):
         checks.require_floats("interpolate", x.type)
 
@@ -121,7 +128,22 @@ def interpolate(
 ) -> Tensor:
     """Resizes the axes after batch and channels, to `size` or by `scale_factor`."""
     x = creation.as_tensor(input)
-    _require_settings(x, mode, align_corners, antialias)
+    if antialias:
+        raise UnsupportedError("interpolate has no antialias. To shrink, use mode='area'.")
+    return resize(x, size, scale_factor, mode, align_corners, recompute_scale_factor, _SMALL_IMAGE)
+
+
+def resize(
+    x: Tensor,
+    size: Any,
+    scale_factor: Any,
+    mode: str,
+    align_corners: bool | None,
+    recompute_scale_factor: bool | None = None,
+    small_image: int = 0,
+) -> Tensor:
+    """`interpolate`, by default without PyTorch's special case for small images."""
+    _require_settings(x, mode, align_corners)
     if (size is None) == (scale_factor is None):
         raise ArgumentError("interpolate needs either size or scale_factor, and not both.")
     image = x.type.shape[2:]
@@ -135,10 +157,11 @@ def interpolate(
         checks.require_at_least(dim, 1, message, image, counts)
     if mode == "area":
         return average_to(x, dict(enumerate(counts, 2)))
+    room = small_image - sum(counts) if small_image and mode == "nearest" and x.ndim == 4 else -1
     for axis, (count, scale) in enumerate(zip(counts, scales, strict=True), 2):
         scale = None if recompute_scale_factor else scale
         if mode.startswith("nearest"):
-            x = _nearest(x, axis, count, scale, mode == "nearest-exact")
+            x = _nearest(x, axis, count, scale, mode == "nearest-exact", room)
         else:
             x = _smooth(x, axis, count, scale, mode == "bicubic", bool(align_corners))
     return x

@@ -10,6 +10,7 @@ from hybridize._ops import scalar
 from hybridize.compat._common import defined_in, only
 from hybridize.compat.paddle._tensor import op
 from hybridize.nn import functional as F
+from hybridize.nn._functional.resizing import resize
 
 
 @op
@@ -46,9 +47,7 @@ def interpolate(
     size = None if size is None else [scalar.from_dim(dim) for dim in scalar.to_shape(size)]
     size = size[0] if size and len(size) == 1 else size
     corners = align_corners or (None if mode in ("nearest", "area") else False)
-    return channels_first(
-        lambda x: F.interpolate(x, size, scale_factor, mode, corners), x, data_format
-    )
+    return channels_first(lambda x: resize(x, size, scale_factor, mode, corners), x, data_format)
 
 
 upsample = interpolate
