@@ -54,10 +54,12 @@ def _run(m: Machine, frame: Frame, on_yield: Any, returned: Exit) -> None:
         calls.run_body(m, frame)
 
 
+def is_new(m: Machine, value: Any) -> bool:
+    return type(value) is Generator and _point(m, value) is _NEW
+
+
 def can_drive(m: Machine, value: Any) -> bool:
-    return (
-        type(value) is Generator and not value.frame.scope.has_cleanup and _point(m, value) is _NEW
-    )
+    return is_new(m, value) and not value.frame.scope.has_cleanup
 
 
 def drive(m: Machine, generator: Generator, body: Callable[[Any], Any]) -> Any:

@@ -40,6 +40,8 @@ from hybridize._ops.scalar import Scalar
 from hybridize._ops.tensor import Tensor
 
 _INDEXED = (list, tuple, collections.deque)
+# The position of an iterator that has run out: beyond any length that its list can grow to.
+_BEYOND = 1 << 60
 _IN_USE = Conflict("belongs to an iterator that a loop has begun to use. Wrap it in iter() first.")
 
 
@@ -98,10 +100,30 @@ def length(m: Machine, value: Any) -> Any:
     if isinstance(value, np.ndarray) and value.ndim:
         return attributes.get_attribute(m, value, "shape")[0]
     if type(value) in (Range, Reversed):
-        return _slots(m, value, "count")[0]
+        return _slots(m, value, "_length")[0]
     if type(value) in (Enumerated, Zipped):
         return numbers.extreme(m, min, [length(m, part) for part in _slots(m, value, "parts")[0]])
     return operators.call_special(m, value, "__len__")
+
+
+@distributes
+def reach(m: Machine, sequence: Any, index: Any) -> Any:
+    """The length, for an iterator that has come to `index`.
+
+    A reversed list ends early if it has shrunk past the item that is due.
+    """
+    sequence = m.decided(sequence)
+    if type(sequence) in (Enumerated, Zipped):
+        parts = _slots(m, sequence, "parts")[0]
+        return numbers.extreme(m, min, [reach(m, part, index) for part in parts])
+    count = length(m, sequence)
+    if type(sequence) is not Reversed:
+        return count
+    part = m.decided(_slots(m, sequence, "parts")[0][0])
+    if not isinstance(part, list):
+        return count
+    total, passed, left = map(scalar.to_dim, (count, index, length(m, part)))
+    return scalar.from_dim(total * sizes.is_negative(total - 1 - passed - left))
 
 
 @distributes
@@ -124,7 +146,7 @@ def item_at(m: Machine, sequence: Any, index: Any) -> Any:
         (part,), start = _slots(m, sequence, "parts", "start")
         return operators.binary(m, operator.add, start, index), item_at(m, part, index)
     if kind is Reversed:
-        (part,), count = _slots(m, sequence, "parts", "count")
+        (part,), count = _slots(m, sequence, "parts", "_length")
         return item_at(m, part, count - 1 - index)
     if isinstance(sequence, (*_INDEXED, LongTuple)):
         return sequences.get(m, sequence, index)
@@ -146,7 +168,7 @@ def new_range(m: Machine, start: Any, stop: Any, step: Any, is_symbolic: bool = 
     sign = 1 - 2 * sizes.is_negative(stride)
     count = sizes.larger(sizes.ceil_div((last - first) * sign, stride * sign), 0)
     start, stop, step, count = map(scalar.from_dim, (*dims, count))
-    return m.memory.add_record(Range, start=start, stop=stop, step=step, count=count)
+    return m.memory.add_record(Range, start=start, stop=stop, step=step, _length=count)
 
 
 # Iterators.
@@ -231,8 +253,13 @@ def advance(m: Machine, iterator: Any, exhausted: Exit) -> Any:
         with m.handling(Handler(StopIteration, target=exhausted)):
             return operators.call_special(m, iterator, "__next__")
     items, position = _slots(m, iterator, "items", "position")
-    is_over = operators.binary(m, operator.ge, position, length(m, items))
-    paths.when(m, is_over, lambda: m.suspend(exhausted))
+
+    def run_out() -> None:
+        if not has_fixed_length(m, m.narrowed(items)):
+            m.memory.store(iterator, "position", _BEYOND)
+        m.suspend(exhausted)
+
+    paths.when(m, operators.binary(m, operator.ge, position, reach(m, items, position)), run_out)
     m.memory.store(iterator, "position", position + 1)
     return item_at(m, items, position)
 

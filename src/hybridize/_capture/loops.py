@@ -130,6 +130,8 @@ def _each(m: Machine, iterable: Any, body: Body, done: Exit) -> None:
     elif not iteration.is_iterator(m, iterable):
         _each(m, iteration.as_sequence(m, iterable), body, done)
     else:
+        if generators.is_new(m, iterable):  # what it sets up for its first item lasts all trips
+            m.peeled.add(m.site())
         unrolls = not iteration.cursor_can_roll(m, iterable)
         repeat(m, lambda: True, lambda: body(iteration.advance(m, iterable, done)), done, unrolls)
     raise PathEnded
@@ -146,7 +148,7 @@ def _each_index(m: Machine, sequence: Any, body: Body, done: Exit) -> None:
         return
     start = carrying.Checkpoint(m) if is_free else None
     for index in itertools.count():
-        count = iteration.length(m, sequence)
+        count = iteration.reach(m, sequence, index)
         more = paths.known_truth(m, operators.binary(m, operator.lt, index, count))
         most = sizes.bounds(count if isinstance(count, int) else scalar.to_dim(count))[1]
         if not isinstance(more, bool) and most > MOST_TRIPS or index > 16 * MOST_TRIPS:
@@ -165,14 +167,15 @@ def _each_index(m: Machine, sequence: Any, body: Body, done: Exit) -> None:
 def _roll(
     m: Machine, sequence: Any, first: int, body: Body, done: Exit, is_peeled: bool = False
 ) -> None:
-    count = iteration.length(m, sequence)
+    count = iteration.reach(m, sequence, first)
     total: Dim = scalar.to_dim(count)
     is_steady = True
 
     def trip(counter: Any) -> Flag:
         nonlocal is_steady
         body(iteration.item_at(m, sequence, counter + first))
-        now = count if iteration.has_fixed_length(m, sequence) else iteration.length(m, sequence)
+        is_fixed = iteration.has_fixed_length(m, sequence)
+        now = count if is_fixed else iteration.reach(m, sequence, counter + first + 1)
         is_steady = now is count or scalar.to_dim(now) == m.trace.refine_dim(total)
         return is_steady or operators.binary(m, operator.lt, counter + first + 1, now)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import enum
 import functools
+import operator
 import re
 import types
 from collections.abc import Sequence
@@ -40,6 +41,9 @@ _INERT = (
     int, float, str,
 )  # fmt: skip
 _CONVERTERS = ("tensor", "asarray", "as_tensor", "Tensor")
+# A container is exported as one of these, so text that is made from any other would be wrong.
+_PLAIN_CONTAINERS = (list, dict, set, collections.deque, collections.OrderedDict)
+_MAKERS_OF_TEXT = (ascii, format, repr, str, operator.mod, str.__mod__, str.format, str.format_map)
 
 
 class Export:
@@ -49,6 +53,7 @@ class Export:
         self.m, self.keeps_symbols, self.use = m, keeps_symbols, use
         self.originals: dict[int, tuple[Any, Any]] = {}
         self.numbers: list[Scalar] = []
+        self.is_for_text = False
 
     def value(self, value: Any) -> Any:
         m = self.m
@@ -115,6 +120,11 @@ class Export:
         held = self.m.decided(self.m.memory.load(value, memory.CONTENT))
         if type(held) is Rows:
             raise loops.refuse_unbounded(self.use)
+        if self.is_for_text and type(value) not in _PLAIN_CONTAINERS:
+            raise CaptureError(
+                f"This way of making text from a {type(value).__name__} cannot be captured. "
+                "Convert it to a plain dict, list or set first."
+            )
         data: Any
         if isinstance(held.data, dict):
             data = {key: self.value(item) for key, item in held.data.items()}
@@ -159,6 +169,7 @@ def call_pure(m: Machine, function: Any, args: Sequence[Any], kwargs: dict[str, 
 @distributes
 def _call_pure(m: Machine, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     export = Export(m, False, f"{name_of(function)}()")
+    export.is_for_text = any(function is maker for maker in _MAKERS_OF_TEXT)
     given, named = export.value(tuple(args)), {k: export.value(v) for k, v in kwargs.items()}
 
     def run() -> Any:

@@ -55,19 +55,29 @@ class Cursor:
 
 class Range:
     def __len__(self):
-        return self.count
+        return self._length
 
     def __getitem__(self, index):
         if isinstance(index, slice):
-            return list(self)[index]
+            first, last, step = _slice_indices(index, len(self))
+            start, stride = self.start, self.step
+            return range(start + first * stride, start + last * stride, step * stride)
         index = operator.index(index)
-        if not -self.count <= index < self.count:
+        if not -len(self) <= index < len(self):
             raise IndexError("range object index out of range")
-        return item_at(self, index % self.count)
+        return item_at(self, index % len(self))
 
     def __contains__(self, item):
         offset = item - self.start
-        return offset % self.step == 0 and 0 <= offset // self.step < self.count
+        return offset % self.step == 0 and 0 <= offset // self.step < len(self)
+
+    def count(self, item):
+        return int(item in self)
+
+    def index(self, item):
+        if item not in self:
+            raise ValueError(f"{item} is not in range")
+        return int((item - self.start) // self.step)
 
     def __eq__(self, other):
         return list(self) == list(other) if isinstance(other, range) else NotImplemented
@@ -75,6 +85,23 @@ class Range:
     def __repr__(self):
         step = "" if self.step == 1 else f", {self.step}"
         return f"range({self.start}, {self.stop}{step})"
+
+
+def _slice_indices(key, length):
+    """`key.indices(length)`."""
+    step = 1 if key.step is None else operator.index(key.step)
+    if step == 0:
+        raise ValueError("slice step cannot be zero")
+    low, high = (-1, length - 1) if step < 0 else (0, length)
+
+    def clamped(bound, default):
+        if bound is None:
+            return default
+        bound = operator.index(bound)
+        return max(bound + length, low) if bound < 0 else min(bound, high)
+
+    first, last = (high, low) if step < 0 else (low, high)
+    return clamped(key.start, first), clamped(key.stop, last), step
 
 
 def size_method(owner):
@@ -143,11 +170,17 @@ def _in_step(iterators, strict):
 
 
 def reversed_(items):
-    if is_sequence(items):
-        return cursor(Reversed, items, count=len(items))
-    if hasattr(type(items), "__reversed__"):
-        return items.__reversed__()
-    return (items[index] for index in range(len(items) - 1, -1, -1))
+    is_builtin = isinstance(items, range | Tensor) or not hasattr(type(items), "__reversed__")
+    if is_builtin and is_sequence(items):
+        return cursor(Reversed, items, _length=len(items))
+    return _backwards(items, len(items)) if is_builtin else items.__reversed__()
+
+
+def _backwards(items, length):
+    for index in range(length - 1, -1, -1):
+        if index >= len(items):
+            return
+        yield items[index]
 
 
 def map_(function, *iterables):

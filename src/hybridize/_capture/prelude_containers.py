@@ -7,7 +7,9 @@ import operator
 
 from hybridize._capture.prelude import (
     MISSING,
+    Reversed,
     attribute_names,
+    cursor,
     equal_items,
     keys_of,
     search,
@@ -58,7 +60,7 @@ class SequenceMethods:
         return self
 
     def __reversed__(self):
-        return reversed(list.copy(self))
+        return cursor(Reversed, self, _length=list.__len__(self))
 
     def index(self, wanted):
         for position, item in enumerate(self):

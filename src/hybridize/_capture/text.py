@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import enum
 import operator
@@ -120,14 +121,22 @@ def represent(m: Machine, value: Any, show: Any = repr) -> Any:
             m, "(", [represent(m, v) for v in value], ",)" if len(value) == 1 else ")"
         )
     if (
-        type(value) in (list, dict)
+        method in (list.__repr__, dict.__repr__, collections.defaultdict.__repr__)
         and type(held := m.decided(m.memory.load(value, CONTENT))) is Content
     ):
-        if type(value) is list:
-            return _separated(m, "[", [represent(m, item) for item in held.data], "]")
-        pairs = [(represent(m, k), ": ", represent(m, v)) for k, v in held.data.items()]
-        return _separated(m, "{", [concatenate(m, pair) for pair in pairs], "}")
+        return _represent_container(m, value, held.data)
     return show(value) if method is object.__repr__ else natives.call_pure(m, show, [value], {})
+
+
+def _represent_container(m: Machine, value: Any, data: Any) -> Any:
+    if isinstance(value, list):
+        return _separated(m, "[", [represent(m, item) for item in data], "]")
+    pairs = [(represent(m, key), ": ", represent(m, item)) for key, item in data.items()]
+    entries = _separated(m, "{", [concatenate(m, pair) for pair in pairs], "}")
+    if not isinstance(value, collections.defaultdict):
+        return entries
+    factory = represent(m, attributes.get_attribute(m, value, "default_factory"))
+    return _separated(m, f"{type(value).__name__}(", [factory, entries], ")")
 
 
 def operate(m: Machine, function: Any, left: Any, right: Any) -> Any:
