@@ -212,3 +212,21 @@ assert all(getattr(nn, name).__name__.endswith(name) for name in nn.__all__)
 """
     (path := tmp_path / "script.py").write_text(script)
     subprocess.run([sys.executable, path], check=True)
+
+
+def test_a_layer_may_refer_to_its_owner(capsys):
+    class Frozen(nn.Dropout):
+        def train(self, mode=True):
+            return super().train(False)
+
+    net = nn.Sequential(nn.Dropout(), Frozen())
+    net[0].owner = net
+    assert [module.training for module in net.eval().modules()] == [False, False, False]
+    assert [module.training for module in net.train().modules()] == [True, True, False]
+    seen = []
+    assert net.apply(seen.append) is net
+    assert seen == [net[0], net[1], net]
+    assert "(owner): Sequential(...)" in repr(net)
+    hz.to_static(lambda x: (net.eval(), print(net), x)[2])(hz.ones(1))
+    assert not net[0].training
+    assert capsys.readouterr().out == f"{net}\n"

@@ -9,7 +9,7 @@ import numpy as np
 
 from hybridize._array.generator import Generator
 from hybridize._array.outside_values import backward_settings
-from hybridize._capture import marks, natives, raising
+from hybridize._capture import calls, marks, natives, raising
 from hybridize._capture.machine import Machine
 from hybridize._capture.memory import CONTENT
 from hybridize._capture.values import Choice
@@ -23,7 +23,7 @@ _TRUSTED_MODULES = (
 )  # fmt: skip
 _TRUSTED = tuple(f"hybridize.{name}." for name in _TRUSTED_MODULES)
 # These call the user's code, which must not run unseen.
-_INTERPRETED = ("set_grad_enabled.__call__", "Function", "Context")
+_INTERPRETED = ("set_grad_enabled.__call__", "_decorate_generator", "Function", "Context")
 marks.guarded(backward_settings)
 _PURE_MODULES = ("builtins", "cmath", "math", "numpy", "re", "string")
 _IMPURE_FUNCTIONS = (
@@ -138,7 +138,7 @@ def call_guarded(m: Machine, function: Any, args: Any, kwargs: Any, test: str = 
     return result
 
 
-# Two helpers of `nn.Module` that run for every layer, and would otherwise guard too much.
+# Helpers of `nn.Module` that run for every layer, and would otherwise guard too much.
 
 
 def _begin_call(m: Machine, module: Any, args: Any, kwargs: Any) -> Any:
@@ -168,9 +168,21 @@ def _members(m: Machine, module: Any, kind: type) -> Any:
     return m.memory.add_container([pair for pair in values.items() if isinstance(pair[1], kind)])
 
 
+def _unless_inside(m: Machine, module: Any, purpose: Any, action: Any) -> Any:
+    visit = id(m.decided(module)), id(m.decided(purpose))
+    if visit in m.visits:
+        return None
+    m.visits.add(visit)
+    try:
+        return calls.call(m, action, (), {})
+    finally:
+        m.visits.remove(visit)
+
+
 SHORTCUTS: dict[tuple[str, str], Any] = {
     ("hybridize._capture.explicit", "_is_building"): lambda m, *values: False,
     ("hybridize._ops.variables", "builder_of"): lambda m, *values: None,
     ("hybridize.nn._calls", "begin_call"): _begin_call,
     ("hybridize.nn._module", "Module._members"): _members,
+    ("hybridize.nn._visits", "unless_inside"): _unless_inside,
 }

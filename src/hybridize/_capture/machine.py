@@ -122,6 +122,7 @@ class Machine:
         self.has_rolled_loops = False
         self.has_run_for_real = False
         self.module_paths: dict[int, str] = {}
+        self.visits: set[tuple[int, int]] = set()  # of recursions over sub-modules
         self.modules: list[Any] = []
         self.uses_gradients = False
         self.compares_identities = False

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -53,6 +54,8 @@ class set_grad_enabled:
 
     def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
         self._take_back()
+        if inspect.isgeneratorfunction(function):
+            return _decorate_generator(function, self._enabled)
 
         @functools.wraps(function)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
@@ -60,6 +63,38 @@ class set_grad_enabled:
                 return function(*args, **kwargs)
 
         return wrapper
+
+
+def _swap_grad_modes(modes: tuple[bool, ...]) -> tuple[bool, ...]:
+    """Install the saved modes of open blocks and, last, the present one. Returns the old ones."""
+    old = (*mode.saved_grad_modes, mode.grad_enabled)
+    *mode.saved_grad_modes, mode.grad_enabled = map(bool, modes)
+    return old
+
+
+def _decorate_generator(function: Callable[..., Any], enabled: bool) -> Callable[..., Any]:
+    """The mode holds while the generator runs, and the caller's own while it is paused."""
+
+    @functools.wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        inner = function(*args, **kwargs)
+        sent, thrown = None, None
+        open_blocks: tuple[bool, ...] = ()  # those that the generator has paused in
+        while True:
+            callers = _swap_grad_modes((*open_blocks, enabled))
+            try:
+                item = inner.send(sent) if thrown is None else inner.throw(thrown)
+            except StopIteration as stop:
+                return stop.value
+            finally:
+                open_blocks = _swap_grad_modes(callers)[:-1]
+            try:
+                thrown = None
+                sent = yield item
+            except BaseException as error:  # `close()` too, whose clean-up needs the mode
+                thrown = error
+
+    return wrapper
 
 
 class no_grad(set_grad_enabled):

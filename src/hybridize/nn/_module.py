@@ -20,6 +20,7 @@ from hybridize.nn import _calls
 from hybridize.nn._calls import RemovableHandle
 from hybridize.nn._parameter import Buffer, Parameter, clear_gradient
 from hybridize.nn._state import IncompatibleKeys, matched_values
+from hybridize.nn._visits import unless_inside
 
 
 def _joined(prefix: str, name: str) -> str:
@@ -332,8 +333,7 @@ class Module:
         if not isinstance(mode, bool):
             raise ArgumentError(f"train takes True or False, not {mode!r}.")
         self.training = mode
-        for child in self.children():
-            child.train(mode)
+        unless_inside(self, mode, lambda: [child.train(mode) for child in self.children()])
         return self
 
     def eval(self) -> Self:
@@ -351,9 +351,7 @@ class Module:
 
     def apply(self, fn: Callable[[Module], Any]) -> Self:
         """Call `fn` on every sub-module, and then on this one."""
-        for child in self.children():
-            child.apply(fn)
-        fn(self)
+        unless_inside(self, fn, lambda: ([child.apply(fn) for child in self.children()], fn(self)))
         return self
 
     # Showing.
@@ -364,6 +362,10 @@ class Module:
         return ", ".join(f"{name}={getattr(self, name)!r}" for name in self._shown)
 
     def __repr__(self) -> str:
+        outline = unless_inside(self, repr, self._outline)
+        return f"{type(self).__name__}(...)" if outline is None else outline
+
+    def _outline(self) -> str:
         settings = self.extra_repr()
         children = [f"({name}): {child!r}" for name, child in self._members(Module)]
         if not children:
