@@ -192,3 +192,21 @@ def test_a_deadline_stops_an_endless_loop():
     with host.deadline(time.monotonic() + 0.05), pytest.raises(hz.HybridizeError, match="deadline"):
         static(hz.tensor(1.0))
     assert static(hz.tensor(-1.0)).item() == -1
+
+
+def test_a_backward_pass_never_sees_another_ones_half_made_operands():
+    layer = hz.nn.Linear(2, 2).hybridize()
+    output, found = layer(hz.ones((1, 2))), []
+    loss, entry = output.sum(), output._edge[0]
+    edges = entry.edges
+
+    class Interrupted(list):
+        """Does what a second thread might, while the first is making the call's operands."""
+
+        def __getitem__(self, position):
+            entry.edges = edges
+            found.append(hz.grad(loss, layer.bias).tolist())
+            return edges[position]
+
+    entry.edges = Interrupted()
+    assert [hz.grad(loss, layer.bias).tolist(), *found] == [[1, 1], [1, 1]]

@@ -57,9 +57,10 @@ class CallEntry(Entry):
 
     def __getattr__(self, name: str) -> Any:
         op: Any = self.op
-        self.operands = [wrap(self.arrays[position]) for position in op.inputs]
-        for operand, position in zip(self.operands, op.inputs, strict=True):
+        operands = [wrap(self.arrays[position]) for position in op.inputs]
+        for operand, position in zip(operands, op.inputs, strict=True):
             operand._edge = self.edges[position]
+        self.operands = operands  # only now: another thread would take them for constants
         self.results = [self.outputs[position] for position in op.outputs]
         return object.__getattribute__(self, name)
 
