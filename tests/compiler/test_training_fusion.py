@@ -85,3 +85,10 @@ def test_an_optimiser_is_one_kernel(kind, width):
     shapes = {str(list(parameter.shape)) for parameter in net.parameters()}
     last = hz.explain(step, x).kernels[-1]
     assert {text.removeprefix("float32") for text in last.outputs} >= shapes
+
+
+def test_the_report_of_a_group_shows_the_code_of_its_loops():
+    x, y = hz.tensor(normal(3)), hz.tensor(normal(2, 5))
+    (kernel,) = hz.explain(lambda x, y: (x * x, y / (y + 1)), x, y).kernels
+    assert kernel.algorithm == "2 elementwise loops"
+    assert "fmul" in kernel.llvm_ir and "fdiv" in kernel.llvm_ir and "div" in kernel.assembly

@@ -74,12 +74,16 @@ class KernelReport:
         return _lead_source(self._kernel)
 
     @property
+    def _units(self) -> list[units.Unit]:
+        return [unit for launch in self._code.launches for unit in launch.all_units]
+
+    @property
     def llvm_ir(self) -> str:
-        return "\n\n".join(launch.unit.text for launch in self._code.launches)
+        return "\n\n".join(unit.text for unit in self._units)
 
     @property
     def assembly(self) -> str:
-        return "\n".join(units.assembly(launch.unit) for launch in self._code.launches)
+        return "\n".join(map(units.assembly, self._units))
 
     def __str__(self) -> str:
         return printable(f"#{self.index} {chain(self.ops)}{place(self.module, self.location)}")
