@@ -55,6 +55,27 @@ def test_eight_threads_make_the_first_call_together():
     assert net.captures == 1
 
 
+def test_a_thread_with_a_small_stack_trains_and_predicts(script):
+    code = """
+        import threading
+        layers = [hz.nn.Conv2d(64, 64, 3), hz.nn.ReLU(), hz.nn.Conv2d(64, 128, 1)]
+        net = hz.nn.Sequential(*layers, hz.nn.Conv2d(128, 1, 45))
+        x, found = hz.randn(1, 64, 50, 50), []
+        def work():
+            net.zero_grad()
+            net.train()(x).sum().backward()
+            with hz.no_grad():
+                found.append((net.eval()(x).tolist(), net[0].weight.grad.tolist()))
+        net.hybridize()
+        work()
+        threading.stack_size(64 << 10)
+        (thread := threading.Thread(target=work)).start()
+        thread.join()
+        assert found[0] == found[1]
+    """
+    assert script(code, HYBRIDIZE_THREADS="1").wait(60) == 0
+
+
 @linux_only
 def test_fork_after_the_pool_has_started(script):
     code = """

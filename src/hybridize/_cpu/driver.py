@@ -10,7 +10,7 @@ from typing import Any
 from hybridize._compiler import memory
 from hybridize._compiler.program import flat_offset
 from hybridize._compiler.schedule import Kernel, Schedule, Step
-from hybridize._cpu import arithmetic, heap, kernels, runtime, units
+from hybridize._cpu import arithmetic, heap, kernels, pool, runtime, units
 from hybridize._cpu.builder import Builder, Val, element_type
 from hybridize._cpu.frame import Buffer, Carrier, Frame, Held, byte_size
 from hybridize._cpu.function import Binary
@@ -29,6 +29,7 @@ from hybridize._ops.op import Array
 from hybridize._ops.scalar import AsSize
 
 _POLL_EVERY = 1 << 26  # ticks of the cycle counter on x86, some 20 ms
+_USUAL_WORKSPACE = 320 << 10
 
 
 @dataclass
@@ -232,11 +233,16 @@ class _Driver:
                 words.append(self._function(item))
             else:
                 words.append(self.frame.size(item))
-        b.call("hz_run", "void", self._function(launch.unit), self._pack(words))
+        workspace = Buffer(self.frame.null)
+        if launch.workspace:
+            # One size for most kernels, so that the heap keeps giving the block that is in cache.
+            workspace = self.frame.allocate(max(launch.workspace, _USUAL_WORKSPACE), True)
+        b.call("hz_run", "void", self._function(launch.unit), self._pack(words), workspace.data)
+        self.frame.release(workspace)
 
     def _function(self, unit: units.Unit) -> Val:
         (name,) = unit.exports
-        self.b.declarations[name] = f"declare i64 @{name}(ptr, i64)"
+        self.b.declarations[name] = f"declare i64 @{name}({', '.join(pool.KERNEL_PARAMETERS)})"
         return Val(self.b, "ptr", "@" + name)
 
     # Everything else.

@@ -1,6 +1,8 @@
 """The native thread pool.
 
-A kernel is `i64 kernel(arguments, task)`; asked for task -1, it returns its number of tasks.
+A kernel is `i64 kernel(arguments, task, workspace)`; asked for task -1, it returns its number of
+tasks. The workspace is the running thread's own, for buffers that are too large for a stack.
+
 Each thread drains its own run of tasks, which keeps data in its cache from one kernel to the next,
 and then takes from the others, so a core that is busy elsewhere costs little. Idle workers spin
 briefly and then sleep. While one caller has the pool, others run their tasks alone.
@@ -12,6 +14,8 @@ from hybridize._cpu.builder import Builder, Val
 from hybridize._cpu.target import Target
 
 MOST_THREADS = 256
+KERNEL_PARAMETERS = ("ptr", "i64", "ptr")
+WORKSPACE_BYTES = 9 << 18  # of a worker. Only the pages that it touches take memory.
 # Words of the pool's state. What different threads write is on different cache lines.
 _BUSY, _STARTED = 0, 1
 _EPOCH, _KERNEL, _ARGUMENTS, _THREADS = 16, 17, 18, 19
@@ -60,7 +64,7 @@ def _drain() -> Builder:
     The kernel is read only after a task is claimed: the job cannot end until that task does, so a
     late worker never mixes two jobs.
     """
-    b = Builder(["i64"])
+    b = Builder(["i64", "ptr"])
     state, done = _state(b), b.variable(0)
     threads = _read(b, state.at(_THREADS))
     with b.loop(0, threads) as turn:
@@ -70,8 +74,8 @@ def _drain() -> Builder:
             b.leave_if(seen >> 32 >= seen & 0xFFFFFFFF, drained)
             claimed = _add(b, run, 1 << 32)
             b.leave_if(claimed >> 32 >= claimed & 0xFFFFFFFF, drained)
-            arguments = b.load(state.at(_ARGUMENTS), "ptr")
-            b.call(b.load(state.at(_KERNEL), "ptr"), "i64", arguments, claimed >> 32)
+            kernel, arguments = (b.load(state.at(word), "ptr") for word in (_KERNEL, _ARGUMENTS))
+            b.call(kernel, "i64", arguments, claimed >> 32, b.parameters[1])
             done.set(done.get() + 1)
     with b.when(done.get() > 0):
         _add(b, state.at(_UNFINISHED), -done.get())
@@ -93,6 +97,9 @@ def _worker(target: Target) -> Builder:
             b.call("pthread_cond_wait", "i32", state.at(_CONDITION), state.at(_MUTEX))
         b.call("pthread_mutex_unlock", "i32", state.at(_MUTEX))
 
+    workspace = b.variable(0, "ptr")
+    with b.when(b.call("posix_memalign", "i32", workspace.address, 64, WORKSPACE_BYTES).ne(0)):
+        b.finish(0)  # the others take its tasks
     with b.forever():
         since, spins = b.call("hz_now", "i64"), b.variable(0)
         with b.forever() as woken:
@@ -106,7 +113,7 @@ def _worker(target: Target) -> Builder:
                 with b.when(~waited.within(_SPIN_NANOSECONDS)):
                     sleep()
         seen.set(_read(b, state.at(_EPOCH)))
-        b.call("hz_drain", "void", me)
+        b.call("hz_drain", "void", me, workspace.get())
     return b
 
 
@@ -124,10 +131,10 @@ def _start_workers(b: Builder, state: Val, threads: Val) -> None:
 
 
 def _run(target: Target) -> Builder:
-    """`(kernel, arguments)`, where the first argument is the number of threads."""
-    b = Builder(["ptr", "ptr"])
-    (kernel, arguments), state = b.parameters, _state(b)
-    tasks, threads = b.call(kernel, "i64", arguments, -1), b.load(arguments)
+    """`(kernel, arguments, workspace)`, where the first argument is the number of threads."""
+    b = Builder(["ptr"] * 3)
+    (kernel, arguments, workspace), state = b.parameters, _state(b)
+    tasks, threads = b.call(kernel, "i64", arguments, -1, workspace), b.load(arguments)
     alone = b.label()
     b.leave_if((tasks < 2) | (threads < 2) | (tasks > 1 << 30), alone)
     b.leave_if(b.emit("i64", f"atomicrmw xchg {state.at(_BUSY)}, i64 1 acquire").ne(0), alone)
@@ -145,7 +152,7 @@ def _run(target: Target) -> Builder:
         _write(b, 0, state.at(_SLEEPERS))
         b.call("pthread_cond_broadcast", "i32", state.at(_CONDITION))
         b.call("pthread_mutex_unlock", "i32", state.at(_MUTEX))
-    b.call("hz_drain", "void", 0)
+    b.call("hz_drain", "void", 0, workspace)
     spins = b.variable(0)
     with b.forever() as finished:
         b.leave_if(_read(b, state.at(_UNFINISHED)).eq(0), finished)
@@ -158,7 +165,7 @@ def _run(target: Target) -> Builder:
     b.jump(alone)
     b.begin(alone)
     with b.loop(0, tasks) as task:
-        b.call(kernel, "i64", arguments, task)
+        b.call(kernel, "i64", arguments, task, workspace)
     return b
 
 

@@ -7,15 +7,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from hybridize._cpu import units
+from hybridize._cpu import pool, units
 from hybridize._cpu.builder import Builder, Int, Val
 from hybridize._cpu.target import Target
+from hybridize._errors import UnsupportedError
 from hybridize._ir import Dim, DType, Shape, Size, TensorType, Value, sizes
 
 # Sharing out a smaller task costs more than it saves. One this size mostly saves moving its data
 # from the core that has just made it.
 TASK_ELEMENTS = 1 << 13
 TASKS_A_THREAD = 8
+_LARGEST_ON_STACK = 8 << 10  # bytes of one buffer: a caller's thread may have little stack
+_ELEMENT_BYTES = {"float": 4, "double": 8, "ptr": 8}
 
 
 @dataclass(eq=False)
@@ -31,6 +34,7 @@ class Launch:
 
     unit: units.Unit
     arguments: list[Value | Temporary | units.Unit | Dim]
+    workspace: int = 0  # the bytes that it needs of each thread's own memory
 
     @property
     def all_units(self) -> list[units.Unit]:
@@ -48,12 +52,12 @@ class Code:
 
 
 class KernelBuilder(Builder):
-    """Builds `i64 kernel(arguments, task)`. Sizes go in as arguments, so that kernels are shared."""
+    """Builds a kernel for the pool. Sizes go in as arguments, so that kernels are shared."""
 
     def __init__(self, target: Target) -> None:
-        super().__init__(["ptr", "i64"], "i64")
+        super().__init__(pool.KERNEL_PARAMETERS, "i64")
         self.target = target
-        self.task = self.parameters[1]
+        self.task, self._workspace = self.parameters[1], 0
         self.needs: list[units.Unit] = []
         self.moved: dict[Any, Val] = {}  # buffers that the code from here on finds elsewhere
         self._arguments: dict[Any, Val] = {}
@@ -77,6 +81,16 @@ class KernelBuilder(Builder):
     def loose(self, dim: Dim) -> Int:
         """A size that gains nothing from being a constant, unless it is 0 or 1."""
         return dim if isinstance(dim, int) and dim in (0, 1) else self._argument(dim, "i64")
+
+    def buffer(self, element: str, count: int) -> Val:
+        """Room for one task's own use."""
+        size = count * _ELEMENT_BYTES[element]
+        if size <= _LARGEST_ON_STACK:
+            return self.stack(element, count)
+        start, self._workspace = self._workspace, self._workspace + size + -size % 64
+        if self._workspace > pool.WORKSPACE_BYTES:
+            raise UnsupportedError("This window has too many positions. Use a smaller one.")
+        return self.parameters[2].at(start, "i8")
 
     def zeros(self, count: int, dtype: DType) -> Val:
         return self.symbol(
@@ -104,7 +118,7 @@ class KernelBuilder(Builder):
     def launch(self) -> Launch:
         self.finish(0)
         unit = units.function_unit(self.target, self, self.needs)
-        return Launch(unit, list(self._arguments))
+        return Launch(unit, list(self._arguments), self._workspace)
 
     def unravel(self, flat: Int, extents: Sequence[Int]) -> list[Int]:
         """A flat position as an index. No extent may be zero."""

@@ -147,13 +147,15 @@ class Product:
 
     def compute(self, block: Block) -> None:
         """A block of at most `most_tiles` tiles."""
-        table = self.k.stack("ptr", self.most_tiles * self.tall * self.taps)
+        most = self.most_tiles * self.tall
+        rows = min(self.rows, most) if isinstance(self.rows, int) else most
+        table = self.k.buffer("ptr", max(rows, 1) * self.taps)
         self.list_rows(table, block.batch, block.first, block.end)
         if self.may_skip is None:
             return self._dense(block, table)
-        rows = sparse.SparseRows(self, block, table)
-        for skips in self.k.either(self.may_skip & rows.is_worthwhile()):
-            rows.emit() if skips else self._dense(block, table)
+        skipping = sparse.SparseRows(self, block, table)
+        for skips in self.k.either(self.may_skip & skipping.is_worthwhile()):
+            skipping.emit() if skips else self._dense(block, table)
 
     def _dense(self, block: Block, table: Val) -> None:
         k, (batch, first, end, _, _) = self.k, block

@@ -11,7 +11,7 @@ import functools
 from typing import Any
 
 from hybridize._compiler.schedule import Kernel
-from hybridize._cpu import units
+from hybridize._cpu import pool, units
 from hybridize._cpu.builder import Builder, Val
 from hybridize._cpu.kernels.base import Code, Launch
 from hybridize._cpu.kernels.loops import loop_code
@@ -20,15 +20,15 @@ from hybridize._cpu.target import Target
 
 @functools.cache
 def _dispatcher(target: Target) -> units.Unit:
-    b = Builder(["ptr", "i64"], "i64")
-    words, task = b.parameters
+    b = Builder(pool.KERNEL_PARAMETERS, "i64")
+    words, task, workspace = b.parameters
     count, ends = b.load(words.at(1)), words.at(2)
 
     def record(loop: Val) -> Val:
         return words.at(b.load(ends.at(count + loop)))
 
     def run(loop: Val, own_task: Val | int) -> Val:
-        return b.call(b.load(record(loop), "ptr"), "i64", record(loop).at(1), own_task)
+        return b.call(b.load(record(loop), "ptr"), "i64", record(loop).at(1), own_task, workspace)
 
     def first_task(loop: Val) -> Val:
         return b.select(loop.eq(0), 0, b.load(ends.at(loop - 1)))

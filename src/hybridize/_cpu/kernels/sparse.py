@@ -16,7 +16,7 @@ from hybridize._ir import Dim
 if TYPE_CHECKING:
     from hybridize._cpu.kernels.blocking import Block, Product
 
-MOST_ROWS = 200  # of a task, whose sums are on the stack
+MOST_ROWS = 200  # of a task, whose sums are in its workspace
 _FEWEST_ROWS = 12  # fewer do not pay for bringing a chunk of weights into L1
 _SAMPLES = 16
 _ROWS_AHEAD = 6  # of the row that is being finished, for which the epilogue prefetches
@@ -71,7 +71,7 @@ class SparseRows:
 
     def emit(self) -> None:
         k, p, block = self.k, self.p, self.block
-        self.partial = k.stack("float", p.most_tiles * p.tall * self.columns)
+        self.partial = k.buffer("float", p.most_tiles * p.tall * self.columns)
         size, depth = k.value(k.loose(p.panel_size)), k.value(k.loose(p.depth))
         total = depth * p.taps
         with k.loop(block.first_panel, block.end_panel, p.span) as index:

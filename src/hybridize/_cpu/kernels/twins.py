@@ -8,7 +8,7 @@ from typing import Any
 
 from hybridize._compiler.program import Instruction, Program
 from hybridize._compiler.schedule import Kernel
-from hybridize._cpu.kernels.base import Code, Launch
+from hybridize._cpu.kernels.base import Code
 from hybridize._ir import Value
 
 
@@ -54,7 +54,9 @@ class Twins:
         firsts, code = self._made[form]
         mine: dict[Any, Any] = dict(zip(firsts, values, strict=True))
         launches = [
-            Launch(launch.unit, [mine[a] if isinstance(a, Value) else a for a in launch.arguments])
+            dataclasses.replace(
+                launch, arguments=[mine[a] if isinstance(a, Value) else a for a in launch.arguments]
+            )
             for launch in code.launches
         ]
         return dataclasses.replace(code, launches=launches)

@@ -16,7 +16,7 @@ from hybridize._ir import sizes
 
 _PIXELS = 128  # of the result's gradient, which are packed once and stay in L1 for all taps
 _TOTALS_BYTES = 160 << 10
-_LARGEST_STACK = 2 << 20
+_LARGEST_TOTALS = 2 << 20
 
 
 class _WeightGrad:
@@ -38,7 +38,7 @@ class _WeightGrad:
         self.tall = min(choices, key=lambda rows: math.ceil(self.depth / rows) * (rows + 0.5))
         self.tiles = math.ceil(self.depth / self.tall)
         tile_bytes = taps * self.tall * self.width * self.x.dtype.itemsize
-        if tile_bytes > _LARGEST_STACK:
+        if tile_bytes > _LARGEST_TOTALS:
             raise UnsupportedError(f"A window of {taps} positions is too large to train natively.")
         self.blocks = max(1, math.ceil(self.tiles / max(min(_TOTALS_BYTES // tile_bytes, 12), 1)))
         self.each = max(1, math.ceil(self.tiles / self.blocks))
@@ -107,8 +107,8 @@ class _WeightGrad:
         start = group * self.columns + panel_index * self.width
         count = k.least(self.columns - panel_index * self.width, self.width)
         tiles = block * self.each, k.least(block * self.each + self.each, self.tiles)
-        totals, table = k.stack(element, self.totals_size), k.stack("ptr", _PIXELS)
-        panel = k.stack(element, _PIXELS * self.width)
+        totals, table = k.buffer(element, self.totals_size), k.stack("ptr", _PIXELS)
+        panel = k.buffer(element, _PIXELS * self.width)
         k.call("memset", "ptr", totals, k.value(0, "i32"), self.totals_size * self.x.dtype.itemsize)
         with k.loop(part * each, stop, _PIXELS) as first:
             end = k.least(first + _PIXELS, stop)

@@ -16,7 +16,7 @@ from hybridize._ir import TensorType, dtypes, sizes
 from hybridize._ops.op import Array
 
 _RUN = 6  # tiles that are kept together: the rows of one register tile
-_TASK_BYTES = 256 << 10  # of buffers, which are on the stack
+_TASK_BYTES = 256 << 10  # of buffers, in its workspace
 _SKEW = 16  # floats between tiles, so that their rows do not all fall in one set of the cache
 
 
@@ -165,7 +165,7 @@ def _in_one_step(s: _Layout, most_runs: int) -> tuple[list[Launch], Product]:
     k.set_tasks(tasks)
     first, end = _tiles_of(k, s, [runs * (k.task + n) // tasks for n in (0, 1)])
     inputs, sums = (
-        k.stack("float", most_runs * _RUN * n).at(first * -n, "float")
+        k.buffer("float", most_runs * _RUN * n).at(first * -n, "float")
         for n in (s.input_row, s.sum_row)
     )
     _transform_inputs(k, s, first, end, inputs)
