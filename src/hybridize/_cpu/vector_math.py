@@ -12,25 +12,19 @@ _LN2_HIGH = 0.693359375
 _LN2_LOW = math.log(2) - _LN2_HIGH
 # Adding this rounds to an integer, which is then in the low bits of the sum.
 _ROUNDER = 1.5 * 2**23
-# Least-squares fits: erf(x) / x in powers of x * x on [0, 1]; log erfc(x) in powers of x - 1 on [1, 4].
-_ERF_NEAR = (
-    1.12837916,
-    -0.376126225,
-    0.11283568,
-    -0.0268535394,
-    0.00518838265,
-    -0.00080145661,
-    7.87898945e-05,
+# Minimax fits: (exp(r) - 1 - r) / r**2 within ln 2 / 2 of zero, and log(erfc(x)) / x on [0, 4].
+_EXP_TAIL = (0.49999997, 0.166665465, 0.0416674316, 0.00836627278, 0.00138710451)
+_LOG_ERFC = (
+    -1.12837923,
+    -0.636615157,
+    -0.10282927,
+    0.019380156,
+    -0.000309778319,
+    -0.00116085133,
+    0.000343224528,
+    -3.47694295e-05,
 )
-_ERF_FAR = (
-    -1.84960555,
-    -2.63896558,
-    -0.84313046,
-    -0.0414558942,
-    0.00981756806,
-    -0.00177275919,
-    0.000171555527,
-)
+_EXPONENT_BIAS = 127
 # pi / 2 in two doubles, the first with 33 bits. Beyond the limit the C library reduces the angle.
 _HALF_PI_HIGH = math.floor(math.pi / 2 * 2**32) / 2**32
 _HALF_PI_LOW = math.pi / 2 - _HALF_PI_HIGH + math.cos(math.pi / 2)
@@ -48,8 +42,9 @@ def _at_most(x: Val, limit: float) -> Val:
     return x.builder.select(x > limit, limit, x)  # NaN passes
 
 
-def _power_of_two(n: Val) -> Val:
-    return (n + 127 << 23).to("float", "bitcast")
+def _power_of_two(biased: Val) -> Val:
+    """The float whose exponent field is the low bits of these integers."""
+    return (biased << 23).to("float", "bitcast")
 
 
 def _has_scaling(x: Val) -> bool:
@@ -72,38 +67,48 @@ def _scaled(x: Val, n: Val) -> Val:
     return b.call(name, "float", x, n, x, every_lane, usual_rounding, lanes=16)
 
 
-def _split_exponential(x: Val) -> tuple[Val, Val, Val]:
-    """n, as an integer and as a float, and q such that exp(x) = 2**n * (1 + q)."""
+def _split_exponential(x: Val, bias: int, coarse: bool = False) -> tuple[Val, Val, Val]:
+    """Integers whose low bits are n + bias; n as a float; and q such that exp(x) = 2**n * (1 + q).
+
+    If `coarse`, q loses a bit for each doubling of n.
+    """
     b = x.builder
-    shifted = b.fma(x, 1 / math.log(2), _ROUNDER)
-    whole = shifted - _ROUNDER
-    r = b.fma(whole, -_LN2_LOW, b.fma(whole, -_LN2_HIGH, x))
-    tail = _polynomial(r, [1 / math.factorial(k) for k in range(2, 8)])
-    return shifted.to("i32", "bitcast") - 0x4B400000, whole, b.fma(r * r, tail, r)
+    shifted = b.fma(x, 1 / math.log(2), _ROUNDER + bias)
+    whole = shifted - (_ROUNDER + bias)
+    r = x
+    for part in [math.log(2)] if coarse else [_LN2_HIGH, _LN2_LOW]:
+        r = b.fma(whole, -part, r)
+    return shifted.to("i32", "bitcast"), whole, b.fma(r * r, _polynomial(r, _EXP_TAIL), r)
 
 
-def exp(x: Val) -> Val:
+def exp(x: Val, is_negative: bool = False) -> Val:
+    """The power of two is applied in two steps, so that results overflow or round only once."""
     # Far below zero the result is simply 0: reaching it by underflow would be slow on some CPUs.
-    vanishes = x < -104.0
-    n, whole, q = _split_exponential(x.builder.select(vanishes, 0.0, _at_most(x, 89.0)))
+    b, vanishes = x.builder, x < -104.0
+    x = b.select(vanishes, 0.0, x if is_negative else _at_most(x, 89.0))
+    n, whole, q = _split_exponential(x, _EXPONENT_BIAS + (64 if is_negative else _EXPONENT_BIAS))
     if _has_scaling(x):
-        return x.builder.select(vanishes, 0.0, _scaled(q + 1.0, whole))
-    half = n >> 1  # two steps, so that subnormal results round once and large ones overflow
-    return x.builder.select(
-        vanishes, 0.0, (q + 1.0) * _power_of_two(half) * _power_of_two(n - half)
-    )
+        return b.select(vanishes, 0.0, _scaled(q + 1.0, whole))
+    first = _power_of_two(n if is_negative else n >> 1)
+    second = 2.0**-64 if is_negative else _power_of_two(n - (n >> 1))
+    return b.select(vanishes, 0.0, b.fma(q, first, first) * second)
 
 
 def sigmoid(x: Val) -> Val:
-    small = exp(-x.builder.intrinsic("fabs", x))
+    small = exp(-x.builder.intrinsic("fabs", x), is_negative=True)
     return x.builder.select(x < 0.0, small, 1.0) / (small + 1.0)
+
+
+def _exp_minus_one(x: Val) -> Val:
+    """For `tanh` and `erf`, which hardly depend on it where `x` is far from zero."""
+    n, _, q = _split_exponential(x, _EXPONENT_BIAS, coarse=True)
+    scale = _power_of_two(n)
+    return x.builder.fma(scale, q, scale - 1.0)
 
 
 def tanh(x: Val) -> Val:
     b = x.builder
-    n, _, q = _split_exponential(_at_most(b.intrinsic("fabs", x), 10.0) * 2.0)
-    scale = _power_of_two(n)
-    grown = b.fma(scale, q, scale - 1.0)
+    grown = _exp_minus_one(_at_most(b.intrinsic("fabs", x), 10.0) * 2.0)
     return b.intrinsic("copysign", grown / (grown + 2.0), x)
 
 
@@ -124,10 +129,7 @@ def log(x: Val) -> Val:
 def erf(x: Val) -> Val:
     b = x.builder
     size = _at_most(b.intrinsic("fabs", x), 4.0)
-    n, _, q = _split_exponential(_polynomial(size - 1.0, _ERF_FAR))
-    far = 1.0 - (q + 1.0) * _power_of_two(n)
-    near = size * _polynomial(size * size, _ERF_NEAR)
-    return b.intrinsic("copysign", b.select(size < 1.0, near, far), x)
+    return b.intrinsic("copysign", _exp_minus_one(size * _polynomial(size, _LOG_ERFC)), x)
 
 
 def by_lane(name: str, *arguments: Val) -> Val:

@@ -60,7 +60,7 @@ class Product:
         self.k, self.width, self.taps, self.step = k, width, taps, step
         self.batches, self.rows, self.columns, depth = shape
         self.flops = 2 * sizes.product(shape) * taps
-        self.lanes = k.target.lanes(dtype)
+        self.lanes = self.stored_lanes = k.target.lanes(dtype)
         self.tile = Tile(k.target, dtype, width // self.lanes)
         k.target = self.tile.extended_target
         self.depth = depth // 2 if self.tile.pairs else depth
@@ -157,6 +157,13 @@ class Product:
         for skips in self.k.either(self.may_skip & skipping.is_worthwhile()):
             skipping.emit() if skips else self._dense(block, table)
 
+    def _panels_together(self, rows: Val) -> Val:
+        together = self.k.value(1)
+        for few in range(1, self.tall):
+            if self.tile.panels_for(few) > 1:
+                together = self.k.select(rows.eq(few), self.tile.panels_for(few), together)
+        return together
+
     def _dense(self, block: Block, table: Val) -> None:
         k, (batch, first, end, _, _) = self.k, block
         weights, size = self.panels_of(batch), k.loose(self.panel_size)
@@ -165,7 +172,9 @@ class Product:
         share = k.ceil_div(self.width * self.itemsize, k.ceil_div(end - first, self.tall))
         is_large = share > _LINE
         pace = k.least(k.select(is_large, k.ceil_div(share, 2), share), _LINE)
-        with k.loop(block.first_panel, block.end_panel) as index:
+        together = self._panels_together(end - first)
+        with k.loop(block.first_panel, block.end_panel, together) as index:
+            count = k.least(together, block.end_panel - index)
             panel = weights.at(index * size, self.element)
             ahead = k.variable(panel.at(size, self.element))
             with k.loop(first, end, self.tall) as top:
@@ -179,26 +188,29 @@ class Product:
                 streams = (ahead.get(), pace, second, k.select(is_large, pace, rows_pace))
                 depth, step = k.loose(self.depth), k.loose(self.step)
                 operands = Operands(entries, self.taps, depth, step, panel, *streams)
-                self._tile(batch, top, k.least(top + self.tall, end), index * self.width, operands)
+                bottom = k.least(top + self.tall, end)
+                self._tile(Block(batch, top, bottom, index, index + count), operands)
                 ahead.set(ahead.get().at(pace * steps, "i8"))
 
-    def _tile(self, batch: Val, top: Val, bottom: Val, column: Val, operands: Operands) -> None:
-        k, left = self.k, self.k.loose(self.columns) - column
+    def _tile(self, block: Block, operands: Operands) -> None:
+        k, (batch, top, bottom, first_panel, end_panel) = self.k, block
+        column = first_panel * self.width
+        count = k.least(end_panel * self.width, k.loose(self.columns)) - column
         with k.loop(top, bottom) as row:
             self.prepare(batch, row, column)
         is_whole = (bottom - top).eq(self.tall)
         if not (divides(self.width, self.columns) or k.target.has_cheap_masks):
-            is_whole &= left >= self.width
+            is_whole &= count.eq(self.width)
         is_short = isinstance(self.rows, int) and self.rows < self.tall
         inlines = self.finishes_briefly and not is_short
         for in_registers in k.either(is_whole) if inlines else [False]:
             if in_registers:
                 self._in_registers(batch, top, column, operands)
             else:
-                self._through_memory(batch, top, bottom, column, operands)
+                self._through_memory(block, count, operands)
         if self.has_parts:
             with k.when((bottom % self.part_rows).eq(0) | bottom.eq(k.loose(self.rows))):
-                part, stop = top // self.part_rows, column + k.least(left, self.width)
+                part, stop = top // self.part_rows, column + count
                 self.after_part(batch, part, (part * self.part_rows, bottom), (column, stop))
 
     def _in_registers(self, batch: Val, top: Val, column: Val, operands: Operands) -> None:
@@ -212,22 +224,18 @@ class Product:
         for row, sums in enumerate(lines):
             self.finish(batch, top + row, zip(sums, columns, masks, strict=True))
 
-    def _through_memory(
-        self, batch: Val, top: Val, bottom: Val, column: Val, operands: Operands
-    ) -> None:
-        k, element = self.k, self.element
-        sums = k.stack(element, self.tall * self.width)
-        k.call_unit(tile_unit(self.tile), bottom - top, sums, *operands)
-        count = k.least(k.loose(self.columns) - column, self.width)
-
+    def _through_memory(self, block: Block, count: Val, operands: Operands) -> None:
+        k, (batch, top, bottom, first_panel, end_panel) = self.k, block
+        sums, panels = k.stack(self.element, self.tall * self.width), end_panel - first_panel
+        k.call_unit(tile_unit(self.tile), bottom - top, panels, sums, *operands)
         with k.loop(top, bottom) as row:
-            line = sums.at((row - top) * self.width, element)
-            self.finish(batch, row, self.stored_sums(line, column, count))
+            line = sums.at((row - top) * panels * self.width, self.element)
+            self.finish(batch, row, self.stored_sums(line, first_panel * self.width, count))
 
     def stored_sums(
         self, line: Val, column: Val, count: Int
     ) -> Iterator[tuple[Val, Val, Val | None]]:
         """For `finish`: a loop over sums that are in memory."""
-        k, element = self.k, self.element
-        for at, mask in k.vectors(0, count, self.lanes, divides(self.lanes, self.columns)):
-            yield k.load(line.at(at, element), element, self.lanes), column + at, mask
+        k, element, lanes = self.k, self.element, self.stored_lanes
+        for at, mask in k.vectors(0, count, lanes, divides(lanes, self.columns)):
+            yield k.load(line.at(at, element), element, lanes), column + at, mask

@@ -12,6 +12,7 @@ from hybridize._cpu.builder import Int, Val, element_type
 from hybridize._cpu.kernels.base import Code, KernelBuilder
 from hybridize._cpu.kernels.blocking import Product
 from hybridize._cpu.kernels.epilogues import Epilogue, launches_with, summary_of
+from hybridize._cpu.kernels.programs import is_long
 from hybridize._cpu.target import Target
 from hybridize._ir import Dim, Shape, Value, sizes
 
@@ -40,7 +41,9 @@ class _Fused(Product):
         raise NotImplementedError
 
     def code(self, name: str, kernel: Kernel, parts: Dim) -> Code:
-        self.epilogue = Epilogue(self.k, kernel.programs[0], self.lanes)
+        if is_long(kernel.programs[0]) and self.tile.vectors % 2 == 0:
+            self.stored_lanes *= 2
+        self.epilogue = Epilogue(self.k, kernel.programs[0], self.stored_lanes)
         self.summary = summary_of(self.k, kernel, parts)
         self.finishes_briefly, self.has_parts = self.epilogue.is_short, self.summary is not None
         flags = kernel.roots[0].operands[2:]

@@ -26,6 +26,11 @@ def is_costly(item: Instruction) -> bool:
     return item.kind == "apply" and item.subject.name not in _FREE
 
 
+def is_long(program: Program) -> bool:
+    """Whether it has a function such as `exp`, whose latency two vectors at a time would hide."""
+    return any(item.kind == "apply" and item.subject.name in _LONG for item in program.instructions)
+
+
 def point_cost(program: Program) -> int:
     """Roughly the time for one point, in copies of an element."""
     costly = sum(item.kind == "apply" and is_costly(item) for item in program.instructions)
@@ -48,12 +53,8 @@ def program_lanes(target: Target, program: Program) -> int:
     extent = program.domain[-1]
     if isinstance(extent, int) and extent < lanes:
         return 1 if extent <= 3 else 1 << (extent - 1).bit_length()
-    # Two vectors at a time hide the latency of long functions, such as `exp`.
-    is_long = any(
-        item.kind == "apply" and item.subject.name in _LONG for item in program.instructions
-    )
     is_wide = divides(2 * lanes, extent) or sizes.known_at_least(extent, 8 * lanes) is not False
-    return 2 * lanes if is_long and is_wide and target.has_cheap_masks else lanes
+    return 2 * lanes if is_long(program) and is_wide else lanes
 
 
 @dataclass

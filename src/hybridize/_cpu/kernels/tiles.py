@@ -16,6 +16,8 @@ from hybridize._cpu.builder import Builder, Int, Val, Variable, element_type
 from hybridize._cpu.target import Target
 from hybridize._ir import DType, dtypes
 
+_BYTES_A_STEP = 256  # of weights, in the four cycles of a multiply-add: all that L2 can give
+
 
 def tile_rows(target: Target, vectors: int) -> int:
     """As many rows as leave a register for each vector of the panel, and one for the broadcast."""
@@ -76,22 +78,31 @@ class Tile:
         features = self.target.features + (",+avx512bf16" if self.pairs else "")
         return replace(self.target, features=features)
 
-    def emit(self, b: Builder, rows: int, given: Operands) -> list[list[Val]]:
-        """The sums of each row, in registers."""
+    def panels_for(self, rows: int) -> int:
+        """Few rows take several panels at once, or each sum would wait for its previous term."""
+        wanted = _BYTES_A_STEP // (rows * self.vectors * self.target.vector_bytes)
+        return max(min(wanted, 4, self.rows // rows), 1)
+
+    def emit(
+        self, b: Builder, rows: int, given: Operands, gaps: Sequence[Int] = (0,)
+    ) -> list[list[Val]]:
+        """The sums of each row, in registers, for the panels at `gaps` from the given one."""
         element, lanes = element_type(self.sum_dtype), self.target.lanes(self.sum_dtype)
-        sums = [[b.variable(0, element, lanes) for _ in range(self.vectors)] for _ in range(rows)]
-        weights, places = b.variable(given.panel), range(0, self.vectors * lanes, lanes)
+        places = [(gap, at * lanes) for gap in gaps for at in range(self.vectors)]
+        sums = [[b.variable(0, element, lanes) for _ in places] for _ in range(rows)]
+        weights = b.variable(given.panel)
         streams = [
             (b.variable(given.first_stream), given.first_pace),
             (b.variable(given.second_stream), given.second_pace),
-        ]
+        ][: 2 * (len(gaps) == 1)]
         for tap in b.each(given.taps, isinstance(given.taps, int) and given.taps == 1):
             starts = [b.load(given.table.at(given.taps * row + tap), "ptr") for row in range(rows)]
             with b.loop(0, given.depth, hot=True) as c:
                 for stream, pace in streams:
                     b.prefetch(stream.get())
                     stream.set(stream.get().at(pace, "i8"))
-                right = [b.load(weights.get().at(at, element), element, lanes) for at in places]
+                addresses = [weights.get().at(gap, element).at(at, element) for gap, at in places]
+                right = [b.load(address, element, lanes) for address in addresses]
                 weights.set(weights.get().at(self.vectors * lanes, element))
                 along = c * given.step
                 accumulate(b, sums, [row.at(along, element) for row in starts], right, self.pairs)
@@ -100,13 +111,23 @@ class Tile:
 
 @functools.cache
 def tile_unit(tile: Tile) -> units.Unit:
-    """`(rows, out, *operands)`: the sums of any number of rows up to the tile's, in memory."""
-    b = Builder(["i64", "ptr", "ptr", "i64", "i64", "i64", "ptr", "ptr", "i64", "ptr", "i64"])
-    count, out, *operands = b.parameters
+    """`(rows, panels, out, *operands)`: the sums of up to the tile's rows, in memory.
+
+    There may be up to `tile.panels_for(rows)` panels. Each row takes as much room as they do.
+    """
+    kinds = ["ptr", "i64", "i64", "i64", "ptr", "ptr", "i64", "ptr", "i64"]
+    b = Builder(["i64", "i64", "ptr", *kinds])
+    count, panels, out, *operands = b.parameters
+    given, width = Operands(*operands), tile.vectors * tile.target.lanes(tile.sum_dtype)
+    size = b.value(given.taps) * given.depth * width
     for rows in range(tile.rows, 0, -1):
-        with b.when(count.eq(rows)):
-            sums = [total for line in tile.emit(b, rows, Operands(*operands)) for total in line]
-            for position, total in enumerate(sums):
-                b.store(total, out.at(position * total.lanes, total.element))
-            b.finish()
+        for together in sorted({1, tile.panels_for(rows)}):
+            with b.when(count.eq(rows) & (panels <= together)):
+                # The last panel stands in for those that are missing.
+                gaps = [0, *(b.least(n, panels - 1) * size for n in range(1, together))]
+                for row, line in enumerate(tile.emit(b, rows, given, gaps)):
+                    for at, total in enumerate(line):
+                        place = panels * (row * width) + at * total.lanes
+                        b.store(total, out.at(place, total.element))
+                b.finish()
     return units.function_unit(tile.extended_target, b)
