@@ -302,10 +302,11 @@ class Builder:
         zero = self.value(0, stored, lanes)
         if address.lanes == 1 and mask is None:
             loaded = self.emit(stored, f"load {zero.type}, {address}, align 1", lanes)
-        elif lanes == 1:
-            assert mask is not None
-            blank = self.symbol("blank", "internal constant i64 0")
-            loaded = self.load(self.select(mask, address, blank), stored)
+        elif mask is not None and address.lanes == mask.lanes == 1:
+            blank = self.symbol(
+                f"blank{lanes}", f"internal constant [{lanes} x i64] zeroinitializer"
+            )
+            loaded = self.load(self.select(mask, address, blank), stored, lanes)
         else:
             mask = self.splat(self.value(1, "i1") if mask is None else mask, lanes)
             name = f"llvm.masked.{'load' if address.lanes == 1 else 'gather'}.{zero.suffix}"

@@ -128,6 +128,8 @@ class SelectAlgorithms(Pass):
             choices = [2, 1]
         if not isinstance(columns, int):
             return choices[0] * lanes
+        if self.target.name == "avx2" and -columns % (3 * lanes) < -columns % (2 * lanes):
+            choices = [2, 3, 1]  # three vectors fill the registers too, but read more weights
         return lanes * min(choices, key=lambda v: math.ceil(columns / (v * lanes)) * (v + 0.4))
 
     def _matmul(self, a: Tensor, b: Tensor) -> Tensor:

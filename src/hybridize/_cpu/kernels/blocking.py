@@ -19,6 +19,7 @@ _SHARED_PRODUCTS, _TASK_PRODUCTS = 1 << 20, 1 << 18
 # A product with fewer rows is bound by its weights, which are best split between the cores' caches.
 _ROWS_A_READ = 32
 _PART_TILES = 8  # in one part of a summary: they are still in L1
+_STEPS_AHEAD = 16
 _LINE = 64
 
 
@@ -164,6 +165,17 @@ class Product:
                 together = self.k.select(rows.eq(few), self.tile.panels_for(few), together)
         return together
 
+    def _rows_stream(self, entries: Val, is_first_panel: Val) -> tuple[Val, Val]:
+        """Where a tile starts to prefetch the left operand, and at what pace."""
+        k, first_row = self.k, self.k.load(entries, "ptr")
+        if self.step == 1:  # the rows that follow, if they lie together
+            start = first_row.at(k.loose(self.depth * self.taps * self.tall), self.element)
+            return start, k.select(is_first_panel, self.tall * self.itemsize, 0)
+        # Its own later steps: in a transposed operand, each is on another cache line.
+        step = k.value(k.loose(self.step))
+        start = first_row.at(step * _STEPS_AHEAD + self.tall - 1, self.element)
+        return start, step * self.itemsize
+
     def _dense(self, block: Block, table: Val) -> None:
         k, (batch, first, end, _, _) = self.k, block
         weights, size = self.panels_of(batch), k.loose(self.panel_size)
@@ -179,9 +191,7 @@ class Product:
             ahead = k.variable(panel.at(size, self.element))
             with k.loop(first, end, self.tall) as top:
                 entries = table.at((top - first) * self.taps)
-                # Otherwise the second stream fetches the rows that follow, if they lie together.
-                rows_pace = k.select(index.eq(block.first_panel), self.tall * self.itemsize, 0)
-                rows_ahead = k.load(entries, "ptr").at(steps * self.tall, self.element)
+                rows_ahead, rows_pace = self._rows_stream(entries, index.eq(block.first_panel))
                 second = k.select(
                     is_large, ahead.get().at(size * self.itemsize // 2, "i8"), rows_ahead
                 )

@@ -30,7 +30,7 @@ class Epilogue:
         self.k, self.evaluator = k, Evaluator(k, _as_rows(program), lanes)
         self.extents = [k.loose(extent) for extent in self.evaluator.program.domain[:-1]]
         self.is_short = len(program.instructions) <= _SHORT and not any(
-            map(is_costly, program.instructions)
+            is_costly(item, self.evaluator.invariant) for item in program.instructions
         )
 
     def row(self, flat: Int) -> list[Int]:
@@ -41,7 +41,7 @@ class Epilogue:
 
     def prefetch(self, row: Sequence[Int], column: Int, count: int) -> None:
         """Start fetching the part of a row that is about to be read or written."""
-        k, program = self.k, self.evaluator.program
+        k, program, uniform = self.k, self.evaluator.program, self.evaluator.invariant
         places = [
             (item.subject, item.access) for item in program.instructions if item.kind == "load"
         ]
@@ -50,11 +50,11 @@ class Epilogue:
                 access
                 and access.strides[-1] == 1
                 and set(access.strides[:-1]) - {0}
-                and not access.indirect
+                and all(position in uniform for position, _ in access.indirect)
             ):
                 element = element_type(value.dtype)
                 start = k.pointer(value).at(
-                    k.offset(access.offset, access.strides, [*row, column]), element
+                    self.evaluator.offset(access, uniform, [*row, column]), element
                 )
                 for line in range(0, count * value.dtype.itemsize, 64):
                     k.prefetch(start.at(line, "i8"))

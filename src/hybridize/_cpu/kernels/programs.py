@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,10 +19,11 @@ _FREE |= {"less", "less_equal", "convert_bfloat16"}
 _LONG = {"exp", "log", "tanh", "erf", "sigmoid"}
 
 
-def is_costly(item: Instruction) -> bool:
-    """Whether it takes many machine instructions."""
+def is_costly(item: Instruction, uniform: Container[int] = ()) -> bool:
+    """Whether it takes many machine instructions. Those at `uniform` are the same at all points."""
     if item.access is not None:
-        return bool(item.access.indirect) or item.access.strides[-1] not in (0, 1)
+        is_gather = not all(position in uniform for position, _ in item.access.indirect)
+        return is_gather or item.access.strides[-1] not in (0, 1)
     return item.kind == "apply" and item.subject.name not in _FREE
 
 
@@ -64,18 +65,20 @@ class Evaluator:
     k: KernelBuilder
     program: Program
     lanes: int
-    _invariant: dict[int, Val] = field(default_factory=dict)
+    invariant: dict[int, Val] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         """Scalars, and what is computed from them alone, are worked out here, before any loop."""
         for position, item in enumerate(self.program.instructions):
             is_scalar = item.kind == "load" and not item.subject.type.shape and not item.operands
-            is_derived = item.kind == "apply" and all(i in self._invariant for i in item.operands)
+            is_derived = item.kind in ("apply", "in_range") and all(
+                i in self.invariant for i in item.operands
+            )
             if is_scalar or is_derived or item.kind == "literal":
                 point = [0] * len(self.program.domain)
-                self._invariant[position] = self._instruction(item, self._invariant, point, None)
+                self.invariant[position] = self._instruction(item, self.invariant, point, None)
 
-    def _offset(self, access: Access, values: Any, point: Sequence[Int]) -> Int:
+    def offset(self, access: Access, values: Any, point: Sequence[Int]) -> Int:
         total = self.k.offset(access.offset, access.strides, point)
         for position, stride in access.indirect:
             total = values[position] * self.k.loose(stride) + total
@@ -89,7 +92,7 @@ class Evaluator:
     def _load(self, item: Instruction, values: Any, point: Sequence[Int], mask: Val | None) -> Val:
         assert item.access is not None
         k, element, stride = self.k, element_type(item.dtype), item.access.strides[-1]
-        offset = self._offset(item.access, values, point)
+        offset = self.offset(item.access, values, point)
         is_gather = isinstance(offset, Val) and offset.lanes > 1
         mask = mask if is_gather or stride != 0 else None  # the first lane is always in range
         for guard in item.operands:
@@ -110,7 +113,7 @@ class Evaluator:
         if item.kind == "load":
             return self._load(item, values, point, mask)
         if item.access is not None:
-            return self._spread(self._offset(item.access, values, point), item.access.strides[-1])
+            return self._spread(self.offset(item.access, values, point), item.access.strides[-1])
         operands = [values[position] for position in item.operands]
         if item.kind == "in_range":
             return operands[0].within(self.k.loose(item.subject))
@@ -122,7 +125,7 @@ class Evaluator:
         self, point: Sequence[Int], mask: Val | None, anchor: Val | None = None
     ) -> list[Val]:
         """The value for each of the program's stores."""
-        values: dict[int, Any] = dict(self._invariant)
+        values: dict[int, Any] = dict(self.invariant)
         for position, item in enumerate(self.program.instructions):
             if position not in values:
                 is_anchor = item.kind == "anchor"
@@ -137,7 +140,7 @@ class Evaluator:
         for store, value in zip(
             self.program.stores, self.evaluate(point, mask, anchor), strict=True
         ):
-            offset, stride = self._offset(store.access, {}, point), store.access.strides[-1]
+            offset, stride = self.offset(store.access, {}, point), store.access.strides[-1]
             if stride != 1 and self.program.domain[-1] != 1:
                 offset = self._spread(offset, stride)
             self.k.store(value, self.k.pointer(store.target).at(offset, value.element), mask)

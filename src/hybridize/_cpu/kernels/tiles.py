@@ -21,7 +21,7 @@ _BYTES_A_STEP = 256  # of weights, in the four cycles of a multiply-add: all tha
 
 def tile_rows(target: Target, vectors: int) -> int:
     """As many rows as leave a register for each vector of the panel, and one for the broadcast."""
-    return min((target.registers - vectors - 2) // vectors, 10 if target.registers >= 32 else 6)
+    return min((target.registers - vectors - 1) // vectors, 10 if target.registers >= 32 else 6)
 
 
 def accumulate(

@@ -35,6 +35,9 @@ class _Window:
         self.window = cast(tuple[int, int], window)
         self.k, self.kernel = KernelBuilder(target), kernel
         self.element, self.lanes = element_type(self.x.dtype), target.lanes(self.x.dtype)
+        # A whole cache line at a time, which also gives enough independent sums to fill the core.
+        if target.vector_bytes < 64 and divides(2 * self.lanes, self.channels):
+            self.lanes *= 2
         self.is_max = not self.weights and self.op.kind == "max"
         self.taps = math.prod(self.window)
         self.image = Image(self.k, self.x, self.op)
