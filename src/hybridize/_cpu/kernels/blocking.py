@@ -121,7 +121,9 @@ class Product:
         fits = size * panels * self.itemsize <= k.target.l2_bytes // 2
         by_rows = fits & (runs * batches >= k.threads * 4)
         groups = k.select(by_rows, 1, k.most(k.least(panels // self.span, worthwhile), 1))
-        groups = k.select(groups > k.threads, groups - groups % k.threads, groups)
+        # Each thread gets as many groups. With few panels and many rows, blocks even it out better.
+        is_lumpy = groups.eq(panels) & (panels < k.threads * 12) & (rows >= 3 * _ROWS_A_READ)
+        groups = k.select((groups > k.threads) & ~is_lumpy, groups - groups % k.threads, groups)
         # Skipping zeros gets through weights faster, so each must serve more rows.
         each = k.select(by_rows, 8, 4) // (1 if self.may_skip is None else 2)
         wanted = k.ceil_div(k.threads * each, groups * batches)
