@@ -14,8 +14,8 @@ from hybridize._ir import Dim, DType, sizes
 
 _TABLE_ENTRIES = 4096
 _MOST_TAPS = 1 << 13
-# Multiply-adds in the smallest product that is shared out, and in the smallest task.
-_SHARED_PRODUCTS, _TASK_PRODUCTS = 1 << 20, 1 << 18
+_SHARED_VECTORS = 1 << 16  # multiply-adds of vectors in the smallest product that is shared out
+_TASK_PRODUCTS = 1 << 18  # multiply-adds in the smallest task
 # A product with fewer rows is bound by its weights, which are best split between the cores' caches.
 _ROWS_A_READ = 32
 _PART_TILES = 8  # in one part of a summary: they are still in L1
@@ -114,7 +114,7 @@ class Product:
             k.most(k.loose(n), 1) for n in (self.batches, self.panels, self.rows, self.panel_size)
         )
         runs, work = k.ceil_div(rows, unit), k.most(rows, _ROWS_A_READ) * panels * size
-        worthwhile = k.select(work < _SHARED_PRODUCTS, 1, work // _TASK_PRODUCTS)
+        worthwhile = k.select(work < _SHARED_VECTORS * self.lanes, 1, work // _TASK_PRODUCTS)
         # Finer tasks would only be stolen by the core that does not hold their weights.
         coarse = k.least(worthwhile, k.most(worthwhile // 8, k.threads))
         worthwhile = k.select(rows < _ROWS_A_READ, coarse, worthwhile)
