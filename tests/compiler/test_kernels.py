@@ -139,6 +139,30 @@ def test_matrix_products(dtype):
     )
 
 
+@pytest.mark.parametrize("columns", [8, 24, 40, 67, 112, 200])
+def test_few_rows_meet_any_number_of_panels(columns):
+    def function(a, b):
+        return a @ b, hz.tanh(a @ (b * 2)), hz.sum(a @ (b * 3), axis=0)
+
+    b = normal(19, columns) / 4
+    check(function, *[(normal(rows, 19), b) for rows in (2, 1, 3, 4, 7, 8)], fixed=(1,))
+
+
+def test_a_product_adds_the_row_that_a_scalar_picks():
+    def function(a, b, table, at):
+        return a @ b + table[at]
+
+    a, b, table = normal(13, 9), normal(9, 43), normal(3, 13, 43)
+    check(function, *[(a, b, table, np.array(at)) for at in (0, 2, -2)], fixed=(1,))
+
+
+def test_saturating_functions_reach_their_limits():
+    x = np.array([-np.inf, -1e30, -105, 105, 1e30, np.inf], np.float32)
+    erf, tanh, sigmoid = compiled(lambda t: (hz.erf(t), hz.tanh(t), hz.sigmoid(t)), [x])([x])
+    assert erf.tolist() == tanh.tolist() == [-1, -1, -1, 1, 1, 1]
+    assert sigmoid.tolist() == [0, 0, 0, 1, 1, 1]
+
+
 CONVOLUTIONS = [
     ((64, 3, 7, 7), (2, 2), (3, 3, 3, 3), (1, 1), 1),
     ((32, 32, 3, 3), (1, 1), (1, 1, 1, 1), (1, 1), 1),
@@ -146,6 +170,9 @@ CONVOLUTIONS = [
     ((19, 11, 3, 2), (2, 3), (1, 0, 2, 1), (2, 1), 1),
     ((12, 5, 3, 3), (1, 2), (2, 2, 2, 2), (2, 2), 3),
     ((37, 1, 3, 3), (2, 2), (1, 1, 1, 1), (1, 1), 37),
+    ((48, 1, 3, 3), (1, 1), (1, 1, 1, 1), (1, 1), 48),
+    ((24, 8, 3, 3), (1, 1), (1, 1, 1, 1), (1, 1), 1),
+    ((72, 32, 3, 3), (1, 1), (1, 1, 1, 1), (1, 1), 1),
     ((6, 1, 6, 5), (1, 1), (3, 3, 3, 3), (1, 1), 6),
     ((40, 24, 1, 1), (2, 2), (0, 0, 0, 0), (1, 1), 1),
     ((1, 9, 1, 1), (1, 1), (1, 0, 0, 1), (1, 1), 1),
