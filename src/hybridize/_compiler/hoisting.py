@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
+from hybridize._autodiff.hoisting import needs_no_check
 from hybridize._compiler.dead_code import remove_dead_code
 from hybridize._ir import Block, Graph, Node, Value
 from hybridize._ops.checks import CheckSize
@@ -13,7 +14,7 @@ from hybridize._ops.creation import Iota
 from hybridize._ops.gathering import Take
 from hybridize._ops.movement import BroadcastTo
 from hybridize._ops.replay import rebuild
-from hybridize._ops.trace import Trace
+from hybridize._ops.trace import Scope
 
 
 def _is_safe(node: Node, checked: set[Any]) -> bool:
@@ -22,13 +23,8 @@ def _is_safe(node: Node, checked: set[Any]) -> bool:
         return False
     if any(result.defines for result in node.results):
         return False
-    if not node.symbols():
-        return True
-    probe = Trace(strict=True)
-    probe.scope.checked = set(checked)
-    with probe.active():
-        node.op.infer(*(operand.type for operand in node.operands))
-    return not probe.graph.nodes
+    types = [operand.type for operand in node.operands]
+    return not node.symbols() or needs_no_check(node.op, types, Scope(checked=checked))
 
 
 def _is_worth_storing(node: Node) -> bool:
