@@ -25,6 +25,7 @@ from hybridize._ops.verifier import verify
 
 DTYPES = ["float32"] * 5 + ["float64", "int64", "int32", "int8"]
 SIZES = [0, 1, 1, 2, 3, 3, 4, 5, 7, 8, 13, 16, 17, 33]
+LONGEST = 1024  # of a product's axes
 
 
 def bounded(x):
@@ -34,6 +35,7 @@ def bounded(x):
 class Generator:
     def __init__(self, seed):
         self.random, self.arrays = random.Random(seed), np.random.default_rng(seed)
+        self.short_sizes = set(range(LONGEST))
 
     def draw(self, shape, dtype):
         return self.arrays.integers(-3, 4, shape).astype(dtype)
@@ -110,6 +112,10 @@ class Generator:
             weight = hz.tensor(self.draw((depth, columns), "float32"))
             return bounded((hz.relu(wide) @ weight).sum(axis=-1) % 7)
         y = hz.broadcast_to(self.partner(x, pool), x.shape)
+        if not self.short_sizes.issuperset(
+            x.type.shape[-2:]
+        ):  # a flattened axis, cubed, takes hours
+            x, y = x[..., :LONGEST, :LONGEST], y[..., :LONGEST, :LONGEST]
         return self.summarized(x @ y.mT if self.random.random() < 0.5 else x.mT @ y, x.ndim - 1)
 
     def summarized(self, x, kept):
@@ -184,6 +190,7 @@ def case(seed):
     shapes = [[1 if pick.random() < 0.3 else size for size in shape], shape]
     arrays = [generator.draw(shape, dtype) for shape in shapes]
     free = [Symbol() if pick.random() < 0.6 else size for size in shape]
+    generator.short_sizes.update(free)
     dims = [
         [d if size == full else 1 for d, size, full in zip(free, s, shape, strict=True)]
         for s in shapes
