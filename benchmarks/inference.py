@@ -10,6 +10,7 @@ from huggingface_hub import hf_hub_download
 from timing import OURS, race
 
 import hybridize as hz
+from hybridize._cpu.target import host_target
 
 RESNET50_FLOPS = 8.18e9
 
@@ -41,6 +42,8 @@ def resnet50(batch=1, pretrained=True, **options):
 
 
 def resnet50_bfloat16():
+    if not host_target().has_bfloat16:
+        raise SystemExit("This CPU has no bfloat16 instructions, so both sides would use float32.")
     (net, twin), x = resnet50_pair(), normal(1, 3, 224, 224)
     exact, peer = net(x).numpy(), peers.openvino(peers.onnx_bytes(twin, x), "bf16")
     net.hybridize(precision="bfloat16")
