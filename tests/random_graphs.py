@@ -112,9 +112,8 @@ class Generator:
             weight = hz.tensor(self.draw((depth, columns), "float32"))
             return bounded((hz.relu(wide) @ weight).sum(axis=-1) % 7)
         y = hz.broadcast_to(self.partner(x, pool), x.shape)
-        if not self.short_sizes.issuperset(
-            x.type.shape[-2:]
-        ):  # a flattened axis, cubed, takes hours
+        # A flattened axis can be so long that NumPy would take hours over its cube.
+        if not self.short_sizes.issuperset(x.type.shape[-2:]):
             x, y = x[..., :LONGEST, :LONGEST], y[..., :LONGEST, :LONGEST]
         return self.summarized(x @ y.mT if self.random.random() < 0.5 else x.mT @ y, x.ndim - 1)
 

@@ -19,7 +19,7 @@ _TASK_PRODUCTS = 1 << 18  # multiply-adds in the smallest task
 # A product with fewer rows is bound by its weights, which are best split between the cores' caches.
 _ROWS_A_READ = 32
 _PART_TILES = 8  # in one part of a summary: they are still in L1
-_STEPS_AHEAD = 16
+_STEPS_AHEAD = 16  # at which a transposed left operand is prefetched
 _LINE = 64
 
 
@@ -151,6 +151,7 @@ class Product:
     def compute(self, block: Block) -> None:
         """A block of at most `most_tiles` tiles."""
         most = self.most_tiles * self.tall
+        # Few rows need so short a table that it stays on the stack.
         rows = min(self.rows, most) if isinstance(self.rows, int) else most
         table = self.k.buffer("ptr", max(rows, 1) * self.taps)
         self.list_rows(table, block.batch, block.first, block.end)

@@ -94,7 +94,9 @@ class Tile:
         streams = [
             (b.variable(given.first_stream), given.first_pace),
             (b.variable(given.second_stream), given.second_pace),
-        ][: 2 * (len(gaps) == 1)]
+        ]
+        if len(gaps) > 1:  # the streams are paced for one panel at a time
+            streams = []
         for tap in b.each(given.taps, isinstance(given.taps, int) and given.taps == 1):
             starts = [b.load(given.table.at(given.taps * row + tap), "ptr") for row in range(rows)]
             with b.loop(0, given.depth, hot=True) as c:

@@ -73,7 +73,7 @@ class _Window:
         """Fills the table. Gives the address of channel `start` by row of the window and column."""
         k, image, taps = self.k, self.image, range(self.window[1])
         columns = sorted({self._column(p, j) for p in range(self.together) for j in taps})
-        table, (_, height, width, _) = k.buffer("ptr", self.window[0] * len(columns)), self.x.shape
+        table, (_, height, width, _) = k.stack("ptr", self.window[0] * len(columns)), self.x.shape
         inside = [(corner[1] + column).within(k.loose(width)) for column in columns]
         for i in k.each(self.window[0], self.taps <= _UNROLLED_TAPS):
             y = corner[0] + i * self.op.dilation[0]
