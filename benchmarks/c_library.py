@@ -10,8 +10,8 @@ from inference import Decoder, normal
 from timing import THREADS, interleave, one_round
 
 import hybridize as hz
-from hybridize._formats.c_library import build_library
-from hybridize._formats.saving import as_model
+from hybridize._c_library import build_library
+from hybridize._formats.save import as_model
 
 SOURCE = """
 #include <stdio.h>

@@ -3,11 +3,11 @@
 import numpy as np
 
 from hybridize._compiler.options import Options
-from hybridize._cpu.executable import Executable
 from hybridize._ir import Symbol, TensorType
 from hybridize._ops.replay import evaluate_graph
 from hybridize._ops.trace import trace_function
 from hybridize._ops.verifier import verify
+from hybridize._runtime.executable import Executable
 
 
 def normal(*shape, dtype=np.float32, seed=0):

@@ -13,7 +13,6 @@ import numpy as np
 
 import hybridize as hz
 from hybridize._compiler.options import Options
-from hybridize._cpu.executable import Executable
 from hybridize._cpu.target import supported_names
 from hybridize._ir import Symbol, TensorType
 from hybridize._ops import control, dispatch, movement, reductions
@@ -22,6 +21,7 @@ from hybridize._ops.pooling import Pool2d
 from hybridize._ops.replay import evaluate_graph
 from hybridize._ops.trace import trace_function
 from hybridize._ops.verifier import verify
+from hybridize._runtime.executable import Executable
 
 DTYPES = ["float32"] * 5 + ["float64", "int64", "int32", "int8"]
 SIZES = [0, 1, 1, 2, 3, 3, 4, 5, 7, 8, 13, 16, 17, 33]

@@ -50,9 +50,9 @@ _advice.install()
 _SUBMODULES = ("data", "distributed", "linalg", "models", "nn", "optim", "random", "static")
 _LAZY = {
     "hybridize._capture": ("InputSpec", "cond", "eager", "foreach", "to_static", "while_loop"),
-    "hybridize._cpu.threads": ("get_num_threads", "set_num_threads"),
-    "hybridize._formats.loading": ("load",),
-    "hybridize._formats.saving": ("save",),
+    "hybridize._host.threads": ("get_num_threads", "set_num_threads"),
+    "hybridize._formats.load": ("load",),
+    "hybridize._formats.save": ("save",),
     "hybridize._formats.weights": ("load_weights",),
     "hybridize._inspect": ("compile_options", "detect_nan", "explain", "profile", "verify"),
     "hybridize._log": ("set_log",),
@@ -76,7 +76,7 @@ def __dir__() -> list[str]:
 
 
 def _run_kernel(op: _Any, arrays: _Any) -> _Any:
-    _dispatch.hooks.run_kernel = _importlib.import_module("hybridize._cpu.eager").run_kernel
+    _dispatch.hooks.run_kernel = _importlib.import_module("hybridize._runtime.eager").run_kernel
     return _dispatch.hooks.run_kernel(op, arrays)
 
 

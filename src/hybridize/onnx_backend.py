@@ -13,9 +13,9 @@ import onnx
 from onnx.backend import base
 
 from hybridize._errors import ArgumentError, FormatError, UnsupportedError
-from hybridize._formats.onnx_import.document import Document
-from hybridize._formats.onnx_import.session import Session
-from hybridize._formats.reading import as_path
+from hybridize._formats.onnx.read.document import Document
+from hybridize._formats.onnx.read.session import Session
+from hybridize._formats.untrusted_files import as_path
 
 __all__ = [
     "Backend",

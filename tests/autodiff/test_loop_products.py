@@ -5,8 +5,6 @@ import pytest
 
 import hybridize as hz
 from hybridize._autodiff import plans
-from hybridize._autodiff.batching import batch_loop_products
-from hybridize._capture.runner import GraphRunner
 from hybridize._errors import IndexingError, ShapeError
 from hybridize._ir import Symbol, TensorType, dtypes
 from hybridize._ops import creation, scalar
@@ -15,6 +13,8 @@ from hybridize._ops.products import MatMul
 from hybridize._ops.replay import evaluate_graph
 from hybridize._ops.trace import trace_function
 from hybridize._ops.verifier import verify
+from hybridize._rewrites.loop_products import batch_loop_products
+from hybridize._runtime.runner import GraphRunner
 
 TABLE = np.linspace(-1, 1, 21).reshape(7, 3)
 

@@ -7,13 +7,13 @@ import pytest
 
 import hybridize as hz
 from hybridize._autodiff.tracing import GradientTrace
-from hybridize._capture.runner import GraphRunner
 from hybridize._ir import Symbol, TensorType, dtypes
 from hybridize._ops import creation
 from hybridize._ops.control import branch, loop
 from hybridize._ops.replay import evaluate_graph
 from hybridize._ops.trace import trace_function
 from hybridize._ops.verifier import verify
+from hybridize._runtime.runner import GraphRunner
 
 
 def with_row(a, b, w):

@@ -5,7 +5,6 @@ import pytest
 
 from hybridize import Tensor, grad
 from hybridize._autodiff.tracing import GradientTrace
-from hybridize._capture.runner import GraphRunner
 from hybridize._ir import Symbol, TensorType, dtypes
 from hybridize._ops import creation, movement, scalar
 from hybridize._ops import elementwise as e
@@ -17,6 +16,7 @@ from hybridize._ops.lists import RaggedList, UniformList
 from hybridize._ops.replay import evaluate_graph
 from hybridize._ops.trace import trace_function
 from hybridize._ops.verifier import verify
+from hybridize._runtime.runner import GraphRunner
 
 
 def length(x):

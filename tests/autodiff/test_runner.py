@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import hybridize as hz
-from hybridize._capture.runner import GraphRunner
 from hybridize._errors import GradientError
 from hybridize._ir import Symbol, TensorType, dtypes
 from hybridize._ops import checks, dispatch
 from hybridize._ops.op import Op
 from hybridize._ops.trace import trace_function
+from hybridize._runtime.runner import GraphRunner
 
 
 def runner_of(function, count=1):

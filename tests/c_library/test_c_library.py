@@ -10,8 +10,8 @@ from native import normal
 
 import hybridize as hz
 from hybridize import nn
-from hybridize._formats.c_library import build_library
-from hybridize._formats.saving import as_model
+from hybridize._c_library import build_library
+from hybridize._formats.save import as_model
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 CROSS, QEMU = shutil.which("aarch64-linux-gnu-gcc"), shutil.which("qemu-aarch64")

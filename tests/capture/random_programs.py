@@ -17,9 +17,9 @@ from unittest import mock
 import numpy as np
 
 import hybridize as hz
-from hybridize._capture import runner
 from hybridize._ops.replay import evaluate_graph
 from hybridize._ops.verifier import verify
+from hybridize._runtime import runner
 
 PRELUDE = """
 class Box:

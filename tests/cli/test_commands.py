@@ -11,7 +11,7 @@ from PIL import Image
 
 import hybridize as hz
 from hybridize import _cli, nn
-from hybridize._formats.naming import parse_input
+from hybridize._formats.model_names import parse_input
 
 LABELS = ["red", "green", "blue"]
 

@@ -9,11 +9,12 @@ import pytest
 from native import assert_same, normal
 
 import hybridize as hz
-from hybridize._cpu import cache, plan
-from hybridize._cpu.executable import Executable
+from hybridize._cpu import plan
+from hybridize._host import code_cache
 from hybridize._ir import Symbol, TensorType
 from hybridize._ops.replay import evaluate_graph
 from hybridize._ops.trace import trace_function
+from hybridize._runtime.executable import Executable
 
 ARRAYS = [normal(3, 5), normal(5, 5), np.array([0, 2])]
 
@@ -109,8 +110,8 @@ def test_a_new_process_skips_the_compiler_unless_code_is_missing_or_damaged(tmp_
 def test_a_full_cache_loses_its_oldest_entries_and_nothing_else(plans, tmp_path, monkeypatch):
     names = [f"{digit * 40}.o" for digit in "123"]
     for age, name in enumerate([*names, "notes.txt"]):
-        cache.write(name, bytes(68))
+        code_cache.write(name, bytes(68))
         os.utime(tmp_path / name, (1000 - age,) * 2)
-    monkeypatch.setattr(cache, "LIMIT_BYTES", 300)
-    cache.write("0" * 40 + ".o", bytes(68))
+    monkeypatch.setattr(code_cache, "LIMIT_BYTES", 300)
+    code_cache.write("0" * 40 + ".o", bytes(68))
     assert sorted(os.listdir(tmp_path)) == ["0" * 40 + ".o", *names[:2], "notes.txt"]

@@ -13,7 +13,8 @@ import pytest
 from native import assert_same, compiled, normal
 
 import hybridize as hz
-from hybridize._cpu import host, threads
+from hybridize._cpu import host
+from hybridize._host import threads
 
 PRELUDE = """
 import gc, os, sys, time, numpy as np, hybridize as hz

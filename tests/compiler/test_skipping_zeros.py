@@ -6,9 +6,9 @@ from native import assert_same, compiled, normal
 
 import hybridize as hz
 from hybridize._compiler.options import Options
-from hybridize._cpu.executable import Executable
 from hybridize._cpu.target import supported_names
 from hybridize._ops.replay import evaluate_graph
+from hybridize._runtime.executable import Executable
 from hybridize.nn import functional as F
 
 

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from hybridize._formats.importing import build_model
+from hybridize._formats.making.from_function import build_model
 from hybridize._formats.model import Port
 from hybridize._ir import Symbol, dtypes
 from hybridize._ops import (

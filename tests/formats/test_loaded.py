@@ -12,9 +12,9 @@ from formats.sample_models import IMAGES, TOKENS, Tagger, assert_close, convnet,
 
 import hybridize as hz
 from hybridize import nn
-from hybridize._formats.importing import build_model
-from hybridize._formats.loaded import LoadedModel
+from hybridize._formats.making.from_function import build_model
 from hybridize._formats.model import Port
+from hybridize._formats.running.module import LoadedModel
 from hybridize._ops import scalar
 
 DATA = Path(__file__).with_name("data")

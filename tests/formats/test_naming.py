@@ -6,7 +6,7 @@ import pytest
 from onnx_import.support import parse
 
 import hybridize as hz
-from hybridize._formats.naming import open_named, parse_input
+from hybridize._formats.model_names import open_named, parse_input
 
 
 @pytest.mark.parametrize(

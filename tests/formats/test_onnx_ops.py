@@ -7,7 +7,7 @@ import pytest
 from formats.graph_cases import CASES, model_of
 
 from hybridize._formats.hz.attributes import STORED_OPS
-from hybridize._formats.onnx_export.export import export_onnx
+from hybridize._formats.onnx.write.export import export_onnx
 from hybridize._ops.replay import evaluate_graph
 
 

@@ -79,7 +79,7 @@ def test_an_archive_that_was_zipped_again_gives_the_same_weights(tmp_path):
 def test_loading_a_hz_file_imports_no_writer_and_no_importer():
     script = "import sys, hybridize; hybridize.load(sys.argv[1]); print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", script, SAMPLE], text=True).split()
-    ours = ["adapting", "importing", "operators", "portable", "recording", "saving", "weights"]
+    ours = ["making", "onnx", "operators", "save", "weights"]
     unwanted = {"onnx", "safetensors", *(f"hybridize._formats.{name}" for name in ours)}
-    assert "hybridize._formats.loaded" in imported
+    assert "hybridize._formats.running.module" in imported
     assert not unwanted.intersection(imported)

@@ -11,8 +11,8 @@ import pytest
 
 import hybridize as hz
 from hybridize import _log
-from hybridize._cpu import executable
 from hybridize._ops import dispatch
+from hybridize._runtime import executable
 
 BOTH_MODES = pytest.mark.parametrize("mode", [lambda f: f, hz.to_static], ids=["eager", "graph"])
 

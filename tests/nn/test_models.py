@@ -13,7 +13,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import hybridize as hz
-from hybridize.nn._safetensors import read_safetensors
+from hybridize._safetensors import read_safetensors
 
 
 def images(*shape):

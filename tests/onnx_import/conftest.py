@@ -1,8 +1,8 @@
 import pytest
 
-from hybridize._cpu.executable import Executable
 from hybridize._ops.replay import evaluate_graph
 from hybridize._ops.verifier import verify
+from hybridize._runtime.executable import Executable
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from hybridize._formats.loaded import LoadedModel
-from hybridize._formats.onnx_import import import_onnx
+from hybridize._formats.onnx.read import import_onnx
+from hybridize._formats.running.module import LoadedModel
 
 
 def parse(text, opset=18, **initializers):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import hybridize as hz
-from hybridize._formats.naming import open_named
+from hybridize._formats.model_names import open_named
 
 
 def archive(path, members):

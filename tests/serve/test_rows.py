@@ -7,7 +7,7 @@ import pytest
 
 import hybridize as hz
 from hybridize import nn
-from hybridize._formats.saving import as_model
+from hybridize._formats.save import as_model
 from hybridize._ops.replay import evaluate_graph
 from hybridize._serve.rows import prove
 
@@ -172,7 +172,7 @@ def random_step(x, random):
 
 
 def test_every_proof_of_a_random_program_is_true():
-    from hybridize._formats.importing import build_model
+    from hybridize._formats.making.from_function import build_model
     from hybridize._formats.model import Port
     from hybridize._ir import Symbol
 

@@ -3,10 +3,10 @@
 import numpy as np
 
 import hybridize as hz
-from hybridize._cpu.executable import Executable
 from hybridize._ir import Symbol, TensorType
 from hybridize._ops.replay import evaluate_graph, rebuild
 from hybridize._ops.trace import Trace, trace_function
+from hybridize._runtime.executable import Executable
 
 
 def as_list(results):

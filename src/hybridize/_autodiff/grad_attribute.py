@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from hybridize._autodiff import editing
 from hybridize._autodiff.grads import Gradient
 from hybridize._autodiff.origins import OriginTrace
 from hybridize._autodiff.slots import Effect, GradEffects, Slot
 from hybridize._errors import CaptureError, GradientError
 from hybridize._ir import Value, dtypes
 from hybridize._ops import checks, control, creation
-from hybridize._ops.tensor import Tensor
+from hybridize._ops.tensor import Tensor, value_of
+from hybridize._rewrites import editing
 
 
 class GradAttributeTrace(OriginTrace):
@@ -36,7 +36,7 @@ class GradAttributeTrace(OriginTrace):
             else:
                 with editing.inserting(self, self._anchors.get(tensor, value).block), self.active():
                     cells = creation.zeros(value.type), creation.number(False, dtypes.bool_)
-            self._slots[tensor] = Slot(*cells, (cells[0]._data, cells[1]._data))
+            self._slots[tensor] = Slot(*cells, (value_of(cells[0]), value_of(cells[1])))
         return self._slots[tensor]
 
     def _has_gradient(self, slot: Slot) -> bool | None:

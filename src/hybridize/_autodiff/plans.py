@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hybridize._autodiff import activity, editing
-from hybridize._autodiff.batching import streamline_loops
+from hybridize._autodiff import activity
 from hybridize._autodiff.residuals import Residuals
 from hybridize._autodiff.reverse import Reverse
 from hybridize._autodiff.totals import Term, flag_of
@@ -14,8 +13,10 @@ from hybridize._errors import GradientError
 from hybridize._ir import Block, Graph, Symbol, TensorType, Value, sizes
 from hybridize._ops import control
 from hybridize._ops.replay import rebuild
-from hybridize._ops.tensor import Tensor
+from hybridize._ops.tensor import Tensor, value_of
 from hybridize._ops.trace import Trace
+from hybridize._rewrites import editing
+from hybridize._rewrites.loop_products import streamline_loops
 
 
 @dataclass
@@ -81,7 +82,7 @@ class _Differentiation:
         """Make the current block give the gradients. Returns which, and which have a flag."""
         trace, outputs = self.trace, [self.graph.results[position] for position in seeded]
         grads = [self.parameter(output.type) for output in outputs]
-        seeds = [Term(g, (self.parameter(control.FLAG)._data,) if flags else ()) for g in grads]
+        seeds = [Term(g, (value_of(self.parameter(control.FLAG)),) if flags else ()) for g in grads]
         targets = {i: value for i, value in enumerate(self.parameters) if needed[i]}
         reverse = Reverse(trace, targets.values())
         found = reverse.run(list(self.graph.nodes), zip(outputs, seeds, strict=True))

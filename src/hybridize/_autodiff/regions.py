@@ -25,7 +25,7 @@ from hybridize._autodiff.totals import (
 )
 from hybridize._ir import Block, Node, Symbol, TensorType, Value, dtypes, sizes
 from hybridize._ops import control, creation, movement
-from hybridize._ops.tensor import Tensor
+from hybridize._ops.tensor import Tensor, value_of
 from hybridize._ops.trace import Trace
 
 if TYPE_CHECKING:
@@ -98,7 +98,7 @@ class _ReverseBranch:
 
         def factor(name: str, width: sizes.Dim) -> int:
             parts = [term and (x := getattr(term, name), term.mask_for(x)) for term in terms]
-            key = (counts, width, *(part and (part[0]._data, part[1]) for part in parts))
+            key = (counts, width, *(part and (value_of(part[0]), part[1]) for part in parts))
             if key not in self.factors:
                 rows = self.row_counts.setdefault(counts, Symbol())
                 arms = [

@@ -9,12 +9,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable
 
-from hybridize._autodiff import editing
 from hybridize._ir import Block, Dim, Node, Symbol, TensorType, Value, sizes
 from hybridize._ops import creation, elementwise, gathering, movement, scalar
 from hybridize._ops.lists import UniformList
-from hybridize._ops.tensor import Tensor
+from hybridize._ops.tensor import Tensor, value_of
 from hybridize._ops.trace import Trace
+from hybridize._rewrites import editing
 
 # A value is computed again if that takes at most this many passes of simple arithmetic.
 _BUDGET = 4.0
@@ -157,7 +157,9 @@ class BranchResiduals(_RegionResiduals):
         blank = value.type.with_shape(dim if self.is_plain(dim) else 0 for dim in value.shape)
         for arm in self.node.regions:
             with editing.inserting(self.trace, arm):
-                arm.results.append(value if arm is self.forward else creation.zeros(blank)._data)
+                arm.results.append(
+                    value if arm is self.forward else value_of(creation.zeros(blank))
+                )
         shape = [dim if self.is_plain(dim) else Symbol() for dim in value.shape]
         return editing.add_result(self.trace, self.node, value.type.with_shape(shape))
 
@@ -178,7 +180,7 @@ class LoopResiduals(_RegionResiduals):
         stack = self.result_for(item)
         if isinstance(item, Symbol) or self._is_uniform(item):
             return UniformList(stack).get(trace.wrap(self.value(counter)))
-        carried = self.forward.parameters[self.node.results.index(stack._data)]
+        carried = self.forward.parameters[self.node.results.index(value_of(stack))]
         (start,) = self.type(carried.type).shape
         return movement.narrow(stack, 0, start, self.type(item.type).size)
 
@@ -187,14 +189,14 @@ class LoopResiduals(_RegionResiduals):
             rows = self.in_forward(item)
             shape = (1, *rows.type.shape) if self._is_uniform(item) else (rows.type.size,)
             rows = movement.reshape_unchecked(rows, shape)
-        empty = rows._data.type.with_shape((0, *shape[1:]))
+        empty = value_of(rows).type.with_shape((0, *shape[1:]))
         return self._carry(empty, lambda stack: movement.concat([stack, rows]))
 
     def _carry(self, empty: TensorType, push: Callable[[Tensor], Tensor]) -> Value:
         trace, node, body = self.trace, self.node, self.forward
         with editing.inserting(trace, editing.block_of(node), node):
-            node.operands += (creation.zeros(empty)._data,)
+            node.operands += (value_of(creation.zeros(empty)),)
         stack = trace.parameter(empty.with_shape((Symbol(), *empty.shape[1:])), block=body)
         with editing.inserting(trace, body):
-            body.results.append(push(stack)._data)
+            body.results.append(value_of(push(stack)))
         return editing.add_result(trace, node, empty.with_shape((Symbol(), *empty.shape[1:])))

@@ -10,7 +10,7 @@ import numpy as np
 from hybridize._errors import GradientError
 from hybridize._ir import Value
 from hybridize._ops import tape
-from hybridize._ops.tensor import Tensor, wrap
+from hybridize._ops.tensor import Tensor, array_of, wrap
 
 _YES, _NO = wrap(np.array(True)), wrap(np.array(False))
 
@@ -94,7 +94,7 @@ class GradEffects:
         remaining, passed_on = iter(results), []
         for effect, owner in zip(self.effects, owners, strict=True):
             grad = next(remaining) if effect.gives_value else None
-            if effect.gives_flag and not next(remaining)._data:
+            if effect.gives_flag and not array_of(next(remaining)):
                 grad = None
             if not effect.is_leaf:
                 passed_on += [] if grad is None else [(owner, grad)]

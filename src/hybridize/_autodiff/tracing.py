@@ -7,7 +7,6 @@ import operator
 from collections.abc import Collection, Sequence
 
 from hybridize._autodiff import activity
-from hybridize._autodiff.batching import streamline_loops
 from hybridize._autodiff.grad_attribute import GradAttributeTrace
 from hybridize._autodiff.residuals import Saved
 from hybridize._autodiff.reverse import Reverse
@@ -17,6 +16,7 @@ from hybridize._ir import Block, Node, TensorType, Value
 from hybridize._ops import control
 from hybridize._ops.op import Op
 from hybridize._ops.tensor import Tensor
+from hybridize._rewrites.loop_products import streamline_loops
 
 
 class GradientTrace(GradAttributeTrace):

@@ -19,6 +19,7 @@ from hybridize._capture.guards import Guard
 from hybridize._capture.machine import Machine
 from hybridize._capture.policy import Policy
 from hybridize._capture.values import PathEnded, Restart
+from hybridize._compiler.options import Options
 from hybridize._errors import CaptureError, HybridizeError, locator, user_location
 from hybridize._ops import checks
 from hybridize._ops.mode import mode
@@ -38,7 +39,7 @@ class Request:
     kwargs: dict[str, Any]
     names: Sequence[str]
     specs: dict[str, Any]
-    precision: str
+    options: Options
 
 
 class _Failed(Exception):
@@ -166,7 +167,7 @@ def _attempt(m: Machine, request: Request) -> Entry:
             result, returns = None, False
 
         ending = Ending(m, result, returns)
-    entry = ending.entry(request.precision)
+    entry = ending.entry(request.options)
     entry.arguments = structures
     return entry
 

@@ -18,6 +18,7 @@ from hybridize._capture.values import UNSET, clock
 from hybridize._errors import CaptureError
 from hybridize._ir import Dim, Source, Value, dtypes
 from hybridize._ops import control, creation, scalar
+from hybridize._ops.tensor import value_of
 
 _MOST_PASSES = 12
 
@@ -165,7 +166,7 @@ class Loop:
             for key, lane in zip(self._keys(slot), form.lanes(), strict=True):
                 if lane is not None:
                     parameter = trace.parameter(packing.fresh_type(lane), block=trip.block)
-                    trip.parameters[key] = parameter._data
+                    trip.parameters[key] = value_of(parameter)
         self._install(trip.unpacker, trip.parameters)
         self.links = trip.unpacker.links()
         trip.unpacker.link()
@@ -230,14 +231,14 @@ class Loop:
         lanes, may_end = self._lanes(trip, groups, initial)
         results = merging.thread(m, trip.root, lanes, trip.parameters)
         with trace.inside(trip.block):
-            flag = results.get("go_on") or creation.number(False, dtypes.bool_)._data
+            flag = results.get("go_on") or value_of(creation.number(False, dtypes.bool_))
             trip.block.results = [
                 flag,
                 *(self._stable(results[k], p) for k, p in trip.parameters.items()),
             ]
         m.resume(self.entry)
         count = creation.size_value(control.NO_LIMIT if limit is None else limit)
-        controls = [count._data, creation.number(go_on, dtypes.bool_)._data]
+        controls = [value_of(count), value_of(creation.number(go_on, dtypes.bool_))]
         final = control.emit_loop(
             trace, controls + [initial[k] for k in trip.parameters], trip.block
         )
@@ -273,13 +274,15 @@ class Loop:
             m.resume(end)
             flag = end.state.heap[id(trip.end), RESULT]
             may_end = flag is not True
-            lanes["go_on"][end] = creation.number(flag, dtypes.bool_)._data
+            lanes["go_on"][end] = value_of(creation.number(flag, dtypes.bool_))
             lanes |= {key: {end: value} for key, value in self._by_key(self._pack()).items()}
 
         def add_lane(key: Any, lane: Any) -> None:
             with trace.inside(self.entry.block):
                 initial[key] = packing.filler(lane)  # type: ignore[assignment]
-            trip.parameters[key] = trace.parameter(packing.fresh_type(lane), block=trip.block)._data
+            trip.parameters[key] = value_of(
+                trace.parameter(packing.fresh_type(lane), block=trip.block)
+            )
 
         def choose_lane(slot: Slot, index: int, lane: Any) -> Any:
             with trace.inside(self.entry.block):
@@ -295,7 +298,7 @@ class Loop:
             group.pack(lanes, choose_lane)
             for leaf in group.leaves:
                 with trace.inside(leaf.block):
-                    lanes["go_on"][leaf] = creation.number(False, dtypes.bool_)._data
+                    lanes["go_on"][leaf] = value_of(creation.number(False, dtypes.bool_))
         if groups:
             add_lane(merging.SELECTOR, (dtypes.int64, ()))
             merging.number_groups(m, [[], *(group.leaves for group in groups)], lanes)

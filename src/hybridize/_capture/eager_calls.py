@@ -21,7 +21,7 @@ from hybridize._ir import Symbol, TensorType
 from hybridize._ops import checks, dispatch
 from hybridize._ops.mode import no_grad
 from hybridize._ops.op import Array, Op
-from hybridize._ops.tensor import Tensor, wrap
+from hybridize._ops.tensor import Tensor, array_of, wrap
 
 if TYPE_CHECKING:
     from hybridize._capture.machine import Machine
@@ -111,10 +111,12 @@ class Call:
             given = _fingerprint(list(run.made.values()))
             return [given, *(read() for _, read in self.watched.values())]
 
-        before, tensors = look(), [tensor._data for tensor in run.results]
+        before, tensors = look(), [array_of(tensor) for tensor in run.results]
         with no_grad():
             result = self.function(*args, **dict(kwargs))
-        changed = any(old is not new._data for old, new in zip(tensors, run.results, strict=True))
+        changed = any(
+            old is not array_of(new) for old, new in zip(tensors, run.results, strict=True)
+        )
         labels = ["an argument", *(label for label, _ in self.watched.values())]
         for label, old, new in zip(labels, before, look(), strict=True):
             if changed or not _same(old, new):
@@ -169,7 +171,7 @@ class Eager(Op):
                 )
             log.learnt.append((call.site, found))
             raise ResultSeen
-        return tuple(leaf._data for leaf in leaves)
+        return tuple(array_of(leaf) for leaf in leaves)
 
 
 def call(m: Machine, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -212,7 +214,7 @@ def require_repeatable(inputs: Sequence[Array], fetched: Any) -> None:
     """A graph is to be run again from the start, so what it read must still be the same."""
     pairs = zip(inputs, fetched[0] if fetched else (), strict=False)
     if fetched is None or any(
-        a is not b._data and a.tobytes() != b._data.tobytes() for a, b in pairs
+        a is not array_of(b) and a.tobytes() != array_of(b).tobytes() for a, b in pairs
     ):
         raise CaptureError(
             "A function that is marked hz.eager changed something that the graph reads. "
@@ -225,7 +227,7 @@ def watch(m: Machine, owner: Any, key: Any, label: str) -> None:
 
     def read() -> list[Any]:
         if isinstance(owner, Tensor) and key == memory.VALUE:
-            return [owner._data]
+            return [array_of(owner)]
         if key == memory.CONTENT:
             return _fingerprint([memory.copy_content(owner)])
         return [memory.read_real(owner, key)]

@@ -15,7 +15,7 @@ from hybridize._capture.values import UNSET, Choice, Content, Restart, identity_
 from hybridize._errors import CaptureError
 from hybridize._ir import sizes
 from hybridize._ops.mode import mode, set_grad_enabled
-from hybridize._ops.tensor import Tensor, wrap
+from hybridize._ops.tensor import Tensor, array_of, contents_of, set_array, wrap
 
 if TYPE_CHECKING:
     from hybridize._capture.machine import Machine
@@ -45,7 +45,7 @@ def written_tensors(m: Machine) -> list[Tensor]:
         tensor
         for tensor, first in trace.first.items()
         if m.memory.is_observable(tensor) and id(tensor) in m.memory.written
-        if trace.read(tensor) is not first._data
+        if trace.read(tensor) is not contents_of(first)
     ]
 
 
@@ -56,7 +56,7 @@ def _store(target: Any, new: Tensor, with_grad: bool) -> None:
         with set_grad_enabled(with_grad and mode.grad_enabled):
             target._assign(new)
     else:
-        target._data = new._data
+        set_array(target, array_of(new))
 
 
 def tensor_effect(m: Machine, rebuilder: Rebuilder, tensor: Tensor) -> Effect:

@@ -14,10 +14,10 @@ from hybridize._capture.memory import VALUE
 from hybridize._capture.outside import Input
 from hybridize._capture.policy import Specialized
 from hybridize._capture.rebuilding import Builder, Run
-from hybridize._capture.runner import GraphRunner
 from hybridize._capture.structure import Structure
 from hybridize._ops.mode import mode
-from hybridize._ops.tensor import Tensor
+from hybridize._ops.tensor import Tensor, array_of
+from hybridize._runtime.runner import GraphRunner
 
 # The tensors for the graph, the objects that results and effects refer to, and the owners of grads.
 Fetched = tuple[list[Tensor], Sequence[Any], Sequence[Tensor]]
@@ -67,7 +67,7 @@ class Entry:
             return set()
         run, passed = Run((), fetched), Counter(map(id, tensors))
         written = (effect.target(run) for effect in self.effects if effect.key == VALUE)
-        return {id(t._data) for t in written if passed[id(t)] == 1 and t._is_sole_holder()}
+        return {id(array_of(t)) for t in written if passed[id(t)] == 1 and t._is_sole_holder()}
 
     def run(self, tensors: list[Tensor], fetched: Sequence[Any], owners: Sequence[Tensor]) -> Any:
         inference = mode.grad_enabled and self.wants_inference(tensors)

@@ -12,15 +12,16 @@ from hybridize._capture import arguments, capturing, eager_calls
 from hybridize._capture.entries import Entry
 from hybridize._capture.outside import Input
 from hybridize._capture.policy import Policy, Specialized
-from hybridize._capture.runner import GraphRunner
 from hybridize._capture.spec import InputSpec, spec_of
 from hybridize._capture.static_function import StaticFunction
 from hybridize._capture.structure import Structure
+from hybridize._compiler.options import DEFAULTS
 from hybridize._errors import ArgumentError
 from hybridize._ir import Graph, Node
 from hybridize._ops import creation
 from hybridize._ops.mode import eagerly
 from hybridize._ops.tensor import Tensor
+from hybridize._runtime.runner import GraphRunner
 
 
 @dataclass
@@ -124,7 +125,7 @@ def capture(
     args, kwargs = list(args or ()), dict(kwargs or {})
     while len(args) < len(names) and names[len(args)] in kwargs:
         args.append(kwargs.pop(names[len(args)]))
-    precision = "float32" if static is None else static.precision
+    options = DEFAULTS if static is None else static.options
     if _does_more_than_forward(target):
         function, static = target, None  # its own graphs hold `forward` alone
     if static is not None and not portable and input_spec is None:
@@ -133,7 +134,7 @@ def capture(
                 return _describe(entry, fetched, names, args, kwargs)
     policy = Policy(portable=portable) if static is None or portable else static.policy
     entry = capturing.capture(
-        capturing.Request(function, args, kwargs, names, specs, precision), policy
+        capturing.Request(function, args, kwargs, names, specs, options), policy
     )
     fetched = None if _has_spec((args, kwargs)) else entry.check(args, kwargs)
     return _describe(entry, fetched, names, args, kwargs)

@@ -5,18 +5,20 @@ from __future__ import annotations
 from typing import Any
 
 from hybridize._autodiff.slots import GradEffects
-from hybridize._capture import effects, generators, portable, pruning
+from hybridize._capture import effects, generators, portable
 from hybridize._capture.entries import Entry
 from hybridize._capture.guards import Origin, alias_pattern
 from hybridize._capture.machine import Machine
 from hybridize._capture.outside import Input
 from hybridize._capture.rebuilding import Rebuilder
-from hybridize._capture.runner import GraphRunner
 from hybridize._capture.values import Restart
+from hybridize._compiler.options import Options
 from hybridize._errors import CaptureError
 from hybridize._ir import Value
 from hybridize._ops.mode import mode
 from hybridize._ops.tensor import Tensor
+from hybridize._rewrites.dead_code import remove_dead_code
+from hybridize._runtime.runner import GraphRunner
 
 _CALL = Origin("call", "args", "the call")
 
@@ -42,9 +44,9 @@ class Ending:
         self.grads = m.trace.grad_effects() if returns else GradEffects()
         m.trace.finish([*rebuilder.outputs, *self.grads.results])
 
-    def entry(self, precision: str) -> Entry:
+    def entry(self, options: Options) -> Entry:
         m, graph = self.m, self.m.trace.graph
-        used = pruning.prune(graph)
+        used = remove_dead_code(graph)
         origins: dict[Value, Input | Tensor] = dict(m.outside.inputs)
         origins |= {lifted.parameter: tensor for tensor, lifted in m.trace.lifted.items()}
         kept = {
@@ -59,7 +61,7 @@ class Ending:
         self._guard_gradients()
         weights = [i for i, source in enumerate(sources) if self._is_weight(source)]
         return Entry(
-            GraphRunner(graph, weights, precision),
+            GraphRunner(graph, weights, options),
             m.outside.guards,
             self._compile_check(sources),
             sources,

@@ -28,7 +28,7 @@ from hybridize._capture.values import (
 )
 from hybridize._ir import Dim, DType, dtypes, sizes
 from hybridize._ops.scalar import STORAGE, Scalar
-from hybridize._ops.tensor import Tensor
+from hybridize._ops.tensor import Tensor, contents_of
 
 if TYPE_CHECKING:
     from hybridize._capture.machine import Machine
@@ -358,7 +358,7 @@ class Meeting:
         trace, numberlike = self.m.trace, self.m.memory.numberlike
         tensors = [(v, trace.held(v, s), s) for v, s in members if isinstance(v, Tensor)]
         shape = tuple(
-            self._size([(held._data.shape[axis], state) for _, held, state in tensors])
+            self._size([(contents_of(held).shape[axis], state) for _, held, state in tensors])
             for axis in range(tensors[0][0].ndim)
         )
         return Array(

@@ -9,9 +9,10 @@ import numpy as np
 
 from hybridize._capture.probing import probes_for
 from hybridize._capture.values import UNSET, identity_key
-from hybridize._cpu.probes import Probe, Probes
+from hybridize._host.probes import Probe
 from hybridize._ops import creation
 from hybridize._ops.tensor import Tensor
+from hybridize._runtime.backends import probe_table
 
 _FILE = "<frozen hybridize guards>"
 
@@ -139,7 +140,7 @@ class _Probed:
 
     def __init__(self, guards: dict[str, list[Probe]], namespace: dict[str, Any]) -> None:
         self.tests = [test for test, probes in guards.items() for _ in probes]
-        self.table = Probes([probe for probes in guards.values() for probe in probes])
+        self.table = probe_table([probe for probes in guards.values() for probe in probes])
         self._namespace = namespace
         self._compiled: dict[int, Any] = {}
 

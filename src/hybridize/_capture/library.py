@@ -16,7 +16,7 @@ from hybridize._capture.values import Choice
 from hybridize._errors import CaptureError
 from hybridize._ops import creation
 from hybridize._ops.mode import eagerly, mode
-from hybridize._ops.tensor import Tensor
+from hybridize._ops.tensor import Tensor, array_of
 
 _TRUSTED_MODULES = (
     "_array", "_autodiff", "_errors", "_ir", "_ops", "nn._functional", "nn.init",
@@ -104,7 +104,7 @@ def make_native_object(m: Machine, kind: type, args: Any, kwargs: Any) -> Any:
         raise CaptureError("A Generator made in a graph needs a seed. Create it outside.")
     made = natives.call_trusted(m, kind, args, kwargs)
     if kind is Generator:
-        made._state = creation.constant(made._state._data)
+        made._state = creation.constant(array_of(made._state))
     return made
 
 

@@ -19,7 +19,7 @@ from hybridize._ir import Dim, Symbol, TensorType, Value
 from hybridize._ops import creation
 from hybridize._ops.mode import eagerly
 from hybridize._ops.scalar import STORAGE, Scalar
-from hybridize._ops.tensor import Count, Tensor, wrap
+from hybridize._ops.tensor import Count, Tensor, value_of, wrap
 
 if TYPE_CHECKING:
     from hybridize._capture.machine import Machine
@@ -261,7 +261,7 @@ class Outside:
         )
         test += f" and abs({where}) < {1 << 63}" if kind is int else ""
         self.guards.add(test, origin, f"is any {kind.__name__}")
-        parameter = self.m.trace.parameter(TensorType(STORAGE[kind], ()), origin.label)._data
+        parameter = value_of(self.m.trace.parameter(TensorType(STORAGE[kind], ()), origin.label))
         number = Scalar(kind, self.m.trace, value=parameter)
         fetch = f"{self.guards.name(NumberFeed(kind))}({where})"
         entry = Input(origin, parameter, fetch, value, number, is_argument(origin), steady)
@@ -306,7 +306,7 @@ class Outside:
     def add_input(self, origin: Origin, type: TensorType, fetch: str, sample: Any) -> Tensor:
         trace = self.m.trace
         tensor = trace.parameter(type, origin.label)
-        entry = Input(origin, tensor._data, fetch, sample, tensor, is_argument(origin))
+        entry = Input(origin, value_of(tensor), fetch, sample, tensor, is_argument(origin))
         self.inputs[entry.parameter] = entry
         tensor.__class__ = getattr(sample, "_result_class", Tensor)
         if sample is not None:

@@ -11,7 +11,7 @@ from hybridize._capture.values import Choice, LongTuple, Rows
 from hybridize._ir import Block, Symbol, TensorType, Value, dtypes, sizes
 from hybridize._ops import control, creation
 from hybridize._ops.scalar import STORAGE, Scalar
-from hybridize._ops.tensor import Tensor
+from hybridize._ops.tensor import Tensor, value_of
 
 if TYPE_CHECKING:
     from hybridize._capture.forms import Form, LaneType
@@ -29,9 +29,9 @@ def filler(lane: LaneType) -> Value | None:
     if lane is None:
         return None
     shape = tuple(0 if dim is None else sizes.larger(dim, 0) for dim in lane[1])
-    value: Value = (
+    value: Value = value_of(
         creation.full(shape, 0, lane[0]) if shape else creation.number(0, lane[0])
-    )._data
+    )
     return value
 
 
@@ -61,11 +61,11 @@ def _pack(m: Machine, form: Form, value: Any) -> list[Lane]:
     if type(value) is Choice:
         return _pack_choice(m, form, value, m.state.possible(value))
     if isinstance(form, forms.Number):
-        return [Lane(creation.number(value, STORAGE[form.kind])._data)]
+        return [Lane(value_of(creation.number(value, STORAGE[form.kind])))]
     if isinstance(form, forms.Array):
         if isinstance(value, Tensor):
             return [Lane(m.trace.read(value), _source(m, value))]
-        return [Lane(creation.number(value, form.dtype)._data)]
+        return [Lane(value_of(creation.number(value, form.dtype)))]
     if isinstance(form, forms.Parts):
         split: Any = forms.take_apart(
             forms.as_long_tuple(value) if form.kind is LongTuple else value
@@ -87,7 +87,7 @@ def _pack(m: Machine, form: Form, value: Any) -> list[Lane]:
     position = form.positions[
         by_identity if by_identity in form.positions else forms.group_key(m, value)
     ]
-    lanes = [Lane(creation.number(position, dtypes.int64)._data)]
+    lanes = [Lane(value_of(creation.number(position, dtypes.int64)))]
     for index, option in enumerate(form.options):
         absent = index != position
         lanes += [Lane(filler(t)) for t in option.lanes()] if absent else _pack(m, option, value)
@@ -98,7 +98,7 @@ def _pack_choice(m: Machine, form: Form, choice: Choice, possible: list[int]) ->
     if len(possible) == 1:
         return pack(m, form, choice.options[possible[0]])
     trace, half = m.trace, len(possible) // 2
-    condition = (choice.selector.tensor() < possible[half])._data
+    condition = value_of(choice.selector.tensor() < possible[half])
     arms, packed = [trace.new_block(), trace.new_block()], []
     for arm, indices in zip(arms, (possible[:half], possible[half:]), strict=True):
         with trace.inside(arm):

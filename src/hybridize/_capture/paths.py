@@ -17,6 +17,7 @@ from hybridize._errors import CaptureError
 from hybridize._ir import Block, Value, dtypes
 from hybridize._ops import checks, control, creation, scalar
 from hybridize._ops.scalar import Scalar
+from hybridize._ops.tensor import value_of
 
 if TYPE_CHECKING:
     from hybridize._capture.machine import Exit, Machine, Path
@@ -203,7 +204,7 @@ def _emit_dead_arm(m: Machine, parent: Path, dead: Path) -> None:
             _move_nodes(before, parent.block)
             holds = trace.wrap(parent.condition)
             holds = ~holds if dead is parent.arms[0] else holds
-            trace.add_node(last.op, [holds._data, *last.operands[1:]], ())
+            trace.add_node(last.op, [value_of(holds), *last.operands[1:]], ())
         else:
             arms = [arm.block if arm is dead else trace.new_block() for arm in parent.arms]
             control.emit_if(trace, parent.condition, arms)
@@ -234,7 +235,7 @@ def _splice(m: Machine, parent: Path, survivor: Path) -> None:
 
 
 def index_value(index: int) -> Value:
-    value: Value = creation.number(index, dtypes.int64)._data
+    value: Value = value_of(creation.number(index, dtypes.int64))
     return value
 
 

@@ -14,7 +14,7 @@ from hybridize._capture.values import Choice, Conflict, Content, Rows, number_ki
 from hybridize._errors import ArgumentError, CaptureError
 from hybridize._ops.lists import UniformList
 from hybridize._ops.scalar import Scalar
-from hybridize._ops.tensor import Tensor
+from hybridize._ops.tensor import Tensor, value_of
 
 
 def describe(m: Machine, value: Any, leaves: list[Tensor], state: State | None = None) -> Structure:
@@ -75,7 +75,7 @@ def _describe_rows(m: Machine, table: Rows, leaves: list[Tensor]) -> Structure:
             "A saved graph cannot return a list of tensors whose shapes differ from item to item. "
             "Join them with hz.concat, or pad them."
         )
-    leaves += [table.columns[cells.index(tensor._data)].stack() for tensor in inner]
+    leaves += [table.columns[cells.index(value_of(tensor))].stack() for tensor in inner]
     return {"kind": "rows", "item": item}
 
 

@@ -13,7 +13,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from hybridize._cpu.probes import Fact, Probe
+from hybridize._host.probes import Fact, Probe
 
 Names = dict[str, Any]
 Rule = Callable[..., list[Probe] | None]

@@ -24,7 +24,7 @@ from hybridize._errors import CaptureError
 from hybridize._ops import checks
 from hybridize._ops.lists import RaggedList
 from hybridize._ops.scalar import Scalar
-from hybridize._ops.tensor import Tensor
+from hybridize._ops.tensor import Tensor, value_of
 
 if TYPE_CHECKING:
     from hybridize._capture.machine import Machine
@@ -178,7 +178,7 @@ class Rebuilder:
         sample, cells = packing.prototype(self.m, table, scratch)
         inner = Rebuilder(self.m, scratch)
         item = inner.plan(sample, what)
-        order = [cells.index(tensor._data) for tensor in inner.outputs]
+        order = [cells.index(value_of(tensor)) for tensor in inner.outputs]
         places = [
             (type(column), [self.output(part) for part in column]) for column in table.columns
         ]

@@ -16,15 +16,16 @@ import numpy as np
 
 from hybridize._capture import arguments
 from hybridize._capture.policy import Policy
+from hybridize._compiler.options import Options
 from hybridize._errors import ArgumentError, user_location
 from hybridize._ops import creation, variables
 from hybridize._ops.mode import mode
+from hybridize._ops.tensor import array_of
 
 if TYPE_CHECKING:
     from hybridize._capture.entries import Entry, Fetched
     from hybridize._capture.guards import Guard
 
-_PRECISIONS = ("float32", "bfloat16")
 _MOST_GRAPHS, _WARN_AFTER = 32, 8
 # Looking the variable up in `os.environ` would take longer than a small graph does.
 _ENVIRONMENT: Any = getattr(os.environ, "_data", os.environ)
@@ -43,9 +44,8 @@ def to_static(
     It gives what `fn` gives, or raises `CaptureError`. It is also a decorator, with or without
     arguments. `input_spec` has an `InputSpec` for each argument.
     """
-    if precision not in _PRECISIONS:
-        raise ArgumentError(f"precision is one of {_PRECISIONS}, not {precision!r}.")
     if fn is None:
+        Options(precision=precision)  # a mistake shows at the decorator's line
         return functools.partial(to_static, input_spec=input_spec, precision=precision)
     if not callable(fn):
         raise ArgumentError(f"to_static needs a function or a module, not a {type(fn).__name__}.")
@@ -63,11 +63,17 @@ class StaticFunction:
         ):
             setattr(self, name, getattr(function, name))
         self.__wrapped__ = self.function = function
-        self.input_spec, self.precision, self.captures = input_spec, precision, 0
+        self.input_spec = input_spec
+        self.options = Options(precision=precision)
+        self.captures = 0
         self.policy = Policy()
         self.entries: tuple[Entry, ...] = ()
         # The arguments of the call that was captured last, for saving without a spec.
         self.example: tuple[Sequence[Any], dict[str, Any]] | None = None
+
+    @property
+    def precision(self) -> str:
+        return self.options.precision
 
     @functools.cached_property
     def names(self) -> list[str]:
@@ -144,7 +150,7 @@ class StaticFunction:
         try:
             while True:
                 log.position, log.fetched = 0, fetched[1]
-                inputs = [tensor._data for tensor in fetched[0]]
+                inputs = [array_of(tensor) for tensor in fetched[0]]
                 try:
                     return entry.run(*fetched)
                 except eager_calls.ResultSeen:
@@ -172,7 +178,7 @@ class StaticFunction:
             self._log(causes, counts)
             specs = arguments.specs_by_name(self.names, self.input_spec)
             request = capturing.Request(
-                self.function, args, kwargs, self.names, specs, self.precision
+                self.function, args, kwargs, self.names, specs, self.options
             )
             entry = capturing.capture(request, self.policy)
             fetched = entry.check(args, kwargs)

@@ -16,7 +16,7 @@ from hybridize._ops import checks
 from hybridize._ops.mode import mode
 from hybridize._ops.op import Op
 from hybridize._ops.scalar import Scalar
-from hybridize._ops.tensor import Tensor
+from hybridize._ops.tensor import Tensor, value_of
 from hybridize._ops.trace import Trace
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ class CaptureTrace(GradientTrace):
         """Give a tensor its value after a merge. That is no use of it, so it may be stale."""
         heap, slot = self.m.state.heap, (id(tensor), STALE)
         stale = heap.pop(slot, None)
-        self.write(tensor, merged._data, merged.requires_grad)
+        self.write(tensor, value_of(merged), merged.requires_grad)
         if stale is not None:
             heap[slot] = stale
 
@@ -69,7 +69,7 @@ class CaptureTrace(GradientTrace):
         """Give each tensor the value that it has on a path."""
         for tensor, first in self.first.items():
             held = state.heap.get((id(tensor), VALUE), first)
-            super()._store(tensor, held._data, held.requires_grad)
+            super()._store(tensor, value_of(held), held.requires_grad)
 
     def held(self, tensor: Tensor, state: State) -> Tensor:
         """A tensor with the type and the need for a gradient that this one has on a path."""
@@ -84,7 +84,7 @@ class CaptureTrace(GradientTrace):
         return all(value is not None and self.is_visible(value) for value in found)
 
     def sees_tensor(self, tensor: Tensor) -> bool:
-        return tensor._trace is None or self.is_visible(self.first.get(tensor, tensor)._data)
+        return tensor._trace is None or self.is_visible(value_of(self.first.get(tensor, tensor)))
 
     def sees_number(self, number: Scalar) -> bool:
         if number.value is not None:

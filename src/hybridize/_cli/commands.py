@@ -151,9 +151,9 @@ def build(
     name: Annotated[str | None, typer.Option(help="The prefix of files and functions.")] = None,
 ) -> None:
     """Build a shared library, its C header and its weights."""
-    from hybridize._formats.c_library import build_library
-    from hybridize._formats.naming import default_name
-    from hybridize._formats.saving import as_model
+    from hybridize._c_library import build_library
+    from hybridize._formats.model_names import default_name
+    from hybridize._formats.save import as_model
 
     loaded = open_model(model, params, inputs, outputs)
     record = as_model(loaded.entry_point(entry) if entry else loaded)

@@ -7,13 +7,13 @@ import sys
 from typing import Any
 
 from hybridize import compat
-from hybridize._formats import naming
+from hybridize._formats import model_names
 
 
 def find_object(name: str, params: Any = None) -> Any:
     """The object as something that takes tensors. Its module may import `mxnet` or `paddle`."""
     compat.install()
-    found = naming.find_object(name, params)
+    found = model_names.find_object(name, params)
     blocks = sys.modules.get("hybridize.compat.mxnet.gluon.block")
     if blocks is None or not isinstance(found, blocks.Block):
         return found

@@ -11,9 +11,9 @@ import numpy as np
 
 from hybridize._capture.spec import InputSpec
 from hybridize._errors import ArgumentError, DTypeError
-from hybridize._formats.feeding import image_input, made_up
-from hybridize._formats.loaded import EntryPoint
-from hybridize._formats.reading import format_error, read_bytes, read_json
+from hybridize._formats.running.inputs import image_input, made_up
+from hybridize._formats.running.module import EntryPoint
+from hybridize._formats.untrusted_files import format_error, read_bytes, read_json
 from hybridize._formats.weights import load_weights, read_npy
 from hybridize._ops.op import Array
 from hybridize.data._images import SUFFIXES

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from hybridize._formats.loaded import LoadedModel
+    from hybridize._formats.running.module import LoadedModel
 
 Model = Annotated[
     str, typer.Argument(help="A model's file or folder, a zoo name, or module:object.")
@@ -36,9 +36,9 @@ def open_model(
     name: str, params: Path | None, inputs: list[str] | None, outputs: list[str] | None
 ) -> LoadedModel:
     from hybridize._cli.frameworks import find_object
-    from hybridize._formats import naming
+    from hybridize._formats import model_names
 
-    specs = [naming.parse_input(text) for text in inputs or ()]
-    if naming.names_object(name):
-        return naming.from_object(find_object(name, params), name, specs, outputs or (), True)
-    return naming.open_named(name, params, specs, outputs or ())
+    specs = [model_names.parse_input(text) for text in inputs or ()]
+    if model_names.names_object(name):
+        return model_names.from_object(find_object(name, params), name, specs, outputs or (), True)
+    return model_names.open_named(name, params, specs, outputs or ())

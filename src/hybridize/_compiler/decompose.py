@@ -10,7 +10,7 @@ from hybridize._ir import Node, Value
 from hybridize._ops.checks import Check
 from hybridize._ops.creation import Constant
 from hybridize._ops.op import Composite, Op, as_tuple
-from hybridize._ops.tensor import Tensor
+from hybridize._ops.tensor import Tensor, value_of
 
 
 class Simplify(Pass):
@@ -21,7 +21,7 @@ class Simplify(Pass):
 
     def node(self, node: Node, operands: list[Tensor]) -> Sequence[Tensor]:
         if isinstance(node.op, Check):
-            known = made_by(operands[0]._data, Constant)
+            known = made_by(value_of(operands[0]), Constant)
             if known is not None and known.value:
                 return ()
         return super().node(node, operands)

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
-from hybridize._autodiff.hoisting import needs_no_check
-from hybridize._compiler.dead_code import remove_dead_code
 from hybridize._ir import Block, Graph, Node, Value
 from hybridize._ops.checks import CheckSize
 from hybridize._ops.control import While
@@ -15,6 +13,8 @@ from hybridize._ops.gathering import Take
 from hybridize._ops.movement import BroadcastTo
 from hybridize._ops.replay import rebuild
 from hybridize._ops.trace import Scope
+from hybridize._rewrites.dead_code import remove_dead_code
+from hybridize._rewrites.hoisting import needs_no_check
 
 
 def _is_safe(node: Node, checked: set[Any]) -> bool:
@@ -111,7 +111,8 @@ def split_prologue(graph: Graph, weights: Collection[int], enabled: bool) -> Gra
     graph.nodes = [node for node in graph.nodes if node not in moved]
     used = {value for node in graph.nodes for value in node.reads()}.union(graph.results)
     results = [value for node in nodes if node in moved for value in node.results if value in used]
-    prologue = remove_dead_code(rebuild(Block(parameters, nodes, results)))
+    prologue = rebuild(Block(parameters, nodes, results))
+    remove_dead_code(prologue)
     for value in results:
         value.producer = None
     graph.parameters += results

@@ -20,7 +20,7 @@ from hybridize._ops.elementwise import Cast, Elementwise, Where
 from hybridize._ops.op import Array, Op
 from hybridize._ops.pooling import Pool2d, PoolGrad
 from hybridize._ops.reductions import Reduce
-from hybridize._ops.tensor import Tensor
+from hybridize._ops.tensor import Tensor, value_of
 
 
 def permuted(items: Sequence[Any], order: Sequence[int]) -> tuple[Any, ...]:
@@ -65,7 +65,7 @@ class ChannelsLast(Op):
 
 
 def _is_channels_last(x: Tensor) -> bool:
-    transpose = made_by(x._data, movement.Transpose)
+    transpose = made_by(value_of(x), movement.Transpose)
     return transpose is not None and transpose.axes == TO_FIRST
 
 

@@ -29,3 +29,6 @@ class Options:
             raise ArgumentError(
                 f"No pass named {name!r} can be switched off. Choose from: {known}."
             )
+
+
+DEFAULTS = Options()

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from hybridize._compiler import hoisting
 from hybridize._compiler.batch_norm import FoldBatchNorm
-from hybridize._compiler.dead_code import remove_dead_code
 from hybridize._compiler.decompose import Decompose, Simplify
 from hybridize._compiler.fusion import schedule
 from hybridize._compiler.layout import ChooseLayout, permuted
@@ -19,6 +18,7 @@ from hybridize._ir import Graph
 from hybridize._ops import movement
 from hybridize._ops.replay import Replay, rebuild
 from hybridize._ops.trace import Trace
+from hybridize._rewrites.dead_code import remove_dead_code
 
 
 @dataclass
@@ -78,5 +78,6 @@ def compile_graph(
     split = "prologue" not in options.disabled
     prologue = hoisting.split_prologue(graph, weights, split)
     fuse = "fuse" not in options.disabled
-    main = schedule(remove_dead_code(graph), declined, fuse)
+    remove_dead_code(graph)
+    main = schedule(graph, declined, fuse)
     return Compiled(main, schedule(prologue, [], fuse), declined, stripped)

@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from hybridize._compiler import simplify
-from hybridize._compiler.dead_code import remove_dead_code
 from hybridize._errors import Location
 from hybridize._ir import Block, Graph, Node, Source, TensorType, Value
 from hybridize._ops.mode import mode
 from hybridize._ops.op import Op
 from hybridize._ops.replay import Replay, rebuild
 from hybridize._ops.trace import Trace
+from hybridize._rewrites.dead_code import remove_dead_code
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,9 @@ class Pass(Replay):
 
     def run(self, graph: Graph) -> Graph:
         self.users = graph.users()
-        return remove_dead_code(rebuild(graph, self, self.new_trace()))
+        graph = rebuild(graph, self, self.new_trace())
+        remove_dead_code(graph)
+        return graph
 
 
 def own_operation(name: str) -> Any:

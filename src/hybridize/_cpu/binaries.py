@@ -17,9 +17,10 @@ from typing import Any
 
 import numpy as np
 
-from hybridize._cpu import cache, runtime, units
+from hybridize._cpu import runtime, units
 from hybridize._cpu.function import Binary
 from hybridize._cpu.target import Target
+from hybridize._host import code_cache
 from hybridize._ir import Graph
 from hybridize._ir.digest import digest
 from hybridize._ops.checks import Check, CheckSize
@@ -100,11 +101,11 @@ def store(name: str, binaries: Binaries) -> None:
     size = sum(array.nbytes for part in parts for array in part.constants)
     if size <= _MOST_CONSTANT_BYTES and _only_checks(parts):
         record = [[*map(_describe, parts)], binaries.channels_last_results, binaries.reads_weights]
-        cache.write(f"{name}.plan", json.dumps(record).encode())
+        code_cache.write(f"{name}.plan", json.dumps(record).encode())
 
 
 def find(name: str) -> Binaries | None:
-    data = cache.read(f"{name}.plan")
+    data = code_cache.read(f"{name}.plan")
     if data is None:
         return None
     parts, *rest = json.loads(data)

@@ -8,9 +8,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from hybridize._cpu import bridge, cpython, runtime, threads, units
+from hybridize._cpu import bridge, cpython, runtime, units
 from hybridize._cpu.host import Context, Monitor, Site
 from hybridize._cpu.runtime import Status
+from hybridize._host import threads
 from hybridize._ops.op import Array
 
 

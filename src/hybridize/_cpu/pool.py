@@ -12,8 +12,8 @@ from __future__ import annotations
 
 from hybridize._cpu.builder import Builder, Val
 from hybridize._cpu.target import Target
+from hybridize._host.threads import MOST_THREADS
 
-MOST_THREADS = 256
 KERNEL_PARAMETERS = ("ptr", "i64", "ptr")
 WORKSPACE_BYTES = 9 << 18  # of a worker. Only the pages that it touches take memory.
 # Words of the pool's state. What different threads write is on different cache lines.

@@ -1,13 +1,12 @@
-"""Facts about Python objects, as a table that native code checks much faster than Python can."""
+"""Probes as a table that native code checks, much faster than Python can."""
 
 from __future__ import annotations
 
-import enum
 import functools
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,9 @@ from hybridize._cpu import cpython, runtime, units
 from hybridize._cpu.builder import Val
 from hybridize._cpu.cpython import PythonBuilder
 from hybridize._cpu.target import host_target
+from hybridize._host.probes import Fact, Probe
 from hybridize._ops.op import Array
+from hybridize._ops.tensor import contents_of
 
 _WORDS = 4
 # Up to Python 3.11, each change of a dict gives this word of its struct a new value (PEP 509).
@@ -23,29 +24,6 @@ _HAS_VERSIONS, _VERSION = sys.version_info < (3, 12), 1
 _NEVER = -1
 _LINE = 64
 _FEW_LINES = 256  # so few belong to a model that leaves them in the cache
-
-
-class Fact(enum.IntEnum):
-    ITEM = 0  # the dict `subject` has the very object `value` under the string `key`
-    NO_ITEM = 1
-    ATTRIBUTE = 2  # the attribute `key` is the very object `value`
-    TYPE = 3
-    LENGTH = 4  # `len(subject)` is the number `value`
-    ARRAY = 5  # the attribute `key` is an array, and `value` is its dtype and shape
-    LAYOUT = (
-        6  # the dict has these very keys in this order, and values of these types: `value`'s pairs
-    )
-
-    # Around the probes of one dict, which are skipped if it has not changed since they last held.
-    BEGIN = 7
-    END = 8
-
-
-class Probe(NamedTuple):
-    fact: Fact
-    subject: Any
-    key: Any = None
-    value: Any = None
 
 
 class _Check(PythonBuilder):
@@ -139,7 +117,7 @@ def _places(probes: Sequence[Probe]) -> Iterator[int]:
     """Addresses that a check is likely to read. They are only prefetched, so they may be wrong."""
     for fact, subject, _, _ in probes:
         yield id(subject)
-        if fact == Fact.ARRAY and isinstance(array := subject._data, np.ndarray):
+        if fact == Fact.ARRAY and isinstance(array := contents_of(subject), np.ndarray):
             yield from (
                 id(subject) + _LINE,
                 id(array),

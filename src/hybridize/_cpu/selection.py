@@ -25,7 +25,7 @@ from hybridize._ops.creation import Constant
 from hybridize._ops.elementwise import Elementwise, Where
 from hybridize._ops.pooling import Pool2d
 from hybridize._ops.products import MatMul
-from hybridize._ops.tensor import Tensor
+from hybridize._ops.tensor import Tensor, value_of
 
 _FEW_CHANNELS = 8
 _WINOGRAD_FROM = 32
@@ -109,8 +109,8 @@ class SelectAlgorithms(Pass):
         return super().node(node, operands)
 
     def _as_stored(self, x: Tensor) -> Tensor:
-        rounded = self._rounded.get(x._data)
-        is_here = rounded is not None and rounded._data.block is x._data.block
+        rounded = self._rounded.get(value_of(x))
+        is_here = rounded is not None and value_of(rounded).block is value_of(x).block
         return bfloat16.restored(rounded) if rounded is not None and is_here else x
 
     def _takes_bfloat16(self, x: Tensor, depth: Dim) -> bool:
@@ -169,7 +169,7 @@ class SelectAlgorithms(Pass):
         shape = (*ChannelsLast(op).infer(x.type, weight.type).shape[:3], channels)
         in_pairs = self._takes_bfloat16(x, channels)
         if in_pairs:
-            self._rounded[x._data] = x = bfloat16.rounded(x)
+            self._rounded[value_of(x)] = x = bfloat16.rounded(x)
         if kernel == [1, 1] and op.groups == 1 and op.padding == (0, 0, 0, 0):
             pixels = dispatch.apply(movement.Slice((0,) * 4, (1, *op.stride, 1), shape), x)
             matrix = movement.reshape_unchecked(weight, (out, channels))

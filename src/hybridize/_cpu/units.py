@@ -19,9 +19,10 @@ from typing import Any, NamedTuple
 import llvmlite
 import llvmlite.binding as llvm
 
-from hybridize._cpu import cache, cpython
+from hybridize._cpu import cpython
 from hybridize._cpu.builder import Builder
 from hybridize._cpu.target import Target
+from hybridize._host import code_cache
 
 _ATTRIBUTES = 'attributes #0 = { nounwind "min-legal-vector-width"="512" "no-builtins" }'
 _SELF = "hz_self"
@@ -118,14 +119,14 @@ def assembly(unit: Unit) -> str:
 
 def object_code(unit: Unit | Cached) -> bytes:
     """The unit's object file."""
-    code = cache.read(f"{unit.key}.o")
+    code = code_cache.read(f"{unit.key}.o")
     if code is None:
         if isinstance(unit, Cached):
             raise Evicted
         with _lock:
             machine, module = _optimized(unit)
             code = bytes(machine.emit_object(module))
-        cache.write(f"{unit.key}.o", code)
+        code_cache.write(f"{unit.key}.o", code)
     return code
 
 

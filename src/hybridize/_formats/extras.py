@@ -15,7 +15,7 @@ import numpy as np
 
 from hybridize._errors import ArgumentError
 from hybridize._formats.model import Model
-from hybridize._formats.reading import format_error, read_bytes
+from hybridize._formats.untrusted_files import format_error, read_bytes
 
 _SYNONYMS = {"deviation": "std", "size": "resize"}
 _EXTENT = "a positive int, or [height, width]"

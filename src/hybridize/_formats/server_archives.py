@@ -13,9 +13,9 @@ from typing import Any
 
 from hybridize._capture.spec import InputSpec
 from hybridize._errors import HybridizeError
-from hybridize._formats.loaded import LoadedModel
-from hybridize._formats.loading import load_with
-from hybridize._formats.reading import format_error, open_file, parse_json, reading_zip
+from hybridize._formats.load import load_with
+from hybridize._formats.running.module import LoadedModel
+from hybridize._formats.untrusted_files import format_error, open_file, parse_json, reading_zip
 
 SUFFIXES = (".mar", ".model")
 _GRAPHS = ("-symbol.json", ".onnx")

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from hybridize._formats.hz.archive import read_archive
-from hybridize._formats.reading import (
+from hybridize._formats.untrusted_files import (
     as_path,
     format_error,
     open_file,
@@ -21,7 +21,8 @@ from hybridize._formats.reading import (
     valid_booleans,
 )
 from hybridize._ops.op import Array
-from hybridize.nn._safetensors import read_safetensors
+from hybridize._ops.tensor import array_of
+from hybridize._safetensors import read_safetensors
 
 _MXNET_MAGIC = (0x112).to_bytes(8, "little")
 _HEADER_READERS = {
@@ -73,7 +74,7 @@ def read_npy(data: bytes, name: str, path: Path) -> Array:
 def _read_hz(path: Path) -> dict[str, Array]:
     with open_file(path) as file:
         model = read_archive(file, path)
-    return {key: model.tensors[name]._data for key, name in model.keys.items()}
+    return {key: array_of(model.tensors[name]) for key, name in model.keys.items()}
 
 
 def _from(package: str, function: str) -> Any:

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 
 from hybridize._compiler.options import TO_LAST
 from hybridize._compiler.schedule import Kernel
-from hybridize._cpu.executable import Executable
 from hybridize._errors import HybridizeError
 from hybridize._inspect.comparing import Tolerance
 from hybridize._inspect.kernels import KernelReport, describe_kernels, known_sizes
@@ -18,7 +17,8 @@ from hybridize._ir.printer import Printer
 from hybridize._ops.mode import mode, no_grad
 from hybridize._ops.op import Array
 from hybridize._ops.replay import Replay, evaluate_graph
-from hybridize._ops.tensor import Tensor, wrap
+from hybridize._ops.tensor import Tensor, array_of, wrap
+from hybridize._runtime.executable import Executable
 
 CODE_GENERATION = "code_generation"
 # In a loop, only this many trips of each node are kept and compared.
@@ -35,7 +35,7 @@ class Reference(Replay):
         previous, mode.use_kernels = mode.use_kernels, False
         try:
             with no_grad():
-                self.results = [x._data for x in self.call(graph, [wrap(a) for a in arrays])]
+                self.results = [array_of(x) for x in self.call(graph, [wrap(a) for a in arrays])]
         finally:
             mode.use_kernels = previous
 
@@ -43,7 +43,7 @@ class Reference(Replay):
         results = super().node(node, operands)
         self._trips[node] += 1
         if self._trips[node] <= _MOST_TRIPS:
-            self.given[node.source] += [result._data for result in results]
+            self.given[node.source] += [array_of(result) for result in results]
         return results
 
     def candidates(self, source: Source, like: Array) -> Iterator[Array]:

@@ -11,7 +11,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from hybridize._compiler.options import Options
-from hybridize._cpu.executable import Executable
 from hybridize._files import FileError, PathLike
 from hybridize._inspect.dot import to_dot
 from hybridize._inspect.stages import Stage, channels_last_inputs
@@ -19,6 +18,7 @@ from hybridize._inspect.text import kernel_lines
 from hybridize._inspect.watching import Run, Watcher
 from hybridize._ir import format_graph
 from hybridize._printable import printable
+from hybridize._runtime.executable import Executable
 
 
 class compile_options(Watcher):

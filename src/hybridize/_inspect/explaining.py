@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from hybridize._capture.runner import Training
 from hybridize._inspect.kernels import known_sizes
 from hybridize._inspect.report import Report
 from hybridize._inspect.stages import Stage, channels_last_inputs
 from hybridize._inspect.subjects import name_of, require_callable, subject_of
 from hybridize._inspect.watching import hidden, with_ambient_options
 from hybridize._ops.mode import eagerly
+from hybridize._ops.tensor import array_of
+from hybridize._runtime.runner import Training
 
 
 def explain(model: Any, /, *inputs: Any, input_spec: Any = None, **named_inputs: Any) -> Report:
@@ -26,7 +27,7 @@ def explain(model: Any, /, *inputs: Any, input_spec: Any = None, **named_inputs:
         executable = with_ambient_options(
             training.forward if training else subject.runner.executable
         )
-        arrays = [tensor._data for tensor in subject.examples or ()]
+        arrays = [array_of(tensor) for tensor in subject.examples or ()]
         known = known_sizes(executable.graph, arrays)
         call = Stage(executable, channels_last_inputs(executable, arrays), known)
         backward = _backward(training, call) if training else None

@@ -12,7 +12,6 @@ from hybridize._compiler.placement import VIEWS
 from hybridize._compiler.schedule import Kernel, Schedule
 from hybridize._cpu import units
 from hybridize._cpu.driver import Module
-from hybridize._cpu.executable import Variant
 from hybridize._cpu.kernels.base import Code
 from hybridize._cpu.lowered import PackFilters, PackMatrix
 from hybridize._errors import Location
@@ -24,6 +23,7 @@ from hybridize._ops.control import While
 from hybridize._ops.creation import Constant, SizeValue
 from hybridize._ops.op import Array
 from hybridize._printable import printable
+from hybridize._runtime.executable import Variant
 
 Known = Mapping[Symbol, Dim]
 BOOKKEEPING = (Constant, SizeValue, CheckSize, Check)

@@ -17,7 +17,7 @@ from hybridize._ops.checks import Print
 from hybridize._ops.mode import eagerly, no_grad
 from hybridize._ops.op import Array, Op
 from hybridize._ops.replay import Replay
-from hybridize._ops.tensor import Tensor, wrap
+from hybridize._ops.tensor import Tensor, array_of, wrap
 
 
 class NonFiniteError(HybridizeError, FloatingPointError):
@@ -63,7 +63,7 @@ class _CheckedReplay(Replay):
     def node(self, node: Node, operands: list[Tensor]) -> Sequence[Tensor]:
         results = super().node(node, operands)
         pairs = zip(node.results, results, strict=True)
-        handed = [result._data for value, result in pairs if self._leaves(value, node.source)]
+        handed = [array_of(result) for value, result in pairs if self._leaves(value, node.source)]
         if operands and not node.regions and not _is_finite(handed):
             self._check(node, handed)
         return results
@@ -71,7 +71,7 @@ class _CheckedReplay(Replay):
     def _check(self, node: Node, handed: list[Array]) -> None:
         read = {v: None for n in self.members[node.source] for v in n.operands if v in self.values}
         given = [
-            self.values[value]._data
+            array_of(self.values[value])
             for value in read
             if value.producer is None
             or value.producer.source is not node.source
@@ -96,7 +96,7 @@ class detect_nan(Watcher):
         graph = run.executable.graph
         with eagerly(), no_grad():
             results = _CheckedReplay(graph).call(graph, [wrap(array) for array in run.arrays])
-        arrays = [result._data for result in results]
+        arrays = [array_of(result) for result in results]
         if any(node.op.runs_on_host or isinstance(node.op, Print) for node in graph.walk()):
             run.results = arrays  # running natively too would do these twice
         culprits: list[Kernel] = []

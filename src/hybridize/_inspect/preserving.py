@@ -22,10 +22,11 @@ from typing import Any
 from hybridize._array.generator import Generator
 from hybridize._capture.static_function import StaticFunction
 from hybridize._errors import is_library_file
-from hybridize._formats.loaded import EntryPoint
 from hybridize._formats.random_state import random_state
+from hybridize._formats.running.module import EntryPoint
 from hybridize._ops import Tensor
 from hybridize._ops.op import Array
+from hybridize._ops.tensor import array_of
 from hybridize.nn import Module
 
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
@@ -65,8 +66,10 @@ class Snapshot:
         """What the tensors and their gradients hold now, by their position and name."""
         found: dict[tuple[int, str], Array | None] = {}
         for position, (tensor, name) in enumerate(self.tensors.items()):
-            found[position, name] = tensor._data
-            found[position, f"{name}.grad"] = None if tensor._grad is None else tensor._grad._data
+            found[position, name] = array_of(tensor)
+            found[position, f"{name}.grad"] = (
+                None if tensor._grad is None else array_of(tensor._grad)
+            )
         return found
 
     def _visit(self, name: str, item: Any) -> _Members:

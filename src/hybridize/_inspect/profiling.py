@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from hybridize._compiler.schedule import Kernel
-from hybridize._cpu.executable import Variant
 from hybridize._errors import ArgumentError, Location
 from hybridize._inspect import wording
 from hybridize._inspect.kernels import (
@@ -31,6 +30,7 @@ from hybridize._inspect.subjects import compiled, require_callable
 from hybridize._inspect.watching import Run, Watcher
 from hybridize._ir import Shape, Symbol
 from hybridize._ops.op import Array
+from hybridize._runtime.executable import Variant
 
 # Totals count every run of a kernel. The trace keeps only this many, which Perfetto still opens.
 _MOST_EVENTS = 500_000

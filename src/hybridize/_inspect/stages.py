@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 from hybridize._compiler.options import TO_LAST
 from hybridize._compiler.pipeline import compile_graph, with_channels_last_inputs
-from hybridize._cpu.executable import Executable
 from hybridize._cpu.plan import make_plan
 from hybridize._cpu.selection import SelectAlgorithms
 from hybridize._cpu.target import host_target
@@ -18,6 +17,7 @@ from hybridize._inspect.watching import hidden
 from hybridize._ir import Graph, format_graph
 from hybridize._ir.printer import Printer
 from hybridize._ops.op import Array
+from hybridize._runtime.executable import Executable
 
 _MOST_INPUTS = 8
 

@@ -7,17 +7,18 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hybridize._capture.export import capture, static_function_of
-from hybridize._capture.runner import GraphRunner
 from hybridize._capture.spec import InputSpec
 from hybridize._capture.static_function import to_static
 from hybridize._errors import ArgumentError
-from hybridize._formats.loaded import EntryPoint, LoadedModel, snapshot
 from hybridize._formats.model import RANDOM_STATE
 from hybridize._formats.random_state import random_state
-from hybridize._formats.saving import as_model
+from hybridize._formats.running.module import EntryPoint, LoadedModel, snapshot
+from hybridize._formats.save import as_model
 from hybridize._inspect.wording import describe, short_location
 from hybridize._ops import Tensor
 from hybridize._ops.mode import mode
+from hybridize._ops.tensor import array_of
+from hybridize._runtime.runner import GraphRunner
 from hybridize.nn import Parameter
 from hybridize.static import Program
 
@@ -46,7 +47,9 @@ class Subject:
 
     @property
     def parameter_count(self) -> int:
-        sizes = (t._data.size for t in self.outside if isinstance(t, Parameter) or t.requires_grad)
+        sizes = (
+            array_of(t).size for t in self.outside if isinstance(t, Parameter) or t.requires_grad
+        )
         return int(sum(sizes))
 
     @property

@@ -22,7 +22,7 @@ from hybridize._inspect.watching import Run, Watcher, hidden
 from hybridize._inspect.wording import counted
 from hybridize._ops import Tensor
 from hybridize._ops.replay import evaluate_graph
-from hybridize._ops.tensor import wrap
+from hybridize._ops.tensor import array_of, set_array, wrap
 from hybridize._printable import printable
 
 _CAPTURE = "capture"
@@ -123,7 +123,8 @@ def _backward(leaves: list[Any]) -> None:
     """Uneven seeds, since the gradient of a plain sum vanishes behind a softmax or a norm."""
     terms = [
         (
-            leaf * wrap(np.cos(np.arange(leaf._data.size), dtype=leaf.dtype).reshape(leaf.shape))
+            leaf
+            * wrap(np.cos(np.arange(array_of(leaf).size), dtype=leaf.dtype).reshape(leaf.shape))
         ).sum()
         for leaf in leaves
         if isinstance(leaf, Tensor) and leaf.requires_grad
@@ -140,7 +141,7 @@ def _outcome(call: Callable[[], Any], snapshot: Snapshot, gradients: bool) -> _O
         if gradients:
             _backward(list(leaves.values()))
         results: _Outcome = {
-            (None, name): leaf._data if isinstance(leaf, Tensor) else leaf
+            (None, name): array_of(leaf) if isinstance(leaf, Tensor) else leaf
             for name, leaf in leaves.items()
         }
         return results | snapshot.arrays()
@@ -170,7 +171,9 @@ def _nudge(snapshot: Snapshot) -> None:
     for tensor in snapshot.tensors:
         if tensor.dtype.kind == "f":
             signs = generator.choice([-1.0, 1.0], tensor.shape).astype(tensor.dtype)
-            tensor._data = np.asarray(tensor._data * (1 + signs * np.finfo(tensor.dtype).eps))
+            set_array(
+                tensor, np.asarray(array_of(tensor) * (1 + signs * np.finfo(tensor.dtype).eps))
+            )
 
 
 def _blame(runs: list[Run], tolerance: Tolerance) -> tuple[str, KernelReport | None]:

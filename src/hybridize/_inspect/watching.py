@@ -12,12 +12,12 @@ from typing import Any
 
 from hybridize._compiler.options import Options
 from hybridize._compiler.schedule import Kernel
-from hybridize._cpu import eager
-from hybridize._cpu import executable as executables
-from hybridize._cpu.executable import Executable
 from hybridize._cpu.host import Monitor
 from hybridize._ops import dispatch
 from hybridize._ops.op import Array, Op
+from hybridize._runtime import eager
+from hybridize._runtime import executable as executables
+from hybridize._runtime.executable import Executable
 
 
 @dataclass
@@ -122,7 +122,7 @@ def with_ambient_options(executable: Executable) -> Executable:
 
 def recompiled(executable: Executable, options: Options, **changes: Any) -> Executable:
     options = dataclasses.replace(options, **changes)
-    return Executable(executable.graph, executable.weights, options.precision, options)
+    return Executable(executable.graph, executable.weights, options)
 
 
 def _call(executable: Executable, arrays: Sequence[Array]) -> list[Array]:

@@ -355,6 +355,30 @@ def wrap(data: Any) -> Tensor:
     return tensor
 
 
+def array_of(tensor: Tensor) -> Array:
+    """The array of a tensor that is not in a graph. Nobody may write to it."""
+    contents = tensor._data
+    assert not isinstance(contents, Value)
+    return contents
+
+
+def value_of(tensor: Tensor) -> Value:
+    """The graph value of a tensor that a trace has made."""
+    contents = tensor._data
+    assert isinstance(contents, Value)
+    return contents
+
+
+def contents_of(tensor: Tensor) -> Array | Value:
+    """What the cell holds now. Its identity is the tensor's version."""
+    return tensor._data
+
+
+def set_array(tensor: Tensor, array: Array) -> None:
+    """Put another array in the cell, of any shape and dtype, unseen by any trace or tape."""
+    tensor._data = array
+
+
 def trace_of(tensors: Iterable[Tensor]) -> Trace | None:
     """The trace that work on these tensors goes to, or None if it is done now."""
     return mode.trace or next((tensor._trace for tensor in tensors if tensor._trace), None)

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from hybridize._capture.spec import InputSpec
 from hybridize._errors import ArgumentError
-from hybridize._formats import naming
-from hybridize._formats.loaded import LoadedModel
+from hybridize._formats import model_names
 from hybridize._formats.model import MAIN
+from hybridize._formats.running.module import LoadedModel
 from hybridize._serve.endpoints import Endpoint, GraphEndpoint, PythonEndpoint, log
 from hybridize._serve.limits import Limits
 
@@ -49,7 +49,7 @@ def origins(
     named: dict[str, str] = {}
     for text in models:
         match = None if Path(text).exists() else _NAMED.fullmatch(text)
-        name, model = match.groups() if match else (naming.default_name(text), text)
+        name, model = match.groups() if match else (model_names.default_name(text), text)
         if name in named:
             raise ArgumentError(
                 f"{named[name]} and {model} would both be served as {name!r}. "
@@ -69,7 +69,7 @@ def origins(
             name,
             model,
             next(map(Path, reversed(chosen(params, name))), None),
-            [naming.parse_input(text) for text in chosen(inputs, name)],
+            [model_names.parse_input(text) for text in chosen(inputs, name)],
             chosen(outputs, name),
             next(reversed(chosen(entries, name)), None),
             find_object,
@@ -88,15 +88,17 @@ class Served:
 
     def _open(self) -> dict[str, Endpoint]:
         origin, name = self.origin, self.origin.name
-        if not naming.names_object(origin.model):
-            loaded = naming.open_named(origin.model, origin.params, origin.inputs, origin.outputs)
+        if not model_names.names_object(origin.model):
+            loaded = model_names.open_named(
+                origin.model, origin.params, origin.inputs, origin.outputs
+            )
             return self._endpoints(loaded)
         target = origin.find_object(origin.model, origin.params)
 
         def capture(specs: list[InputSpec]) -> LoadedModel:
-            return naming.from_object(target, origin.model, specs, origin.outputs, False)
+            return model_names.from_object(target, origin.model, specs, origin.outputs, False)
 
-        if origin.inputs or naming.knows_inputs(target):
+        if origin.inputs or model_names.knows_inputs(target):
             return self._endpoints(capture(origin.inputs))
         return {name: PythonEndpoint(name, target, capture, self.limits)}
 
@@ -110,7 +112,7 @@ class Served:
 
     def _stamp(self) -> object:
         """Something that changes when the model's file or its weights do."""
-        if naming.names_object(self.origin.model):
+        if model_names.names_object(self.origin.model):
             return None
         path = Path(self.origin.model).expanduser()
         stem = re.sub(r"-symbol$", "", path.stem, flags=re.I) if path.is_file() else path.name

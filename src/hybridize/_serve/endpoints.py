@@ -10,8 +10,8 @@ from typing import Any
 
 from hybridize._capture.spec import InputSpec
 from hybridize._errors import HybridizeError
-from hybridize._formats.loaded import EntryPoint, LoadedModel
 from hybridize._formats.model import Port
+from hybridize._formats.running.module import EntryPoint, LoadedModel
 from hybridize._ir import TensorType
 from hybridize._ops.op import Array
 from hybridize._serve.limits import Limits, Refusal, public_text

@@ -15,8 +15,8 @@ from python_multipart.multipart import parse_options_header
 from starlette.responses import Response
 
 from hybridize._errors import HybridizeError
-from hybridize._formats import feeding
 from hybridize._formats.model import Port
+from hybridize._formats.running import inputs
 from hybridize._formats.weights import read_npy
 from hybridize._ir import Symbol, dtypes
 from hybridize._ops.op import Array
@@ -59,7 +59,7 @@ class Prediction:
             if item.startswith(b"\x93NUMPY"):
                 array = read_npy(item, "the array", Path("the body"))
             else:
-                array = feeding.image_input(item, port, self.endpoint.preprocess)
+                array = inputs.image_input(item, port, self.endpoint.preprocess)
         except (HybridizeError, ValueError) as error:
             if isinstance(error.__cause__, Image.DecompressionBombError | Warning):
                 limit = self.endpoint.limits.pixels

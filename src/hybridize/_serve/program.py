@@ -14,13 +14,13 @@ import numpy as np
 from hybridize._capture.spec import spec_of
 from hybridize._cpu import host
 from hybridize._errors import AllocationError, CancelledError, HybridizeError
-from hybridize._formats.feeding import made_up
-from hybridize._formats.loaded import EntryPoint
 from hybridize._formats.model import RANDOM_STATE, Port, Routine
 from hybridize._formats.random_state import random_state
+from hybridize._formats.running.inputs import made_up
+from hybridize._formats.running.module import EntryPoint
 from hybridize._ops import checks, control
 from hybridize._ops.op import Array
-from hybridize._ops.tensor import wrap
+from hybridize._ops.tensor import array_of, wrap
 from hybridize._serve import memory, rows
 from hybridize._serve.limits import Limits, Refusal, public_text, too_late
 
@@ -65,7 +65,7 @@ class Program:
         if self.footprint(tuple(array.shape for array in arrays)) <= self.limits.memory:
             stop = time.monotonic() + _WARMING_SECONDS
             with contextlib.suppress(*self.complaints), host.deadline(stop):
-                self.executable([*arrays, *(cell._data for cell in self.cells)])
+                self.executable([*arrays, *(array_of(cell) for cell in self.cells)])
 
     def accepts(self, arrays: Sequence[Array]) -> bool:
         return all(
@@ -106,7 +106,7 @@ class Program:
     def run(self, arrays: Sequence[Array], deadline: float) -> list[Array]:
         try:
             with host.deadline(deadline), _writing if self.writes else contextlib.nullcontext():
-                results = self.executable([*arrays, *(cell._data for cell in self.cells)])
+                results = self.executable([*arrays, *(array_of(cell) for cell in self.cells)])
                 for name, new in zip(self.writes, results[len(self.outputs) :], strict=True):
                     self.state[name]._assign(wrap(new))
         except CancelledError:

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from hybridize._capture import marks
-from hybridize._cpu import threads
 from hybridize._errors import HybridizeError
+from hybridize._host import threads
 from hybridize._ops.op import Array
 
 # What the launchers of MPICH, Open MPI and Slurm tell a process about the job's size.

@@ -10,10 +10,10 @@ from hybridize import nn
 from hybridize._errors import DTypeError, FormatError, UnsupportedError
 from hybridize._files import PathLike
 from hybridize._ops.tensor import wrap
+from hybridize._safetensors import read_safetensors
 from hybridize.models._classifier import IMAGENET_CLASSES, Classifier
 from hybridize.models._hub import download
 from hybridize.nn._defaults import skip_random_defaults
-from hybridize.nn._safetensors import read_safetensors
 from hybridize.nn._state import StateDictError
 
 # True for the published weights, False for random ones, or a safetensors file.

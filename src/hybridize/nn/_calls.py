@@ -13,7 +13,7 @@ from hybridize._errors import HybridizeError
 from hybridize._ir import TensorType, dtypes
 from hybridize._ops import creation
 from hybridize._ops.mode import mode
-from hybridize._ops.tensor import Tensor, wrap
+from hybridize._ops.tensor import Tensor, contents_of, wrap
 
 # By serial number: a hook, and whether it takes the keyword arguments too.
 Hooks = dict[int, tuple[Callable[..., Any], bool]]
@@ -92,7 +92,7 @@ def begin_call(module: Any, args: Any, kwargs: Any) -> Call:
         if type(x) is np.ndarray and dtypes.is_supported(x.dtype):
             x = wrap(x.copy("K"))
         if type(x) is Tensor and x._trace is None:
-            kind = tuple.__new__(TensorType, (x._data.dtype, x._data.shape))
+            kind = tuple.__new__(TensorType, (contents_of(x).dtype, contents_of(x).shape))
             object.__setattr__(module, "_last_call", ((kind,), kwargs))
             return (x,), {}
     args = tuple(map(_as_tensor, args))

@@ -15,7 +15,7 @@ import numpy as np
 from hybridize._capture.marks import outside_graph
 from hybridize._errors import ShapeError
 from hybridize._ops import scalar
-from hybridize._ops.tensor import Tensor
+from hybridize._ops.tensor import Tensor, set_array
 from hybridize.nn._convolution import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d
 from hybridize.nn._linear import Linear
 from hybridize.nn._module import Module
@@ -40,7 +40,7 @@ class _Lazy(Module):
     def _grow(self, size: int) -> None:
         for name, shape in self._shapes(size).items():
             tensor = getattr(self, name)
-            tensor._data = np.zeros(shape, tensor.dtype)
+            set_array(tensor, np.zeros(shape, tensor.dtype))
         setattr(self, self._size_name, size)
         self.reset_parameters()
 

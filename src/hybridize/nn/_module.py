@@ -15,7 +15,7 @@ from hybridize._errors import ArgumentError, DTypeError, HybridizeError, Unsuppo
 from hybridize._ir import dtypes
 from hybridize._ops import creation, variables
 from hybridize._ops.mode import no_grad
-from hybridize._ops.tensor import Tensor
+from hybridize._ops.tensor import Tensor, set_array
 from hybridize.nn import _calls
 from hybridize.nn._calls import RemovableHandle
 from hybridize.nn._parameter import Buffer, Parameter, clear_gradient
@@ -308,7 +308,7 @@ class Module:
             raise DTypeError(f"A module's weights are float32 or float64, not {dtype}.")
         for tensor in (*self.parameters(), *self.buffers()):
             if tensor.dtype.kind == "f" and tensor.dtype != dtype:
-                tensor._data = tensor.numpy().astype(dtype)
+                set_array(tensor, tensor.numpy().astype(dtype))
                 tensor.grad = (
                     None if tensor.grad is None else creation.as_tensor(tensor.grad, dtype)
                 )

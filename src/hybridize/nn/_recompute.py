@@ -9,12 +9,12 @@ from typing import Any
 
 from hybridize._autodiff import segments
 from hybridize._capture.marks import trusted
-from hybridize._capture.runner import GraphCall
 from hybridize._ir import Block, Node
 from hybridize._ops import dispatch, tape
 from hybridize._ops.mode import enable_grad, mode
 from hybridize._ops.op import Array, Op
-from hybridize._ops.tensor import Tensor, wrap
+from hybridize._ops.tensor import Tensor, contents_of, wrap
+from hybridize._runtime.runner import GraphCall
 
 __all__ = ["checkpoint"]
 
@@ -100,7 +100,7 @@ def _fold(outputs: Sequence[Tensor], serial: int) -> None:
     ordered = sorted(entries, key=lambda entry: entry.serial)
 
     def key(tensor: Tensor) -> Any:
-        return tensor._edge, id(tensor._data)
+        return tensor._edge, id(contents_of(tensor))
 
     made = [(entry, i) for entry in ordered for i in range(len(entry.results))]
     results = [(edge, id(edge[0].results[edge[1]])) for edge in made]

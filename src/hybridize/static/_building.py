@@ -11,7 +11,7 @@ from hybridize._capture.spec import InputSpec, type_of
 from hybridize._errors import ArgumentError, DTypeError
 from hybridize._ops import variables
 from hybridize._ops.mode import mode
-from hybridize._ops.tensor import Tensor
+from hybridize._ops.tensor import Tensor, value_of
 from hybridize.static._program import Program
 
 
@@ -77,7 +77,7 @@ def data(name: str, shape: Any, dtype: Any = "float32") -> Tensor:
     if old is None:
         if name in trace.named:
             raise ArgumentError(f"The program already has a variable {name!r}. Use another name.")
-        trace.named[name] = trace.data[name] = trace.parameter(type, name)._data
+        trace.named[name] = trace.data[name] = value_of(trace.parameter(type, name))
     elif describe(old.type) != describe(type):
         raise ArgumentError(
             f"The program already has {name!r} as {describe(old.type)}, not {describe(type)}. "

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from hybridize._array.calling import require_cpu
-from hybridize._capture.runner import GraphRunner
+from hybridize._compiler.options import Options
 from hybridize._errors import ArgumentError, DTypeError, NumberOverflowError, ShapeError
 from hybridize._ir import Symbol, Value
 from hybridize._ops.mode import eagerly
 from hybridize._ops.op import Array
-from hybridize._ops.tensor import Tensor
+from hybridize._ops.tensor import Tensor, array_of, set_array
+from hybridize._runtime.runner import GraphRunner
 from hybridize.static._building import default_main_program, describe
 from hybridize.static._program import Program, listed
 from hybridize.static._slicing import Slice
@@ -23,10 +24,10 @@ _KIND_ORDER = {"b": 0, "u": 1, "i": 1, "f": 2}
 
 
 class _Compiled:
-    def __init__(self, part: Slice, precision: str) -> None:
+    def __init__(self, part: Slice, options: Options) -> None:
         first, written = len(part.inputs) + len(part.numbers), set(part.writes)
         weights = [first + i for i, tensor in enumerate(part.state) if tensor not in written]
-        self.part, self.runner = part, GraphRunner(part.graph, weights, precision)
+        self.part, self.runner = part, GraphRunner(part.graph, weights, options)
 
 
 class Executor:
@@ -34,9 +35,7 @@ class Executor:
 
     def __init__(self, place: Any = None, *, precision: str = "float32") -> None:
         require_cpu(place)
-        if precision not in ("float32", "bfloat16"):
-            raise ArgumentError(f"precision is 'float32' or 'bfloat16', not {precision!r}.")
-        self._precision = precision
+        self._options = Options(precision=precision)
 
     def run(
         self,
@@ -66,18 +65,18 @@ class Executor:
             results = iter(
                 self._run(program, given, fetches) if fetches or program._updates else ()
             )
-        return [np.array(x._data if _is_stored(x) else next(results), order="C") for x in items]
+        return [np.array(array_of(x) if _is_stored(x) else next(results), order="C") for x in items]
 
     def _run(
         self, program: Program, given: dict[Value, Array], fetches: tuple[Value, ...]
     ) -> Sequence[Array]:
         trace = program._trace
         fed = tuple(value for value in given if trace.data.get(value.name or "") is not value)
-        key = (fetches, frozenset(fed), self._precision, program._revision)
+        key = (fetches, frozenset(fed), self._options, program._revision)
         compiled = program._compiled.get(key)
         if compiled is None:
             part = program._cut(fetches, fed, program._for_test)
-            compiled = program._compiled[key] = _Compiled(part, self._precision)
+            compiled = program._compiled[key] = _Compiled(part, self._options)
         part = compiled.part
         if not fetches and not part.writes:
             return ()
@@ -92,11 +91,11 @@ class Executor:
             if function not in asked:
                 asked[function] = function()
             arrays.append(np.array(asked[function][place], np.float64))
-        results = compiled.runner.executable(arrays + [tensor._data for tensor in part.state])
+        results = compiled.runner.executable(arrays + [array_of(tensor) for tensor in part.state])
         for tensor, array in zip(part.writes, results[len(fetches) :], strict=True):
             # It may be the very array that was fed, which its owner is free to change.
             is_fed = array.flags.writeable and any(array is item for item in given.values())
-            tensor._data = array.copy() if is_fed else array
+            set_array(tensor, array.copy() if is_fed else array)
         return results
 
 

@@ -8,6 +8,7 @@ from hybridize._errors import CaptureError
 from hybridize._ops import variables
 from hybridize._ops.mode import eagerly, no_grad
 from hybridize._ops.replay import run_graph
+from hybridize._ops.tensor import value_of
 from hybridize.static._building import program_guard
 from hybridize.static._program import Program
 
@@ -29,12 +30,12 @@ def from_function(function: Any, *example: Any) -> Program:
         inputs = []
         for spec, value in zip(captured.inputs, captured.graph.parameters, strict=False):
             inputs.append(trace.parameter(value.type, spec.name))
-            trace.named[str(spec.name)] = trace.data[str(spec.name)] = inputs[-1]._data
+            trace.named[str(spec.name)] = trace.data[str(spec.name)] = value_of(inputs[-1])
         results = run_graph(captured.graph, [*inputs, *captured.outside])
         with no_grad():
             for tensor, new in zip(captured.writes, results[count:], strict=False):
                 tensor._assign(new)
         for position, result in enumerate(results[:count]):
             trace.set_name(result, trace.free_name(f"output{position if count > 1 else ''}"))
-    program._outputs = [result._data for result in results[:count]]
+    program._outputs = [value_of(result) for result in results[:count]]
     return program

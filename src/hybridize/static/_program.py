@@ -11,7 +11,7 @@ from hybridize._errors import ArgumentError, DTypeError
 from hybridize._ir import Graph, Value
 from hybridize._ir.printer import format_graph
 from hybridize._ops.scalar import Scalar
-from hybridize._ops.tensor import Tensor
+from hybridize._ops.tensor import Tensor, value_of
 from hybridize.static import _slicing
 from hybridize.static._slicing import Slice, Update
 from hybridize.static._startup import Startup
@@ -124,7 +124,7 @@ class Program:
         return _slicing.cut(self._trace, fetches, fed, updates, for_test, inputs or ())
 
     def _graph(self) -> Graph:
-        values = dict.fromkeys([*(v._data for v in self.outputs), *self._trace.data.values()])
+        values = dict.fromkeys([*(value_of(v) for v in self.outputs), *self._trace.data.values()])
         return self._cut(list(values), (), self._for_test).graph
 
     def __str__(self) -> str:

@@ -6,14 +6,14 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from hybridize._compiler.dead_code import remove_dead_code
 from hybridize._ir import Graph, Node, Source, Symbol, TensorType, Value, sizes
 from hybridize._ops import movement
 from hybridize._ops.mode import set_grad_enabled
 from hybridize._ops.op import Array
 from hybridize._ops.replay import Replay, evaluate_graph
-from hybridize._ops.tensor import Tensor
+from hybridize._ops.tensor import Tensor, array_of, set_array
 from hybridize._ops.trace import Trace
+from hybridize._rewrites.dead_code import remove_dead_code
 from hybridize.static._phase import Phase
 
 
@@ -180,7 +180,8 @@ def cut(
                 replay.step(node)
         graph = new.finish([replay.values[value] for value in (*fetches, *writes.values())])
     state = [item.tensor for item in lifted]
-    return Slice(remove_dead_code(graph), inputs, numbers, state, list(writes))
+    remove_dead_code(graph)
+    return Slice(graph, inputs, numbers, state, list(writes))
 
 
 def evaluate_now(trace: Any, value: Value, may_read_state: bool) -> Array | None:
@@ -189,7 +190,7 @@ def evaluate_now(trace: Any, value: Value, may_read_state: bool) -> Array | None
     part = cut(trace, [value], updates=draws)
     if part.inputs or part.numbers or (part.state and not may_read_state):
         return None
-    result, *states = evaluate_graph(part.graph, [tensor._data for tensor in part.state])
+    result, *states = evaluate_graph(part.graph, [array_of(tensor) for tensor in part.state])
     for tensor, state in zip(part.writes, states, strict=True):
-        tensor._data = state
+        set_array(tensor, state)
     return result

@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 
 from hybridize._ops.op import Array
-from hybridize._ops.tensor import Tensor
+from hybridize._ops.tensor import Tensor, array_of, set_array
 from hybridize.static._tracing import ProgramTrace
 
 
@@ -34,7 +34,7 @@ class Startup:
     def settle(self) -> None:
         """Take the present values of the newest tensors as their first ones."""
         for key, tensor in self._tensors.items():
-            self._values.setdefault(key, tensor._data)
+            self._values.setdefault(key, array_of(tensor))
         Startup.unsettled.discard(self)
 
     def reset(self) -> None:
@@ -43,6 +43,6 @@ class Startup:
             if reader is not None and tensor not in reader.lifted:
                 continue
             if (first.dtype, first.shape) == tensor.type:
-                tensor._data = first
+                set_array(tensor, first)
             else:  # a lazy layer has taken its size since
-                self._values[key] = tensor._data
+                self._values[key] = array_of(tensor)

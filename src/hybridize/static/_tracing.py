@@ -8,7 +8,6 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from hybridize._array.generator import default_generator
-from hybridize._autodiff import editing
 from hybridize._autodiff.grads import Gradient
 from hybridize._autodiff.slots import Slot
 from hybridize._autodiff.tracing import GradientTrace
@@ -19,8 +18,9 @@ from hybridize._ops.elementwise import STOP_GRADIENT, Elementwise
 from hybridize._ops.mode import eagerly, mode, no_grad, set_grad_enabled
 from hybridize._ops.op import OPS, Array, Op
 from hybridize._ops.scalar import Scalar
-from hybridize._ops.tensor import Tensor
+from hybridize._ops.tensor import Tensor, array_of, contents_of, value_of
 from hybridize._ops.trace import Scope
+from hybridize._rewrites import editing
 from hybridize.static import _slicing
 from hybridize.static._phase import Phase
 from hybridize.static._slicing import Update
@@ -81,7 +81,7 @@ class ProgramTrace(GradientTrace, variables.Builder):
         if isinstance(result, tuple | list | dict):
             items = result.values() if isinstance(result, dict) else result
             return [value for item in items for value in self._values_in(item)]
-        return [result._data] if isinstance(result, Tensor) and result._trace is self else []
+        return [value_of(result)] if isinstance(result, Tensor) and result._trace is self else []
 
     def is_calling(self, layer: Any) -> bool:
         return bool(self._layers) and self._layers[-1][0] is layer
@@ -142,14 +142,14 @@ class ProgramTrace(GradientTrace, variables.Builder):
         return self.weight_names[tensor]
 
     def name_of(self, variable: Tensor) -> str:
-        value: Value = variable._data
+        value: Value = value_of(variable)
         if value.name is None:
             origin = value.producer.source.operation if value.producer else "variable"
             self.set_name(variable, self.free_name(origin))
         return str(value.name)
 
     def set_name(self, variable: Tensor, name: str) -> None:
-        value: Value = variable._data
+        value: Value = value_of(variable)
         if self.named.setdefault(name, value) is not value:
             raise ArgumentError(f"The program already has a variable {name!r}. Use another name.")
         if value.producer is not None or value.name is None:  # a data variable keeps its first
@@ -172,7 +172,7 @@ class ProgramTrace(GradientTrace, variables.Builder):
         origin, position = tensor._edge or (None, 0)
         if isinstance(origin, tape.Leaf):
             leaf = origin.tensor()
-            return leaf if leaf is not None and leaf._data is tensor._data else tensor
+            return leaf if leaf is not None and contents_of(leaf) is contents_of(tensor) else tensor
         if origin is None:
             return tensor
         if type(origin.op) not in OPS.values():
@@ -234,7 +234,7 @@ class ProgramTrace(GradientTrace, variables.Builder):
             block = self._anchors.get(tensor, self.read(tensor)).block
             with editing.inserting(self, block), self.active():
                 cells = creation.zeros(type), creation.number(False, dtypes.bool_)
-            self._slots[tensor] = Slot(*cells, (cells[0]._data, cells[1]._data))
+            self._slots[tensor] = Slot(*cells, (value_of(cells[0]), value_of(cells[1])))
         return self._slots[tensor]
 
     def read_gradient(self, tensor: Tensor) -> Gradient | None:
@@ -254,7 +254,7 @@ class ProgramTrace(GradientTrace, variables.Builder):
         def current() -> Sequence[float]:
             return function(*args)
 
-        values = [self.parameter(TensorType(dtypes.float64, ()))._data for _ in current()]
+        values = [value_of(self.parameter(TensorType(dtypes.float64, ()))) for _ in current()]
         self.numbers |= {value: (current, place) for place, value in enumerate(values)}
         return [Scalar(float, self, value=value) for value in values]
 
@@ -303,12 +303,12 @@ class ProgramTrace(GradientTrace, variables.Builder):
         """The value of a real tensor, or of a variable that needs no feed."""
         if tensor._trace is None:
             if use in _READINGS or not tensor.requires_grad:
-                return tensor._data
-        elif use in _READINGS and (original := self._copied(tensor._data)) is not None:
-            return original._data
-        elif tensor._data.block is self.graph:
+                return array_of(tensor)
+        elif use in _READINGS and (original := self._copied(value_of(tensor))) is not None:
+            return array_of(original)
+        elif value_of(tensor).block is self.graph:
             with eagerly():
-                found = _slicing.evaluate_now(tensor._trace, tensor._data, use in _READINGS)
+                found = _slicing.evaluate_now(tensor._trace, value_of(tensor), use in _READINGS)
             if found is not None:
                 return found
         raise CaptureError(self.explain_missing_value(use))

@@ -20,9 +20,9 @@ from hybridize._formats.hz import schema
 from hybridize._formats.hz.document import FORMAT, read_document, write_document
 from hybridize._formats.hz.schema import Malformed, expect, required
 from hybridize._formats.model import Model
-from hybridize._formats.reading import format_error, parse_json, read_buffer, reading_zip
+from hybridize._formats.untrusted_files import format_error, parse_json, read_buffer, reading_zip
 from hybridize._ops.op import Array
-from hybridize.nn._safetensors import parse_safetensors
+from hybridize._safetensors import parse_safetensors
 
 GRAPH, WEIGHTS, CHECKSUMS, ASSETS = "graph.json", "weights.safetensors", "checksums.json", "assets/"
 # A member's header in a zip file ends with the lengths of the two fields that precede its data.

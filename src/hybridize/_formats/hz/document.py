@@ -20,7 +20,7 @@ from hybridize._ops import Tensor
 from hybridize._ops.creation import Constant
 from hybridize._ops.op import Array
 from hybridize._ops.scalar import STORAGE
-from hybridize._ops.tensor import wrap
+from hybridize._ops.tensor import array_of, wrap
 
 FORMAT = "hybridize"
 _PLAIN = (str, int, float, bool, type(None))
@@ -58,7 +58,7 @@ def write_document(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:
         "labels": model.labels,
         "entries": {name: _write_entry(entry, store) for name, entry in model.entries.items()},
     }
-    arrays = {name: tensor._data for name, tensor in model.tensors.items()}
+    arrays = {name: array_of(tensor) for name, tensor in model.tensors.items()}
     return document, arrays | {name: op.value for op, name in store.names.items()}
 
 

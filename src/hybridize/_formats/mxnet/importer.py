@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from hybridize._errors import ShapeError
-from hybridize._formats.importing import build_model
+from hybridize._formats.making.from_function import build_model
 from hybridize._formats.model import Model, Port
 from hybridize._formats.mxnet.interpreter import Interpreter, unsupported
 from hybridize._formats.mxnet.ops import OPERATORS
 from hybridize._formats.mxnet.params import DTYPES, bare, find_params, read_stored
 from hybridize._formats.mxnet.symbol import Node, Reference, Symbol, read_symbol
 from hybridize._formats.operators import storage, table, values
-from hybridize._formats.reading import as_path, format_error
+from hybridize._formats.untrusted_files import as_path, format_error
 from hybridize._ir import dtypes, sizes
 from hybridize._ops import Tensor, elementwise
 from hybridize._ops.tensor import wrap

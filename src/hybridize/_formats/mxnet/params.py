@@ -10,7 +10,7 @@ import numpy as np
 
 from hybridize._formats.operators.storage import MAX_RANK, Cursor, files_beside
 from hybridize._formats.operators.table import parsing
-from hybridize._formats.reading import format_error, open_file
+from hybridize._formats.untrusted_files import format_error, open_file
 from hybridize._ops.op import Array
 
 _FILE, _V1, _V2, _V3 = 0x112, 0xF993FAC8, 0xF993FAC9, 0xF993FACA

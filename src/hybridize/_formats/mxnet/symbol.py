@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hybridize._formats.operators.table import parsing
-from hybridize._formats.reading import format_error, read_json
+from hybridize._formats.untrusted_files import format_error, read_json
 
 # A node's position, and which of its outputs.
 Reference = tuple[int, int]

@@ -11,7 +11,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from hybridize._formats.reading import format_error, read_buffer, valid_booleans
+from hybridize._formats.untrusted_files import format_error, read_buffer, valid_booleans
 from hybridize._ops.op import Array
 
 MAX_RANK = 32

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from hybridize._errors import ArgumentError, HybridizeError, Location, UnsupportedError
-from hybridize._formats.reading import format_error
+from hybridize._formats.untrusted_files import format_error
 from hybridize._ir import Source
 from hybridize._ops.mode import mode
 

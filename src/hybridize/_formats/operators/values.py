@@ -11,6 +11,7 @@ from hybridize._ir import DType, Shape, Size, Value, dtypes
 from hybridize._ops import Tensor, creation, elementwise, gathering, movement, reductions, scalar
 from hybridize._ops.mode import mode
 from hybridize._ops.op import Array
+from hybridize._ops.tensor import array_of
 
 _SMALL, _DEEP = 64, 64
 _MOVES = (movement.Reshape, movement.Concat, movement.Slice, movement.BroadcastTo)
@@ -20,7 +21,7 @@ _SYMBOLIC = ("add", "subtract", "multiply", "floor_divide", "remainder", "identi
 
 def known(x: Tensor) -> Array | None:
     """The elements of a small tensor, as numbers and sizes, unless they depend on data."""
-    return x._data if mode.trace is None else _follow(mode.trace.read(x), {}, 0)
+    return array_of(x) if mode.trace is None else _follow(mode.trace.read(x), {}, 0)
 
 
 def _follow(value: Value, seen: dict[Value, Array | None], depth: int) -> Array | None:

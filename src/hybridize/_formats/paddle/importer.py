@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hybridize._errors import CaptureError, DTypeError, HybridizeError, ShapeError
-from hybridize._formats.importing import build_model
+from hybridize._formats.making.from_function import build_model
 from hybridize._formats.model import MAIN, Model, Port
 from hybridize._formats.operators import storage, table, values
 from hybridize._formats.paddle.interpreter import Interpreter
@@ -17,7 +17,7 @@ from hybridize._formats.paddle.pdmodel import read_pdmodel
 from hybridize._formats.paddle.pdparams import read_with_names
 from hybridize._formats.paddle.pir import read_pir
 from hybridize._formats.paddle.program import Declaration, Operation, Program, needed
-from hybridize._formats.reading import as_path, format_error
+from hybridize._formats.untrusted_files import as_path, format_error
 from hybridize._ir import Symbol, sizes
 from hybridize._ops import Tensor
 from hybridize._ops.checks import CheckSize

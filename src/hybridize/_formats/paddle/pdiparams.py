@@ -8,7 +8,7 @@ from hybridize._formats.operators.storage import Cursor, files_beside
 from hybridize._formats.operators.table import parsing
 from hybridize._formats.paddle.pdmodel import declaration
 from hybridize._formats.paddle.protobuf import Message
-from hybridize._formats.reading import format_error, open_file
+from hybridize._formats.untrusted_files import format_error, open_file
 from hybridize._ops.op import Array
 
 

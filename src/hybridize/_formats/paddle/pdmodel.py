@@ -14,7 +14,7 @@ from hybridize._formats.paddle.program import (
     Program,
 )
 from hybridize._formats.paddle.protobuf import Message
-from hybridize._formats.reading import format_error, read_bytes
+from hybridize._formats.untrusted_files import format_error, read_bytes
 
 _TENSOR, _NEWEST = 7, 3_999_999
 # For each type of attribute, the field that holds it.

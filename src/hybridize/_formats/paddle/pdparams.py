@@ -14,7 +14,7 @@ import numpy as np
 from hybridize._formats.operators.storage import from_bfloat16
 from hybridize._formats.operators.table import parsing
 from hybridize._formats.paddle.program import MAX_NESTING
-from hybridize._formats.reading import format_error, read_bytes, valid_booleans
+from hybridize._formats.untrusted_files import format_error, read_bytes, valid_booleans
 from hybridize._ops.op import Array
 
 PROGRAM_NAMES, _PIECES = "StructuredToParameterName@@", "UnpackBigParamInfor@@"

@@ -9,7 +9,7 @@ from typing import Any
 from hybridize._formats.operators.table import parsing
 from hybridize._formats.paddle.ops import OPERATORS
 from hybridize._formats.paddle.program import MAX_NESTING, Declaration, Names, Operation, Program
-from hybridize._formats.reading import format_error, read_json
+from hybridize._formats.untrusted_files import format_error, read_json
 
 _NEWEST = 4
 _DTYPES = {"bool": "bool", "bf16": "bfloat16", "ui8": "uint8"}

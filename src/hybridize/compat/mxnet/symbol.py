@@ -19,7 +19,7 @@ from hybridize._formats.mxnet import interpreter
 from hybridize._formats.mxnet import symbol as files
 from hybridize._formats.mxnet.importer import _is_statistic, _output_name
 from hybridize._formats.operators import table
-from hybridize._formats.reading import as_path
+from hybridize._formats.untrusted_files import as_path
 from hybridize.compat._common import check_arguments, missing_name, module_hooks
 from hybridize.compat.mxnet import _operators, ndarray
 from hybridize.compat.mxnet._array import NDArray, invoke

@@ -13,6 +13,7 @@ import hybridize as hz
 from hybridize._capture.marks import trusted
 from hybridize._ops import variables
 from hybridize._ops.mode import mode
+from hybridize._ops.tensor import array_of
 from hybridize.compat._common import missing_name, unknown_argument
 from hybridize.compat.paddle._devices import CPUPlace
 from hybridize.static import Variable
@@ -98,7 +99,7 @@ class Tensor(hz.Tensor):
     def __repr__(self) -> str:
         if self._trace is not None:
             return f"var {self.name} : shape={self.shape}, dtype={self.dtype}"
-        values = np.array2string(self._data, separator=", ", prefix=" " * 7)
+        values = np.array2string(array_of(self), separator=", ", prefix=" " * 7)
         return (
             f"Tensor(shape={self.shape}, dtype={self.dtype}, place=Place(cpu), "
             f"stop_gradient={self.stop_gradient},\n       {values})"

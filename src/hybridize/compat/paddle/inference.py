@@ -13,6 +13,7 @@ import hybridize as hz
 from hybridize._compiler.options import OPTIONAL_PASSES
 from hybridize._errors import ArgumentError
 from hybridize._ops.mode import eagerly
+from hybridize._ops.tensor import array_of
 from hybridize.compat._common import (
     check_arguments,
     defined_in,
@@ -155,7 +156,7 @@ class Predictor:
         with eagerly(), hz.no_grad(), self._options():
             results = self._entry.flat(*(arrays if inputs is None else plain(list(inputs))))
         for handle, result in zip(self._outputs.values(), results, strict=True):
-            handle._array, handle._shape = result._data, list(result.shape)
+            handle._array, handle._shape = array_of(result), list(result.shape)
         return True if inputs is None else adopted(results)
 
     def clone(self) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 import hybridize as hz
 from hybridize._capture import static_function
-from hybridize._formats.loaded import LoadedModel
+from hybridize._formats.running.module import LoadedModel
 from hybridize.compat._common import check_arguments, defined_in, missing_name, module_hooks, only
 from hybridize.compat.paddle import _files
 from hybridize.compat.paddle._tensor import adopted, plain

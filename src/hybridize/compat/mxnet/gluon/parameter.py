@@ -11,7 +11,7 @@ import numpy as np
 from hybridize._errors import ArgumentError, FormatError, GradientError, HybridizeError, ShapeError
 from hybridize._formats.mxnet.params import bare
 from hybridize._ops.mode import eagerly
-from hybridize._ops.tensor import wrap
+from hybridize._ops.tensor import array_of, wrap
 from hybridize.compat._common import check_arguments, module_hooks, only
 from hybridize.compat.mxnet import _recording, autograd, context, initializer
 from hybridize.compat.mxnet import ndarray as nd
@@ -134,7 +134,7 @@ class Parameter(Deferred):
         if self._array is None:
             self._adopt(value)
         else:
-            self._array.tensor._data, self._pending = value.tensor._data, None
+            self._array.tensor._data, self._pending = array_of(value.tensor), None
 
     def data(self, ctx: Any = None) -> NDArray:
         if self._array is not None:

@@ -9,7 +9,7 @@ from hybridize._errors import DTypeError
 from hybridize._files import atomic_write
 from hybridize._formats.mxnet.params import _FILE, _V2, DTYPES, read_stored
 from hybridize._formats.operators.storage import widened
-from hybridize._formats.reading import as_path
+from hybridize._formats.untrusted_files import as_path
 from hybridize._ops.tensor import wrap
 from hybridize.compat._common import check_arguments, listed
 from hybridize.compat.mxnet._array import NDArray

@@ -1,0 +1,95 @@
+"""Convolution, its transpose, and Col2Im."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from hybridize._formats.onnx.read import known
+from hybridize._formats.onnx.read.operators.padding import PADDING_MODES, auto_padded
+from hybridize._formats.onnx.read.registry import converts
+from hybridize._formats.operators import windows
+from hybridize._formats.operators.convolutions import (
+    add_at,
+    add_bias,
+    convolve,
+    convolve_transposed,
+    kernel_of,
+)
+from hybridize._formats.operators.table import choose
+from hybridize._ir import Size, sizes
+from hybridize._ops import Tensor, creation, movement, scalar
+
+
+@converts("Conv", name="conv{spatial}d")
+def conv(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] = (),
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Tensor:
+    axes = windows.axes_of(kernel_of(weight, kernel_shape), strides, dilations, pads)
+    return add_bias(convolve(x, weight, auto_padded(axes, x, auto_pad), group), bias)
+
+
+@converts("ConvTranspose", name="conv_transpose{spatial}d")
+def conv_transpose(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] = (),
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    output_padding: Sequence[int] = (),
+    output_shape: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Tensor:
+    choose("auto_pad", auto_pad, PADDING_MODES)
+    given = windows.axes_of(kernel_of(weight, kernel_shape), strides, dilations, pads)
+    rank, axes, shape = len(given), [], []
+    asked: Sequence[Any] = output_shape[-rank:] or [None] * rank
+    for axis, count, extra, size in zip(
+        given, x.type.shape[2:], output_padding or [0] * rank, asked, strict=True
+    ):
+        whole = axis.reach(count) + extra
+        if size is None and auto_pad.startswith("SAME"):
+            size = sizes.smaller(count * axis.stride, whole)
+        if size is not None:
+            total = sizes.larger(whole - size, 0)
+            if isinstance(total, Size):
+                total = scalar.fixed(total, "The input of ConvTranspose with output_shape")
+            axis = axis.padded_by(total, auto_pad == "SAME_UPPER")
+        axes.append(axis)
+        shape.append(whole - axis.before - axis.after if size is None else size)
+    return add_bias(convolve_transposed(x, weight, axes, tuple(shape), group), bias)
+
+
+@converts("Col2Im", name="fold")
+def col2im(
+    columns: Tensor,
+    image_shape: Tensor,
+    block_shape: Tensor,
+    *,
+    dilations: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Tensor:
+    kernel, shape = known.numbers(block_shape, "block_shape"), known.shape(image_shape, "The shape")
+    axes, (n, rows, _) = windows.axes_of(kernel, strides, dilations, pads), columns.type.shape
+    taps = sizes.product(kernel)
+    blank = creation.full((n, rows // taps, *shape), 0, columns.dtype)
+    blocks = movement.reshape(columns, (n, rows // taps, taps, *windows.counts(blank, axes)))
+    total = windows.padded(blank, axes)
+    for index, position in enumerate(windows.positions(axes)):
+        total = add_at(total, blocks[:, :, index], axes, position)
+    inside = [axis._replace(stride=1) for axis in axes]
+    return windows.tap(total, inside, [axis.before for axis in axes], tuple(shape))  # type: ignore[misc]

@@ -1,0 +1,288 @@
+"""One rule for each op without regions or effects: its ONNX operators."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from hybridize._formats.onnx.write import elementwise as table
+from hybridize._formats.onnx.write.builder import Builder, Wire
+from hybridize._ir import Dim, Node, Shape, Size, dtypes, sizes
+from hybridize._ops import (
+    activations,
+    convolution,
+    creation,
+    elementwise,
+    gathering,
+    movement,
+    normalization,
+    pooling,
+    products,
+    reductions,
+    scalar,
+)
+
+Rule = Callable[..., Wire]
+RULES: dict[type, Rule] = {
+    creation.Constant: lambda b, node: b.constant(node.op.value),
+    creation.SizeValue: lambda b, node: b.scalar(node.op.size),
+    creation.Iota: lambda b, node: b.iota(node.op.length),
+    scalar.AsSize: lambda b, node, x: x if node.op.signed else table.elementwise(b, "relu", x),
+    elementwise.Elementwise: lambda b, node, *xs: table.elementwise(b, node.op.function, *xs),
+    elementwise.Where: lambda b, node, *xs: b.where(*xs),
+    elementwise.Cast: lambda b, node, x: table.cast(b, x, node.op.dtype),
+    movement.BroadcastTo: lambda b, node, x: b.op("Expand", x, b.vector(node.op.shape)),
+    movement.Concat: lambda b, node, *xs: b.fold("Concat", xs, axis=node.op.axis),
+    gathering.Take: lambda b, node, x, indices: b.op("Gather", x, indices, axis=node.op.axis),
+    activations.Softmax: lambda b, node, x: b.op("Softmax", x, axis=node.op.axis),
+    activations.LogSoftmax: lambda b, node, x: b.op("LogSoftmax", x, axis=node.op.axis),
+}
+_LOWEST = int(np.iinfo(np.int64).min)
+
+
+def rule(op: type) -> Callable[[Rule], Rule]:
+    return lambda function: RULES.setdefault(op, function)
+
+
+def _widened(b: Builder, x: Wire) -> Wire:
+    """Runtimes compute in few integer types. Sums and products wrap alike in all of them."""
+    return x if x.dtype.kind == "f" else b.cast(x, dtypes.int64)
+
+
+def _ordered(b: Builder, x: Wire) -> Wire:
+    """Like `_widened`, but keeping the order. It is its own inverse on the bits of a uint64."""
+    wide = _widened(b, x)
+    return b.op("BitwiseXor", wide, _LOWEST) if x.dtype == dtypes.uint64 else wide
+
+
+# Movement.
+
+
+@rule(movement.Reshape)
+def _reshape(b: Builder, node: Node, x: Wire) -> Wire:
+    return x if node.op.shape == node.operands[0].shape else b.reshape(x, node.op.shape)
+
+
+@rule(movement.Transpose)
+def _transpose(b: Builder, node: Node, x: Wire) -> Wire:
+    return b.op("Transpose", x, perm=node.op.axes) if len(node.op.axes) > 1 else x
+
+
+def _cut_axes(whole: Shape, starts: Shape, steps: Shape, shape: Shape) -> list[int]:
+    windows = enumerate(zip(starts, steps, shape, strict=True))
+    return [axis for axis, window in windows if window != (0, 1, whole[axis])]
+
+
+def _bounds(b: Builder, start: Dim, step: Dim, count: Dim) -> tuple[Dim | Wire, Dim | Wire]:
+    """ONNX's start and end. Going down, an end below zero would count from the back."""
+    end = start + step * count
+    if sizes.known_at_least(step, 1):
+        return start, end
+    if not isinstance(end, Size) and not isinstance(count, Size):
+        return (start, _LOWEST if end < 0 else end) if count else (0, 0)
+    empty, last = b.op("Equal", b.size(count), 0), b.size(end)
+    last = b.where(b.op("Less", last, 0), _LOWEST, last)
+    return b.where(empty, 0, b.size(start)), b.where(empty, 0, last)
+
+
+def _window(b: Builder, x: Wire, whole: Shape, starts: Shape, steps: Shape, shape: Shape) -> Wire:
+    axes = _cut_axes(whole, starts, steps, shape)
+    if not axes:
+        return x
+    firsts, ends = zip(*(_bounds(b, starts[a], steps[a], shape[a]) for a in axes), strict=True)
+    return b.op("Slice", x, *map(b.vector, (firsts, ends, axes, [steps[a] for a in axes])))
+
+
+@rule(movement.Slice)
+def _slice(b: Builder, node: Node, x: Wire) -> Wire:
+    return _window(b, x, node.operands[0].shape, node.op.starts, node.op.steps, node.op.shape)
+
+
+@rule(movement.UpdateSlice)
+def _update_slice(b: Builder, node: Node, x: Wire, update: Wire) -> Wire:
+    whole, shape = (value.shape for value in node.operands)
+    starts, steps = node.op.starts, node.op.steps
+    axes = _cut_axes(whole, starts, steps, shape)
+    if not axes:
+        return update
+    if len(axes) == 1 and steps[axes[0]] == 1:
+        (axis,) = axes
+        spans = ((0, starts[axis]), (starts[axis] + shape[axis], whole[axis]))
+        before, after = (b.op("Slice", x, *map(b.size, (*span, axis))) for span in spans)
+        return b.op("Concat", before, update, after, axis=axis)
+    size, count = sizes.product(whole), sizes.product(shape)
+    places = _window(b, b.reshape(b.iota(size), whole), whole, starts, steps, shape)
+    flat = b.reshape(x, (size,)), b.reshape(places, (count,)), b.reshape(update, (count,))
+    return b.reshape(b.op("ScatterElements", *flat), whole)
+
+
+def _padded(b: Builder, x: Wire, widths: Sequence[Dim], value: Any) -> Wire:
+    if not widths:
+        return x
+    if x.dtype in (dtypes.int16, dtypes.uint16):
+        wide = _padded(b, _widened(b, x), widths, _widened(b, b.wire(value, x.dtype)))
+        return b.cast(wide, x.dtype)
+    return b.op("Pad", x, b.vector(widths), value)
+
+
+@rule(movement.Pad)
+def _pad(b: Builder, node: Node, x: Wire, value: Wire) -> Wire:
+    return _padded(b, x, node.op.before + node.op.after, value)
+
+
+@rule(gathering.Scatter)
+def _scatter(b: Builder, node: Node, x: Wire, indices: Wire, updates: Wire) -> Wire:
+    shape, axis, count = node.result.shape, node.op.axis, node.operands[1].type.size
+    outer, inner = sizes.product(shape[:axis]), sizes.product(shape[axis + 1 :])
+    indices, updates = b.reshape(indices, (count,)), b.reshape(updates, (outer, count, inner))
+    if not node.op.accumulate and count != 1:
+        # ONNX does not say which of equal indices wins, so each of them carries the last update.
+        blank = b.op("Expand", b.scalar(0), b.size(shape[axis]))
+        last = b.op("ScatterElements", blank, indices, b.iota(count), reduction="max")
+        updates = b.op("Gather", updates, b.op("Gather", last, indices), axis=1)
+    places = b.op("Expand", b.reshape(indices, (1, count, 1)), b.vector((outer, count, inner)))
+    x = b.reshape(x, (outer, shape[axis], inner))
+    reduction = "add" if node.op.accumulate else "none"
+    return b.reshape(
+        b.op("ScatterElements", x, places, updates, axis=1, reduction=reduction), shape
+    )
+
+
+@rule(gathering.FlatNonzero)
+def _flat_nonzero(b: Builder, node: Node, mask: Wire) -> Wire:
+    return b.op("Squeeze", b.op("NonZero", mask), b.size(0))
+
+
+# Reductions. Runtimes differ on NaN, so the rules deal with it themselves.
+
+
+def _nans(b: Builder, x: Wire) -> Wire:
+    return b.cast(b.op("IsNaN", x), dtypes.int32)
+
+
+def _any(b: Builder, flags: Wire, axes: Sequence[int]) -> Wire:
+    return b.op("Greater", b.op("ReduceMax", flags, b.vector(axes)), 0)
+
+
+@rule(reductions.Reduce)
+def _reduce(b: Builder, node: Node, x: Wire) -> Wire:
+    kind, axes = node.op.kind, node.op.axes
+    if not axes:
+        return x
+    name, along = "Reduce" + kind.capitalize(), b.vector(axes)
+    if kind in ("sum", "prod"):
+        return b.cast(b.op(name, _widened(b, x), along), x.dtype)
+    if x.dtype.kind == "f":
+        return b.where(_any(b, _nans(b, x), axes), math.nan, b.op(name, x, along))
+    if x.dtype.kind == "b":
+        return b.op("Greater", b.op(name, b.cast(x, dtypes.int32), along), 0)
+    found = b.op(name, _ordered(b, x), along)
+    if x.dtype == dtypes.uint64:
+        found = b.op("BitwiseXor", found, _LOWEST)
+    elif x.dtype != dtypes.int64:  # over no elements, the result is the narrow type's own extreme
+        bound = b.wire(reductions.neutral(kind, x.dtype), found.dtype)
+        found = table.elementwise(b, kind + "imum", found, bound)
+    return b.cast(found, x.dtype)
+
+
+@rule(reductions.ArgReduce)
+def _arg_reduce(b: Builder, node: Node, x: Wire) -> Wire:
+    axis = node.op.axis
+    found = b.op("Arg" + node.op.kind.capitalize(), _ordered(b, x), axis=axis)
+    if x.dtype.kind != "f":
+        return found
+    nans = _nans(b, x)
+    return b.where(_any(b, nans, [axis]), b.op("ArgMax", nans, axis=axis), found)
+
+
+@rule(reductions.Cumulative)
+def _cumulative_sum(b: Builder, node: Node, x: Wire) -> Wire:
+    return b.cast(b.op("CumSum", _widened(b, x), b.scalar(node.op.axis)), x.dtype)
+
+
+@rule(reductions.ArgSort)
+def _argsort(b: Builder, node: Node, x: Wire) -> Wire:
+    def order(keys: Wire) -> Wire:
+        outputs = [b.fresh(keys.dtype), b.fresh(dtypes.int64)]
+        count = b.size(node.result.shape[-1])
+        b.node("TopK", [keys, count], outputs, largest=int(node.op.descending))
+        return outputs[1]
+
+    if x.dtype.kind != "f":
+        return order(_ordered(b, x))
+    first = order(b.where(b.op("IsNaN", x), math.inf, x))
+    second = order(b.op("GatherElements", _nans(b, x), first, axis=-1))
+    return b.op("GatherElements", first, second, axis=-1)
+
+
+# Layers.
+
+
+@rule(products.MatMul)
+def _matmul(b: Builder, node: Node, x: Wire, y: Wire) -> Wire:
+    return b.cast(b.op("MatMul", _widened(b, x), _widened(b, y)), x.dtype)
+
+
+def _sliding(b: Builder, op: Any, x: Wire, filler: float, limits: Any) -> tuple[Wire, Any]:
+    """The image and the attributes of a window. Padding that no attribute holds is made real."""
+    attributes = {"strides": op.stride, "dilations": op.dilation}
+    pairs = zip(op.padding, limits, strict=True)
+    if all(isinstance(width, int) and 0 <= width < limit for width, limit in pairs):
+        return x, attributes | {"pads": op.padding}
+    return _padded(b, x, (0, 0, *op.padding[:2], 0, 0, *op.padding[2:]), filler), attributes
+
+
+@rule(convolution.Conv2d)
+def _conv(b: Builder, node: Node, x: Wire, weight: Wire) -> Wire:
+    x, attributes = _sliding(b, node.op, x, 0, [math.inf] * 4)
+    kernel = node.operands[1].shape[2:]
+    return b.op("Conv", x, weight, kernel_shape=kernel, group=node.op.groups, **attributes)
+
+
+def output_padding(node: Node) -> list[int] | None:
+    """ONNX's attribute of that name for a transposed convolution, if the op can be put so."""
+    op, (x, weight) = node.op, node.operands
+    extras = []
+    for axis in range(2):
+        span = (x.shape[2 + axis] - 1) * op.stride[axis] + 1
+        span += op.dilation[axis] * (weight.shape[2 + axis] - 1)
+        extras.append(op.size[axis] - span + op.padding[axis] + op.padding[axis + 2])
+    numbers = all(isinstance(width, int) and width >= 0 for width in (*extras, *op.padding))
+    return extras if numbers else None
+
+
+@rule(convolution.ConvTranspose2d)
+def _conv_transpose(b: Builder, node: Node, x: Wire, weight: Wire) -> Wire:
+    x, attributes = _sliding(b, node.op, x, 0, [math.inf] * 4)
+    attributes |= {"group": node.op.groups, "output_padding": output_padding(node)}
+    return b.op("ConvTranspose", x, weight, kernel_shape=node.operands[1].shape[2:], **attributes)
+
+
+@rule(pooling.Pool2d)
+def _pool(b: Builder, node: Node, x: Wire) -> Wire:
+    op = node.op
+    x, attributes = _sliding(b, op, x, op.filler, op.kernel * 2)
+    if op.kind == "max":
+        return b.op("MaxPool", x, kernel_shape=op.kernel, **attributes)
+    mean = b.op("AveragePool", x, kernel_shape=op.kernel, count_include_pad=1, **attributes)
+    return b.op("Mul", mean, math.prod(op.kernel))
+
+
+@rule(activations.Gelu)
+def _gelu(b: Builder, node: Node, x: Wire) -> Wire:
+    return b.op("Gelu", x, approximate="tanh" if node.op.approximate else "none")
+
+
+@rule(normalization.BatchNorm)
+def _batch_norm(b: Builder, node: Node, x: Wire, *vectors: Wire) -> Wire:
+    mean, variance, weight, bias = vectors
+    return b.op("BatchNormalization", x, weight, bias, mean, variance, epsilon=float(node.op.eps))
+
+
+@rule(normalization.LayerNorm)
+def _layer_norm(b: Builder, node: Node, *operands: Wire) -> Wire:
+    axis = -node.operands[1].type.rank
+    return b.op("LayerNormalization", *operands, axis=axis, epsilon=float(node.op.eps))

@@ -1,0 +1,169 @@
+"""Calling one entry point of a model: arguments in, the right graph, results out."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from hybridize._capture import structure
+from hybridize._errors import ArgumentError, CaptureError, DTypeError, ShapeError
+from hybridize._formats.hz.guards import with_guards
+from hybridize._formats.model import Entry, Port, Routine, readable
+from hybridize._ir import TensorType, dtypes
+from hybridize._ops import Tensor, checks, creation, elementwise, reductions
+from hybridize._ops.mode import eagerly, no_grad
+from hybridize._runtime.runner import GraphRunner
+
+_TENSOR = {"kind": "tensor"}
+
+
+class Function:
+    """An entry point with its compiled graphs. It holds no weights, so copies can share it."""
+
+    def __init__(self, entry: Entry, source: str, default_float: dtypes.DType) -> None:
+        self.entry, self.source, self.default_float = entry, source, default_float
+        self.arguments = entry.arguments or {port.name: _TENSOR for port in entry.inputs}
+        self.results = entry.results or _plain_results(len(entry.output_names))
+        self.built = {
+            training: [routine] if routine else []
+            for training, routine in ((False, entry.inference), (True, entry.training))
+        }
+        self.runners: dict[Routine, GraphRunner] = {}
+        self.last_used = entry.inference
+        self.lock = threading.RLock()
+
+    def leaves(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Tensor]:
+        """The flat inputs, from arguments in their saved structure or from one for each port."""
+        ports = [port.name for port in self.entry.inputs]
+        names = list(self.arguments)
+        if len(args) > len(names) or not set(kwargs) <= set(names):
+            leaves = self._by_port(ports, args, kwargs)
+        else:
+            leaves = self._by_argument(names, args, kwargs)
+        return [self._fitted(*pair) for pair in zip(self.entry.inputs, leaves, strict=True)]
+
+    def _named(
+        self, names: list[str], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        given = dict(zip(names, args, strict=False))
+        if len(args) > len(names) or not set(kwargs) <= set(names) - set(given):
+            raise self._mismatch(args, kwargs)
+        return given | dict(kwargs)
+
+    def _by_port(
+        self, ports: list[str], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> list[Tensor]:
+        given = self._named(ports, args, kwargs)
+        if len(given) < len(ports):
+            raise self._mismatch(args, kwargs)
+        return [self._tensor(port, given[port.name]) for port in self.entry.inputs]
+
+    def _by_argument(
+        self, names: list[str], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> list[Tensor]:
+        given, leaves = self._named(names, args, kwargs), list[Tensor]()
+        for name, described in self.arguments.items():
+            if name not in given:
+                if structure.count_leaves(described):
+                    raise self._mismatch(args, kwargs)
+            elif described == _TENSOR:
+                leaves.append(self._tensor(self.entry.inputs[len(leaves)], given[name]))
+            else:
+                leaves += structure.leaves_of(described, given[name], name)
+        return leaves
+
+    def _mismatch(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> ArgumentError:
+        named = f" and {list(kwargs)} by name" if kwargs else ""
+        return ArgumentError(
+            f"{self.source} takes the inputs {list(self.arguments)}, "
+            f"but got {len(args)} by position{named}."
+        )
+
+    @staticmethod
+    def _tensor(port: Port, value: Any) -> Tensor:
+        # Python's floats would otherwise pass through float32.
+        exact = port.dtype == dtypes.float64 and isinstance(value, float | list | tuple)
+        return creation.as_tensor(value, dtypes.float64 if exact else None)
+
+    def _fitted(self, port: Port, x: Tensor) -> Tensor:
+        if port.shape is not None and x.type.shape != port.shape:
+            self._check_shape(port, x.type)
+        dtype = port.dtype or (self.default_float if x.dtype.kind == "f" else x.dtype)
+        if x.dtype == dtype:
+            return x
+        integers = x.dtype.kind in "iu" and dtype.kind in "iu"
+        if not integers and not np.can_cast(x.dtype, dtype, "same_kind"):
+            raise DTypeError(f"Input {port.name!r} must be {dtype}, not {x.dtype}. Use astype.")
+        converted = elementwise.astype(x, dtype)
+        if integers and not np.can_cast(x.dtype, dtype):
+            kept = (elementwise.astype(converted, x.dtype) == x) & ((converted < 0) == (x < 0))
+            message = f"Input {port.name!r} must be {dtype}, which cannot hold its values."
+            checks.check(reductions.all(kept), DTypeError, checks.literal(message))
+        return converted
+
+    def _check_shape(self, port: Port, given: TensorType) -> None:
+        shape = port.shape or ()
+        pairs = zip(shape, given.shape, strict=False)
+        differs = any(type(a) is type(b) is int and a != b for a, b in pairs)
+        if differs or len(shape) != given.rank:
+            hint = " Add a batch axis with x[None]." if len(shape) == given.rank + 1 else ""
+            raise ShapeError(
+                f"Input {port.name!r} of {self.source} must have shape {readable(shape)}, "
+                f"not {given.shape}.{hint}"
+            )
+
+    def routine(self, types: Sequence[TensorType], training: bool) -> Routine:
+        entry = self.entry
+        training = training and entry.has_training_mode
+        if training and entry.training_error:
+            raise CaptureError(
+                f"{self.source} was saved without a training mode: {entry.training_error} "
+                "Call eval(), in which it can be fine-tuned too."
+            )
+        built = self.built[training]
+        if entry.build is None:
+            return built[0]
+        with self.lock:
+            routine = next((routine for routine in built if _accepts(routine, types)), None)
+            if routine is None:
+                routine = entry.build(types, training)
+                built.append(routine)
+        self.last_used = routine
+        return routine
+
+    def runner(self, routine: Routine) -> GraphRunner:
+        with self.lock, eagerly():
+            if routine not in self.runners:
+                graph = with_guards(routine.graph) if routine.is_stored else routine.graph
+                state = enumerate(routine.state, len(self.entry.inputs))
+                weights = [position for position, name in state if name not in routine.writes]
+                self.runners[routine] = GraphRunner(graph, weights)
+            return self.runners[routine]
+
+    def run(
+        self, routine: Routine, inputs: list[Tensor], state: Mapping[str, Tensor], training: bool
+    ) -> list[Tensor]:
+        runner = self.runners.get(routine) or self.runner(routine)
+        inference = not training and not any(x.requires_grad for x in inputs)
+        results = runner([*inputs, *map(state.__getitem__, routine.state)], inference)
+        count = len(self.entry.output_names)
+        if routine.writes:
+            with no_grad():
+                for name, new in zip(routine.writes, results[count:], strict=True):
+                    state[name]._assign(new)
+        return results[:count]
+
+
+def _plain_results(count: int) -> structure.Structure:
+    return _TENSOR if count == 1 else {"kind": "tuple", "items": [_TENSOR] * count}
+
+
+def _accepts(routine: Routine, types: Sequence[TensorType]) -> bool:
+    return all(
+        (mine.dtype, mine.rank) == (given.dtype, given.rank)
+        and all(a == b for a, b in zip(mine.shape, given.shape, strict=True) if isinstance(a, int))
+        for mine, given in zip(routine.input_types, types, strict=True)
+    )

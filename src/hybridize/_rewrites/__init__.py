@@ -1,0 +1,1 @@
+"""Changes to graphs that both differentiation and the compiler make."""

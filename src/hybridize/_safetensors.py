@@ -1,0 +1,77 @@
+"""Reading safetensors files, including the dtypes that NumPy lacks.
+
+The library's reader copies every tensor out of the bytes that it is given. Here the arrays are
+views of one buffer, so a weight is read once and never moved.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hybridize._errors import FormatError
+from hybridize._files import FileError, MissingFileError
+
+_DTYPES = {"BOOL": "u1", "F16": "<f2", "BF16": "<u2", "F32": "<f4", "F64": "<f8"} | {
+    f"{kind.upper()}{8 * size}": f"<{kind}{size}" for kind in "iu" for size in (1, 2, 4, 8)
+}
+_LONGEST_HEADER = 100_000_000  # the format's own limit
+
+
+def _as_array(name: str, entry: dict[str, Any], data: NDArray[Any], source: str) -> NDArray[Any]:
+    kind, shape = entry["dtype"], entry["shape"]
+    if kind not in _DTYPES:
+        raise FormatError(f"{name} in {source} has the dtype {kind}. Convert it to float32.")
+    if not all(type(size) is int and size >= 0 for size in shape):
+        raise ValueError(f"{name} has a size that is not a count")
+    array = np.require(data.view(_DTYPES[kind]).reshape(shape), requirements="A")
+    if kind == "BOOL":  # native code takes a boolean's byte to be 0 or 1
+        return np.asarray(array != 0)
+    if kind == "BF16":  # the upper half of a float32
+        return np.asarray(np.left_shift(array, 16, dtype=np.uint32)).view(np.float32)
+    return array.astype(np.float32) if kind == "F16" else array
+
+
+def _parse(data: NDArray[Any], source: str) -> dict[str, NDArray[Any]]:
+    length = int.from_bytes(data[:8].tobytes(), "little")
+    if length > min(len(data) - 8, _LONGEST_HEADER):
+        raise ValueError("its header is cut short, or too long")
+    entries, body = json.loads(data[8 : 8 + length].tobytes()), data[8 + length :]
+    entries.pop("__metadata__", None)
+    arrays, position = {}, 0
+    for name in sorted(entries, key=lambda name: entries[name]["data_offsets"]):
+        start, end = entries[name]["data_offsets"]
+        if not position == start <= end <= len(body):
+            raise ValueError(f"the bytes of {name} are missing, or out of place")
+        arrays[name], position = _as_array(name, entries[name], body[start:end], source), end
+    if position != len(body):
+        raise ValueError("it has bytes after its last tensor")
+    return dict(sorted(arrays.items()))
+
+
+def parse_safetensors(data: bytes | NDArray[Any], source: str) -> dict[str, NDArray[Any]]:
+    """The arrays in a file's bytes, which they share, by sorted name. `source` is for errors."""
+    try:
+        return _parse(np.frombuffer(data, np.uint8), source)
+    except FormatError:
+        raise
+    except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
+        raise FormatError(
+            f"{source} is not a complete safetensors file ({error}). Download or save it again."
+        ) from None
+
+
+def read_safetensors(path: str | os.PathLike[str]) -> dict[str, NDArray[Any]]:
+    """The arrays in a file. float16 and bfloat16 are widened to float32."""
+    try:
+        with open(path, "rb") as file:
+            data = np.empty(os.fstat(file.fileno()).st_size, np.uint8)
+            data = data[: file.readinto(data.data)]
+    except OSError as error:
+        kind = MissingFileError if isinstance(error, FileNotFoundError) else FileError
+        raise kind(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    return parse_safetensors(data, os.fspath(path))
