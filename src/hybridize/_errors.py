@@ -9,6 +9,10 @@ from collections.abc import Callable
 from types import FrameType
 from typing import NamedTuple
 
+from hybridize._marks import trust_module
+
+trust_module(__name__)
+
 _PACKAGE = os.path.dirname(__file__) + os.sep
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 

@@ -4,6 +4,7 @@ from hybridize._ir.dtypes import DType
 from hybridize._ir.graph import Block, Graph, Node, Operation, Source, TensorType, Value
 from hybridize._ir.printer import format_graph
 from hybridize._ir.sizes import Dim, Shape, Size, Symbol
+from hybridize._marks import trust_module
 
 __all__ = [
     "Block",
@@ -20,3 +21,5 @@ __all__ = [
     "Value",
     "format_graph",
 ]
+
+trust_module(__name__)
