@@ -127,7 +127,8 @@ class Value:
 
 @dataclass(eq=False, repr=False, slots=True)
 class Node:
-    op: Any  # an `Operation`; passes narrow it with isinstance
+    # To be typed as `_ops.op.Op`, imported under TYPE_CHECKING: `Operation` has too few members.
+    op: Any
     operands: tuple[Value, ...]
     source: Source
     regions: tuple[Block, ...] = ()
