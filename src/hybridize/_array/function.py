@@ -9,6 +9,7 @@ from typing import Any
 from hybridize._array.outside_values import backward_settings
 from hybridize._errors import GradientError, UnsupportedError
 from hybridize._ir import Shape, TensorType
+from hybridize._marks import interpreted
 from hybridize._ops import checks, creation, dispatch, elementwise, movement, scalar
 from hybridize._ops.mode import mode, no_grad
 from hybridize._ops.op import Composite
@@ -17,6 +18,7 @@ from hybridize._ops.tensor import Tensor
 __all__ = ["Function"]
 
 
+@interpreted
 class Context:
     """Carries tensors and other attributes from `forward` to `backward`."""
 
@@ -89,7 +91,8 @@ class CustomGradient(Composite):
         return context
 
     def gradients(self, grads: Any, results: Any, operands: Any, needed: Any) -> Any:
-        places, pairs = self.call.places, zip(grads, results, strict=True)
+        places = self.call.places
+        pairs = zip(grads, results, strict=True)
         seeds = [creation.zeros(r.type) if g is None else g._snapshot() for g, r in pairs]
         returned = self.call.function.backward(self._context(results, operands), *seeds)
         given = list(returned) if isinstance(returned, tuple | list) else [returned]
@@ -115,7 +118,8 @@ class CustomGradient(Composite):
 
 def _attach(function: type[Function], context: Context, args: Any, outputs: list[Tensor]) -> Any:
     """The outputs with the user's gradient attached."""
-    operands, dims = [output.detach() for output in outputs], []
+    operands = [output.detach() for output in outputs]
+    dims = []
 
     def held(tensor: Tensor) -> int:
         operands.append(tensor)
@@ -141,6 +145,7 @@ def _attach(function: type[Function], context: Context, args: Any, outputs: list
     return dispatch.apply_all(CustomGradient(call, len(outputs), tuple(dims)), operands)
 
 
+@interpreted
 class Function:
     """A function with its own gradient, as in PyTorch. Call it with `apply`.
 

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from hybridize._marks import OUR_MODULES, guarded
+
 
 def _is_filled(cell: CellType) -> bool:
     try:
@@ -21,7 +23,8 @@ def _plain_values(item: Any, names: frozenset[str], seen: set[int], depth: int =
     if item is None or isinstance(item, int | float | str | np.generic):
         return [repr(item)]
     home = getattr(item, "__name__" if isinstance(item, ModuleType) else "__module__", None)
-    if not depth or id(item) in seen or str(home).partition(".")[0] in ("hybridize", "numpy"):
+    is_library = home in OUR_MODULES or str(home).partition(".")[0] == "numpy"
+    if not depth or id(item) in seen or is_library:
         return []
     seen.add(id(item))
     item = getattr(item, "__func__", item)
@@ -36,6 +39,7 @@ def _plain_values(item: Any, names: frozenset[str], seen: set[int], depth: int =
     return [text for each in inner for text in _plain_values(each, names, seen, depth - 1)]
 
 
+@guarded
 def backward_settings(function: Any) -> str:
     """What `backward` may read from outside. A graph holds that fixed, so capture guards this."""
     return " ".join(_plain_values(function.backward, frozenset(), set()))

@@ -8,6 +8,8 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from hybridize._marks import CAPTURE_MODULES
+
 if TYPE_CHECKING:
     from hybridize._capture.eager_calls import eager
     from hybridize._capture.explicit import cond, foreach, while_loop
@@ -15,6 +17,8 @@ if TYPE_CHECKING:
     from hybridize._capture.static_function import to_static
 
 __all__ = ["InputSpec", "cond", "eager", "foreach", "to_static", "while_loop"]
+
+CAPTURE_MODULES.add(__name__)
 
 _HOMES = {
     "InputSpec": "spec",

@@ -28,6 +28,7 @@ from hybridize._capture import (
 from hybridize._capture.machine import Machine, distributes
 from hybridize._capture.values import UNSET, LongTuple, Text, is_atom
 from hybridize._errors import CaptureError
+from hybridize._marks import OUR_MODULES
 from hybridize._ops.mode import mode
 from hybridize._ops.scalar import Scalar
 from hybridize._ops.tensor import Tensor
@@ -99,10 +100,7 @@ def bind(m: Machine, found: Any, instance: Any, kind: type) -> Any:
     if getter is None:
         return found
     arguments = (found, None if instance is UNSET else instance, kind)
-    if (
-        isinstance(getter, types.FunctionType)
-        and type(found).__module__ not in library.NATIVE_DESCRIPTORS
-    ):
+    if isinstance(getter, types.FunctionType) and not library.binds_natively(found):
         return calls.call(m, getter, arguments, {})
     return raising.native(m, getter, *arguments)
 
@@ -162,7 +160,7 @@ def _of_stand_in(m: Machine, owner: Any, name: str) -> Any:
 
 def _of_module(m: Machine, module: types.ModuleType, name: str) -> Any:
     package = module.__name__.partition(".")[0]
-    is_library = package in ("hybridize", "numpy") or package in sys.stdlib_module_names
+    is_library = package in OUR_MODULES or package == "numpy" or package in sys.stdlib_module_names
     if (
         is_library
         or name not in vars(module)

@@ -21,10 +21,10 @@ from hybridize._array import joining, shaping
 from hybridize._capture import (
     attributes,
     calls,
+    explicit,
     generators,
     iteration,
     mappings,
-    marks,
     memory,
     natives,
     numbers,
@@ -51,9 +51,11 @@ from hybridize._capture.values import (
     type_of,
 )
 from hybridize._errors import CaptureError, is_library_file
+from hybridize._marks import changing
 from hybridize._ops.mode import eagerly
 from hybridize._ops.scalar import Scalar
 from hybridize._ops.tensor import Tensor
+from hybridize._ops.variables import builder_of
 
 Model = Callable[..., Any]
 _STAND_INS: dict[type, type] = {
@@ -72,7 +74,7 @@ _MATH = ("comb", "erfc", "factorial", "fsum", "gcd", "isclose", "isqrt", "lcm", 
 
 
 def is_interpreted(model: Model) -> bool:
-    return getattr(model, "__module__", "").startswith("hybridize._capture.prelude")
+    return getattr(model, "__module__", "").startswith(prelude.__name__)
 
 
 def _known(m: Machine, value: Any) -> Any:
@@ -290,7 +292,9 @@ def _functions() -> dict[Any, Model]:
         functools.wraps: _wraps,
         itertools.chain.from_iterable: prelude_itertools.chain_from_iterable,
         joining.unstack: _unstack,
-        marks.changing: _changing,
+        changing: _changing,
+        builder_of: lambda m, *values: None,
+        explicit.is_building: lambda m, *values: False,
         operator.attrgetter: prelude.attrgetter,
         operator.contains: operators.contains,
         operator.delitem: lambda m, o, key: operators.call_special(m, o, "__delitem__", key),

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from hybridize import _marks
 from hybridize._capture import (
     attributes,
     builtin_models,
@@ -20,7 +21,6 @@ from hybridize._capture import (
     generators,
     iteration,
     library,
-    marks,
     memory,
     natives,
     numbers,
@@ -101,22 +101,23 @@ _signature = functools.lru_cache(maxsize=1024)(inspect.signature)
 
 
 def _call_function(m: Machine, function: Any, args: Sequence[Any], kwargs: Keywords) -> Any:
-    code, module = function.__code__, library.module_of(function)
-    if shortcut := library.SHORTCUTS.get((module, code.co_qualname)):
-        return shortcut(m, *args, **kwargs)
+    code = function.__code__
+    if code in _marks.SHORTCUTS:
+        return library.SHORTCUTS[_marks.SHORTCUTS[code]](m, *args, **kwargs)
     if code is eager_calls.MARK:
         return eager_calls.call(
             m, m.memory.load(function.__closure__[0], memory.CELL), args, kwargs
         )
-    if code in marks.OUTSIDE_GRAPH:
+    if code in _marks.OUTSIDE_GRAPH:
         return library.call_outside_graph(m, function, args, kwargs)
-    if code in marks.GUARDED:
+    if code in _marks.GUARDED:
         return library.call_guarded(m, function, args, kwargs)
     if library.is_trusted(function):
-        if function.__name__ in ("grad", "backward", "is_grad_enabled"):
+        if function in _marks.USES_GRADIENTS:
             m.note_gradient_use()
         return natives.call_trusted(m, function, args, kwargs)
-    if module.partition(".")[0] in ("numpy", "re", "string") or library.advice_for(function):
+    package = library.module_of(function).partition(".")[0]
+    if package in ("numpy", "re", "string") or library.advice_for(function):
         return _call_native(m, function, args, kwargs)
     return interpret(m, function, args, kwargs)
 
@@ -136,7 +137,7 @@ def _call_native(m: Machine, function: Any, args: Sequence[Any], kwargs: Keyword
 
 def _call_object(m: Machine, function: Any, args: Sequence[Any], kwargs: Keywords) -> Any:
     kind = type(function)
-    if kind.__module__ == "hybridize._capture.static_function":
+    if library.is_transparent(kind):
         return call(m, function.function, args, kwargs)
     if kind is functools.partial:
         keywords: Keywords = {}
@@ -189,7 +190,7 @@ def _construct(m: Machine, kind: Any, args: Sequence[Any], kwargs: Keywords) -> 
             m.memory.store(error, key, value)
         return error
     if library.is_trusted(kind) and not issubclass(kind, BaseException):
-        if kind.__name__ in ("enable_grad", "set_grad_enabled"):
+        if kind in _marks.USES_GRADIENTS:
             m.note_gradient_use()
         return library.make_native_object(m, kind, args, kwargs)
     if isinstance(kind, enum.EnumType):
@@ -249,7 +250,7 @@ def _defaults(m: Machine, function: Any) -> tuple[tuple[Any, ...], Keywords]:
     if not m.memory.is_outside(function):
         positional, named = m.memory.load(function, DEFAULTS)
         return positional, dict(named)
-    if library.module_of(function).startswith("hybridize._capture."):
+    if library.module_of(function) in _marks.CAPTURE_MODULES:
         return function.__defaults__ or (), function.__kwdefaults__ or {}
     keywords: Keywords = {}
     if function.__code__.co_kwonlyargcount and function.__kwdefaults__:
@@ -311,7 +312,7 @@ def interpret(m: Machine, function: Any, args: Sequence[Any], kwargs: Keywords) 
     code = function.__code__
     if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
         raise CaptureError(f"{code.co_name}() is async, which a graph cannot be. Use a plain def.")
-    if m.memory.is_outside(function) and not library.module_of(function).startswith("hybridize."):
+    if m.memory.is_outside(function) and library.module_of(function) not in _marks.OUR_MODULES:
         name, origin = m.outside.guards.name, m.outside.origin_of(function)
         test = f"{name(function)}.__code__ is {name(code)}"
         m.outside.guards.add(test, origin._replace(label=code.co_qualname), "has the same code")

@@ -11,9 +11,9 @@ from collections.abc import Callable
 from typing import Any
 
 from hybridize._capture import structure
-from hybridize._capture.marks import trusted
 from hybridize._errors import ArgumentError, CaptureError
 from hybridize._ir import dtypes
+from hybridize._marks import trusted
 from hybridize._ops import control, creation, elementwise, movement, variables
 from hybridize._ops.lists import UniformList
 from hybridize._ops.mode import mode
@@ -24,7 +24,7 @@ Function = Callable[..., Any]
 
 def cond(pred: Any, true_fn: Function, false_fn: Function, *operands: Any) -> Any:
     """`true_fn(*operands)` if `pred` is true, else `false_fn(*operands)`."""
-    if _is_building(pred, operands):
+    if is_building(pred, operands):
         return _build(_traced_cond, pred, true_fn, false_fn, operands)
     return true_fn(*operands) if pred else false_fn(*operands)
 
@@ -35,7 +35,7 @@ def while_loop(test: Function, body: Function, state: Any) -> Any:
     A tuple or a list is spread over the parameters of a function that has one for each item.
     """
     test, body = _on_state(test, state), _on_state(body, state)
-    if _is_building(state):
+    if is_building(state):
         return _build(_traced_while, test, body, state)
     while test(state):
         state = _like(state, body(state))
@@ -47,7 +47,7 @@ def foreach(body: Function, xs: Any, state: Any) -> tuple[Any, Any]:
 
     Returns the outputs, stacked, and the last state.
     """
-    if _is_building(xs, state):
+    if is_building(xs, state):
         return _build(_traced_foreach, body, xs, state)
     several = isinstance(xs, tuple | list)
     columns = [creation.as_tensor(x) for x in (xs if several else [xs])]
@@ -98,7 +98,7 @@ def _takes(function: Function, count: int) -> bool:
 # The same, for a graph that is built without the interpreter.
 
 
-def _is_building(*values: Any) -> bool:
+def is_building(*values: Any) -> bool:
     return mode.trace is not None or variables.builder_of(values) is not None
 
 

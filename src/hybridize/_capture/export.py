@@ -18,6 +18,7 @@ from hybridize._capture.structure import Structure
 from hybridize._compiler.options import DEFAULTS
 from hybridize._errors import ArgumentError
 from hybridize._ir import Graph, Node
+from hybridize._marks import OUR_MODULES
 from hybridize._ops import creation
 from hybridize._ops.mode import eagerly
 from hybridize._ops.tensor import Tensor
@@ -73,8 +74,8 @@ def _does_more_than_forward(target: Any) -> bool:
     if isinstance(target, StaticFunction) or not hasattr(target, "forward"):
         return False
     has_hooks = any(getattr(target, h, None) for h in ("_forward_hooks", "_forward_pre_hooks"))
-    home = getattr(type(target).__call__, "__module__", "hybridize.")
-    return has_hooks or not home.startswith("hybridize.")
+    home = getattr(type(target).__call__, "__module__", None)
+    return has_hooks or (home is not None and home not in OUR_MODULES)
 
 
 def _has_spec(value: Any) -> bool:

@@ -2,29 +2,26 @@
 
 from __future__ import annotations
 
+import inspect
 import types
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from hybridize import _marks
 from hybridize._array.generator import Generator
-from hybridize._array.outside_values import backward_settings
-from hybridize._capture import calls, marks, natives, raising
+from hybridize._capture import calls, natives, raising
 from hybridize._capture.machine import Machine
 from hybridize._capture.memory import CONTENT
 from hybridize._capture.values import Choice
 from hybridize._errors import CaptureError
-from hybridize._ops import creation
+from hybridize._ops import creation, tape
 from hybridize._ops.mode import eagerly, mode
 from hybridize._ops.tensor import Tensor, array_of
 
-_TRUSTED_MODULES = (
-    "_array", "_autodiff", "_errors", "_ir", "_ops", "nn._functional", "nn.init",
-)  # fmt: skip
-_TRUSTED = tuple(f"hybridize.{name}." for name in _TRUSTED_MODULES)
-# These call the user's code, which must not run unseen.
-_INTERPRETED = ("set_grad_enabled.__call__", "_decorate_generator", "Function", "Context")
-marks.guarded(backward_settings)
+_GRAD = inspect.getattr_static(Tensor, "grad")
+_marks.USES_GRADIENTS.update((tape.grad, tape.backward, Tensor.backward, _GRAD.fget, _GRAD.fset))
 _PURE_MODULES = ("builtins", "cmath", "math", "numpy", "re", "string")
 _IMPURE_FUNCTIONS = (
     "breakpoint", "compile", "eval", "exec", "exit", "globals", "input", "locals", "open", "quit",
@@ -39,7 +36,6 @@ _ADVICE = {
     "logging": "Use print, or wrap the call in hz.eager.",
     "warnings": "Use print, or wrap the call in hz.eager.",
 }
-NATIVE_DESCRIPTORS = ("enum", "types", "hybridize._capture.static_function")
 
 
 def module_of(thing: Any) -> str:
@@ -53,15 +49,24 @@ def module_of(thing: Any) -> str:
 
 def is_trusted(thing: Any) -> bool:
     """Whether a function or a class of the library touches nothing but tensors."""
-    code = None if isinstance(thing, type) else thing.__code__
-    name = code.co_qualname if code else thing.__qualname__
-    is_own = f"{module_of(thing)}.".startswith(_TRUSTED) and not name.startswith(_INTERPRETED)
-    return is_own or code in marks.TRUSTED
+    key = thing if isinstance(thing, type) else thing.__code__
+    if module_of(thing) in _marks.TRUSTED_MODULES and key not in _marks.INTERPRETED:
+        return True
+    return not isinstance(thing, type) and key in _marks.TRUSTED
 
 
 def is_fixed_class(kind: type) -> bool:
     """Whether a class is ours and so will not be changed, which saves guarding it."""
-    return f"{kind.__module__}.".startswith((*_TRUSTED, "hybridize._capture."))
+    return kind.__module__ in _marks.TRUSTED_MODULES or kind.__module__ in _marks.CAPTURE_MODULES
+
+
+def binds_natively(descriptor: object) -> bool:
+    kind = type(descriptor)
+    return kind.__module__ in ("enum", "types") or is_transparent(kind)
+
+
+def is_transparent(kind: type) -> bool:
+    return type(kind) is type and kind in _marks.TRANSPARENT  # a metaclass may forbid hashing
 
 
 def is_native_object(value: Any) -> bool:
@@ -138,7 +143,7 @@ def call_guarded(m: Machine, function: Any, args: Any, kwargs: Any, test: str = 
     return result
 
 
-# Helpers of `nn.Module` that run for every layer, and would otherwise guard too much.
+# Capture's versions of the functions that are marked as shortcuts.
 
 
 def _begin_call(m: Machine, module: Any, args: Any, kwargs: Any) -> Any:
@@ -179,10 +184,8 @@ def _unless_inside(m: Machine, module: Any, purpose: Any, action: Any) -> Any:
         m.visits.remove(visit)
 
 
-SHORTCUTS: dict[tuple[str, str], Any] = {
-    ("hybridize._capture.explicit", "_is_building"): lambda m, *values: False,
-    ("hybridize._ops.variables", "builder_of"): lambda m, *values: None,
-    ("hybridize.nn._calls", "begin_call"): _begin_call,
-    ("hybridize.nn._module", "Module._members"): _members,
-    ("hybridize.nn._visits", "unless_inside"): _unless_inside,
+SHORTCUTS: dict[_marks.Shortcut, Callable[..., object]] = {
+    _marks.Shortcut.BEGIN_CALL: _begin_call,
+    _marks.Shortcut.MEMBERS: _members,
+    _marks.Shortcut.UNLESS_INSIDE: _unless_inside,
 }

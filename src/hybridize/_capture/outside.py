@@ -16,6 +16,7 @@ from hybridize._capture.policy import Specialized
 from hybridize._capture.structure import is_dataclass_instance
 from hybridize._capture.values import UNSET, Content, is_constant, number_kind, remake_tuple
 from hybridize._ir import Dim, Symbol, TensorType, Value
+from hybridize._marks import LAYER_MODULES
 from hybridize._ops import creation
 from hybridize._ops.mode import eagerly
 from hybridize._ops.scalar import STORAGE, Scalar
@@ -25,8 +26,6 @@ if TYPE_CHECKING:
     from hybridize._capture.machine import Machine
 
 _MIRRORED = (list, dict, collections.OrderedDict)
-# Floats that these read are settings of layers, which kernels are built around.
-_LAYER_CODE = ("hybridize.nn", "hybridize.models", "hybridize.compat")
 
 
 @dataclasses.dataclass(eq=False)
@@ -272,7 +271,7 @@ class Outside:
 
     def _floats_may_change(self, origin: Origin) -> bool:
         module = self.m.frames[-1].globals.names.get("__name__", "") if self.m.frames else ""
-        return not module.startswith(_LAYER_CODE) and "__defaults__" not in origin.expression
+        return module not in LAYER_MODULES and "__defaults__" not in origin.expression
 
     def settled(self, value: Any) -> Any:
         """The number itself, under a guard, for a float that has not been seen to change."""

@@ -12,6 +12,7 @@ from hybridize._capture.memory import CONTENT, State
 from hybridize._capture.structure import Structure, is_dataclass_instance, is_named_tuple
 from hybridize._capture.values import Choice, Conflict, Content, Rows, number_kind
 from hybridize._errors import ArgumentError, CaptureError
+from hybridize._marks import CAPTURE_MODULES
 from hybridize._ops.lists import UniformList
 from hybridize._ops.scalar import Scalar
 from hybridize._ops.tensor import Tensor, value_of
@@ -46,7 +47,7 @@ def _open(m: Machine, value: Any, held: Any, state: State) -> tuple[Structure, A
     if type(held) is Content and isinstance(held.data, dict):
         if all(type(key) in (str, int) for key in held.data):
             return {"kind": "dict", "keys": list(held.data)}, held.data.values()
-    elif is_dataclass_instance(value) and not type(value).__module__.startswith(__package__ or ""):
+    elif is_dataclass_instance(value) and type(value).__module__ not in CAPTURE_MODULES:
         keys = [field.name for field in dataclasses.fields(value)]
         m.memory.objects[id(value)] = value
         items = [m.memory.peek((id(value), key), state) for key in keys]

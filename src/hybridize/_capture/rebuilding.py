@@ -21,6 +21,7 @@ from hybridize._capture.values import (
     is_atom,
 )
 from hybridize._errors import CaptureError
+from hybridize._marks import CAPTURE_MODULES
 from hybridize._ops import checks
 from hybridize._ops.lists import RaggedList
 from hybridize._ops.scalar import Scalar
@@ -113,9 +114,7 @@ class Rebuilder:
             return lambda run: value
         if isinstance(value, np.ndarray):
             return lambda run: value.copy()
-        if id(value) in m.memory.records and not type(value).__module__.startswith(
-            __package__ or ""
-        ):
+        if id(value) in m.memory.records and type(value).__module__ not in CAPTURE_MODULES:
             return self._record(value, what)
         raise CaptureError(
             f"{what} holds a {type(value).__name__.lower()} that is made during the call, which "

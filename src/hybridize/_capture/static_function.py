@@ -18,6 +18,7 @@ from hybridize._capture import arguments
 from hybridize._capture.policy import Policy
 from hybridize._compiler.options import Options
 from hybridize._errors import ArgumentError, user_location
+from hybridize._marks import transparent
 from hybridize._ops import creation, variables
 from hybridize._ops.mode import mode
 from hybridize._ops.tensor import array_of
@@ -54,6 +55,7 @@ def to_static(
     )
 
 
+@transparent
 class StaticFunction:
     def __init__(self, function: Any, input_spec: Any = None, precision: str = "float32") -> None:
         for name in (
@@ -131,7 +133,8 @@ class StaticFunction:
                 return builder.call(twin._call_slowly, (args, kwargs), {})
         machine = getattr(mode.trace, "m", None)
         if machine is not None:  # native code has called us during a capture
-            calls = importlib.import_module("hybridize._capture.calls")
+            from hybridize._capture import calls
+
             return calls.call(machine, self.function, args, kwargs)
         return self._call_slowly(args, kwargs)
 

@@ -24,6 +24,7 @@ from hybridize._capture.static_function import StaticFunction
 from hybridize._errors import is_library_file
 from hybridize._formats.random_state import random_state
 from hybridize._formats.running.module import EntryPoint
+from hybridize._marks import STATEFUL_MODULES
 from hybridize._ops import Tensor
 from hybridize._ops.op import Array
 from hybridize._ops.tensor import array_of
@@ -148,7 +149,7 @@ def _is_installed(item: Any) -> bool:
 
 
 def _holds_state(item: Any) -> bool:
-    is_ours = type(item).__module__.startswith(("hybridize.optim", "hybridize.compat"))
+    is_ours = type(item).__module__ in STATEFUL_MODULES
     is_known = isinstance(item, Module | Generator | EntryPoint | SimpleNamespace)
     return is_ours or is_known or not _is_installed(type(item))
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from hybridize import _marks
 from hybridize._errors import user_location
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ class _Mode(threading.local):
 mode = _Mode()
 
 
+@_marks.uses_gradients
 class set_grad_enabled:
     """Switch gradients on or off: from now on, within a `with` block, or in a decorated function."""
 
@@ -40,7 +42,8 @@ class set_grad_enabled:
     def _take_back(self) -> None:
         """Undo the constructor's switch, which turns out to be for a block or a function."""
         if self._before is not None:
-            mode.grad_enabled, self._before = self._before, None
+            mode.grad_enabled = self._before
+            self._before = None
             if mode.trace is not None:
                 mode.trace.lasting_switches.pop(self, None)
 
@@ -52,6 +55,7 @@ class set_grad_enabled:
     def __exit__(self, *exception: object) -> None:
         mode.grad_enabled = mode.saved_grad_modes.pop()
 
+    @_marks.interpreted
     def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
         self._take_back()
         if inspect.isgeneratorfunction(function):
@@ -72,6 +76,7 @@ def _swap_grad_modes(modes: tuple[bool, ...]) -> tuple[bool, ...]:
     return old
 
 
+@_marks.interpreted
 def _decorate_generator(function: Callable[..., Any], enabled: bool) -> Callable[..., Any]:
     """The mode holds while the generator runs, and the caller's own while it is paused."""
 
@@ -101,16 +106,20 @@ class no_grad(set_grad_enabled):
     """Results computed here carry no gradient."""
 
     def __init__(self) -> None:
-        self._enabled, self._before = False, None
+        self._enabled = False
+        self._before = None
 
 
+@_marks.uses_gradients
 class enable_grad(set_grad_enabled):
     """Undo an enclosing `no_grad`."""
 
     def __init__(self) -> None:
-        self._enabled, self._before = True, None
+        self._enabled = True
+        self._before = None
 
 
+@_marks.uses_gradients
 def is_grad_enabled() -> bool:
     """Whether this thread's ops are recorded for gradients."""
     return mode.grad_enabled
@@ -124,3 +133,18 @@ def eagerly() -> Iterator[None]:
         yield
     finally:
         mode.trace = trace
+
+
+def outside_graph(function: _marks.Marked) -> _marks.Marked:
+    """Run it for real during capture and never in the graph, to create state on first use.
+
+    It must do nothing when called again. It sees objects as they were before the captured call.
+    """
+
+    @functools.wraps(function)
+    def run_for_real(*args: Any, **kwargs: Any) -> Any:
+        with eagerly():
+            return function(*args, **kwargs)
+
+    _marks.OUTSIDE_GRAPH.add(run_for_real.__code__)  # type: ignore[attr-defined]
+    return run_for_real  # type: ignore[return-value]

@@ -3,6 +3,7 @@
 Each model's `preprocess` says how to prepare an image for it.
 """
 
+from hybridize import _marks
 from hybridize.models._hub import imagenet_labels
 from hybridize.models._mobilenet import MobileNetV2, mobilenet_v2
 from hybridize.models._resnet import (
@@ -32,3 +33,5 @@ __all__ = [
     "resnet101",
 ]
 publish(globals(), {".*_Weights": "Pass pretrained=True for the published weights."})
+
+_marks.LAYER_MODULES.add(__name__)

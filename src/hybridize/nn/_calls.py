@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from hybridize._capture.marks import trusted
 from hybridize._errors import HybridizeError
 from hybridize._ir import TensorType, dtypes
+from hybridize._marks import Shortcut, shortcut, trusted
 from hybridize._ops import creation
 from hybridize._ops.mode import mode
 from hybridize._ops.tensor import Tensor, contents_of, wrap
@@ -83,7 +83,7 @@ def _as_tensor(value: Any) -> Any:
     return creation.as_tensor(value) if is_numeric else value
 
 
-@trusted
+@shortcut(Shortcut.BEGIN_CALL)
 def begin_call(module: Any, args: Any, kwargs: Any) -> Call:
     """The arguments with arrays as tensors. Their types are noted, so that saving needs no spec."""
     if not kwargs and len(args) == 1 and mode.trace is None:

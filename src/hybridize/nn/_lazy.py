@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from hybridize._capture.marks import outside_graph
 from hybridize._errors import ShapeError
 from hybridize._ops import scalar
+from hybridize._ops.mode import outside_graph
 from hybridize._ops.tensor import Tensor, set_array
 from hybridize.nn._convolution import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d
 from hybridize.nn._linear import Linear

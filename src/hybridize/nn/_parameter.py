@@ -8,9 +8,9 @@ import numpy as np
 
 from hybridize._array.calling import require_cpu
 from hybridize._autodiff.grads import read_gradient, write_gradient
-from hybridize._capture.marks import trusted
 from hybridize._errors import ArgumentError, DTypeError
 from hybridize._ir import dtypes
+from hybridize._marks import trusted
 from hybridize._ops import creation, variables
 from hybridize._ops.mode import eagerly
 from hybridize._ops.tensor import Tensor, wrap

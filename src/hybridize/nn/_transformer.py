@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from hybridize._array.calling import require_cpu
-from hybridize._capture.marks import trusted
 from hybridize._ir import dtypes
+from hybridize._marks import trusted
 from hybridize._ops import scalar
 from hybridize._ops.mode import eagerly
 from hybridize._ops.tensor import Tensor

@@ -6,6 +6,8 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from hybridize._marks import Shortcut, shortcut
+
 
 class _Visits(threading.local):
     def __init__(self) -> None:
@@ -15,6 +17,7 @@ class _Visits(threading.local):
 _visits = _Visits()
 
 
+@shortcut(Shortcut.UNLESS_INSIDE)
 def unless_inside(module: Any, purpose: Any, action: Callable[[], Any]) -> Any:
     """`action()`, or None if this thread is already visiting the module for the same purpose.
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from hybridize import random
 from hybridize._errors import ArgumentError, ShapeError
+from hybridize._marks import trust_module
 from hybridize._ops import creation, scalar, variables
 from hybridize._ops.mode import no_grad
 from hybridize._ops.tensor import Tensor
@@ -32,6 +33,7 @@ __all__ = [
     "zeros_",
 ]
 publish(globals())
+trust_module(__name__)
 
 _LINEAR = ("linear", "sigmoid", "conv1d", "conv2d", "conv_transpose1d", "conv_transpose2d")
 _GAINS = dict.fromkeys(_LINEAR, 1.0) | {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 0.75}

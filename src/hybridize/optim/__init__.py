@@ -1,5 +1,6 @@
 """Optimisers and learning-rate schedules, with PyTorch's names, defaults and values."""
 
+from hybridize import _marks
 from hybridize.nn._namespace import publish
 from hybridize.optim import lr_scheduler
 from hybridize.optim._algorithms import SGD, Adagrad, Adam, AdamW, RMSprop
@@ -7,3 +8,5 @@ from hybridize.optim._optimizer import Optimizer
 
 __all__ = ["SGD", "Adagrad", "Adam", "AdamW", "Optimizer", "RMSprop", "lr_scheduler"]
 publish(globals(), {"[A-Z].*": "Use one of those that dir() lists, or subclass Optimizer."})
+
+_marks.STATEFUL_MODULES.add(__name__)

@@ -7,6 +7,7 @@ from typing import NoReturn as _NoReturn
 
 from hybridize import (
     _log,
+    _marks,
     bool,
     enable_grad,
     float32,
@@ -115,6 +116,8 @@ for _module in (_creation, _devices, _math, _shaping):
 __getattr__, __dir__ = _module_hooks(__name__)
 
 _methods.install()
+_marks.uses_gradients(grad)
+_marks.uses_gradients(Tensor.backward)
 _log.apply_glog(
     _os.environ,
     advice="To fuse them, call net.eval() and then paddle.jit.to_static(net), or net.hybridize().",

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from hybridize._autodiff.grads import read_gradient, write_gradient
-from hybridize._capture.marks import trusted
 from hybridize._errors import GradientError
+from hybridize._marks import trusted
 from hybridize._ops import checks, creation, elementwise, movement
 from hybridize._ops.mode import no_grad
 from hybridize._ops.tensor import Tensor

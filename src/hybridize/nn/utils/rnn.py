@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from hybridize._capture.marks import trusted
 from hybridize._errors import ArgumentError, ShapeError
 from hybridize._ir import Dim, sizes
+from hybridize._marks import trusted
 from hybridize._ops import checks, creation, dispatch, gathering, movement, reductions, scalar
 from hybridize._ops.tensor import Tensor
 from hybridize.nn._functional.arguments import require_choice
