@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hybridize._capture.guards import Origin
+from hybridize._capture.guards import kinds
+from hybridize._capture.guards.origins import THE_CALL, Origin, Root
 from hybridize._capture.spec import InputSpec, type_of
 from hybridize._capture.structure import is_dataclass_instance
 from hybridize._capture.values import number_kind, remake_tuple
@@ -58,16 +59,17 @@ class Arguments:
         self.sizes: dict[str, Any] = {}
 
     def take(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-        guards, whole = self.m.outside.guards, Origin("call", "args", "the call")
-        guards.add(f"len(args) == {len(args)}", whole, f"has {len(args)} positional arguments")
+        guards = self.m.outside.guards
+        guards.add(kinds.HasLength(THE_CALL, f"has {len(args)} positional arguments", len(args)))
         test = f"list(kwargs) == {list(kwargs)}" if kwargs else "not kwargs"
-        guards.add(test, whole, f"has the keywords {list(kwargs)}")
+        guards.add(kinds.Holds(THE_CALL, f"has the keywords {list(kwargs)}", test))
         labels = [name_at(self.names, position) for position in range(len(args))]
         positional = [self._argument(f"args[{i}]", labels[i], v) for i, v in enumerate(args)]
         return positional, {k: self._argument(f"kwargs[{k!r}]", k, v) for k, v in kwargs.items()}
 
     def _argument(self, expression: str, name: str, value: Any) -> Any:
-        return self._take(Origin(("argument", name), expression, name), value, self.specs.get(name))
+        origin = Origin(("argument", name), expression, name, Root.ARGUMENT)
+        return self._take(origin, value, self.specs.get(name))
 
     def _take(self, origin: Origin, value: Any, spec: Any) -> Any:
         outside = self.m.outside
@@ -90,13 +92,11 @@ class Arguments:
     def _tensor(self, origin: Origin, value: Any, spec: InputSpec) -> Tensor:
         outside, kind = self.m.outside, number_kind(value)
         if kind is not None and not spec.shape and np.can_cast(kind, spec.dtype, "same_kind"):
-            where, name = origin.expression, outside.guards.name
-            outside.guards.add(f"type({where}) is {name(type(value))}", origin, "is a number")
+            outside.guards.add(kinds.HasClass(origin, "is a number", type(value)))
             with eagerly():
                 sample = creation.as_tensor(value, spec.dtype)
-            return outside.add_input(
-                origin, sample.type, f"as_tensor({where}, {name(spec.dtype)})", sample
-            )
+            fetch = f"as_tensor({origin.expression}, {outside.guards.name(spec.dtype)})"
+            return outside.add_input(origin, sample.type, fetch, sample)
         self._require_match(origin.label, value, spec)
         return outside.take_tensor(origin, value, type_of(spec, self.symbols))
 

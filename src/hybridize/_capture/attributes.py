@@ -239,13 +239,7 @@ def _native_field(m: Machine, owner: Any, name: str) -> Any:
     is_plain = isinstance(owner, Tensor | types.MethodType | slice) or name == "__class__"
     if is_plain or not m.memory.is_outside(owner):
         return value
-    origin = m.outside.origin_of(owner)
-    field = origin._replace(
-        key=(id(owner), name),
-        expression=f"{origin.expression}.{name}",
-        label=f"{origin.label}.{name}",
-    )
-    return m.outside.take(field, value)
+    return m.outside.take(m.outside.origin_of(owner).attribute(name), value)
 
 
 @distributes

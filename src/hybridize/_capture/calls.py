@@ -31,6 +31,7 @@ from hybridize._capture import (
     statements,
     variables,
 )
+from hybridize._capture.guards import kinds
 from hybridize._capture.machine import Exit, Frame, Machine, distributes
 from hybridize._capture.values import Content, is_constant, number_kind, type_of
 from hybridize._errors import CaptureError, HybridizeError
@@ -313,9 +314,9 @@ def interpret(m: Machine, function: Any, args: Sequence[Any], kwargs: Keywords) 
     if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
         raise CaptureError(f"{code.co_name}() is async, which a graph cannot be. Use a plain def.")
     if m.memory.is_outside(function) and library.module_of(function) not in _marks.OUR_MODULES:
-        name, origin = m.outside.guards.name, m.outside.origin_of(function)
-        test = f"{name(function)}.__code__ is {name(code)}"
-        m.outside.guards.add(test, origin._replace(label=code.co_qualname), "has the same code")
+        origin = m.outside.origin_of(function).attribute("__code__")
+        origin = origin._replace(label=code.co_qualname)
+        m.outside.guards.add(kinds.Is(origin, "has the same code", code))
     _require_bounded(m, code)
     bound, scope = _bind(m, function, args, kwargs), scopes.scope_of(code, function.__globals__)
     cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))

@@ -15,7 +15,8 @@ from hybridize._capture import calls, eager_calls, portable, tracebacks
 from hybridize._capture.arguments import Arguments
 from hybridize._capture.entries import Entry
 from hybridize._capture.finishing import Ending
-from hybridize._capture.guards import Guard
+from hybridize._capture.guards.kinds import Guard
+from hybridize._capture.guards.origins import Root
 from hybridize._capture.machine import Machine
 from hybridize._capture.policy import Policy
 from hybridize._capture.values import PathEnded, Restart
@@ -127,9 +128,7 @@ def _is_outdated(m: Machine, request: Request) -> bool:
     if not m.has_run_for_real:
         return False
     failures = m.outside.guards.failures(request.args, request.kwargs)
-    return any(
-        "args[" not in guard.test and guard.origin.expression != "args" for guard in failures
-    )
+    return any(guard.origin.root not in (Root.ARGUMENT, Root.CALL) for guard in failures)
 
 
 @contextmanager

@@ -62,7 +62,7 @@ def _store(target: Any, new: Tensor, with_grad: bool) -> None:
 def tensor_effect(m: Machine, rebuilder: Rebuilder, tensor: Tensor) -> Effect:
     index, with_grad = rebuilder.output(tensor), tensor in m.trace.written_with_grad
     origin, sample = m.outside.fetched.get(id(tensor)) or (m.outside.origin_of(tensor), tensor)
-    if isinstance(sample, np.ndarray) and not origin.expression.startswith(("args", "kwargs")):
+    if isinstance(sample, np.ndarray) and not origin.is_argument:
         raise CaptureError(f"The NumPy array {origin.label} is changed in place. Use a tensor.")
     target = _constant(tensor) if tensor._trace is None else rebuilder.fetched(tensor)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from hybridize._autodiff.slots import GradEffects
 from hybridize._capture.effects import Effect
-from hybridize._capture.guards import Guards
+from hybridize._capture.guards.checking import Guards
 from hybridize._capture.memory import VALUE
 from hybridize._capture.outside import Input
 from hybridize._capture.policy import Specialized

@@ -7,7 +7,9 @@ from typing import Any
 from hybridize._autodiff.slots import GradEffects
 from hybridize._capture import effects, generators, portable
 from hybridize._capture.entries import Entry
-from hybridize._capture.guards import Origin, alias_pattern
+from hybridize._capture.guards.checking import alias_pattern
+from hybridize._capture.guards.kinds import Holds
+from hybridize._capture.guards.origins import THE_CALL
 from hybridize._capture.machine import Machine
 from hybridize._capture.outside import Input
 from hybridize._capture.rebuilding import Rebuilder
@@ -19,8 +21,6 @@ from hybridize._ops.mode import mode
 from hybridize._ops.tensor import Tensor
 from hybridize._rewrites.dead_code import remove_dead_code
 from hybridize._runtime.runner import GraphRunner
-
-_CALL = Origin("call", "args", "the call")
 
 
 class Ending:
@@ -101,7 +101,8 @@ class Ending:
         fetched = "".join(f"{origin.expression}, " for origin, _ in outside.fetched.values())
         owners = "(" + "".join(f"{self._expression(t)}, " for t in self.grads.owners) + ")"
         if self.grads:
-            outside.guards.add(f"{name(self.grads)}.holds({owners})", _CALL, "finds the same .grad")
+            test = f"{name(self.grads)}.holds({owners})"
+            outside.guards.add(Holds(THE_CALL, "finds the same .grad", test))
         return outside.guards.compile(f"[{tensors}], ({fetched}), {owners}")
 
     def _guard_aliases(self) -> None:
@@ -124,7 +125,7 @@ class Ending:
         name, objects = outside.guards.name, "".join(f"{o.expression}, " for o in origins)
         name([o for o in fixed if id(o) in known])  # keeps their ids in use
         test = f"alias_pattern(({objects}), {name(known)}) == {pattern}"
-        outside.guards.add(test, _CALL, "has the same arguments that are one object")
+        outside.guards.add(Holds(THE_CALL, "has the same arguments that are one object", test))
 
     def _guard_gradients(self) -> None:
         m, guards = self.m, self.m.outside.guards
@@ -134,13 +135,13 @@ class Ending:
         for tensor in (tensor for tensor in outside if tensor._trace is None):
             test = f"{guards.name(tensor)}._edge is {'not ' if tensor.requires_grad else ''}None"
             claim = f"has requires_grad={tensor.requires_grad}"
-            guards.add(test, m.outside.origin_of(tensor), claim)
+            guards.add(Holds(m.outside.origin_of(tensor), claim, test))
         if not (m.uses_gradients or m.policy.follows_grad_mode):
             return
         test = f"{guards.name(mode)}.grad_enabled is {m.caller_grad_mode}"
-        guards.add(test, _CALL, f"has gradients {'on' if m.caller_grad_mode else 'off'}")
+        guards.add(Holds(THE_CALL, f"has gradients {'on' if m.caller_grad_mode else 'off'}", test))
         for entry in m.outside.inputs.values():
             if isinstance(entry.sample, Tensor) and id(entry.stand_in) in m.outside.fetched:
                 wanted = entry.sample.requires_grad
                 test = f"getattr({entry.origin.expression}, 'requires_grad', False) is {wanted}"
-                guards.add(test, entry.origin, f"has requires_grad={wanted}")
+                guards.add(Holds(entry.origin, f"has requires_grad={wanted}", test))

@@ -12,6 +12,7 @@ import numpy as np
 from hybridize import _marks
 from hybridize._array.generator import Generator
 from hybridize._capture import calls, natives, raising
+from hybridize._capture.guards import kinds
 from hybridize._capture.machine import Machine
 from hybridize._capture.memory import CONTENT
 from hybridize._capture.values import Choice
@@ -139,7 +140,9 @@ def call_guarded(m: Machine, function: Any, args: Any, kwargs: Any, test: str = 
     shown = [*map(name, given), *(f"{key}={name(value)}" for key, value in named.items())]
     origin = m.outside.origin_of(function)._replace(label=f"{natives.name_of(function)}()")
     call = f"{name(function)}({', '.join(shown)})"
-    m.outside.guards.add(f"{call} {test} {name(result)}", origin, "gives the same result")
+    m.outside.guards.add(
+        kinds.Holds(origin, "gives the same result", f"{call} {test} {name(result)}")
+    )
     return result
 
 
@@ -161,10 +164,10 @@ def _members(m: Machine, module: Any, kind: type) -> Any:
     names: dict[str, None] = {}
     if m.memory.is_outside(module):
         names = {name: None for name, value in vars(module).items() if isinstance(value, kind)}
-        name = m.outside.guards.name
-        found = f"[k for k, v in {name(module)}.__dict__.items() if isinstance(v, {name(kind)})]"
         claim = f"has the same members of type {kind.__name__}"
-        m.outside.guards.add(f"{found} == {list(names)}", m.outside.origin_of(module), claim)
+        m.outside.guards.add(
+            kinds.HasMembers(m.outside.origin_of(module), claim, kind, list(names))
+        )
     written = (key for key in m.memory.keys[id(module)] if (id(module), key) in m.state.heap)
     values = {key: m.memory.load(module, key) for key in (*names, *written)}
     options = (o for v in values.values() if type(v) is Choice for o in v.options)

@@ -11,10 +11,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hybridize._capture import memory
-from hybridize._capture.guards import Guards, Origin
+from hybridize._capture.guards import kinds
+from hybridize._capture.guards.checking import Guards
+from hybridize._capture.guards.origins import Origin, Root, item_place
 from hybridize._capture.policy import Specialized
 from hybridize._capture.structure import is_dataclass_instance
 from hybridize._capture.values import UNSET, Content, is_constant, number_kind, remake_tuple
+from hybridize._host.probes import Fact, Probe
 from hybridize._ir import Dim, Symbol, TensorType, Value
 from hybridize._marks import LAYER_MODULES
 from hybridize._ops import creation
@@ -37,8 +40,11 @@ class Input:
     fetch: str
     sample: Any
     stand_in: Any  # the tensor or `Scalar` that the interpreter sees
-    is_argument: bool
     is_steady: bool = False
+
+    @property
+    def is_argument(self) -> bool:
+        return self.origin.is_argument
 
 
 class NumberFeed:
@@ -52,10 +58,6 @@ class NumberFeed:
         if number is not last[0]:
             last = self.last = (number, wrap(np.array(number, self.dtype)))
         return last[1]
-
-
-def is_argument(origin: Origin) -> bool:
-    return origin.expression.startswith(("args[", "kwargs["))
 
 
 class Outside:
@@ -87,48 +89,47 @@ class Outside:
         return label if key.startswith("<") else f"{label}.{key}"
 
     def origin_of(self, owner: Any) -> Origin:
-        return Origin(id(owner), self.guards.name(owner), self.label(owner))
+        return Origin(id(owner), self.guards.name(owner), self.label(owner), subject=owner)
 
     def item_origin(self, origin: Origin, key: Any) -> Origin:
         literal = type(key) in (int, str)
         text = repr(key) if literal else self.guards.name(key)
         label = f"{origin.label}[{text if literal else '...'}]"
-        return Origin(
-            (origin.key, key if literal else id(key)), f"{origin.expression}[{text}]", label
-        )
+        identity = (origin.key, key if literal else id(key))
+        place = item_place(origin.subject, key)
+        return Origin(identity, f"{origin.expression}[{text}]", label, origin.root, place=place)
 
-    def _slot_origin(self, owner: Any, key: str) -> tuple[Origin, str]:
-        """The origin of a variable or an attribute, and a test that it is unset."""
-        name, label = self.guards.name, f"{self.label(owner)}.{key}"
-        member = memory.member_descriptor(owner, key)
+    def _slot_origin(self, owner: Any, key: str) -> tuple[Origin, kinds.Guard]:
+        """The origin of a variable or an attribute, and the guard that it is unset."""
+        name = self.guards.name
+        identity = (id(memory.real(owner)), key)
+        label = f"{self.label(owner)}.{key}"
         if isinstance(owner, types.CellType):
-            expression, label = f"cell_value({name(owner)})", self.label(owner)
-        elif member is not None:
-            expression = f"member_value({name(member)}, {name(owner)})"
+            place: Probe | None = Probe(Fact.ATTRIBUTE, owner, "cell_contents")
+            origin = Origin(identity, f"cell_value({name(owner)})", self.label(owner), place=place)
+        elif (member := memory.member_descriptor(owner, key)) is not None:
+            origin = Origin(identity, f"member_value({name(member)}, {name(owner)})", label)
         else:
-            if isinstance(owner, memory.Globals):
-                space, label = name(owner.names), key
-            else:
-                space = self._namespace(owner)
-            return Origin((id(memory.real(owner)), key), f"{space}[{key!r}]", label), (
-                f"{key!r} not in {space}"
+            is_global = isinstance(owner, memory.Globals)
+            space = owner.names if is_global else self._namespace(owner)
+            label = key if is_global else label
+            origin = Origin(
+                identity, f"{name(space)}[{key!r}]", label, place=item_place(space, key)
             )
-        return Origin((id(owner), key), expression, label), f"{expression} is UNSET"
+            return origin, kinds.Lacks(origin, "is not set", space, key)
+        return origin, kinds.Holds(origin, "is not set", f"{origin.expression} is UNSET")
 
-    def _namespace(self, owner: Any) -> str:
-        cached = self.items.get(("namespace", id(owner)))
-        if cached is None:
-            space = (
-                object.__getattribute__(owner, "__dict__")
-                if not isinstance(owner, type)
-                else vars(owner)
-            )
-            cached = self.items["namespace", id(owner)] = self.guards.name(space)
-            if not isinstance(owner, type):
-                me, kind = self.guards.name(owner), self.guards.name(type(owner))
-                test = f"type({me}) is {kind} and {me}.__dict__ is {cached}"
-                self.guards.add(test, self.origin_of(owner), f"is a {type(owner).__name__}")
-        return str(cached)
+    def _namespace(self, owner: object) -> object:
+        key = ("namespace", id(owner))
+        if key in self.items:
+            return self.items[key]
+        if isinstance(owner, type):
+            self.items[key] = vars(owner)
+        else:
+            space = self.items[key] = object.__getattribute__(owner, "__dict__")
+            claim = f"is a {type(owner).__name__}"
+            self.guards.add(kinds.HasNamespace(self.origin_of(owner), claim, type(owner), space))
+        return self.items[key]
 
     # Reading.
 
@@ -138,14 +139,14 @@ class Outside:
         origin, unset = self._slot_origin(owner, key)
         value = memory.read_real(owner, key)
         if value is UNSET:
-            self.guards.add(unset, origin, "is not set")
+            self.guards.add(unset)
             return UNSET
         return self.take(origin, value)
 
     def read_names(self, owner: Any) -> tuple[str, ...]:
-        names, space = tuple(vars(owner)), self._namespace(owner)
-        test = f"tuple({space}) == {self.guards.name(names)}"
-        self.guards.add(test, self.origin_of(owner), "has the same attributes")
+        names = tuple(vars(owner))
+        test = f"tuple({self.guards.name(self._namespace(owner))}) == {self.guards.name(names)}"
+        self.guards.add(kinds.Holds(self.origin_of(owner), "has the same attributes", test))
         return names
 
     def _dict_origin(self, owner: Any, key: Any) -> Origin:
@@ -153,10 +154,8 @@ class Outside:
         if type(owner) in _MIRRORED:
             return origin
         # A subclass may run code of its own, or add the key, when it is indexed.
-        base = self.guards.name(memory.container_type(owner))
-        return origin._replace(
-            expression=f"{base}.get({self.guards.name(owner)}, {self.guards.name(key)}, UNSET)"
-        )
+        name, base = self.guards.name, memory.container_type(owner)
+        return origin.through(f"{name(base)}.get({name(owner)}, {name(key)}, UNSET)")
 
     def read_item(self, owner: dict[Any, Any], key: Any, changing: bool = False) -> Any:
         """One entry of an outside dict, or UNSET, with no guard on the others."""
@@ -165,47 +164,37 @@ class Outside:
             if dict.__contains__(owner, key):
                 self.items[origin.key] = self.take(origin, dict.__getitem__(owner, key), changing)
             else:
-                name = self.guards.name
-                self.guards.add(
-                    f"not dict.__contains__({name(owner)}, {name(key)})", origin, "is not set"
-                )
+                self.guards.add(kinds.Lacks(origin, "is not set", owner, key))
                 return UNSET
         return self.items[origin.key]
 
     def _read_content(self, owner: Any) -> Content:
-        origin, kind = self.origin_of(owner), memory.container_type(owner)
+        origin = self.origin_of(owner)
+        kind = memory.container_type(owner)
         data = memory.copy_content(owner)
-        view = origin.expression
         if type(owner) is not kind:
-            view = f"list({self.guards.name(kind)}.__iter__({view}))"
-        if isinstance(data, dict | set):
-            self._guard_keys(origin._replace(expression=view), data)
-            if isinstance(data, dict):
-                data.update({key: self.read_item(owner, key) for key in data})
-            return Content(data)
-        self.guards.add(f"len({view}) == {len(data)}", origin, f"has {len(data)} items")
-        for index, item in enumerate(list(data)):
-            data[index] = self.take(self.item_origin(origin._replace(expression=view), index), item)
+            origin = origin.through(f"list({self.guards.name(kind)}.__iter__({origin.expression}))")
+        self._guard_items(origin, data)
+        if isinstance(data, dict):
+            data.update({key: self.read_item(owner, key) for key in data})
+        elif isinstance(data, list):
+            data[:] = [self.take(self.item_origin(origin, i), item) for i, item in enumerate(data)]
         return Content(data)
 
-    def _guard_keys(self, origin: Origin, keys: Any) -> None:
-        where, known = origin.expression, self.guards.name(tuple(keys))
-        if not keys:
-            test = f"not {where}"
-        elif all(type(key) is str for key in keys):
-            test = f"tuple({where}) == {known}"
-        else:
-            test = f"same_keys({where}, {known})"
-        self.guards.add(test, origin, "has the same keys")
+    def _guard_items(self, origin: Origin, value: object) -> None:
+        if isinstance(value, dict | set):
+            self.guards.add(kinds.HasKeys(origin, "has the same keys", tuple(value)))
+        elif isinstance(value, tuple | list):
+            self.guards.add(kinds.HasLength(origin, f"has {len(value)} items", len(value)))
 
     def take(self, origin: Origin, value: Any, changing: bool = False) -> Any:
         """What the interpreter sees for an outside value."""
         changing = changing or origin.key in self.policy.changing
         may_vary = origin.key not in self.policy.pinned
         if type(value) is Count:
-            where, name = origin.expression, self.guards.name
-            self.guards.add(f"type({where}) is {name(Count)}", origin, "is a tensor's size")
-            origin, value = origin._replace(expression=f"{name(int)}({where})"), int(value)
+            self.guards.add(kinds.HasClass(origin, "is a tensor's size", Count))
+            origin = origin.through(f"{self.guards.name(int)}({origin.expression})")
+            value = int(value)
         if number_kind(value) is not None:
             return self._take_number(origin, value, changing, may_vary)
         if changing and may_vary and not isinstance(value, np.str_):
@@ -219,36 +208,32 @@ class Outside:
         return value
 
     def guard_value(self, origin: Origin, value: Any) -> None:
-        where, known = origin.expression, self.guards.name(value)
         if value is None or type(value) is bool:
-            self.guards.add(f"{where} is {value}", origin, f"is {value}")
+            self.guards.add(kinds.Is(origin, f"is {value}", value))
         elif type(value) is str:
-            self.guards.add(f"{where} == {known}", origin, f"is {value!r}")
+            self.guards.add(kinds.SameText(origin, f"is {value!r}", value))
         elif is_constant(value) or isinstance(value, types.MethodType):
-            test = f"{where} is {known} or alike({where}, {known})"
             claim = f"is {value!r}" if is_constant(value) else "is the same method"
-            self.guards.add(test, origin, claim, "number")
+            self.guards.add(kinds.SameConstant(origin, claim, value))
         else:
             self.labels.setdefault(id(value), origin.label)
-            claim = f"is the same {type(value).__name__}"
-            self.guards.add(f"{where} is {known}", origin, claim, "object")
+            self.guards.add(kinds.SameObject(origin, f"is the same {type(value).__name__}", value))
             if isinstance(value, Tensor):
                 self.guard_tensor(value)
 
     def guard_tensor(self, tensor: Tensor) -> None:
         if tensor._trace is None and id(tensor) not in self.tensors:
             self.tensors[id(tensor)] = tensor
-            data, dtype = f"{self.guards.name(tensor)}._data", self.guards.name(tensor.dtype)
-            test = f"{data}.shape == {tensor.type.shape} and {data}.dtype == {dtype}"
-            self.guards.add(test, self.origin_of(tensor), f"is {tensor.type}")
+            type = tensor.type
+            self.guards.add(kinds.HasTensorType(self.origin_of(tensor), f"is {type}", type))
 
     def _take_number(self, origin: Origin, value: Any, changing: bool, may_vary: bool) -> Any:
         kind: Any = number_kind(value)
         if self.policy.portable:
-            proven, steady = is_argument(origin), False
+            proven, steady = origin.is_argument, False
         else:
             # An argument is fetched anew on each call, but that does not show that it changes.
-            seen = origin.key in self.policy.changing or (changing and not is_argument(origin))
+            seen = origin.key in self.policy.changing or (changing and not origin.is_argument)
             proven = seen and kind is not bool
             steady = kind is float and not seen and self._floats_may_change(origin)
         if not may_vary or self.policy.pins_numbers or not (proven or steady):
@@ -259,11 +244,11 @@ class Outside:
             f"isinstance({where}, float)" if kind is float else f"type({where}) is {kind.__name__}"
         )
         test += f" and abs({where}) < {1 << 63}" if kind is int else ""
-        self.guards.add(test, origin, f"is any {kind.__name__}")
+        self.guards.add(kinds.Holds(origin, f"is any {kind.__name__}", test))
         parameter = value_of(self.m.trace.parameter(TensorType(STORAGE[kind], ()), origin.label))
         number = Scalar(kind, self.m.trace, value=parameter)
         fetch = f"{self.guards.name(NumberFeed(kind))}({where})"
-        entry = Input(origin, parameter, fetch, value, number, is_argument(origin), steady)
+        entry = Input(origin, parameter, fetch, value, number, steady)
         self.inputs[parameter] = entry
         if steady:
             self.steady[parameter] = (value, (entry,))
@@ -271,7 +256,7 @@ class Outside:
 
     def _floats_may_change(self, origin: Origin) -> bool:
         module = self.m.frames[-1].globals.names.get("__name__", "") if self.m.frames else ""
-        return module not in LAYER_MODULES and "__defaults__" not in origin.expression
+        return module not in LAYER_MODULES and origin.root is not Root.DEFAULTS
 
     def settled(self, value: Any) -> Any:
         """The number itself, under a guard, for a float that has not been seen to change."""
@@ -293,7 +278,7 @@ class Outside:
         type = type or TensorType(sample.dtype, self._sizes(origin, shape))
         test = f"isinstance({where}, ARRAYS) and {where}.dtype == {self.guards.name(value.dtype)}"
         claim = f"is {sample.dtype} with {sample.ndim} axes"
-        self.guards.add(f"{test} and {where}.ndim == {sample.ndim}", origin, claim)
+        self.guards.add(kinds.Holds(origin, claim, f"{test} and {where}.ndim == {sample.ndim}"))
         if hasattr(value, "_result_class"):
             self.guard_layout(origin, value)
         dims = [self._guard_size(origin, axis, d, shape) for axis, d in enumerate(type.shape)]
@@ -305,7 +290,7 @@ class Outside:
     def add_input(self, origin: Origin, type: TensorType, fetch: str, sample: Any) -> Tensor:
         trace = self.m.trace
         tensor = trace.parameter(type, origin.label)
-        entry = Input(origin, value_of(tensor), fetch, sample, tensor, is_argument(origin))
+        entry = Input(origin, value_of(tensor), fetch, sample, tensor)
         self.inputs[entry.parameter] = entry
         tensor.__class__ = getattr(sample, "_result_class", Tensor)
         if sample is not None:
@@ -316,12 +301,12 @@ class Outside:
     def _sizes(self, origin: Origin, shape: tuple[Dim, ...]) -> tuple[Dim, ...]:
         free = self.policy.free_axes
         return tuple(
-            Symbol() if is_argument(origin) or (origin.key, axis) in free else size
+            Symbol() if origin.is_argument or (origin.key, axis) in free else size
             for axis, size in enumerate(shape)
         )
 
     def _guard_size(self, origin: Origin, axis: int, dim: Dim, shape: tuple[Any, ...]) -> Dim:
-        size, fixed = f"{origin.expression}.shape[{axis}]", self.policy.fixed_axes
+        fixed = self.policy.fixed_axes
         if isinstance(dim, Symbol) and not isinstance(shape[axis], int):
             return dim
         if isinstance(dim, Symbol):
@@ -331,14 +316,14 @@ class Outside:
             elif not self.policy.pins_sizes:
                 first, at = self.size_samples.setdefault(dim, (origin, axis))
                 if (first, at) != (origin, axis):
-                    test = f"{size} == {first.expression}.shape[{at}]"
-                    self.guards.add(test, origin, f"has the size {dim} on axis {axis}")
+                    test = f"{origin.expression}.shape[{axis}] == {first.expression}.shape[{at}]"
+                    claim = f"has the size {dim} on axis {axis}"
+                    self.guards.add(kinds.Holds(origin, claim, test))
                 return dim
             dim = shape[axis]
         if isinstance(dim, int):
-            self.guards.add(
-                f"{size} == {dim}", origin, f"has size {dim} on axis {axis}", "shape", shape
-            )
+            claim = f"has size {dim} on axis {axis}"
+            self.guards.add(kinds.HasSize(origin, claim, axis, dim, shape))
         return dim
 
     def _take_tuple(self, origin: Origin, value: tuple[Any, ...], changing: bool) -> Any:
@@ -348,13 +333,8 @@ class Outside:
         return value if unchanged else remake_tuple(type(value), items)
 
     def guard_layout(self, origin: Origin, value: Any) -> None:
-        where = origin.expression
-        test = f"type({where}) is {self.guards.name(type(value))}"
-        self.guards.add(test, origin, f"is a {type(value).__name__}")
-        if isinstance(value, dict):
-            self._guard_keys(origin, value)
-        elif isinstance(value, tuple | list):
-            self.guards.add(f"len({where}) == {len(value)}", origin, f"has {len(value)} items")
+        self.guards.add(kinds.HasClass(origin, f"is a {type(value).__name__}", type(value)))
+        self._guard_items(origin, value)
 
     def _mirror(self, origin: Origin, value: Any) -> Any:
         """A stand-in for a container whose identity does not matter, only what it holds."""
@@ -376,10 +356,7 @@ class Outside:
         else:
             fields = [field.name for field in dataclasses.fields(value)]
             for key in dict.fromkeys([*fields, *getattr(value, "__dict__", ())]):
-                at = Origin(
-                    (origin.key, key), f"{origin.expression}.{key}", f"{origin.label}.{key}"
-                )
-                slots[key] = take(at, key, getattr(value, key))
+                slots[key] = take(origin.attribute(key), key, getattr(value, key))
         self.m.memory.add_ancient(twin, slots)
         return twin
 
@@ -388,7 +365,8 @@ class Outside:
     def guard_array(self, array: Any) -> None:
         me = self.guards.name(array)
         test = f"{me}.shape == {array.shape} and {me}.dtype == {self.guards.name(array.dtype)}"
-        self.guards.add(test, self.origin_of(array), f"is {array.dtype} of shape {array.shape}")
+        claim = f"is {array.dtype} of shape {array.shape}"
+        self.guards.add(kinds.Holds(self.origin_of(array), claim, test))
 
     def array_input(self, array: Any) -> Tensor:
         """An outside NumPy array as a graph input, so that changes to its elements are seen."""
@@ -408,5 +386,5 @@ class Outside:
         if key not in self.items:
             self.items[key] = array.copy()
             test = f"same_array({self.guards.name(array)}, {self.guards.name(self.items[key])})"
-            self.guards.add(test, self.origin_of(array), "has the same elements")
+            self.guards.add(kinds.Holds(self.origin_of(array), "has the same elements", test))
         return self.items[key]

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hybridize._capture import arguments
+from hybridize._capture.guards.kinds import Guard, HasSize, SameConstant, SameObject
 from hybridize._capture.policy import Policy
 from hybridize._compiler.options import Options
 from hybridize._errors import ArgumentError, user_location
@@ -25,7 +26,6 @@ from hybridize._ops.tensor import array_of
 
 if TYPE_CHECKING:
     from hybridize._capture.entries import Entry, Fetched
-    from hybridize._capture.guards import Guard
 
 _MOST_GRAPHS, _WARN_AFTER = 32, 8
 # Looking the variable up in `os.environ` would take longer than a small graph does.
@@ -200,11 +200,11 @@ class StaticFunction:
         entry, causes = min(misses, key=lambda miss: len(miss[1]), default=(None, []))
         for guard in causes:
             key = guard.origin.key
-            policy.replacements[key] += guard.kind == "object"
+            policy.replacements[key] += isinstance(guard, SameObject)
             # A weight that was replaced once is still a weight.
-            if guard.kind == "number" or policy.replacements[key] > 1:
+            if isinstance(guard, SameConstant) or policy.replacements[key] > 1:
                 policy.changing.add(key)
-            if guard.kind == "shape" and entry is not None:
+            if isinstance(guard, HasSize) and entry is not None:
                 shape = entry.guards.shape_now(guard, args, kwargs)
                 pairs = enumerate(zip(guard.shape, shape, strict=False))
                 policy.free_axes |= {(key, axis) for axis, (old, new) in pairs if old != new}

@@ -1,13 +1,13 @@
-"""Guards: the facts about outside objects that a graph relies on, compiled into one function."""
+"""The guards of one graph, compiled into one function."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
-from hybridize._capture.probing import probes_for
+from hybridize._capture.guards.kinds import Guard
 from hybridize._capture.values import UNSET, identity_key
 from hybridize._host.probes import Probe
 from hybridize._ops import creation
@@ -15,24 +15,6 @@ from hybridize._ops.tensor import Tensor
 from hybridize._runtime.backends import probe_table
 
 _FILE = "<frozen hybridize guards>"
-
-
-class Origin(NamedTuple):
-    """Where an outside value is found: an expression over `args`, `kwargs` and named objects."""
-
-    key: Hashable
-    expression: str
-    label: str
-
-
-class Guard(NamedTuple):
-    """`kind` says what a failure means: "number", "object", "shape" or "" for anything else."""
-
-    test: str
-    origin: Origin
-    description: str
-    kind: str = ""
-    shape: tuple[Any, ...] = ()
 
 
 def _alike(a: Any, b: Any) -> bool:
@@ -84,7 +66,7 @@ _HELPERS = {
 class Guards:
     def __init__(self) -> None:
         self.namespace: dict[str, Any] = dict(_HELPERS)
-        self.all: dict[str, Guard] = {}
+        self.all: dict[str, Guard] = {}  # by their tests
         self._names: dict[int, str] = {}
 
     def name(self, value: Any) -> str:
@@ -96,18 +78,15 @@ class Guards:
             self.namespace[self._names[id(value)]] = value
         return self._names[id(value)]
 
-    def add(
-        self, test: str, origin: Origin, claim: str, kind: str = "", shape: tuple[Any, ...] = ()
-    ) -> None:
-        if test not in self.all:
-            self.all[test] = Guard(test, origin, f"{origin.label} {claim}", kind, shape)
+    def add(self, guard: Guard) -> None:
+        self.all.setdefault(guard.test(guard.origin.expression, self.name), guard)
 
     def evaluate(self, expression: str, args: Any = (), kwargs: Any = None) -> Any:
         return eval(expression, self.namespace, {"args": args, "kwargs": kwargs})
 
     def failures(self, args: Any, kwargs: Any) -> list[Guard]:
         """The guards that do not hold. This is the slow path, for learning and for messages."""
-        return [guard for guard in self.all.values() if not self._holds(guard, args, kwargs)]
+        return [guard for test, guard in self.all.items() if not self._holds(test, args, kwargs)]
 
     def shape_now(self, guard: Guard, args: Any, kwargs: Any) -> tuple[int, ...]:
         try:
@@ -115,15 +94,15 @@ class Guards:
         except Exception:
             return ()
 
-    def _holds(self, guard: Guard, args: Any, kwargs: Any) -> bool:
+    def _holds(self, test: str, args: Any, kwargs: Any) -> bool:
         try:
-            return bool(self.evaluate(guard.test, args, kwargs))
+            return bool(self.evaluate(test, args, kwargs))
         except Exception:
             return False
 
     def compile(self, result: str) -> Callable[[Any, Any], Any]:
         """A function of `(args, kwargs)` that gives `result` if every guard holds, else None."""
-        found = {test: probes_for(test, self.namespace) for test in self.all}
+        found = {test: guard.probes() for test, guard in self.all.items()}
         probed = _Probed({test: probes for test, probes in found.items() if probes}, self.namespace)
         self.namespace |= {"first_failure": probed.table.first_failure, "probed": probed}
         tests = [f"(at := first_failure(0)) == {probed.table.end} or probed.hold_from(at)"]
