@@ -52,7 +52,7 @@ def test_a_state_that_starts_as_none_costs_no_branch_in_the_loop(evaluated):
 
 
 def test_nested_loops_are_not_traced_exponentially_often(evaluated, monkeypatch):
-    from hybridize._capture import carrying
+    from hybridize._capture.merging import carrying
 
     def nest(x, depth, total):
         if not depth:

@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from hybridize._capture import arguments, capturing, eager_calls
-from hybridize._capture.entries import Entry
-from hybridize._capture.outside import Input
-from hybridize._capture.policy import Policy, Specialized
+from hybridize._capture.driver import arguments, attempts
+from hybridize._capture.driver.entries import CacheEntry
+from hybridize._capture.results import python_calls
 from hybridize._capture.spec import InputSpec, spec_of
+from hybridize._capture.state.outside_reads import Input
+from hybridize._capture.state.policy import Policy, Specialized
 from hybridize._capture.static_function import StaticFunction
 from hybridize._capture.structure import Structure
 from hybridize._compiler.options import DEFAULTS
@@ -134,8 +135,8 @@ def capture(
             if (fetched := entry.check((*receiver, *args), kwargs)) is not None:
                 return _describe(entry, fetched, names, args, kwargs)
     policy = Policy(portable=portable) if static is None or portable else static.policy
-    entry = capturing.capture(
-        capturing.Request(function, args, kwargs, names, specs, options), policy
+    entry = attempts.capture(
+        attempts.Request(function, args, kwargs, names, specs, options), policy
     )
     fetched = None if _has_spec((args, kwargs)) else entry.check(args, kwargs)
     return _describe(entry, fetched, names, args, kwargs)
@@ -160,7 +161,7 @@ def _outside_tensor(source: Input | Tensor) -> Tensor:
         return creation.as_tensor(source.sample, source.parameter.dtype)
 
 
-def _describe(entry: Entry, fetched: Any, names: Any, args: Any, kwargs: Any) -> Captured:
+def _describe(entry: CacheEntry, fetched: Any, names: Any, args: Any, kwargs: Any) -> Captured:
     graph = entry.runner.graph
     inputs = [s for s in entry.sources if isinstance(s, Input) and s.is_argument]
     tensors = fetched and fetched[0] + entry.grads.inputs(fetched[2])
@@ -186,7 +187,7 @@ def _describe(entry: Entry, fetched: Any, names: Any, args: Any, kwargs: Any) ->
         effects=[*effects, "writes .grad"] if entry.grads else effects,
         specialized=entry.specialized,
         guards=[guard.description for guard in entry.guards.all.values()],
-        eager_calls=[node for node in graph.walk() if isinstance(node.op, eager_calls.Eager)],
+        eager_calls=[node for node in graph.walk() if isinstance(node.op, python_calls.Eager)],
         inference=entry.wants_inference(tensors)
         if tensors
         else not any(m.training for m in entry.modules),

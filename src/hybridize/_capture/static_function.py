@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hybridize._capture import arguments
+from hybridize._capture.driver import arguments
 from hybridize._capture.guards.kinds import Guard, HasSize, SameConstant, SameObject
-from hybridize._capture.policy import Policy
+from hybridize._capture.state.policy import Policy
 from hybridize._compiler.options import Options
 from hybridize._errors import ArgumentError, user_location
 from hybridize._marks import transparent
@@ -25,7 +25,7 @@ from hybridize._ops.mode import mode
 from hybridize._ops.tensor import array_of
 
 if TYPE_CHECKING:
-    from hybridize._capture.entries import Entry, Fetched
+    from hybridize._capture.driver.entries import CacheEntry, Fetched
 
 _MOST_GRAPHS, _WARN_AFTER = 32, 8
 # Looking the variable up in `os.environ` would take longer than a small graph does.
@@ -69,7 +69,7 @@ class StaticFunction:
         self.options = Options(precision=precision)
         self.captures = 0
         self.policy = Policy()
-        self.entries: tuple[Entry, ...] = ()
+        self.entries: tuple[CacheEntry, ...] = ()
         # The arguments of the call that was captured last, for saving without a spec.
         self.example: tuple[Sequence[Any], dict[str, Any]] | None = None
 
@@ -133,60 +133,58 @@ class StaticFunction:
                 return builder.call(twin._call_slowly, (args, kwargs), {})
         machine = getattr(mode.trace, "m", None)
         if machine is not None:  # native code has called us during a capture
-            from hybridize._capture import calls
+            from hybridize._capture.interpreter import calls
 
             return calls.call(machine, self.function, args, kwargs)
         return self._call_slowly(args, kwargs)
 
-    def _prefer(self, entry: Entry, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    def _prefer(self, entry: CacheEntry, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         self.entries = (entry, *(e for e in self.entries if e is not entry))[:_MOST_GRAPHS]
         self.example = arguments.without_data((tuple(args), kwargs))
 
     def _call_slowly(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        from hybridize._capture import eager_calls
+        from hybridize._capture.results import python_calls
 
         entry, fetched = self.entry_for(args, kwargs)
         if not entry.calls_python:
             return entry.run(*fetched)
-        outer, log = eager_calls.running.log, eager_calls.Log()
-        eager_calls.running.log = log
+        outer, log = python_calls.running.log, python_calls.Log()
+        python_calls.running.log = log
         try:
             while True:
                 log.position, log.fetched = 0, fetched[1]
                 inputs = [array_of(tensor) for tensor in fetched[0]]
                 try:
                     return entry.run(*fetched)
-                except eager_calls.ResultSeen:
+                except python_calls.ResultSeen:
                     log.undo()
-                    eager_calls.require_repeatable(inputs, entry.check(args, kwargs))
+                    python_calls.require_repeatable(inputs, entry.check(args, kwargs))
                     self.entries = tuple(e for e in self.entries if e is not entry)
                     entry, fetched = self.entry_for(args, kwargs, counts=False)
         finally:
-            eager_calls.running.log = outer
+            python_calls.running.log = outer
 
     def entry_for(
         self, args: Sequence[Any], kwargs: dict[str, Any], counts: bool = True
-    ) -> tuple[Entry, Fetched]:
+    ) -> tuple[CacheEntry, Fetched]:
         """The graph for these arguments, captured now if need be, and its inputs."""
-        from hybridize._capture import capturing
+        from hybridize._capture.driver import attempts
 
         for entry in self.entries:
             if (fetched := entry.check(args, kwargs)) is not None:
                 return entry, fetched
-        with capturing.lock:
+        with attempts.lock:
             for entry in self.entries:  # another thread may have captured it meanwhile
                 if (fetched := entry.check(args, kwargs)) is not None:
                     return entry, fetched
             causes = self._learn_from_miss(args, kwargs) if counts else []
             self._log(causes, counts)
             specs = arguments.specs_by_name(self.names, self.input_spec)
-            request = capturing.Request(
-                self.function, args, kwargs, self.names, specs, self.options
-            )
-            entry = capturing.capture(request, self.policy)
+            request = attempts.Request(self.function, args, kwargs, self.names, specs, self.options)
+            entry = attempts.capture(request, self.policy)
             fetched = entry.check(args, kwargs)
             if fetched is None:
-                raise capturing.unstable(entry.guards.failures(args, kwargs))
+                raise attempts.unstable(entry.guards.failures(args, kwargs))
             self.captures += counts
             self._prefer(entry, args, kwargs)
         if self.captures == _WARN_AFTER and causes:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from hybridize._capture.atoms import UNSET, identity_key
 from hybridize._capture.guards.kinds import Guard
-from hybridize._capture.values import UNSET, identity_key
 from hybridize._host.probes import Probe
 from hybridize._ops import creation
 from hybridize._ops.tensor import Tensor

@@ -17,10 +17,9 @@ from hybridize._ir import TensorType
 # Gives an expression for an object.
 Namer = Callable[[object], str]
 _SIZED = (dict, list, set, tuple)
-_record = dataclass(eq=False, repr=False)
 
 
-@_record
+@dataclass(eq=False)
 class Guard:
     """`claim` ends a sentence that begins with the origin's label."""
 
@@ -39,7 +38,7 @@ class Guard:
         return []
 
 
-@_record
+@dataclass(eq=False)
 class Holds(Guard):
     """Any test, for a fact that is too rare to need probes."""
 
@@ -49,7 +48,7 @@ class Holds(Guard):
         return self.expression
 
 
-@_record
+@dataclass(eq=False)
 class Is(Guard):
     value: object
 
@@ -77,7 +76,7 @@ class SameText(Is):
         return f"{where} == {name(self.value)}"
 
 
-@_record
+@dataclass(eq=False)
 class Lacks(Guard):
     """A dict, or a class's view of one, has no such key."""
 
@@ -94,7 +93,7 @@ class Lacks(Guard):
         return [] if place is None else [place._replace(fact=Fact.NO_ITEM)]
 
 
-@_record
+@dataclass(eq=False)
 class HasLength(Guard):
     length: int
 
@@ -106,7 +105,7 @@ class HasLength(Guard):
         return [Probe(Fact.LENGTH, subject, None, self.length)] if type(subject) in _SIZED else []
 
 
-@_record
+@dataclass(eq=False)
 class HasKeys(Guard):
     keys: tuple[object, ...]
 
@@ -121,7 +120,7 @@ class HasKeys(Guard):
         return [] if self.keys else HasLength(self.origin, self.claim, 0).probes()
 
 
-@_record
+@dataclass(eq=False)
 class HasClass(Guard):
     kind: type
 
@@ -129,7 +128,7 @@ class HasClass(Guard):
         return f"type({where}) is {name(self.kind)}"
 
 
-@_record
+@dataclass(eq=False)
 class HasNamespace(HasClass):
     """An object has the same class, and the very same `__dict__`."""
 
@@ -145,7 +144,7 @@ class HasNamespace(HasClass):
         ]
 
 
-@_record
+@dataclass(eq=False)
 class HasMembers(Guard):
     """Just these attributes of an object are of a class, in this order."""
 
@@ -169,7 +168,7 @@ class HasMembers(Guard):
         ]
 
 
-@_record
+@dataclass(eq=False)
 class HasTensorType(Guard):
     type: TensorType
 
@@ -181,7 +180,7 @@ class HasTensorType(Guard):
         return [Probe(Fact.ARRAY, self.origin.subject, "_data", self.type)]
 
 
-@_record
+@dataclass(eq=False)
 class HasSize(Guard):
     """`shape` is the sample's, from which a miss shows which axes vary."""
 

@@ -1,0 +1,59 @@
+"""Values that never change, and when one value can stand for another."""
+
+from __future__ import annotations
+
+import enum
+import types
+from typing import Any
+
+import numpy as np
+
+from hybridize._ir import Size
+from hybridize._ops.scalar import Scalar
+
+
+class _Unset:
+    def __repr__(self) -> str:
+        return "<unset>"
+
+
+UNSET: Any = _Unset()
+
+
+_ATOMS = (
+    type(None), bool, int, float, complex, str, bytes, range, type(...), type(NotImplemented),
+    np.dtype, np.generic, Size, _Unset,
+)  # fmt: skip
+_EXACT_ATOMS = frozenset(_ATOMS)
+
+
+def is_atom(value: Any) -> bool:
+    """Whether a value is immutable, holds no other object and runs no user code."""
+    return type(value) in _EXACT_ATOMS or isinstance(value, np.dtype | np.generic | Size)
+
+
+def is_constant(value: Any) -> bool:
+    if type(value) in (tuple, frozenset):
+        return all(map(is_constant, value))
+    return is_atom(value)
+
+
+def identity_key(value: Any) -> Any:
+    """A key that is equal for two values just when one can stand for the other."""
+    if isinstance(value, enum.Enum):
+        return id(value)
+    if isinstance(value, float | complex | np.generic):
+        return type(value), repr(value)  # tells -0.0 from 0.0, and makes NaN equal to itself
+    if type(value) is tuple:
+        return tuple, *map(identity_key, value)
+    if type(value) is frozenset:
+        return frozenset(map(identity_key, value))
+    if isinstance(value, Scalar):
+        return Scalar, value.kind, value.value or value._dim
+    if isinstance(value, types.MethodType):
+        return types.MethodType, id(value.__func__), id(value.__self__)
+    return (type(value), value) if is_atom(value) else id(value)
+
+
+def remake_tuple(kind: type[tuple[Any, ...]], items: Any) -> tuple[Any, ...]:
+    return tuple.__new__(kind, items)

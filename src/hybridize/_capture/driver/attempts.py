@@ -1,0 +1,191 @@
+"""Capturing one call: the attempts that it takes, and the error if none succeeds."""
+
+from __future__ import annotations
+
+import dataclasses
+import gc
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from hybridize._capture.driver import saved_structure, tracebacks
+from hybridize._capture.driver.arguments import Arguments
+from hybridize._capture.driver.entries import CacheEntry
+from hybridize._capture.driver.finishing import Ending
+from hybridize._capture.guards.kinds import Guard
+from hybridize._capture.guards.origins import Root
+from hybridize._capture.interpreter import calls
+from hybridize._capture.results import python_calls
+from hybridize._capture.state.machine import Machine
+from hybridize._capture.state.policy import Policy
+from hybridize._capture.state.signals import PathEnded, Restart
+from hybridize._compiler.options import Options
+from hybridize._errors import CaptureError, HybridizeError, locator, user_location
+from hybridize._ops import checks
+from hybridize._ops.mode import mode
+from hybridize._ops.scalar import Scalar
+
+# One capture at a time: while it runs, weights may be marked as needing gradients or not.
+lock = threading.RLock()
+_MOST_RESTARTS = 1000
+# Each interpreted call takes a dozen frames of the interpreter.
+_RECURSION_LIMIT = 20_000
+
+
+@dataclass
+class Request:
+    function: Any
+    args: Sequence[Any]
+    kwargs: dict[str, Any]
+    names: Sequence[str]
+    specs: dict[str, Any]
+    options: Options
+
+
+class _Failed(Exception):
+    """An attempt has ended in an error for the user."""
+
+    def __init__(self, error: BaseException, m: Machine) -> None:
+        self.error, self.m = error, m
+
+
+def capture(request: Request, policy: Policy) -> CacheEntry:
+    with lock:
+        try:
+            return _until_settled(request, policy)
+        except _Failed as failed:
+            failure = failed
+        for changes in _last_resorts(failure):
+            try:
+                return _until_settled(request, dataclasses.replace(policy, **changes))
+            except _Failed as failed:
+                if "pins_sizes" in changes and type(failed.error) is type(failure.error):
+                    failure = failed
+    error, stack = failure.error, failure.m.stacks.get(id(failure.error), ())
+    raise error.with_traceback(tracebacks.made_of(stack)) from None
+
+
+def _last_resorts(failure: _Failed) -> Iterator[dict[str, Any]]:
+    m = failure.m
+    if not isinstance(failure.error, CaptureError):
+        # The same error again, but with the sample's sizes in its message.
+        yield from [{"pins_sizes": True}] if isinstance(failure.error, HybridizeError) else []
+        return
+    has_numbers = any(type(entry.stand_in) is Scalar for entry in m.outside.inputs.values())
+    if m.memory.has_stale_objects:
+        yield {"keeps_identities": True, "keeps_numbers": True}
+    if m.has_rolled_loops:
+        yield {"unrolls_all": True}
+    if has_numbers:
+        yield {"unrolls_all": m.has_rolled_loops, "pins_numbers": True}
+
+
+def _until_settled(request: Request, policy: Policy) -> CacheEntry:
+    for _ in range(_MOST_RESTARTS):
+        m = Machine(policy, user_location(), mode.grad_enabled)
+        try:
+            with _without_collections():
+                entry = _attempt(m, request)
+        except Restart:
+            continue
+        except (HybridizeError, _Failed) as error:
+            if _is_outdated(m, request):
+                continue
+            raise (error if isinstance(error, _Failed) else _Failed(error, m)) from None
+        except Exception as error:
+            raise _unexpected(m, error) from error
+        if policy.pins_sizes:
+            raise _Failed(CaptureError(), m)
+        if not _is_outdated(m, request):
+            return entry
+    raise CaptureError("The objects that this function reads change each time that it is captured.")
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """What a capture makes lives until its end, so looking for garbage meanwhile only takes time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _unexpected(m: Machine, error: Exception) -> CaptureError:
+    """The interpreter itself has failed. That is still a refusal, and never a wrong result."""
+    return CaptureError(
+        f"This could not be captured, because of a fault in hybridize: {error!r}. "
+        "Write it another way, or wrap it in hz.eager.",
+        location=next(reversed(m.stacks.get(id(error), ())), None),
+    )
+
+
+def _is_outdated(m: Machine, request: Request) -> bool:
+    """Whether code that ran for real, to create a lazy layer say, changed what had been read."""
+    if not m.has_run_for_real:
+        return False
+    failures = m.outside.guards.failures(request.args, request.kwargs)
+    return any(guard.origin.root not in (Root.ARGUMENT, Root.CALL) for guard in failures)
+
+
+@contextmanager
+def _interpreting(m: Machine) -> Iterator[None]:
+    outer = locator.override, sys.getrecursionlimit()
+    locator.override = m.location
+    sys.setrecursionlimit(max(outer[1], _RECURSION_LIMIT))
+    try:
+        with m.trace.active():
+            depth = list(mode.saved_grad_modes)
+            if m.policy.follows_grad_mode:
+                mode.grad_enabled = m.caller_grad_mode
+            try:
+                yield
+            finally:
+                mode.saved_grad_modes = depth  # a `with no_grad()` may have been left half way
+    finally:
+        locator.override = outer[0]
+        sys.setrecursionlimit(outer[1])
+
+
+def _attempt(m: Machine, request: Request) -> CacheEntry:
+    with _interpreting(m):
+        args, kwargs = Arguments(m, request.names, request.specs).take(request.args, request.kwargs)
+        given = [*args, *kwargs.values()]
+        structures = [
+            saved_structure.describe(m, value, []) for value in given if m.policy.portable
+        ]
+        owner = getattr(request.function, "__self__", None)
+        if hasattr(type(owner), "named_modules"):
+            calls.module_path(m, owner)
+        try:
+            result, returns = calls.call(m, request.function, args, kwargs), True
+        except PathEnded:
+            _raise_if_certain(m)
+            m.path, m.trace.block = m.root, m.trace.graph
+            result, returns = None, False
+
+        ending = Ending(m, result, returns)
+    entry = ending.entry(request.options)
+    entry.arguments = structures
+    return entry
+
+
+def _raise_if_certain(m: Machine) -> None:
+    """Every path raises. Unless the graph has more to do or to say than that, raise now."""
+    nodes = list(m.trace.graph.walk())
+    raises = [n for n in nodes if n.source.operation == "raise" and isinstance(n.op, checks.Check)]
+    is_visible = any(isinstance(node.op, checks.Print | python_calls.Eager) for node in nodes)
+    if m.failure is not None and len(raises) == 1 and not is_visible:
+        raise _Failed(m.failure, m)
+
+
+def unstable(failures: Sequence[Guard]) -> CaptureError:
+    claims = "; ".join(guard.description for guard in failures[:3])
+    return CaptureError(
+        f"What this function reads changed while it was being captured: it needs that {claims}."
+    )

@@ -1,0 +1,149 @@
+"""From the state at the end of a capture to a `CacheEntry`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from hybridize._autodiff.slots import GradEffects
+from hybridize._capture.driver import saved_structure
+from hybridize._capture.driver.entries import CacheEntry
+from hybridize._capture.guards.checking import alias_pattern
+from hybridize._capture.guards.kinds import Holds
+from hybridize._capture.guards.origins import THE_CALL
+from hybridize._capture.results import effects
+from hybridize._capture.results.rebuilding import Rebuilder
+from hybridize._capture.state.machine import Machine
+from hybridize._capture.state.open_generators import require_closed
+from hybridize._capture.state.outside_reads import Input
+from hybridize._capture.state.signals import Restart
+from hybridize._compiler.options import Options
+from hybridize._errors import CaptureError
+from hybridize._ir import Value
+from hybridize._ops.mode import mode
+from hybridize._ops.tensor import Tensor
+from hybridize._rewrites.dead_code import remove_dead_code
+from hybridize._runtime.runner import GraphRunner
+
+
+class Ending:
+    """The part that needs the trace to be active. A call that always raises has no result."""
+
+    def __init__(self, m: Machine, result: Any, returns: bool) -> None:
+        self.m, self.structure = m, None
+        rebuilder = Rebuilder(m)
+        self.writes = effects.written_tensors(m) if returns else []
+        if returns:
+            require_closed(m, m.state)
+            effects.expect_changes(m)
+        if m.policy.portable:
+            self.structure = saved_structure.describe_result(m, result, rebuilder.outputs)
+            result = None
+        self.build = rebuilder.plan(result, "The result")
+        self.result_count = len(rebuilder.outputs)
+        self.writes.sort(key=lambda tensor: tensor._trace is not None)
+        self.effects = [effects.tensor_effect(m, rebuilder, tensor) for tensor in self.writes]
+        self.effects += effects.slot_effects(m, rebuilder) if returns else []
+        self.grads = m.trace.grad_effects() if returns else GradEffects()
+        m.trace.finish([*rebuilder.outputs, *self.grads.results])
+
+    def entry(self, options: Options) -> CacheEntry:
+        m, graph = self.m, self.m.trace.graph
+        used = remove_dead_code(graph)
+        origins: dict[Value, Input | Tensor] = dict(m.outside.inputs)
+        origins |= {lifted.parameter: tensor for tensor, lifted in m.trace.lifted.items()}
+        kept = {
+            parameter: source
+            for parameter in graph.parameters
+            if (source := origins.get(parameter)) is not None
+            if parameter in used or self._is_kept(source)
+        }
+        graph.parameters = [*kept, *self.grads.parameters]
+        sources = list(kept.values())
+        self._guard_aliases()
+        self._guard_gradients()
+        weights = [i for i, source in enumerate(sources) if self._is_weight(source)]
+        return CacheEntry(
+            GraphRunner(graph, weights, options),
+            m.outside.guards,
+            self._compile_check(sources),
+            sources,
+            self.build,
+            self.result_count,
+            self.writes,
+            self.effects,
+            self.grads,
+            m.outside.specialized,
+            m.modules,
+            m.trace.took_backward,
+            bool(m.policy.eager_results),
+            self.structure,
+        )
+
+    def _is_kept(self, source: Input | Tensor) -> bool:
+        if isinstance(source, Input):
+            return source.is_argument and not source.is_steady
+        return any(source is tensor for tensor in self.writes)
+
+    def _is_weight(self, source: Input | Tensor) -> bool:
+        if isinstance(source, Input):
+            return source.is_steady and not source.is_argument
+        return id(source) not in self.m.memory.written
+
+    def _expression(self, tensor: Tensor) -> str:
+        outside = self.m.outside
+        if tensor._trace is None:
+            return outside.guards.name(tensor)
+        return next(entry.fetch for entry in outside.inputs.values() if entry.stand_in is tensor)
+
+    def _compile_check(self, sources: list[Input | Tensor]) -> Any:
+        outside, name = self.m.outside, self.m.outside.guards.name
+        if any(isinstance(source, Input) and not source.fetch for source in sources):
+            return lambda args, kwargs: None  # captured from specs, with nothing to call it on
+        tensors = ", ".join(s.fetch if isinstance(s, Input) else name(s) for s in sources)
+        fetched = "".join(f"{origin.expression}, " for origin, _ in outside.fetched.values())
+        owners = "(" + "".join(f"{self._expression(t)}, " for t in self.grads.owners) + ")"
+        if self.grads:
+            test = f"{name(self.grads)}.holds({owners})"
+            outside.guards.add(Holds(THE_CALL, "finds the same .grad", test))
+        return outside.guards.compile(f"[{tensors}], ({fetched}), {owners}")
+
+    def _guard_aliases(self) -> None:
+        """Where objects are changed or compared, it matters which inputs are one and the same."""
+        m, outside = self.m, self.m.outside
+        if not outside.fetched or not (self.effects or m.compares_identities):
+            return
+        fixed = [*m.trace.lifted, *(o for o in m.memory.objects.values() if m.memory.is_outside(o))]
+        known = {id(o): -1 - i for i, o in enumerate(fixed) if m.memory.is_observable(o)}
+        origins, samples = zip(*outside.fetched.values(), strict=True)
+        pattern = alias_pattern(samples, known)
+        if pattern != list(range(len(pattern))) and not m.policy.portable:
+            shared = {o.key for o, place in zip(origins, pattern, strict=True) if place < 0}
+            if shared - m.policy.pinned or not m.policy.shares_aliases:
+                m.policy.pinned |= shared
+                m.policy.shares_aliases = True
+                raise Restart
+            if shared:
+                raise CaptureError("An argument is also reached as outside state. Pass a copy.")
+        name, objects = outside.guards.name, "".join(f"{o.expression}, " for o in origins)
+        name([o for o in fixed if id(o) in known])  # keeps their ids in use
+        test = f"alias_pattern(({objects}), {name(known)}) == {pattern}"
+        outside.guards.add(Holds(THE_CALL, "has the same arguments that are one object", test))
+
+    def _guard_gradients(self) -> None:
+        m, guards = self.m, self.m.outside.guards
+        outside = (
+            [*m.outside.tensors.values(), *m.trace.lifted] if m.uses_gradients else self.writes
+        )
+        for tensor in (tensor for tensor in outside if tensor._trace is None):
+            test = f"{guards.name(tensor)}._edge is {'not ' if tensor.requires_grad else ''}None"
+            claim = f"has requires_grad={tensor.requires_grad}"
+            guards.add(Holds(m.outside.origin_of(tensor), claim, test))
+        if not (m.uses_gradients or m.policy.follows_grad_mode):
+            return
+        test = f"{guards.name(mode)}.grad_enabled is {m.caller_grad_mode}"
+        guards.add(Holds(THE_CALL, f"has gradients {'on' if m.caller_grad_mode else 'off'}", test))
+        for entry in m.outside.inputs.values():
+            if isinstance(entry.sample, Tensor) and id(entry.stand_in) in m.outside.fetched:
+                wanted = entry.sample.requires_grad
+                test = f"getattr({entry.origin.expression}, 'requires_grad', False) is {wanted}"
+                guards.add(Holds(entry.origin, f"has requires_grad={wanted}", test))

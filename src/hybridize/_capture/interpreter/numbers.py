@@ -1,0 +1,201 @@
+"""`int`, `float`, `round`, `math` and the like, on numbers that only the run knows."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hybridize._capture.atoms import UNSET, is_atom
+from hybridize._capture.interpreter import attributes, calls, native_calls, operators, raising
+from hybridize._capture.merging.paths import distributes
+from hybridize._capture.prelude import py_builtins, py_numbers
+from hybridize._capture.state.machine import Machine
+from hybridize._errors import CaptureError, NumberOverflowError
+from hybridize._ir import dtypes, sizes
+from hybridize._ops import checks, creation, elementwise, scalar
+from hybridize._ops.scalar import Scalar
+from hybridize._ops.tensor import Tensor
+
+_ROUNDINGS = ("floor", "ceil", "trunc")
+_TESTS = {
+    "isnan": lambda x: x != x,
+    "isinf": lambda x: abs(x) == math.inf,
+    "isfinite": lambda x: abs(x) < math.inf,
+}
+_SMOOTH = (
+    "sqrt", "exp", "expm1", "log", "log1p", "log2", "log10", "sin", "cos", "tan", "asin", "acos",
+    "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "erf", "atan2", "copysign", "pow",
+)  # fmt: skip
+_FORMULAS = {
+    "fabs": abs,
+    "fmod": lambda x, y: elementwise.copysign(abs(x) % abs(y), x),
+    "hypot": lambda x, *others: functools.reduce(elementwise.hypot, others, abs(x)),
+    "degrees": lambda x: x * (180 / math.pi),
+    "radians": lambda x: x * (math.pi / 180),
+}
+_MAY_OVERFLOW = ("exp", "expm1", "sinh", "cosh", "pow", "hypot")
+_ALWAYS_DEFINED = (
+    "atan", "atan2", "tanh", "asinh", "erf", "copysign", "fabs", "degrees", "radians",
+)  # fmt: skip
+# Higher powers of ten are not exact as floats.
+_MOST_DIGITS = 22
+MATH_FUNCTIONS = (*_ROUNDINGS, *_TESTS, *_SMOOTH, *_FORMULAS)
+
+
+def keep_steady(m: Machine, function: Any, operands: Sequence[Any], result: Scalar) -> None:
+    """Remember the present value of a number that is made from steady floats alone."""
+    steady = m.outside.steady
+    symbolic: list[Any] = [x.value for x in operands if type(x) is Scalar]
+    if result.value is not None and all(value in steady for value in symbolic):
+        try:
+            value = function(*(steady[x.value][0] if type(x) is Scalar else x for x in operands))  # type: ignore[index]
+        except ArithmeticError:
+            return  # the graph raises it too
+        steady[result.value] = (value, tuple(i for v in symbolic for i in steady[v][1]))
+
+
+def _plain(m: Machine, value: Any) -> Any:
+    """A tensor's only element, or the value itself."""
+    value = m.outside.settled(m.decided(value))
+    return raising.native(m, scalar.item, value) if isinstance(value, Tensor) else value
+
+
+def _cast(number: Scalar, kind: type) -> Scalar:
+    if number.kind is kind:
+        return number
+    return scalar.item(elementwise.astype(number.tensor(), scalar.STORAGE[kind]))
+
+
+def _whole(x: Tensor) -> Scalar:
+    checks.check(x == x, ValueError, "cannot convert float NaN to integer")
+    message = "A float is infinite, or too large for the 64-bit integers of a graph."
+    checks.check(abs(x) < 2.0**63, NumberOverflowError, message)
+    return scalar.item(elementwise.astype(x, dtypes.int64))
+
+
+def _by_method(m: Machine, function: Any, name: str, value: Any, *more: Any) -> Any:
+    method = UNSET if is_atom(value) else attributes.find_in_class(m, type(value), name)
+    if hasattr(method, "__code__"):
+        return calls.call(m, method, [value, *more], {})
+    return native_calls.call_pure(m, function, [value, *more], {})
+
+
+@distributes
+def index(m: Machine, value: Any) -> Any:
+    """`operator.index`: an int or a `Scalar` of that kind."""
+    value = m.decided(value)
+    if type(value) is int:
+        return value
+    if isinstance(value, Tensor) and (value.ndim or value.dtype.kind not in "iu"):
+        raising.native(m, operator.index, value)
+    value = _plain(m, value)
+    if type(value) is not Scalar:
+        return _by_method(m, operator.index, "__index__", value)
+    if value.kind is float:
+        raising.throw_new(m, TypeError, "'float' object cannot be interpreted as an integer")
+    return value.dim if isinstance(value.dim, int) else _cast(value, int)
+
+
+@distributes
+def to_int(m: Machine, value: Any = 0, *base: Any) -> Any:
+    value = _plain(m, value)
+    if type(value) is not Scalar:
+        return _by_method(m, int, "__int__", value, *base)
+    return _whole(value.tensor()) if value.kind is float else _cast(value, int)
+
+
+@distributes
+def to_float(m: Machine, value: Any = 0.0) -> Any:
+    value = _plain(m, value)
+    return (
+        _cast(value, float) if type(value) is Scalar else _by_method(m, float, "__float__", value)
+    )
+
+
+@distributes
+def rounded(m: Machine, number: Any, ndigits: Any = None) -> Any:
+    number, digits = m.outside.settled(m.decided(number)), m.decided(ndigits)
+    if type(number) is not Scalar:
+        return _by_method(m, round, "__round__", number, *([] if digits is None else [digits]))
+    if digits is None:
+        is_float = number.kind is float
+        return _whole(elementwise.round(number.tensor())) if is_float else _cast(number, int)
+    digits = native_calls.Exporter(m, False, "round()").value(index(m, digits))
+    if abs(digits) > _MOST_DIGITS:
+        raise CaptureError(f"round() to more than {_MOST_DIGITS} digits cannot be captured.")
+    written = py_numbers.round_float if number.kind is float else py_numbers.round_int
+    return calls.interpret(m, written, [number, digits], {})
+
+
+@distributes
+def math_function(m: Machine, name: str, *args: Any) -> Any:
+    given = [m.decided(value) for value in args]
+    given = [_plain(m, value) for value in given]
+    if not any(type(value) is Scalar for value in given):
+        return native_calls.call_pure(m, getattr(math, name), given, {})
+    if name == "log" and len(given) == 2:
+        top, bottom = (math_function(m, name, value) for value in given)
+        return operators.binary(m, operator.truediv, top, bottom)
+    if name in _ROUNDINGS and given[0].kind is not float:
+        return _cast(given[0], int)
+    with m.trace.operation(name):
+        operands = [creation.number(value, dtypes.float64) for value in given]
+        if name in _TESTS:
+            return scalar.item(_TESTS[name](*operands))
+        function: Any = _FORMULAS.get(name) or getattr(elementwise, name)
+        result = function(*operands)
+        if name in _ROUNDINGS:
+            return _whole(result)
+        if name not in _ALWAYS_DEFINED:
+            _require_in_domain(name, operands, result)
+        return scalar.item(result)
+
+
+def _require_in_domain(name: str, operands: list[Tensor], result: Tensor) -> None:
+    """As in `math`: a NaN from no NaN, or an infinity from finite numbers, is an error."""
+    had_nan, had_infinity = (
+        functools.reduce(operator.or_, map(test, operands))
+        for test in (_TESTS["isnan"], _TESTS["isinf"])
+    )
+    checks.check(had_nan | (result == result), ValueError, "math domain error")
+    if name == "pow":
+        is_pole = (operands[0] == 0) & (operands[1] < 0)
+        checks.check(had_infinity | ~is_pole, ValueError, "math domain error")
+    overflows = name in _MAY_OVERFLOW
+    error, what = (OverflowError, "range") if overflows else (ValueError, "domain")
+    checks.check(had_infinity | ~_TESTS["isinf"](result), error, f"math {what} error")
+
+
+def ufunc_on_numbers(m: Machine, function: np.ufunc, args: Sequence[Any]) -> Any:
+    """`np.sqrt(n)` and the like, for a size or another Python number."""
+    kinds = [x.kind if type(x) is Scalar else type(x) for x in args]
+    dtype = function(*(kind(1) for kind in kinds)).dtype
+    storage = dtypes.float64 if dtype.kind == "f" or float in kinds else dtypes.int64
+    operands = [creation.number(x, storage) for x in args]
+    return scalar.item(native_calls.call_trusted(m, function, operands, {}))
+
+
+def extreme(m: Machine, function: Any, items: Sequence[Any]) -> Any:
+    """`min` or `max`. Of sizes it is a size, so that shapes built from it can be compared."""
+    items = [m.narrowed(item) for item in items]
+    dims: list[Any] = [x.dim if type(x) is Scalar else x if type(x) is int else None for x in items]
+    if items and None not in dims:
+        return scalar.from_dim(
+            functools.reduce(sizes.smaller if function is min else sizes.larger, dims)
+        )
+    return search_extreme(m, function, tuple(items), {})
+
+
+def search_extreme(m: Machine, function: Any, iterable: Any, options: dict[str, Any]) -> Any:
+    beats = operator.lt if function is min else operator.gt
+    return calls.call(m, py_builtins.extreme, [function.__name__, beats, iterable], options)
+
+
+def as_tensor(number: Any) -> Tensor:
+    """A Python number as the 0-d tensor that holds it exactly."""
+    return creation.number(number, scalar.STORAGE[elementwise.number_kind(number) or float])

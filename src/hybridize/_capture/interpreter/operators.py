@@ -1,0 +1,302 @@
+"""Operators, truth, identity and subscripts."""
+
+from __future__ import annotations
+
+import ast
+import operator
+import types
+from typing import Any
+
+import numpy as np
+
+from hybridize._capture.atoms import UNSET, is_atom, is_constant
+from hybridize._capture.interpreter import (
+    attributes,
+    calls,
+    iteration,
+    native_calls,
+    numbers,
+    raising,
+    text,
+)
+from hybridize._capture.merging import paths
+from hybridize._capture.merging.paths import Flag, distributes
+from hybridize._capture.prelude import py_builtins
+from hybridize._capture.state.machine import Machine
+from hybridize._capture.state.memory import STALE
+from hybridize._capture.state.signals import Restart
+from hybridize._capture.state.stand_ins import Choice, Conflict, Text, number_kind, type_of
+from hybridize._errors import CaptureError
+from hybridize._ir import dtypes
+from hybridize._ops import elementwise, scalar
+from hybridize._ops.scalar import Scalar
+from hybridize._ops.tensor import Tensor
+
+BINARY: dict[type, Any] = {
+    ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul,
+    ast.Div: operator.truediv, ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod,
+    ast.Pow: operator.pow, ast.MatMult: operator.matmul, ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_, ast.BitXor: operator.xor, ast.LShift: operator.lshift,
+    ast.RShift: operator.rshift,
+}  # fmt: skip
+UNARY: dict[type, Any] = {
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+    ast.Invert: operator.invert,
+}
+COMPARISONS: dict[type, Any] = {
+    ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le,
+    ast.Gt: operator.gt, ast.GtE: operator.ge,
+}  # fmt: skip
+_MIRRORS = {"eq": "eq", "ne": "ne", "lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
+# The names under which reports list operators.
+_OPERATIONS = {
+    "sub": "subtract", "mul": "multiply", "truediv": "divide", "floordiv": "floor_divide",
+    "mod": "remainder", "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor",
+    "lshift": "bitwise_left_shift", "rshift": "bitwise_right_shift", "eq": "equal",
+    "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal",
+    "neg": "negative", "pos": "positive", "invert": "bitwise_invert",
+}  # fmt: skip
+_NUMERIC = (Tensor, Scalar, np.ndarray)
+
+
+def _name(function: Any) -> str:
+    return str(function.__name__.rstrip("_"))
+
+
+def augmented(function: Any) -> Any:
+    """`operator.iadd` for `operator.add`, and so on."""
+    return getattr(operator, f"i{_name(function)}")
+
+
+def _is_numeric(operands: tuple[Any, ...]) -> bool:
+    if any(isinstance(x, Tensor | np.ndarray) for x in operands):
+        return all(
+            isinstance(x, (*_NUMERIC, list, tuple, int, float)) or is_atom(x) for x in operands
+        )
+    is_number = [isinstance(x, Scalar | int | float | np.generic) for x in operands]
+    return any(type(x) is Scalar for x in operands) and all(is_number)
+
+
+def _numeric(m: Machine, function: Any, operands: tuple[Any, ...], name: str = "") -> Any:
+    """An operator on tensors, arrays or numbers of which some are symbolic."""
+    if not any(isinstance(x, Tensor | Scalar) for x in operands):
+        return native_calls.call_pure(m, function, operands, {})
+    name = name or _name(function)
+    if name == "pow":  # a known exponent is far cheaper
+        operands = (operands[0], m.outside.settled(operands[1]))
+    given = [x if type(x) is Scalar else native_calls.Exporter(m, True).value(x) for x in operands]
+    given = [
+        x.item()
+        if isinstance(x, np.integer) and not any(isinstance(o, Tensor) for o in given)
+        else x
+        for x in given
+    ]
+    with m.trace.operation(_OPERATIONS.get(name, name)):
+        result = m.memory.adopt(raising.native(m, function, *given))
+    if type(result) is Scalar:
+        numbers.keep_steady(m, function, given, result)
+    elif isinstance(result, Tensor) and all(
+        number_kind(x) or id(x) in m.memory.numberlike for x in operands
+    ):
+        m.memory.numberlike.add(id(result))
+    return result
+
+
+@distributes
+def unary(m: Machine, function: Any, operand: Any) -> Any:
+    operand = m.decided(operand)
+    if is_atom(operand):
+        return raising.native(m, function, operand)
+    if isinstance(operand, _NUMERIC):
+        return _numeric(m, function, (operand,))
+    return call_special(m, operand, f"__{_name(function)}__")
+
+
+@distributes
+def binary(m: Machine, function: Any, left: Any, right: Any) -> Any:
+    left, right = m.decided(left), m.decided(right)
+    is_union = function is operator.or_ and isinstance(left, type | types.UnionType)
+    if is_union or (is_constant(left) and is_constant(right)):
+        return raising.native(m, function, left, right)
+    is_format = function is operator.mod and type(left) is str
+    if _is_numeric((left, right)) and not is_format:
+        return _numeric(m, function, (left, right))
+    if type(left) in (str, Text) or (type(right) is Text and is_atom(left)):
+        result = text.operate(m, function, left, right)
+        if result is not NotImplemented:
+            return result
+    name = _name(function)
+    attempts = [
+        (left, f"__{name}__", right),
+        (right, f"__{_MIRRORS.get(name, 'r' + name)}__", left),
+    ]
+    if type(right) is not type(left) and isinstance(right, type(left)):
+        mine, theirs = (attributes.find_in_class(m, type(x), attempts[1][1]) for x in (left, right))
+        attempts = attempts[::-1] if name in _MIRRORS or mine is not theirs else attempts
+
+    def unsupported() -> Any:
+        if function in (operator.eq, operator.ne):
+            same = is_same(m, left, right)
+            return same if function is operator.eq else paths.negate(m, same)
+        kinds = f"{type_of(left).__name__!r} and {type_of(right).__name__!r}"
+        raising.throw_new(m, TypeError, f"unsupported operand type(s) for {name}: {kinds}")
+
+    return _first_answer(m, attempts, unsupported)
+
+
+def _first_answer(m: Machine, attempts: list[tuple[Any, str, Any]], otherwise: Any) -> Any:
+    if not attempts:
+        return otherwise()
+    owner, name, other = attempts[0]
+    # Numbers and strings have had their turn, with the operands that they know.
+    is_asked = not (type(owner) in (Scalar, Text) or isinstance(owner, _NUMERIC) or is_atom(owner))
+    method = attributes.find_in_class(m, type_of(owner), name) if is_asked else UNSET
+    result = (
+        NotImplemented if method in (UNSET, None) else calls.call(m, method, [owner, other], {})
+    )
+    return paths.branch(
+        m,
+        is_same(m, result, NotImplemented),
+        lambda: _first_answer(m, attempts[1:], otherwise),
+        lambda: m.narrowed(result),
+        lenient=True,
+    )
+
+
+@distributes
+def in_place(m: Machine, function: Any, left: Any, right: Any) -> Any:
+    left, right, name = m.decided(left), m.decided(right), _name(function)
+    if id(left) in m.memory.numberlike:
+        # Where it is a number it is rebound, and where it is a tensor it changes.
+        result = binary(m, function, left, right)
+        m.memory.note_write(left)
+        reason = f"is a number on some paths and a tensor that {m.location()} changed on others."
+        m.state.heap[id(left), STALE] = Conflict(f"{reason} Write x = x + y for x += y.")
+        return result
+    if isinstance(left, np.ndarray):
+        return native_calls.change_array(m, augmented(function), left, right)
+    if isinstance(left, Tensor) and _is_numeric((left, right)):
+        return _numeric(m, augmented(function), (left, right), name)
+    attempt = (left, f"__i{name}__", right)
+    return _first_answer(m, [attempt], lambda: binary(m, function, left, right))
+
+
+def compare(m: Machine, kind: type, left: Any, right: Any) -> Any:
+    if kind in COMPARISONS:
+        return binary(m, COMPARISONS[kind], left, right)
+    flag = is_same(m, left, right) if kind in (ast.Is, ast.IsNot) else contains(m, right, left)
+    return flag if kind in (ast.Is, ast.In) else paths.negate(m, flag)
+
+
+@distributes
+def is_same(m: Machine, left: Any, right: Any) -> Flag:
+    left, right = m.narrowed(left), m.narrowed(right)
+    if left is right:
+        return True
+    for one, other in ((left, right), (right, left)):
+        is_marker = other is None or other is NotImplemented or type(other) is object
+        if type(one) is Choice and is_marker and Choice not in map(type, one.options):
+            return paths.is_among(m, one, [i for i, o in enumerate(one.options) if o is other])
+    left, right = m.decided(left), m.decided(right)
+    if Scalar in (type(left), type(right)):
+        if type_of(left) is not type_of(right):
+            return False
+        return truth(m, binary(m, operator.eq, left, right))
+    if id(right) in m.memory.aliases.get(id(left), ()):
+        raise CaptureError(
+            "Whether these are the same object depends on the data, and a graph does not keep "
+            "track of that. Keep a flag instead."
+        )
+    if left is not right and type_of(left) is type_of(right) and not is_atom(left):
+        m.compares_identities |= any(id(x) in m.outside.fetched for x in (left, right))
+    return left is right
+
+
+@distributes
+def truth(m: Machine, value: Any) -> Flag:
+    value = m.outside.settled(m.decided(value))
+    if is_atom(value):
+        return raising.native(m, bool, value)
+    if isinstance(value, Tensor):
+        with m.trace.operation("bool"):
+            value = raising.native(m, lambda: scalar.item(elementwise.astype(value, dtypes.bool_)))
+    if type(value) is Scalar:
+        return value if value.kind is bool else binary(m, operator.ne, value, 0)
+    if type(value) is Text or isinstance(value, np.ndarray):
+        return native_calls.call_pure(m, bool, [value], {})
+    for name in ("__bool__", "__len__"):
+        if (method := attributes.find_in_class(m, type_of(value), name)) is not UNSET:
+            return truth(m, calls.call(m, method, [value], {}))
+    return True
+
+
+@distributes
+def contains(m: Machine, container: Any, item: Any) -> Flag:
+    container = m.decided(container)
+    if is_constant(container) and is_constant(m.narrowed(item)):
+        return raising.native(m, operator.contains, container, m.narrowed(item))
+    if isinstance(container, Tensor):
+        return truth(m, calls.call_method(m, binary(m, operator.eq, container, item), "any"))
+    if type(container) is range:
+        container = iteration.new_range(m, container.start, container.stop, container.step, True)
+    if type(container) in (str, Text) or isinstance(container, np.ndarray):
+        return native_calls.call_pure(m, operator.contains, [container, item], {})
+    method = attributes.find_in_class(m, type_of(container), "__contains__")
+    return truth(
+        m, calls.call(m, py_builtins.search if method is UNSET else method, [container, item], {})
+    )
+
+
+@distributes
+def call_special(m: Machine, owner: Any, name: str, *args: Any) -> Any:
+    """Call a method that Python looks up on the class."""
+    owner = m.decided(owner)
+    method = attributes.find_in_class(m, type_of(owner), name)
+    if method is UNSET or method is None:
+        raising.throw_new(m, TypeError, f"{type_of(owner).__name__!r} object has no {name}")
+    return calls.call(m, attributes.bind(m, method, owner, type(owner)), args, {})
+
+
+@distributes
+def get_item(m: Machine, owner: Any, key: Any) -> Any:
+    owner = m.decided(owner)
+    if isinstance(owner, np.ndarray) and text.is_symbolic(m, key):
+        owner = native_calls.as_tensor(m, owner)
+    if isinstance(owner, Tensor):
+        key = native_calls.as_index(m, key)
+        return native_calls.call_trusted(m, operator.getitem, [owner, key], {}, "index")
+    if type(owner) is range and text.is_symbolic(m, key):
+        owner = iteration.new_range(m, owner.start, owner.stop, owner.step, True)
+    if type(owner) is str and isinstance(m.decided(key), Scalar | Tensor):
+        owner = tuple(owner)
+    if isinstance(owner, type | types.GenericAlias):
+        return native_calls.call_pure(m, operator.getitem, [owner, key], {})
+    return call_special(m, owner, "__getitem__", key)
+
+
+@distributes
+def set_item(m: Machine, owner: Any, key: Any, value: Any) -> None:
+    owner = m.decided(owner)
+    if isinstance(owner, Tensor):
+        key = native_calls.as_index(m, key)
+        native_calls.call_trusted(m, operator.setitem, [owner, key, value], {}, "assign")
+    elif isinstance(owner, np.ndarray):
+        native_calls.change_array(m, operator.setitem, owner, key, value)
+    else:
+        call_special(m, owner, "__setitem__", key, value)
+
+
+def require_identity(m: Machine, value: Any) -> None:
+    """Make sure that the very object that Python would have is at hand, to serve as a key."""
+    fetched = m.outside.fetched.get(id(value))
+    if fetched is not None and fetched[0].key not in m.policy.pinned and not m.policy.portable:
+        m.policy.pinned.add(fetched[0].key)
+        raise Restart
+    if any(
+        m.memory.is_observable(m.memory.objects[o]) for o in m.memory.aliases.get(id(value), ())
+    ):
+        raise CaptureError(
+            "Which object this is depends on the data, so it cannot be a key. Look it up in each "
+            "branch."
+        )

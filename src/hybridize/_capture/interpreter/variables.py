@@ -1,0 +1,90 @@
+"""Reading and writing a function's variables."""
+
+from __future__ import annotations
+
+import builtins
+import types
+from collections.abc import Callable
+from typing import Any
+
+from hybridize._capture.atoms import UNSET
+from hybridize._capture.interpreter import raising
+from hybridize._capture.merging import paths
+from hybridize._capture.state.machine import Frame, Machine
+from hybridize._capture.state.memory import CELL
+from hybridize._capture.state.stand_ins import Choice
+from hybridize._capture.syntax.scopes import FunctionScope
+
+
+def new_frame(
+    m: Machine,
+    scope: FunctionScope,
+    names: dict[str, Any],
+    cells: dict[str, Any],
+    parent: Any = None,
+) -> Frame:
+    own = {name: m.memory.add(types.CellType()) for name in scope.shared}
+    frame = Frame(scope, m.memory.globals_of(names), cells | own, parent, depth=m.depth)
+    m.memory.add(frame)
+    return frame
+
+
+def _place(frame: Frame, name: str) -> tuple[Any, str]:
+    current: Frame | None = frame
+    while current is not None:
+        if name in current.cells:
+            return current.cells[name], CELL
+        if name in current.scope.variables:
+            return current, name
+        current = current.parent
+    return frame.globals, frame.scope.mangled(name)
+
+
+def cell_of(frame: Frame, name: str) -> Any:
+    owner, key = _place(frame, name)
+    return owner if key == CELL else None
+
+
+def or_else(m: Machine, value: Any, missing: Callable[[], Any]) -> Any:
+    """A slot's value or, on the paths where it is unset, what `missing` gives."""
+    if type(value) is not Choice:
+        return missing() if value is UNSET else value
+    unset = [index for index, option in enumerate(value.options) if option is UNSET]
+    return paths.branch(
+        m, paths.is_among(m, value, unset), missing, lambda: m.narrowed(value), True
+    )
+
+
+def load(m: Machine, frame: Frame, name: str) -> Any:
+    return _load(m, frame, name, *_place(frame, name))
+
+
+def load_global(m: Machine, frame: Frame, name: str) -> Any:
+    return _load(m, frame, name, frame.globals, name)
+
+
+def _load(m: Machine, frame: Frame, name: str, owner: Any, key: str) -> Any:
+    if key == CELL:
+        m.outside.labels.setdefault(id(owner), name)
+
+    def missing() -> Any:
+        if owner is frame.globals:
+            if hasattr(builtins, name):
+                return getattr(builtins, name)
+            raising.throw_new(m, NameError, f"name {name!r} is not defined")
+        if key == CELL and name not in frame.scope.variables:
+            raising.throw_new(m, NameError, f"cannot access free variable {name!r} {_NO_VALUE}")
+        raising.throw_new(
+            m, UnboundLocalError, f"cannot access local variable {name!r} {_NO_VALUE}"
+        )
+
+    value = or_else(m, m.memory.load(owner, key, name), missing)
+    m.memory.require_fresh(value, repr(name))
+    return value
+
+
+_NO_VALUE = "where it is not associated with a value"
+
+
+def store(m: Machine, frame: Frame, name: str, value: Any) -> None:
+    m.memory.store(*_place(frame, name), value)

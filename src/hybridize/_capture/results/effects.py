@@ -1,0 +1,168 @@
+"""What a call does to the world outside it, to be done again after each run of its graph."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hybridize._capture.atoms import UNSET, identity_key
+from hybridize._capture.results import rebuilding
+from hybridize._capture.results.rebuilding import Builder, Rebuilder, Run
+from hybridize._capture.state import memory
+from hybridize._capture.state.machine import Machine
+from hybridize._capture.state.memory import BORN, CONTENT, RESULT, STALE, VALUE
+from hybridize._capture.state.signals import Restart
+from hybridize._capture.state.stand_ins import Choice, Content, number_kind
+from hybridize._errors import CaptureError
+from hybridize._ir import sizes
+from hybridize._ops.mode import mode, set_grad_enabled
+from hybridize._ops.tensor import Tensor, array_of, contents_of, set_array, wrap
+
+
+class OutsideEffect(NamedTuple):
+    description: str
+    apply: Callable[[Run], None]
+    target: Builder
+    key: str
+
+    def undoer(self, run: Run) -> Callable[[], None]:
+        """What restores the target to its present state."""
+        owner = self.target(run)
+        if self.key == VALUE:
+            return functools.partial(_store, owner, wrap(getattr(owner, "_data", None)), False)
+        old = (
+            memory.copy_content(owner) if self.key == CONTENT else memory.read_real(owner, self.key)
+        )
+        return functools.partial(rebuilding.set_slot, owner, self.key, old)
+
+
+def written_tensors(m: Machine) -> list[Tensor]:
+    """The outside tensors and the arguments whose values the call changes."""
+    trace = m.trace
+    return [
+        tensor
+        for tensor, first in trace.first.items()
+        if m.memory.is_observable(tensor) and id(tensor) in m.memory.written
+        if trace.read(tensor) is not contents_of(first)
+    ]
+
+
+def _store(target: Any, new: Tensor, with_grad: bool) -> None:
+    if not isinstance(target, Tensor):
+        return  # an array was copied in, as it is in imperative mode
+    if mode.trace is not None or (with_grad and mode.grad_enabled):
+        with set_grad_enabled(with_grad and mode.grad_enabled):
+            target._assign(new)
+    else:
+        set_array(target, array_of(new))
+
+
+def tensor_effect(m: Machine, rebuilder: Rebuilder, tensor: Tensor) -> OutsideEffect:
+    index, with_grad = rebuilder.output(tensor), tensor in m.trace.written_with_grad
+    origin, sample = m.outside.fetched.get(id(tensor)) or (m.outside.origin_of(tensor), tensor)
+    if isinstance(sample, np.ndarray) and not origin.is_argument:
+        raise CaptureError(f"The NumPy array {origin.label} is changed in place. Use a tensor.")
+    target = _constant(tensor) if tensor._trace is None else rebuilder.fetched(tensor)
+
+    def apply(run: Run) -> None:
+        _store(target(run), run.results[index], with_grad)
+
+    return OutsideEffect(f"changes {origin.label}", apply, target, VALUE)
+
+
+def _changed_slots(m: Machine) -> list[tuple[Any, str, Any]]:
+    store, found = m.memory, []
+    tails = set(map(id, store.tails.values()))
+    for (identity, key), value in m.state.heap.items():
+        if key in (VALUE, STALE, BORN, RESULT) or identity in tails:
+            continue
+        owner = store.objects[identity]
+        is_back = (identity, key) in store.initial and identity_key(
+            store.initial[identity, key]
+        ) == identity_key(value)
+        if store.is_observable(owner) and not is_back:
+            found.append((owner, key, value))
+    return found
+
+
+def slot_effects(m: Machine, rebuilder: Rebuilder) -> list[OutsideEffect]:
+    effects = []
+    for owner, key, value in _changed_slots(m):
+        label, fetched = m.outside.slot_label(owner, key), id(owner) in m.outside.fetched
+        target = rebuilder.fetched(owner) if fetched else _constant(owner)
+        apply = functools.partial(_set, target, key, rebuilder.plan(value, f"'{label}'"))
+        effects.append(OutsideEffect(f"sets {label}", apply, target, key))
+    for identity, tail in m.memory.tails.items():
+        owner = m.memory.objects[identity]
+        label = m.outside.label(owner)
+        more = rebuilder.plan(m.memory.peek((id(tail), CONTENT), m.state), f"'{label}'")
+        apply = functools.partial(_extend, owner, more)
+        effects.append(OutsideEffect(f"adds to {label}", apply, _constant(owner), CONTENT))
+    return effects
+
+
+def _constant(value: Any) -> Builder:
+    return lambda run: value
+
+
+def _set(target: Builder, key: str, value: Builder, run: Run) -> None:
+    rebuilding.set_slot(target(run), key, value(run))
+
+
+def _extend(owner: Any, more: Builder, run: Run) -> None:
+    rebuilding.extend(owner, more(run))
+
+
+def expect_changes(m: Machine) -> None:
+    """What the call both reads and replaces will differ next time, so it must be an input."""
+    policy, known = m.policy, (len(m.policy.changing), len(m.policy.free_axes))
+    for owner, key, new in _changed_slots(m):
+        old = m.memory.initial.get((id(owner), key), UNSET)
+        if id(owner) in m.outside.fetched or old is UNSET or policy.portable:
+            continue
+        if key == CONTENT:
+            _expect_in_parts(m, id(owner), old, new)
+        else:
+            _expect(m, (id(memory.real(owner)), key), old, new)
+    if known != (len(policy.changing), len(policy.free_axes)):
+        raise Restart
+
+
+def _options(value: Any) -> tuple[Any, ...]:
+    return value.options if type(value) is Choice else (value,)
+
+
+def _expect(m: Machine, key: Any, old: Any, new: Any) -> None:
+    if identity_key(old) == identity_key(new):
+        return
+    can_vary = isinstance(old, Tensor | tuple | list | dict) or number_kind(old) in (int, float)
+    if can_vary or hasattr(old, "__dataclass_fields__"):
+        m.policy.changing.add(key)
+    if isinstance(old, Tensor):
+        for option in _options(new):
+            if isinstance(option, Tensor) and option.ndim == old.ndim:
+                for axis, pair in enumerate(zip(old.type.shape, option.type.shape, strict=True)):
+                    if isinstance(pair[0], int) and not sizes.known_equal(*pair):
+                        m.policy.free_axes.add((key, axis))
+    elif isinstance(old, tuple):
+        _expect_in_parts(m, key, Content(old), new)
+    elif id(old) in m.outside.fetched and memory.container_type(old):
+        for option in filter(memory.container_type, _options(new)):
+            contents = (m.memory.peek((id(c), CONTENT), m.state) for c in (old, option))
+            _expect_in_parts(m, key, *contents)
+
+
+def _expect_in_parts(m: Machine, key: Any, old: Content, new: Any) -> None:
+    before = old.data
+    for option in _options(new):
+        after = option.data if type(option) is Content else option
+        if isinstance(before, dict) and isinstance(after, dict):
+            for name in before.keys() & after.keys():
+                part = name if type(name) in (int, str) else id(name)
+                _expect(m, (key, part), before[name], after[name])
+        elif isinstance(before, list | tuple) and isinstance(after, list | tuple):
+            for index, pair in enumerate(zip(before, after, strict=False)):
+                _expect(m, (key, index), *pair)

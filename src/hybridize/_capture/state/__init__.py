@@ -1,0 +1,1 @@
+"""All that one attempt at a capture knows: objects, paths, inputs and the trace."""

@@ -1,0 +1,202 @@
+"""The trace of a capture. It keeps tensors' values by path, and fixes sizes where it must."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from hybridize._autodiff.tracing import GradientTrace
+from hybridize._capture.state import number_choices
+from hybridize._capture.state.memory import STALE, VALUE, State
+from hybridize._capture.state.signals import Restart
+from hybridize._errors import CaptureError, HybridizeError
+from hybridize._ir import Block, Dim, Node, Size, Symbol, TensorType, Value, sizes
+from hybridize._ops import checks
+from hybridize._ops.mode import mode
+from hybridize._ops.op import Op
+from hybridize._ops.scalar import Scalar
+from hybridize._ops.tensor import Tensor, value_of
+from hybridize._ops.trace import Trace
+
+if TYPE_CHECKING:
+    from hybridize._capture.state.machine import Machine
+
+
+class CaptureTrace(GradientTrace):
+    def __init__(self, m: Machine) -> None:
+        super().__init__()
+        self.m = m
+        # What each tensor that has been written held before that, in a cell of its own.
+        self.first: dict[Tensor, Tensor] = {}
+        self.written_with_grad: set[Tensor] = set()
+        self.node_count = 0
+        self._branchable: Sequence[Scalar] = ()
+        # Sizes whose expressions might be negative, each with a value that has that size.
+        self._sized: dict[Size, Value] = {}
+
+    # Tensors as cells.
+
+    def read(self, tensor: Tensor) -> Value:
+        if id(tensor) in self.m.memory.aliases:
+            self.m.memory.require_fresh(tensor)
+        if tensor._trace is None:
+            self.m.note_read(tensor, VALUE)
+        return super().read(tensor)
+
+    def assign(self, tensor: Tensor, new: Tensor) -> None:
+        super().assign(tensor, new)
+        self.m.memory.note_write(tensor)
+        if mode.grad_enabled:
+            self.written_with_grad.add(tensor)
+
+    def _store(self, tensor: Tensor, value: Value, requires_grad: bool) -> None:
+        if tensor not in self.first:
+            self.first[tensor] = self.wrap(Trace.read(self, tensor), tensor.requires_grad)
+            self.m.memory.objects[id(tensor)] = tensor
+        self.m.state.heap[id(tensor), VALUE] = self.wrap(value, requires_grad)
+        super()._store(tensor, value, requires_grad)
+
+    def install(self, tensor: Tensor, merged: Tensor) -> None:
+        """Give a tensor its value after a merge. That is no use of it, so it may be stale."""
+        heap, slot = self.m.state.heap, (id(tensor), STALE)
+        stale = heap.pop(slot, None)
+        self.write(tensor, value_of(merged), merged.requires_grad)
+        if stale is not None:
+            heap[slot] = stale
+
+    def restore(self, state: State) -> None:
+        """Give each tensor the value that it has on a path."""
+        for tensor, first in self.first.items():
+            held = state.heap.get((id(tensor), VALUE), first)
+            super()._store(tensor, value_of(held), held.requires_grad)
+
+    def held(self, tensor: Tensor, state: State) -> Tensor:
+        """A tensor with the type and the need for a gradient that this one has on a path."""
+        if tensor._trace is None or tensor not in self.first:
+            return tensor
+        return state.heap.get((id(tensor), VALUE), self.first[tensor])
+
+    # Visibility.
+
+    def sees(self, dim: Dim) -> bool:
+        found = (self.definitions.get(symbol) for symbol in sizes.symbols_in([dim]))
+        return all(value is not None and self.is_visible(value) for value in found)
+
+    def sees_tensor(self, tensor: Tensor) -> bool:
+        return tensor._trace is None or self.is_visible(value_of(self.first.get(tensor, tensor)))
+
+    def sees_number(self, number: Scalar) -> bool:
+        if number.value is not None:
+            return self.is_visible(number.value)
+        return number._dim is not None and self.sees(number._dim)
+
+    def is_size(self, dim: Dim) -> bool:
+        """Whether a tensor can have this size here, whichever path is taken."""
+        if not isinstance(dim, Size) or dim.bounds[0] >= 0:
+            return True
+        return dim in self._sized and self.is_visible(self._sized[dim])
+
+    def _new_value(self, type: TensorType, block: Block, producer: Node | None = None) -> Value:
+        value = super()._new_value(type, block, producer)
+        for dim in type.shape:
+            if isinstance(dim, Size) and not self.is_size(dim):
+                self._sized[dim] = value
+        return value
+
+    def add_node(
+        self,
+        op: Op,
+        operands: Sequence[Value],
+        types: Sequence[TensorType],
+        regions: Sequence[Block] = (),
+    ) -> Node:
+        if self.m.handlers and isinstance(op, checks.Check | checks.CheckSize):
+            self._require_uncaught(op.error)
+        self.node_count += 1
+        return super().add_node(op, operands, types, regions)
+
+    def _require_uncaught(self, error: type[BaseException]) -> None:
+        for handler in self.m.handlers:
+            if issubclass(error, handler.swallows):
+                name = next(c for c in error.__mro__ if not issubclass(c, HybridizeError)).__name__
+                raise CaptureError(
+                    f"This can raise {name} when the graph runs, and the block at "
+                    f"{handler.location} would catch it, which a graph cannot do. "
+                    "Test for the case with an if, or move this line out of the block."
+                )
+
+    # Numbers that Python itself needs.
+
+    def explain_missing_value(self, use: str) -> str:
+        return (
+            f"{use} needs a value that is known only when the graph runs. Keep it as a tensor and "
+            "use hybridize's functions on it, or wrap the call in hz.eager."
+        )
+
+    def specialize(self, dim: Size, reason: str) -> int:
+        self.pin(dim.symbols, reason)
+
+    @contextmanager
+    def branching_on(self, numbers: Sequence[Scalar]) -> Iterator[None]:
+        """Within a call that can be repeated, once for each value that one of these may have."""
+        outer, self._branchable = self._branchable, numbers
+        try:
+            yield
+        finally:
+            self._branchable = outer
+
+    def require_number(self, number: Scalar, use: str) -> Any:
+        settled = self.m.outside.settled(number)
+        if settled is not number:
+            return settled
+        dim = number.dim
+        if isinstance(dim, int):
+            return dim
+        if any(number is given for given in self._branchable):
+            choice = number_choices.as_choice(self.m, number)
+            if choice is not None:
+                return self.m.decided(choice)
+        self.pin([number.value] if dim is None else dim.symbols, use)
+
+    def pin(self, roots: Iterable[Any], use: str) -> NoReturn:
+        """Start again with the inputs that these values and symbols depend on made constants."""
+        outside, policy = self.m.outside, self.m.policy
+        numbers, axes, loops = set(), set(), set()
+        pending, seen = list(roots), set()
+        while pending:
+            item = pending.pop()
+            if item in seen:
+                continue
+            seen.add(item)
+            if item in self.m.fixed_loops:
+                loops.add(self.m.fixed_loops[item])
+            elif item in outside.size_samples:
+                origin, axis = outside.size_samples[item]
+                axes.add((origin.key, axis))
+            elif item in outside.inputs and isinstance(outside.inputs[item].stand_in, Scalar):
+                numbers.add(outside.inputs[item].origin.key)
+            else:
+                pending += self._ingredients(item, use)
+        if numbers <= policy.pinned and axes <= policy.fixed_axes.keys() and not loops:
+            raise CaptureError(self.explain_missing_value(use))
+        policy.pinned |= numbers
+        policy.unrolled |= loops
+        policy.fixed_axes.update(dict.fromkeys(axes, (use, self.m.location())))
+        raise Restart
+
+    def _ingredients(self, item: Symbol | Value, use: str) -> list[Any]:
+        if isinstance(item, Symbol):
+            value = self.definitions[item]
+            if value.defines[item] is None:
+                return [value]
+            if value in self.m.outside.inputs:
+                raise CaptureError(
+                    f"{use} needs a fixed size, but axis {value.defines[item]} of {value.name} is "
+                    "free. Fix it in the InputSpec."
+                )
+        elif item.producer is not None and not item.producer.regions:
+            node = item.producer
+            if not node.op.has_effect:
+                return [*node.operands, *sizes.symbols_in(node.op.sizes())]
+        raise CaptureError(self.explain_missing_value(use))
