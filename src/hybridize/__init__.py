@@ -1,12 +1,12 @@
 """hybridize: write a model as ordinary Python, run it as one fused native graph."""
 
-import importlib as _importlib
 import os as _os
-from typing import Any as _Any
+import typing as _typing
+from collections.abc import Sequence as _Sequence
 
-from hybridize._array import advice as _advice
-from hybridize._array import in_place as _in_place
-from hybridize._array import methods as _methods
+# `name as name` tells a strict type checker that the name is public.
+# isort: off
+from hybridize._array import advice as _advice, in_place as _in_place, methods as _methods
 from hybridize._array.aliases import *
 from hybridize._array.creation import *
 from hybridize._array.einsum import *
@@ -20,72 +20,104 @@ from hybridize._array.products import *
 from hybridize._array.shaping import *
 from hybridize._array.sorting import *
 from hybridize._array.statistics import *
-from hybridize._errors import CaptureError, FormatError, HybridizeError, ShapeError
-from hybridize._ops import Tensor
-from hybridize._ops import dispatch as _dispatch
-from hybridize._ops.mode import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
-from hybridize._ops.tape import grad
-from hybridize.random import (
-    Generator,
-    bernoulli,
-    manual_seed,
-    multinomial,
-    normal,
-    rand,
-    rand_like,
-    randint,
-    randn,
-    randn_like,
-    randperm,
+from hybridize._errors import (
+    CaptureError as CaptureError,
+    FormatError as FormatError,
+    HybridizeError as HybridizeError,
+    ShapeError as ShapeError,
 )
+from hybridize._namespace import publish as _publish
+from hybridize._ops import Tensor as Tensor, dispatch as _dispatch
+from hybridize._ops.mode import (
+    enable_grad as enable_grad,
+    is_grad_enabled as is_grad_enabled,
+    no_grad as no_grad,
+    set_grad_enabled as set_grad_enabled,
+)
+from hybridize._ops.op import Array as _Array, Op as _Op
+from hybridize._ops.tape import grad as grad
+from hybridize.random import (
+    Generator as Generator,
+    bernoulli as bernoulli,
+    manual_seed as manual_seed,
+    multinomial as multinomial,
+    normal as normal,
+    rand as rand,
+    rand_like as rand_like,
+    randint as randint,
+    randn as randn,
+    randn_like as randn_like,
+    randperm as randperm,
+)
+
+# Imported on first use, which keeps `import hybridize` quick.
+if _typing.TYPE_CHECKING:
+    from hybridize import (
+        data as data,
+        distributed as distributed,
+        linalg as linalg,
+        models as models,
+        nn as nn,
+        optim as optim,
+        random as random,
+        static as static,
+    )
+    from hybridize._capture import (
+        InputSpec as InputSpec,
+        cond as cond,
+        eager as eager,
+        foreach as foreach,
+        to_static as to_static,
+        while_loop as while_loop,
+    )
+    from hybridize._formats.load import load as load
+    from hybridize._formats.save import save as save
+    from hybridize._formats.weights import load_weights as load_weights
+    from hybridize._host.threads import (
+        get_num_threads as get_num_threads,
+        set_num_threads as set_num_threads,
+    )
+    from hybridize._inspect import (
+        compile_options as compile_options,
+        detect_nan as detect_nan,
+        explain as explain,
+        profile as profile,
+        verify as verify,
+    )
+    from hybridize._log import set_log as set_log
+    from hybridize.nn._recompute import checkpoint as checkpoint
+    from hybridize.optim._checkpoint import (
+        load_checkpoint as load_checkpoint,
+        save_checkpoint as save_checkpoint,
+    )
+# isort: on
 
 __version__ = "0.1.0"
 __array_api_version__ = _methods.API_VERSION
 
+_publish(globals(), _advice.FOR_MODULE, plain=True)
 _methods.install()
 _in_place.install()
 _advice.install()
 
-# Imported on first use, which keeps `import hybridize` quick.
-_SUBMODULES = ("data", "distributed", "linalg", "models", "nn", "optim", "random", "static")
-_LAZY = {
-    "hybridize._capture": ("InputSpec", "cond", "eager", "foreach", "to_static", "while_loop"),
-    "hybridize._host.threads": ("get_num_threads", "set_num_threads"),
-    "hybridize._formats.load": ("load",),
-    "hybridize._formats.save": ("save",),
-    "hybridize._formats.weights": ("load_weights",),
-    "hybridize._inspect": ("compile_options", "detect_nan", "explain", "profile", "verify"),
-    "hybridize._log": ("set_log",),
-    "hybridize.nn._recompute": ("checkpoint",),
-    "hybridize.optim._checkpoint": ("load_checkpoint", "save_checkpoint"),
-}
 
+def _run_kernel(op: _Op, arrays: _Sequence[_Array]) -> _Sequence[_Array]:
+    from hybridize._runtime.eager import run_kernel
 
-def __getattr__(name: str) -> _Any:
-    if name in _SUBMODULES:
-        return _importlib.import_module(f"hybridize.{name}")
-    for module, names in _LAZY.items():
-        if name in names:
-            globals()[name] = getattr(_importlib.import_module(module), name)
-            return globals()[name]
-    _advice.refuse_module_name(name)
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *_SUBMODULES, *(n for names in _LAZY.values() for n in names)})
-
-
-def _run_kernel(op: _Any, arrays: _Any) -> _Any:
-    _dispatch.hooks.run_kernel = _importlib.import_module("hybridize._runtime.eager").run_kernel
-    return _dispatch.hooks.run_kernel(op, arrays)
+    _dispatch.hooks.run_kernel = run_kernel
+    return run_kernel(op, arrays)
 
 
 _dispatch.hooks.run_kernel = _run_kernel
 
 _SWITCHES = {"HYBRIDIZE_DETECT_NAN", "HYBRIDIZE_DISABLE_PASSES", "HYBRIDIZE_DUMP", "HYBRIDIZE_LOG"}
 if not _SWITCHES.isdisjoint(_os.environ):
-    _importlib.import_module("hybridize._log").apply_environment()
+    from hybridize._log import apply_environment as _apply_environment
+
+    _apply_environment()
 
 # Under mpiexec, a rank that fails before it joins the others would leave them waiting for ever.
 if _os.environ.get("PMI_SIZE", "1") != "1":
-    _importlib.import_module("hybridize.distributed._world").end_job_on_early_error()
+    from hybridize.distributed._world import end_job_on_early_error as _end_job_on_early_error
+
+    _end_job_on_early_error()

@@ -5,6 +5,7 @@ from hybridize._array.linalg import cross, matrix_norm, matrix_power, norm
 from hybridize._array.products import diagonal, matmul, outer, tensordot, trace, vecdot
 from hybridize._array.shaping import matrix_transpose
 from hybridize._array.statistics import vector_norm
+from hybridize._namespace import publish as _publish
 
 __all__ = [
     "cross",
@@ -21,4 +22,4 @@ __all__ = [
     "vector_norm",
 ]
 
-__getattr__ = _advice.refuse_linalg_name
+_publish(globals(), _advice.FOR_LINALG, plain=True)

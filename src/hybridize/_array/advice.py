@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NoReturn
 
-from hybridize._errors import HybridizeError
+from hybridize._namespace import MissingNameError
 from hybridize._ops.tensor import Tensor
 
 NO_HALVES = "Tensors have no 16-bit floats. For speed, use hybridize(precision='bfloat16')."
@@ -30,14 +30,14 @@ _FOR_BOTH = {
     ),
     **dict.fromkeys(("det", "histc", "histogram", "inverse", "svd"), _USE_NUMPY),
 }
-_FOR_LINALG = dict.fromkeys(
+FOR_LINALG = dict.fromkeys(
     (
         "cholesky", "det", "eig", "eigh", "eigvals", "eigvalsh", "inv", "lstsq", "matrix_rank",
         "pinv", "qr", "slogdet", "solve", "svd", "svdvals",
     ),
     f"It needs a factorisation, which hybridize lacks. {_USE_NUMPY}",
 )  # fmt: skip
-_FOR_MODULE = {
+FOR_MODULE = {
     **_FOR_BOTH,
     "array": "Use hz.tensor(data).",
     "fft": _USE_NUMPY,
@@ -64,25 +64,6 @@ _FOR_TENSOR = {
         for name in ("squeeze", "t", "transpose", "unsqueeze")
     },
 }
-
-
-class MissingNameError(HybridizeError, AttributeError):
-    """A name that does not exist."""
-
-
-def _refuse(module: str, name: str, advice: dict[str, str]) -> NoReturn:
-    message = f"module {module!r} has no attribute {name!r}"
-    if name in advice:
-        raise MissingNameError(f"{message}. {advice[name]}")
-    raise AttributeError(message)
-
-
-def refuse_module_name(name: str) -> NoReturn:
-    _refuse("hybridize", name, _FOR_MODULE)
-
-
-def refuse_linalg_name(name: str) -> NoReturn:
-    _refuse("hybridize.linalg", name, _FOR_LINALG)
 
 
 class _Missing:

@@ -8,9 +8,11 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Iterable
+from types import ModuleType
 from typing import Any, TypeVar
 
 import hybridize as hz
+from hybridize import _namespace
 from hybridize._errors import UnsupportedError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -76,13 +78,10 @@ def missing_name(owner: str, name: str, known: Iterable[str]) -> AttributeError:
 def module_hooks(module: str) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
     """The `__getattr__` and `__dir__` of a public module, which needs an `__all__`."""
 
-    def __dir__() -> list[str]:
-        return list(sys.modules[module].__all__)
-
-    def __getattr__(name: str) -> Any:
+    def missing(name: str) -> ModuleType:
         namespace = vars(sys.modules[module])
         known = namespace.get("__all__", namespace)
-        caller = sys._getframe(1)
+        caller = sys._getframe(2)
         # `from m import x` replaces an AttributeError with a message of its own.
         if caller.f_code.co_code[caller.f_lasti] == dis.opmap["IMPORT_FROM"]:
             if f"{module}.{name}" in sys.modules:  # a submodule that is being imported
@@ -90,7 +89,7 @@ def module_hooks(module: str) -> tuple[Callable[[str], Any], Callable[[], list[s
             raise MissingImportError(lacks(public_name(module), name, known))
         raise missing_name(public_name(module), name, known)
 
-    return __getattr__, __dir__
+    return _namespace.module_hooks(module, missing, homes={})
 
 
 def defined_in(namespace: dict[str, Any]) -> list[str]:

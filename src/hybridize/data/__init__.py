@@ -1,5 +1,6 @@
 """Datasets, samplers, image transforms and the loader that turns them into batches."""
 
+from hybridize._namespace import publish
 from hybridize.data import transforms
 from hybridize.data._collate import default_collate
 from hybridize.data._datasets import (
@@ -22,7 +23,6 @@ from hybridize.data._samplers import (
     SubsetRandomSampler,
     WeightedRandomSampler,
 )
-from hybridize.nn._namespace import publish
 
 __all__ = [
     "BatchSampler",

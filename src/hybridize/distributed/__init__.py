@@ -3,11 +3,11 @@
 Without `mpiexec` there is one rank, and the same script runs without MPI.
 """
 
+from hybridize._namespace import publish
 from hybridize.distributed._checkpoint import load_checkpoint, save_checkpoint
 from hybridize.distributed._collectives import all_reduce, average_gradients, broadcast_parameters
 from hybridize.distributed._sharding import DistributedSampler, shard
 from hybridize.distributed._world import DistributedError, barrier, rank, world_size
-from hybridize.nn._namespace import publish
 
 __all__ = [
     "DistributedError",
