@@ -1,12 +1,13 @@
 """hybridize: write a model as ordinary Python, run it as one fused native graph."""
 
 import os as _os
+import sys as _sys
 import typing as _typing
 from collections.abc import Sequence as _Sequence
 
 # `name as name` tells a strict type checker that the name is public.
 # isort: off
-from hybridize._array import advice as _advice, in_place as _in_place, methods as _methods
+from hybridize._array import advice as _advice, methods as _methods
 from hybridize._array.aliases import *
 from hybridize._array.creation import *
 from hybridize._array.einsum import *
@@ -96,9 +97,7 @@ __version__ = "0.1.0"
 __array_api_version__ = _methods.API_VERSION
 
 _publish(globals(), _advice.FOR_MODULE, plain=True)
-_methods.install()
-_in_place.install()
-_advice.install()
+_methods.complete_tensor(package=_sys.modules[__name__])
 
 
 def _run_kernel(op: _Op, arrays: _Sequence[_Array]) -> _Sequence[_Array]:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from hybridize._namespace import MissingNameError
-from hybridize._ops.tensor import Tensor
 
 NO_HALVES = "Tensors have no 16-bit floats. For speed, use hybridize(precision='bfloat16')."
 _GRADIENTS = "Use hz.grad(loss, x) to see a gradient, or hz.Function to change one."
@@ -53,7 +52,7 @@ FOR_MODULE = {
     **dict.fromkeys(("compile", "export", "jit"), _COMPILING),
     **dict.fromkeys(("amp", "autocast", "bfloat16", "float16", "half"), NO_HALVES),
 }
-_FOR_TENSOR = {
+FOR_TENSOR = {
     **_FOR_BOTH,
     "grad_fn": "Use x.is_leaf and x.requires_grad.",
     "unfold": "For windows of a vector, write x[starts[:, None] + hz.arange(size)].",
@@ -66,22 +65,11 @@ _FOR_TENSOR = {
 }
 
 
-class _Missing:
+class Missing:
     """An attribute that is not there. A `__getattr__` would slow every lookup on tensors."""
 
     def __init__(self, message: str) -> None:
         self.message = message
 
-    def __get__(self, instance: Any, owner: Any = None) -> NoReturn:
+    def __get__(self, instance: object, owner: type | None = None) -> NoReturn:
         raise MissingNameError(self.message)
-
-
-def _present_names(self: Tensor) -> list[str]:
-    kind, names = type(self), object.__dir__(self)
-    return [name for name in names if name not in _FOR_TENSOR or hasattr(kind, name)]
-
-
-def install() -> None:
-    Tensor.__dir__ = _present_names  # type: ignore[method-assign, assignment]
-    for name, advice in _FOR_TENSOR.items():
-        setattr(Tensor, name, _Missing(f"A tensor has no attribute {name!r}. {advice}"))

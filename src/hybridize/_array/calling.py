@@ -6,14 +6,16 @@ import functools
 import inspect
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol, TypeVar, overload
 
 from hybridize._errors import ArgumentError, DTypeError, UnsupportedError
 from hybridize._ops import creation, variables
 from hybridize._ops.mode import mode
 from hybridize._ops.tensor import Tensor
 
-Function = Callable[..., Any]
+Function = Callable[..., object]
+Result = TypeVar("Result", covariant=True)
+ResultWithDim = TypeVar("ResultWithDim", covariant=True)
 
 CPU = "cpu"
 # PyTorch's keywords, each with ours that it may stand for.
@@ -27,6 +29,15 @@ _SPELLINGS = {
     "size": ("shape",),
     "value": ("src", "constant_values"),
 }
+
+
+class DiffersWithDim(Protocol[Result, ResultWithDim]):
+    """A function such as `max`, which follows PyTorch in its result when it is given `dim=`."""
+
+    @overload
+    def __call__(self, *args: Any, dim: int, **keywords: Any) -> ResultWithDim: ...
+    @overload
+    def __call__(self, *args: Any, **keywords: Any) -> Result: ...
 
 
 def require_cpu(device: Any) -> None:
@@ -61,18 +72,21 @@ def _too_many_arguments(function: Function, given: int) -> str:
     )
 
 
-def public(function: Function, *, converts: bool = False, with_dim: Any = None) -> Function:
+def public(
+    function: Callable[..., Result], *, converts: bool = False, with_dim: Function | None = None
+) -> Callable[..., Result]:
     """Accept PyTorch's keywords, and count as one operation in a graph.
 
-    `with_dim` serves calls that say `dim=`, where PyTorch's function of this name differs.
+    The result's type leaves the parameters open, as no type can add those keywords to them.
     """
-    name, spellings = function.__name__, _spellings(function)
+    name = function.__name__
+    spellings = _spellings(function)
     code = function.__code__
     most = math.inf if code.co_flags & inspect.CO_VARARGS else code.co_argcount
 
     @functools.wraps(function)
     def wrapper(*args: Any, **keywords: Any) -> Any:
-        chosen = function
+        chosen: Function = function
         if keywords and not spellings.keys().isdisjoint(keywords):
             chosen = with_dim if with_dim and keywords.get("dim") is not None else function
             keywords = _respelled(keywords, spellings)
@@ -92,9 +106,17 @@ def public(function: Function, *, converts: bool = False, with_dim: Any = None) 
     return wrapper
 
 
-def on_tensor(function: Function, with_dim: Function | None = None) -> Function:
+def on_tensor(function: Callable[..., Result]) -> Callable[..., Result]:
     """`public`, for a function whose first argument is made a tensor."""
-    return public(function, converts=True, with_dim=with_dim)
+    return public(function, converts=True)
+
+
+def or_with_dim(
+    with_dim: Callable[..., ResultWithDim],
+) -> Callable[[Callable[..., Result]], DiffersWithDim[Result, ResultWithDim]]:
+    """`on_tensor`, where PyTorch's function of this name differs and serves calls with `dim=`."""
+    decorate: Any = functools.partial(public, converts=True, with_dim=with_dim)
+    return decorate
 
 
 def unpacked(arguments: tuple[Any, ...]) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -105,7 +106,7 @@ def full_like(
     return full(x.type.shape, fill_value, dtype, device=device, requires_grad=requires_grad)
 
 
-def _fillers(name: str, value: int) -> tuple[Any, Any]:
+def _fillers(name: str, value: int) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
     def filled(
         shape: Any, *more: Any, dtype: Any = None, device: Any = None, requires_grad: bool = False
     ) -> Tensor:

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from hybridize._array.calling import listed, on_tensor, public
+from hybridize._array.calling import listed, on_tensor, or_with_dim, public
 from hybridize._array.shaping import flat
 from hybridize._errors import ArgumentError, DTypeError
 from hybridize._ir import Dim, dtypes, sizes
@@ -67,7 +67,8 @@ def split_by_size(x: Tensor, /, sections: Any, axis: int = 0) -> tuple[Tensor, .
     axis = checks.normal_axis(axis, x.ndim)
     if not isinstance(sections, tuple | list):
         return _pieces_of_length(x, _count(sections, "The length of a piece"), axis)
-    lengths, size = scalar.to_shape(sections), x.type.shape[axis]
+    lengths = scalar.to_shape(sections)
+    size = x.type.shape[axis]
     message = "An axis of size {} cannot be split into the lengths {}. They must add up to it."
     for length in lengths:
         checks.require_at_least(length, 0, message, size, lengths)
@@ -75,6 +76,7 @@ def split_by_size(x: Tensor, /, sections: Any, axis: int = 0) -> tuple[Tensor, .
     return _pieces(x, lengths, axis)
 
 
+@or_with_dim(split_by_size)
 def split(x: Tensor, /, sections: Any, axis: int = 0) -> tuple[Tensor, ...]:
     """Split into a number of equal pieces, or at the listed positions, as NumPy does.
 
@@ -89,9 +91,6 @@ def split(x: Tensor, /, sections: Any, axis: int = 0) -> tuple[Tensor, ...]:
     message = "An axis of size {} cannot be split into {} equal pieces. Use chunk."
     checks.require_equal(size % count, 0, message, size, count)
     return _pieces(x, [size // count] * count, axis)
-
-
-split = on_tensor(split, with_dim=split_by_size)
 
 
 @on_tensor
@@ -113,7 +112,9 @@ def chunk(x: Tensor, /, chunks: int, axis: int = 0) -> tuple[Tensor, ...]:
 def narrow(x: Tensor, /, axis: int, start: Any, length: Any) -> Tensor:
     """`length` elements from `start` along an axis."""
     axis = checks.normal_axis(axis, x.ndim)
-    size, first, count = x.type.shape[axis], scalar.to_dim(start), scalar.to_dim(length)
+    size = x.type.shape[axis]
+    first = scalar.to_dim(start)
+    count = scalar.to_dim(length)
     offset = first + size * sizes.is_negative(first)
     message = "{} elements from position {} do not fit in an axis of size {}."
     for room in (offset, count, size - offset - count):
@@ -140,7 +141,8 @@ def _repeat_unevenly(x: Tensor, counts: Tensor, axis: int) -> Tensor:
     total = scalar.as_size(reductions.sum(counts), signed=False)
     running = reductions.Cumulative("sum", 0)
     # A position's source is the number of runs that have ended by then.
-    blank, ends = creation.full((total + 1,), 0, dtypes.int64), dispatch.apply(running, counts)
+    blank = creation.full((total + 1,), 0, dtypes.int64)
+    ends = dispatch.apply(running, counts)
     ended = dispatch.apply(Scatter(0, True), blank, ends, creation.full_like(ends, 1))
     return dispatch.apply(
         Take(axis), x, movement.narrow(dispatch.apply(running, ended), 0, 0, total)
@@ -153,7 +155,8 @@ def repeat(x: Tensor, repeats: Any, /, axis: int | None = None) -> Tensor:
     x, axis = (flat(x), 0) if axis is None else (x, checks.normal_axis(axis, x.ndim))
     if isinstance(repeats, tuple | list) or getattr(repeats, "ndim", 0) > 0:
         return _repeat_unevenly(x, creation.as_tensor(repeats), axis)
-    count, shape = scalar.to_dim(repeats), x.type.shape
+    count = scalar.to_dim(repeats)
+    shape = x.type.shape
     before, size, after = shape[:axis], shape[axis], shape[axis + 1 :]
     copies = movement.broadcast_to(
         movement.expand_dims(x, axis + 1), (*before, size, count, *after)
@@ -171,7 +174,8 @@ def roll(x: Tensor, /, shift: Any, axis: Any = None) -> Tensor:
     """`x` shifted along axes. What leaves at one end enters at the other."""
     if axis is None:
         return movement.reshape_unchecked(roll(flat(x), shift, 0), x.type.shape)
-    axes, shifts = listed(axis), scalar.to_shape(shift)
+    axes = listed(axis)
+    shifts = scalar.to_shape(shift)
     shifts = shifts * len(axes) if len(shifts) == 1 else shifts
     if len(shifts) != len(axes):
         raise ArgumentError(f"roll got the shifts {shift} for the axes {axis}. Give one each.")

@@ -1,51 +1,31 @@
-"""The methods of `Tensor` that mirror functions, or that PyTorch's tensors have."""
+"""`Methods`, the part of `Tensor` that is made of the public functions.
+
+To add a method, write it here or in a base. One that is just a function is a line in
+`FunctionMethods`.
+"""
+
+# mypy: disable-error-code="misc"
+# (mypy objects to a base class whose `self` is a `Tensor`.)
 
 from __future__ import annotations
 
-import importlib
-from typing import Any
+from collections.abc import Callable
+from types import FunctionType, ModuleType
+from typing import Any, ClassVar
 
 import numpy as np
 
-from hybridize._array import (
-    aliases,
-    creation,
-    elementwise,
-    gathering,
-    info,
-    joining,
-    products,
-    shaping,
-    sorting,
-    statistics,
-)
-from hybridize._array.advice import NO_HALVES
+from hybridize._array import advice, creation, elementwise, info, joining, products, shaping
 from hybridize._array.calling import CPU, on_tensor, require_cpu, unpacked
+from hybridize._array.function_methods import FunctionMethods
+from hybridize._array.in_place import InPlaceMethods
 from hybridize._errors import ArgumentError, ShapeError, UnsupportedError
-from hybridize._ir import dtypes
+from hybridize._ir import DType, dtypes
 from hybridize._ops import scalar
 from hybridize._ops.tensor import Tensor
 
 API_VERSION = "2024.12"
 _DLPACK_CPU = (1, 0)
-# Functions whose first argument is not the tensor that they work on.
-_NOT_METHODS = {
-    "broadcast_arrays",
-    "cat",
-    "concat",
-    "concatenate",
-    "real",
-    "stack",
-    "stop_gradient",
-}
-_CONVERSIONS = {
-    "bool": dtypes.bool_,
-    "byte": dtypes.uint8,
-    "int": dtypes.int32,
-    "long": dtypes.int64,
-    "float": dtypes.float32,
-    "double": dtypes.float64,
-}
 _UFUNC_NAMES = {
     "absolute": "abs",
     "arctan2": "atan2",
@@ -57,117 +37,138 @@ _UFUNC_NAMES = {
 _split_by_size = on_tensor(joining.split_by_size)
 
 
-class _Methods:
-    """Holds what `install` copies to `Tensor`, which lives in a lower layer."""
+def _conversion(dtype: DType) -> Callable[[Tensor], Tensor]:
+    def method(self: Tensor) -> Tensor:
+        return self.to(dtype)
 
-    def reshape(self: Any, *size: Any, shape: Any = None) -> Tensor:
+    method.__doc__ = f"This tensor as {dtype}."
+    return method
+
+
+class Conversions:
+    """A class apart, where these names hide no built-in types from annotations."""
+
+    bool = _conversion(dtypes.bool_)
+    byte = _conversion(dtypes.uint8)
+    int = _conversion(dtypes.int32)
+    long = _conversion(dtypes.int64)
+    float = _conversion(dtypes.float32)
+    double = _conversion(dtypes.float64)
+
+
+class Methods(FunctionMethods, InPlaceMethods, Conversions):
+    """The methods that only tensors have, or whose arguments differ from their function's."""
+
+    _package: ClassVar[ModuleType]  # `hybridize` itself, which is the Array API's namespace
+
+    def reshape(self: Tensor, *size: Any, shape: Any = None) -> Tensor:
         return shaping.reshape(self, creation.given_shape(size, shape))
 
     view = reshape
 
-    def view_as(self: Any, other: Tensor) -> Tensor:
+    def view_as(self: Tensor, other: Tensor) -> Tensor:
         return shaping.reshape(self, other.type.shape)
 
     reshape_as = view_as
 
-    def ravel(self: Any) -> Tensor:
+    def ravel(self: Tensor) -> Tensor:
         return shaping.reshape(self, (self.type.size,))
 
-    def permute(self: Any, *axes: Any) -> Tensor:
+    def permute(self: Tensor, *axes: Any) -> Tensor:
         return shaping.permute_dims(self, unpacked(axes))
 
-    def expand(self: Any, *size: Any) -> Tensor:
+    def expand(self: Tensor, *size: Any) -> Tensor:
         """Broadcast to a shape in which -1 keeps a size."""
         shape = scalar.to_shape(unpacked(size))
         old = (-1,) * (len(shape) - self.ndim) + self.type.shape
         return shaping.broadcast_to(self, [old[a] if s == -1 else s for a, s in enumerate(shape)])
 
-    def expand_as(self: Any, other: Tensor) -> Tensor:
+    def expand_as(self: Tensor, other: Tensor) -> Tensor:
         return shaping.broadcast_to(self, other.type.shape)
 
-    def tile(self: Any, *repetitions: Any) -> Tensor:
+    def tile(self: Tensor, *repetitions: Any) -> Tensor:
         return joining.tile(self, unpacked(repetitions))
 
-    def repeat(self: Any, *repeats: Any, axis: Any = ...) -> Tensor:
+    def repeat(self: Tensor, *repeats: Any, axis: Any = ...) -> Tensor:
         """The function `repeat` for one number or with `axis=`; else `tile`, as in PyTorch."""
         counts = unpacked(repeats)
         if axis is not ...:  # even None, which `np.repeat` passes
             return joining.repeat(self, counts, axis)
         return (joining.tile if isinstance(counts, tuple | list) else joining.repeat)(self, counts)
 
-    def split(self: Any, sections: Any, *args: Any, **keywords: Any) -> Any:
+    def split(self: Tensor, sections: Any, *args: Any, **keywords: Any) -> tuple[Tensor, ...]:
         """Pieces of the given lengths, as in PyTorch; with `axis=`, NumPy's `split`."""
         function = joining.split if "axis" in keywords else _split_by_size
         return function(self, sections, *args, **keywords)
 
-    def where(self: Any, condition: Any, other: Any) -> Tensor:
+    def where(self: Tensor, condition: Any, other: Any) -> Tensor:
         return elementwise.where(condition, self, other)
 
     @property
-    def T(self: Any) -> Tensor:
+    def T(self: Tensor) -> Tensor:
         if self.ndim > 2:
             raise ShapeError(
                 f".T is for matrices, not shape {self.type.shape}. Use .mT or permute."
             )
         return shaping.transpose(self)
 
-    def t(self: Any) -> Tensor:
+    def t(self: Tensor) -> Tensor:
         return self.T
 
-    mT = property(shaping.matrix_transpose)
+    @property
+    def mT(self: Tensor) -> Tensor:
+        """`x` with its last two axes swapped."""
+        return shaping.matrix_transpose(self)
 
-    def dim(self: Any) -> int:
+    def dim(self: Tensor) -> int:
         return self.ndim
 
-    numel = nelement = aliases.numel
-    clamp_min, clamp_max = aliases.clamp_min, aliases.clamp_max
-    select, masked_select = aliases.select, aliases.masked_select
-    take_along_dim = aliases.take_along_dim
-
-    def is_floating_point(self: Any) -> bool:
+    def is_floating_point(self: Tensor) -> bool:
         return self.dtype.kind == "f"
 
-    def copy(self: Any) -> Tensor:
+    def copy(self: Tensor) -> Tensor:
         return self.clone()
 
-    def contiguous(self: Any) -> Tensor:
+    def contiguous(self: Tensor) -> Tensor:
         """The tensor itself: its layout in memory cannot be seen."""
         return self
 
-    def is_contiguous(self: Any) -> bool:
+    def is_contiguous(self: Tensor) -> bool:
         return True
 
-    def requires_grad_(self: Any, requires_grad: bool = True) -> Tensor:
+    def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
         self.requires_grad = requires_grad
         return self
 
-    def new_zeros(self: Any, *size: Any, dtype: Any = None, device: Any = None) -> Tensor:
+    def new_zeros(self: Tensor, *size: Any, dtype: Any = None, device: Any = None) -> Tensor:
         return self.new_full(unpacked(size), 0, dtype=dtype, device=device)
 
     new_empty = new_zeros
 
-    def new_ones(self: Any, *size: Any, dtype: Any = None, device: Any = None) -> Tensor:
+    def new_ones(self: Tensor, *size: Any, dtype: Any = None, device: Any = None) -> Tensor:
         return self.new_full(unpacked(size), 1, dtype=dtype, device=device)
 
     def new_full(
-        self: Any, size: Any, fill_value: Any, *, dtype: Any = None, device: Any = None
+        self: Tensor, size: Any, fill_value: Any, *, dtype: Any = None, device: Any = None
     ) -> Tensor:
         return creation.full(
             size, fill_value, creation.chosen_dtype(dtype, self.dtype), device=device
         )
 
-    def new_tensor(self: Any, data: Any, *, dtype: Any = None, device: Any = None) -> Tensor:
+    def new_tensor(self: Tensor, data: Any, *, dtype: Any = None, device: Any = None) -> Tensor:
         return creation.tensor(data, creation.chosen_dtype(dtype, self.dtype), device=device)
 
     # Dtypes and devices.
 
-    astype = info.astype
-
-    def type_as(self: Any, other: Tensor) -> Tensor:
+    def type_as(self: Tensor, other: Tensor) -> Tensor:
         return self.to(other)
 
     def to(
-        self: Any, *targets: Any, dtype: Any = None, device: Any = None, non_blocking: bool = False
+        self: Tensor,
+        *targets: Any,
+        dtype: Any = None,
+        device: Any = None,
+        non_blocking: bool = False,
     ) -> Tensor:
         """This tensor in a dtype, or in another tensor's. The only device is "cpu"."""
         for target in targets:
@@ -179,41 +180,45 @@ class _Methods:
             self, creation.chosen_dtype(dtype, self.dtype), copy=False, device=device
         )
 
-    def half(self: Any) -> Tensor:
-        raise UnsupportedError(NO_HALVES)
+    def half(self: Tensor) -> Tensor:
+        raise UnsupportedError(advice.NO_HALVES)
 
     bfloat16 = half
 
     @property
-    def device(self: Any) -> str:
+    def device(self: Tensor) -> str:
         return CPU
 
     @property
-    def is_cuda(self: Any) -> bool:
+    def is_cuda(self: Tensor) -> bool:
         return False
 
-    def to_device(self: Any, device: Any, /, *, stream: Any = None) -> Tensor:
+    def to_device(self: Tensor, device: Any, /, *, stream: Any = None) -> Tensor:
         require_cpu(device)
         return self
 
-    def cpu(self: Any) -> Tensor:
+    def cpu(self: Tensor) -> Tensor:
         return self
 
-    def cuda(self: Any, *args: Any, **keywords: Any) -> Tensor:
+    def cuda(self: Tensor, *args: Any, **keywords: Any) -> Tensor:
         return self.to_device("cuda")
+
+    def __dir__(self: Tensor) -> list[str]:
+        names = object.__dir__(self)
+        return [n for n in names if n not in advice.FOR_TENSOR or hasattr(type(self), n)]
 
     # Other libraries.
 
-    def __array_namespace__(self: Any, /, *, api_version: str | None = None) -> Any:
+    def __array_namespace__(self: Tensor, /, *, api_version: str | None = None) -> ModuleType:
         if api_version not in (None, "2021.12", "2022.12", "2023.12", API_VERSION):
             raise ArgumentError(f"hybridize has the Array API of {API_VERSION}, not {api_version}.")
-        return importlib.import_module("hybridize")
+        return self._package
 
-    def __dlpack_device__(self: Any, /) -> tuple[int, int]:
+    def __dlpack_device__(self: Tensor, /) -> tuple[int, int]:
         return _DLPACK_CPU
 
     def __dlpack__(
-        self: Any,
+        self: Tensor,
         /,
         *,
         stream: Any = None,
@@ -225,7 +230,9 @@ class _Methods:
         array = self.numpy() if copy is False else np.array(self.numpy(), order="C")
         return array.__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device)
 
-    def __array_ufunc__(self: Any, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
+    def __array_ufunc__(
+        self: Tensor, ufunc: Any, method: str, *inputs: Any, **keywords: Any
+    ) -> Any:
         """`array + tensor` and `np.exp(tensor)` give tensors. Other uses get NumPy arrays."""
         name = _UFUNC_NAMES.get(ufunc.__name__, ufunc.__name__)
         if method == "__call__" and not keywords and name in (*elementwise.__all__, "matmul"):
@@ -235,7 +242,7 @@ class _Methods:
         arrays = [x.numpy() if isinstance(x, Tensor) else x for x in inputs]
         return getattr(ufunc, method)(*arrays, **keywords)
 
-    def __complex__(self: Any) -> complex:
+    def __complex__(self: Tensor) -> complex:
         return complex(self._number("complex()"))
 
 
@@ -243,26 +250,15 @@ def _names_a_dtype(text: str) -> bool:
     return text in np.sctypeDict or text == "bfloat16"
 
 
-def _conversion(dtype: Any) -> Any:
-    def method(self: Tensor) -> Tensor:
-        return self.to(dtype)
-
-    method.__doc__ = f"This tensor as {dtype}."
-    return method
+_Methods = Methods  # the name in older pickles of its methods
 
 
-def copy_members(source: type) -> None:
-    for name, member in vars(source).items():
-        if callable(member) or isinstance(member, property):
-            setattr(Tensor, name, member)
-
-
-def install() -> None:
-    for module in (elementwise, gathering, joining, products, shaping, sorting, statistics):
-        for name in set(module.__all__) - _NOT_METHODS - set(vars(Tensor)):
-            setattr(Tensor, name, getattr(module, name))
-    for name in ("tril", "triu"):
-        setattr(Tensor, name, getattr(creation, name))
-    for name, dtype in _CONVERSIONS.items():
-        setattr(Tensor, name, _conversion(dtype))
-    copy_members(_Methods)
+def complete_tensor(package: ModuleType) -> None:
+    """Give `Tensor` at run time what type checkers see it inherit. Its own module says why."""
+    Tensor._package = package
+    for base in reversed(Methods.__mro__):
+        for name, member in vars(base).items():
+            if isinstance(member, FunctionType | property):
+                setattr(Tensor, name, member)
+    for name, text in advice.FOR_TENSOR.items():
+        setattr(Tensor, name, advice.Missing(f"A tensor has no attribute {name!r}. {text}"))

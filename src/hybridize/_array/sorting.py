@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from hybridize._array.calling import on_tensor
+from hybridize._array.calling import on_tensor, or_with_dim
 from hybridize._array.gathering import along_axis
 from hybridize._array.shaping import flat
 from hybridize._array.statistics import Selected
@@ -50,12 +50,10 @@ def _sort_with_indices(
     return Selected(along_axis(x, indices, axis % x.ndim), indices)
 
 
+@or_with_dim(_sort_with_indices)
 def sort(x: Tensor, /, axis: int = -1, *, descending: bool = False, stable: bool = True) -> Tensor:
     """`x` sorted along an axis. With `dim=` the indices are returned too, as in PyTorch."""
     return _sort_with_indices(x, axis, descending=descending).values
-
-
-sort = on_tensor(sort, with_dim=_sort_with_indices)
 
 
 @on_tensor
@@ -63,7 +61,8 @@ def topk(
     x: Tensor, /, k: Any, axis: int = -1, largest: bool = True, sorted: bool = True
 ) -> Selected:
     """The `k` greatest or least elements along an axis, in order, and their indices."""
-    axis, count = checks.normal_axis(axis, x.ndim), scalar.to_dim(k)
+    axis = checks.normal_axis(axis, x.ndim)
+    count = scalar.to_dim(k)
     size = x.type.shape[axis]
     for room in (count, size - count):
         checks.require_at_least(room, 0, "topk cannot take {} of {} elements.", count, size)
@@ -124,8 +123,10 @@ class _Runs:
     """The runs of equal elements in a tensor, once it is flattened and sorted."""
 
     def __init__(self, x: Tensor) -> None:
-        self.type, self.order = x.type, argsort(flat(x))
-        self.sorted, places = _at(flat(x), self.order), creation.iota(x.type.size)
+        self.type = x.type
+        self.order = argsort(flat(x))
+        self.sorted = _at(flat(x), self.order)
+        places = creation.iota(x.type.size)
         previous = _at(self.sorted, elementwise.maximum(places - 1, 0))
         self.is_first = (places == 0) | (self.sorted != previous)
         self.starts = gathering.flat_nonzero(self.is_first)

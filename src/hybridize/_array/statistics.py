@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from hybridize._array.calling import on_tensor
+from hybridize._array.calling import DiffersWithDim, on_tensor, or_with_dim
 from hybridize._array.elementwise import floating, isfinite
 from hybridize._array.gathering import along_axis
 from hybridize._array.shaping import flat, squeeze
@@ -35,7 +36,7 @@ class Selected(NamedTuple):
     indices: Tensor
 
 
-def _with_indices(find: Any) -> Any:
+def _with_indices(find: Callable[..., Tensor]) -> Callable[..., Selected]:
     def function(x: Tensor, /, axis: int, keepdims: bool = False) -> Selected:
         axis = checks.normal_axis(axis, x.ndim)
         indices = find(x, axis, keepdims=True)
@@ -45,7 +46,9 @@ def _with_indices(find: Any) -> Any:
     return function
 
 
-def _extreme(reduce: Any, find: Any, pairwise: Any) -> Any:
+def _extreme(
+    reduce: Callable[..., Tensor], find: Callable[..., Tensor], pairwise: Callable[..., Tensor]
+) -> DiffersWithDim[Tensor, Selected]:
     def function(x: Tensor, /, axis: Any = None, *, keepdims: bool = False) -> Tensor:
         if isinstance(axis, Tensor):
             return pairwise(x, axis)
@@ -53,13 +56,18 @@ def _extreme(reduce: Any, find: Any, pairwise: Any) -> Any:
 
     function.__name__ = function.__qualname__ = reduce.__name__
     function.__doc__ = "Along axes or, as in PyTorch, element by element with a second tensor."
-    return on_tensor(function, with_dim=_with_indices(find))
+    return or_with_dim(_with_indices(find))(function)
 
 
-sum, prod, mean = on_tensor(reductions.sum), on_tensor(reductions.prod), on_tensor(reductions.mean)
-any, all = on_tensor(reductions.any), on_tensor(reductions.all)
-argmax, argmin = on_tensor(reductions.argmax), on_tensor(reductions.argmin)
-amax, amin = on_tensor(reductions.max), on_tensor(reductions.min)
+sum = on_tensor(reductions.sum)
+prod = on_tensor(reductions.prod)
+mean = on_tensor(reductions.mean)
+any = on_tensor(reductions.any)
+all = on_tensor(reductions.all)
+argmax = on_tensor(reductions.argmax)
+argmin = on_tensor(reductions.argmin)
+amax = on_tensor(reductions.max)
+amin = on_tensor(reductions.min)
 max = _extreme(reductions.max, reductions.argmax, elementwise.maximum)
 min = _extreme(reductions.min, reductions.argmin, elementwise.minimum)
 
@@ -83,7 +91,7 @@ def _root(squares: Tensor) -> Tensor:
     return elementwise.where(zero, 0, elementwise.sqrt(elementwise.where(zero, 1, squares)))
 
 
-def _spread(name: str, default: float) -> Any:
+def _spread(name: str, default: float) -> Callable[..., Tensor]:
     def function(
         x: Tensor,
         /,
@@ -103,8 +111,8 @@ def _spread(name: str, default: float) -> Any:
     return function
 
 
-var = on_tensor(_spread("var", 0.0), with_dim=_spread("var", 1.0))
-std = on_tensor(_spread("std", 0.0), with_dim=_spread("std", 1.0))
+var = or_with_dim(_spread("var", 1.0))(_spread("var", 0.0))
+std = or_with_dim(_spread("std", 1.0))(_spread("std", 0.0))
 
 
 def _running(kind: str, x: Tensor, axis: int | None, dtype: Any, include_initial: bool) -> Tensor:
@@ -168,7 +176,8 @@ def diff(
 @on_tensor
 def logsumexp(x: Tensor, /, axis: Any = None, *, keepdims: bool = False) -> Tensor:
     """`log(sum(exp(x)))`, without overflow."""
-    x, axes = floating(x), tuple(sorted(checks.normal_axes(axis, x.ndim)))
+    x = floating(x)
+    axes = tuple(sorted(checks.normal_axes(axis, x.ndim)))
     top = dispatch.apply(reductions.Reduce("max", axes), x.detach())
     top = elementwise.where(isfinite(top), top, 0)
     total = elementwise.log(reductions.sum(elementwise.exp(x - top), axes, keepdims=keepdims))
@@ -188,7 +197,8 @@ def log_softmax(x: Tensor, /, axis: int = -1) -> Tensor:
 @on_tensor
 def vector_norm(x: Tensor, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Tensor:
     """The norm of the elements along some axes, by default all."""
-    x, axes = floating(x), tuple(sorted(checks.normal_axes(axis, x.ndim)))
+    x = floating(x)
+    axes = tuple(sorted(checks.normal_axes(axis, x.ndim)))
     if isinstance(ord, str):
         raise ArgumentError(f"The order of a vector norm is a number, not {ord!r}.")
     if ord == 2:

@@ -2,15 +2,17 @@
 
 Each op is one record: type rule, NumPy evaluation and gradient rule. Importing the package fills
 `OPS`, the table of all of them by name.
+
+Gradient rules are written in other ops, so these modules import each other. Within that cycle they
+import modules, not names, and any of them can be imported first.
 """
 
-# `tensor` comes first: the other modules need its class, and it needs them only when called.
-from hybridize._ops.tensor import Tensor  # isort: skip
 from hybridize._marks import trust_module
 from hybridize._ops import activations, control, convolution, normalization, pooling  # noqa: F401
 from hybridize._ops.elementwise import Elementwise
 from hybridize._ops.op import OPS
 from hybridize._ops.reductions import ArgReduce, Reduce
+from hybridize._ops.tensor import Tensor
 
 # These take their printed name from an attribute.
 OPS.update(elementwise=Elementwise, reduce=Reduce, arg_reduce=ArgReduce)

@@ -15,7 +15,7 @@ from hybridize._errors import CaptureError
 from hybridize._ir import Block, Dim, Symbol, TensorType, Value, dtypes, sizes
 from hybridize._ops import creation
 from hybridize._ops.op import Op
-from hybridize._ops.tensor import Tensor, trace_of, wrap
+from hybridize._ops.tensor import Tensor, trace_of, value_of, wrap
 from hybridize._ops.trace import Trace
 
 COUNTER = TensorType(dtypes.int64, ())
@@ -90,7 +90,10 @@ def branch(condition: Tensor, if_true: Arm, if_false: Arm) -> list[Tensor]:
     trace = trace_of([condition])
     if trace is None:
         return list(if_true() if condition else if_false())
-    flag, arms, outputs, writes = trace.read(condition), [], [], []
+    flag = trace.read(condition)
+    arms = []
+    outputs = []
+    writes = []
     for function in (if_true, if_false):
         arms.append(trace.new_block())
         mark = len(trace.writes)
@@ -103,7 +106,8 @@ def branch(condition: Tensor, if_true: Arm, if_false: Arm) -> list[Tensor]:
         raise CaptureError(
             f"One branch gives {len(outputs[0])} values, the other {len(outputs[1])}."
         )
-    count, cells = len(outputs[0]), list(writes[0] | writes[1])
+    count = len(outputs[0])
+    cells = list(writes[0] | writes[1])
     for arm, results, written in zip(arms, outputs, writes, strict=True):
         results += [written.get(cell, cell) for cell in cells]
         arm.results = [trace.read(result) for result in results]
@@ -131,7 +135,8 @@ def open_loop(
 
 def unstable_axes(trace: Trace, body: Block) -> set[tuple[int, int]]:
     """The sizes that were taken to stay the same, but that the region may change."""
-    found, facts = set(), trace.scopes[body].facts
+    found = set()
+    facts = trace.scopes[body].facts
     for index, (old, new) in enumerate(zip(body.parameters[1:], body.results[1:], strict=True)):
         _require_alike(old.type, new.type, "at the start of a loop's body, and at its end")
         for axis, (a, b) in enumerate(zip(old.shape, new.shape, strict=True)):
@@ -164,7 +169,8 @@ def loop(
     trace = trace_of([count, flag, *state])
     if trace is not None:
         return _trace_loop(trace, body, [count, flag], list(state), set(varying))
-    trips, state = 0, [tensor._snapshot() for tensor in state]
+    trips = 0
+    state = [tensor._snapshot() for tensor in state]
     while flag and trips < int(count):
         flag, state = body(wrap(np.array(trips, np.int64)), list(state))
         trips += 1
@@ -184,8 +190,8 @@ def _trace_loop(
         try:
             with trace.inside(block):
                 for cell, parameter in zip(cells, carried[len(state) :], strict=True):
-                    trace.write(cell, parameter._data, cell.requires_grad)
-                inputs = [trace.wrap(carried[i]._data, i in wanted) for i in range(len(state))]
+                    trace.write(cell, value_of(parameter), cell.requires_grad)
+                inputs = [trace.wrap(value_of(carried[i]), i in wanted) for i in range(len(state))]
                 go_on, results = body(counter, inputs)
                 outputs = [creation.as_tensor(go_on, dtypes.bool_), *results, *cells]
                 block.results = [trace.read(tensor) for tensor in outputs]
@@ -194,7 +200,8 @@ def _trace_loop(
             written = trace.undo_writes(mark)
         if len(results) != len(state):
             raise CaptureError(f"A loop's body takes {len(state)} values but gives {len(results)}.")
-        known, unstable = set(cells), unstable_axes(trace, block)
+        known = set(cells)
+        unstable = unstable_axes(trace, block)
         new_cells = [cell for cell in written if cell not in known]
         if earlier is not None:
             # A copy made in the body looks like an outer tensor, but is a new one each time.
@@ -202,7 +209,8 @@ def _trace_loop(
         if not new_cells and not unstable:
             break
         cells += new_cells if earlier is not None else []
-        earlier, varying = written, varying | unstable
+        earlier = written
+        varying = varying | unstable
     trips, *final = emit_loop(trace, [*map(trace.read, controls), *initial], block)
     # A gradient may reach one carried value through another, a trip later.
     needs_grad = bool(wanted or reached)

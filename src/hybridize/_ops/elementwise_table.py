@@ -12,11 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hybridize._ops import elementwise
 from hybridize._ops.op import Array
-
-# The derivatives call functions that are made from this table, so their types cannot be inferred.
-e: Any = elementwise
 
 FLOATS, NUMBERS, INTEGERS, BITS, ANY = "f", "iuf", "iu", "biu", "biuf"
 
@@ -141,3 +137,8 @@ TABLE: dict[str, Row] = {
     "less": Row(ANY, np.less, _FLAT2, is_test=True),
     "less_equal": Row(ANY, np.less_equal, _FLAT2, is_test=True),
 }
+
+# Last, because the functions that the derivatives call are made from this table.
+from hybridize._ops import elementwise  # noqa: E402
+
+e: Any = elementwise  # for the same reason, their types cannot be inferred

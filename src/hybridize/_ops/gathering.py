@@ -12,7 +12,7 @@ from hybridize._ir import Dim, Symbol, TensorType, dtypes
 from hybridize._ops import checks, creation, dispatch, elementwise, movement, reductions
 from hybridize._ops.mode import mode
 from hybridize._ops.op import Array, Op
-from hybridize._ops.tensor import Tensor, wrap
+from hybridize._ops.tensor import Tensor, array_of, wrap
 
 OUT_OF_RANGE = "Index {} is out of range for an axis of size {}."
 
@@ -127,7 +127,7 @@ def valid_indices(
         indices = elementwise.minimum(indices, np.iinfo(np.int64).max)
     indices = elementwise.astype(indices, dtypes.int64)
     if mode.trace is None and indices._trace is None and isinstance(size, int):
-        return _valid_now(indices._data, size, wraps, message)
+        return _valid_now(array_of(indices), size, wraps, message)
     length = creation.size_value(size)
     low = high = indices
     if indices.ndim:

@@ -11,7 +11,7 @@ from hybridize._errors import ArgumentError, IndexingError
 from hybridize._ir import Dim, Shape, Size, dtypes, sizes
 from hybridize._ops import checks, creation, dispatch, elementwise, gathering, movement, scalar
 from hybridize._ops.mode import mode
-from hybridize._ops.tensor import Tensor, as_view, trace_of, wrap
+from hybridize._ops.tensor import Tensor, array_of, as_view, trace_of, wrap
 
 _PLAIN_BOUNDS = frozenset((int, type(None)))
 
@@ -162,7 +162,8 @@ def _transposed(x: Tensor, order: Any) -> Tensor:
 def _merged(window: Tensor, found: _Selection) -> tuple[Tensor, int]:
     """The window with its picked axes made one, and that axis."""
     order, at = found.arrangement()
-    window, end = _transposed(window, order), at + len(found.picked)
+    window = _transposed(window, order)
+    end = at + len(found.picked)
     shape = window.type.shape
     return _reshaped(window, (*shape[:at], sizes.product(shape[at:end]), *shape[end:])), at
 
@@ -216,11 +217,13 @@ def with_item(x: Tensor, key: Any, value: Any, accumulate: bool = False) -> Tens
 
 
 def _with_selection(x: Tensor, found: _Selection, value: Tensor, accumulate: bool) -> Tensor:
-    whole, slicer = _reshaped(x, found.shape), found.slicer
+    whole = _reshaped(x, found.shape)
+    slicer = found.slicer
     if found.picked:
         window = whole if found.is_whole else dispatch.apply(slicer, whole)
         merged, axis = _merged(window, found)
-        indices, order = found.flat_indices(), found.arrangement()[0]
+        indices = found.flat_indices()
+        order = found.arrangement()[0]
         updates = _spread(value, gathering.Take(axis).infer(merged.type, indices.type).shape)
         merged = dispatch.apply(gathering.Scatter(axis, accumulate), merged, indices, updates)
         window = _reshaped(merged, [slicer.shape[a] for a in order])
@@ -235,19 +238,22 @@ def _with_selection(x: Tensor, found: _Selection, value: Tensor, accumulate: boo
 
 def _write_in_place(x: Tensor, found: _Selection, value: Tensor) -> None:
     """Plain eager assignment, which keeps a loop that fills a tensor linear."""
-    if not (x._is_sole_holder() and x._data.base is None and x._data.flags.writeable):
-        x._data = np.array(x._data, order="C")
+    is_own = x._is_sole_holder()  # asked before a local name holds the array too
+    array = array_of(x)
+    if not (is_own and array.base is None and array.flags.writeable):
+        array = np.array(array, order="C")
+    x._data = array = np.asarray(array, order="C")
     slicer = found.slicer
-    x._data = np.asarray(x._data, order="C")
-    window = slicer.evaluate(x._data.reshape(found.shape))
+    window = slicer.evaluate(array.reshape(found.shape))  # type: ignore[arg-type]  # plain ints
     if not found.picked:
-        window[...] = _spread(value, found.kept_shape)._data.reshape(slicer.shape)
+        window[...] = array_of(_spread(value, found.kept_shape)).reshape(window.shape)
         return
     order, at = found.arrangement()
-    window, indices = window.transpose(order), found.flat_indices()
+    window = window.transpose(order)
+    indices = found.flat_indices()
     selected = (*window.shape[:at], *indices.shape, *window.shape[at + len(found.picked) :])
-    key = (slice(None),) * at + tuple(index._data for index in found.picked.values())
-    window[key] = _spread(value, selected)._data
+    key = (slice(None),) * at + tuple(map(array_of, found.picked.values()))
+    window[key] = array_of(_spread(value, selected))
 
 
 def refuse_view(x: Tensor) -> None:

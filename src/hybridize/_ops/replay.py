@@ -14,7 +14,7 @@ from hybridize._ir import Block, Dim, Graph, Node, Symbol, Value, dtypes, sizes
 from hybridize._ops import checks, control, creation, dispatch, movement, scalar
 from hybridize._ops.mode import eagerly, mode, no_grad
 from hybridize._ops.op import Array
-from hybridize._ops.tensor import Tensor, wrap
+from hybridize._ops.tensor import Tensor, array_of, wrap
 from hybridize._ops.trace import Trace
 
 
@@ -142,14 +142,15 @@ def evaluate_graph(graph: Graph, arrays: Sequence[Array]) -> list[Array]:
     previous, mode.use_kernels = mode.use_kernels, False
     try:
         with eagerly(), no_grad():
-            return [result._data for result in run_graph(graph, [wrap(a) for a in arrays])]
+            return [array_of(result) for result in run_graph(graph, [wrap(a) for a in arrays])]
     finally:
         mode.use_kernels = previous
 
 
 def rebuild(graph: Graph, replay: Replay | None = None, trace: Trace | None = None) -> Graph:
     """A new graph with the same parameters, made by replaying this one."""
-    replay, trace = replay or Replay(), trace or Trace()
+    replay = replay or Replay()
+    trace = trace or Trace()
     with trace.active():
         arguments = [trace.parameter(value.type, value.name) for value in graph.parameters]
         return trace.finish(replay.block(graph, arguments))

@@ -14,7 +14,7 @@ from hybridize._ir import Dim, Shape, Size, Symbol, TensorType, Value, dtypes, s
 from hybridize._ops import checks, creation, dispatch, elementwise, movement
 from hybridize._ops.mode import mode
 from hybridize._ops.op import Array, Op
-from hybridize._ops.tensor import Tensor
+from hybridize._ops.tensor import Tensor, array_of, value_of
 
 if TYPE_CHECKING:
     from hybridize._ops.trace import Trace
@@ -45,13 +45,13 @@ def as_size(x: Tensor, signed: bool = True) -> Dim:
     """An int64 scalar as a size. Unless `signed`, a negative value counts as zero."""
     trace = mode.trace or x._trace
     if trace is None:
-        return int(AsSize(signed).evaluate(x._data))
+        return int(AsSize(signed).evaluate(array_of(x)))
     producer = trace.read(x).producer
     if producer is not None and isinstance(producer.op, creation.Constant | creation.SizeValue):
         op = producer.op
         known = int(op.value) if isinstance(op, creation.Constant) else op.size
         return known if signed else sizes.larger(known, 0)
-    value: Value = dispatch.apply(AsSize(signed), x)._data
+    value = value_of(dispatch.apply(AsSize(signed), x))
     if not value.defines:
         trace.define(Symbol(signed=signed), value, None)
     return next(iter(value.defines))
@@ -105,7 +105,7 @@ def item(x: Tensor) -> Scalar:
         checks.check(x < 2**63, NumberOverflowError, _OVERFLOW)
     x = elementwise.astype(x.detach() if kind is float else x, STORAGE[kind])
     assert x._trace is not None
-    return Scalar(kind, x._trace, value=x._data)
+    return Scalar(kind, x._trace, value=value_of(x))
 
 
 def _dim_of(number: Any) -> Dim | None:
@@ -224,7 +224,10 @@ class Scalar:
     def __init__(
         self, kind: type, trace: Trace, *, dim: Size | None = None, value: Value | None = None
     ) -> None:
-        self.kind, self.trace, self._dim, self.value = kind, trace, dim, value
+        self.kind = kind
+        self.trace = trace
+        self._dim = dim
+        self.value = value
         # For the outcome of comparing two sizes: the operator and the sizes.
         self.comparison: tuple[Any, Dim, Dim] | None = None
         self._sizes: list[Symbol] = []

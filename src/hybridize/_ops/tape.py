@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from hybridize._errors import ArgumentError, GradientError
+from hybridize._ops import checks, creation, elementwise
 from hybridize._ops.mode import set_grad_enabled
 from hybridize._ops.op import Array, Op
 from hybridize._ops.tensor import Tensor, trace_of, wrap
@@ -30,7 +31,8 @@ class Entry:
     __slots__ = ("op", "operands", "results", "serial")
 
     def __init__(self, op: Op, operands: Sequence[Tensor], results: Sequence[Tensor]) -> None:
-        self.op, self.operands = op, operands
+        self.op = op
+        self.operands = operands
         self.results = [result._data for result in results]
         self.serial = next(_serials)
 
@@ -52,7 +54,10 @@ class CallEntry(Entry):
     def __init__(
         self, op: Any, arrays: list[Array], edges: list[Edge | None], outputs: list[Array]
     ) -> None:
-        self.op, self.arrays, self.edges, self.outputs = op, arrays, edges, outputs
+        self.op = op
+        self.arrays = arrays
+        self.edges = edges
+        self.outputs = outputs
         self.serial = next(_serials)
 
     def __getattr__(self, name: str) -> Any:
@@ -201,7 +206,3 @@ def grad(outputs: Any, inputs: Any, create_graph: bool = False, *, grad_outputs:
         for start, g in zip(starts, found, strict=True)
     )
     return results[0] if isinstance(inputs, Tensor) else results
-
-
-# These are built on the dispatcher, which needs `record`.
-from hybridize._ops import checks, creation, elementwise  # noqa: E402

@@ -15,7 +15,13 @@ from hybridize._ops.mode import eagerly, mode
 from hybridize._ops.op import Array
 
 if TYPE_CHECKING:
+    # The one import that points up. Most methods are public functions, which are made of ops, which
+    # need this class. So type checkers see `Methods` as its base, and at run time the package root
+    # has `complete_tensor` copy the members of that same class here.
+    from hybridize._array.methods import Methods
     from hybridize._ops.trace import Trace
+else:
+    Methods = object
 
 Operator = Callable[["Tensor", Any], "Tensor"]
 
@@ -70,15 +76,15 @@ def _sizes(shape: tuple[Any, ...], dim: int | None) -> Any:
     return shape if dim is None else shape[checks.normal_axis(dim, len(shape))]
 
 
-class Tensor:
+class Tensor(Methods):
     """An array with value semantics: changing one tensor never changes another.
 
-    The package root adds methods that mirror the functions, such as `sum` and `reshape`.
+    Most functions, such as `sum` and `reshape`, are also its methods.
     """
 
     __slots__ = ("__weakref__", "_data", "_edge", "_grad", "_is_view", "_trace")
 
-    _data: Any  # an array that nobody writes to, or a `Value`
+    _data: Any  # nobody writes to the array; it is a `Value` just if there is a `_trace`
     _edge: tape.Edge | None
     _grad: Tensor | None
     _is_view: bool  # NumPy would have made a view here, so a write would be expected to go through
@@ -87,8 +93,10 @@ class Tensor:
     def __init__(self, data: Any, dtype: Any = None, requires_grad: bool = False) -> None:
         made = creation.as_tensor(data, dtype)
         made = made.detach() if made is data or made.dtype.kind == "f" else made
-        self._data, self._trace = made._data, made._trace
-        self._edge, self._grad, self._is_view = None, None, False
+        self._data = made._data
+        self._trace = made._trace
+        self._edge = self._grad = None
+        self._is_view = False
         self.requires_grad = requires_grad
 
     if TYPE_CHECKING:
@@ -100,7 +108,7 @@ class Tensor:
         """The dtype and shape, with free sizes as `Size` expressions."""
         data = self._data
         if self._trace is not None:
-            return self._trace.refine_type(data.type)
+            return self._trace.refine_type(value_of(self).type)
         return TensorType(data.dtype, data.shape)
 
     @property
@@ -191,7 +199,8 @@ class Tensor:
         if mode.trace is not None:
             return mode.trace.wrap(mode.trace.read(self), self._edge is not None)
         copy = wrap(self._data)
-        copy._edge, copy._trace = self._edge, self._trace
+        copy._edge = self._edge
+        copy._trace = self._trace
         return copy
 
     def _is_sole_holder(self) -> bool:
@@ -289,7 +298,7 @@ class Tensor:
         return bool((self == item)._array("'in'").any())
 
     def __repr__(self) -> str:
-        if type(self._data) is Value:
+        if isinstance(self._data, Value):
             return f"tensor(<{self.type}>)"
         text = np.array2string(self._data, separator=", ", prefix="tensor(")
         extras = "" if self._data.size else f", shape={self.shape}"
@@ -398,7 +407,7 @@ def _restore(kind: type[Tensor], array: Array, requires_grad: bool, grad: Tensor
     return tensor
 
 
-# The operators are built on ops, and the ops on `Tensor`.
+# Last, because the ops import `Tensor` by name, while it needs them only when it is called.
 from hybridize._ops import (  # noqa: E402
     checks,
     creation,

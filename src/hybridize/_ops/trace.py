@@ -15,7 +15,7 @@ from hybridize._ops.mode import mode, set_grad_enabled
 from hybridize._ops.movement import Reshape
 from hybridize._ops.op import Array, Op, as_tuple
 from hybridize._ops.scalar import Scalar
-from hybridize._ops.tensor import Tensor, wrap
+from hybridize._ops.tensor import Tensor, value_of, wrap
 
 
 @dataclass
@@ -88,7 +88,8 @@ class Trace:
 
     def new_block(self) -> Block:
         """A region for a node that will be added to the current block."""
-        block, outer = Block(), self.scope
+        block = Block()
+        outer = self.scope
         self.scopes[block] = Scope(self.block, dict(outer.facts), set(outer.checked))
         return block
 
@@ -146,11 +147,10 @@ class Trace:
                 "This tensor belongs to another graph and has no value here. "
                 "Return it from that function, or pass it in as an argument."
             )
-        value: Value = tensor._data
-        return value
+        return value_of(tensor)
 
     def lift(self, tensor: Tensor) -> Lifted:
-        value = self.parameter(tensor.type)._data
+        value = value_of(self.parameter(tensor.type))
         self.lifted[tensor] = Lifted(tensor, value, value)
         return self.lifted[tensor]
 
@@ -214,7 +214,8 @@ class Trace:
         while True:
             facts = self.scope.facts
             known = len(facts)
-            op, operands = op.substitute(facts), [self.refine(value) for value in operands]
+            op = op.substitute(facts)
+            operands = [self.refine(value) for value in operands]
             types = as_tuple(op.infer(*(value.type for value in operands)))
             if len(self.scope.facts) == known:
                 return self.add_node(op, operands, types).results
@@ -225,7 +226,8 @@ class Trace:
         with self.operation(op.name):
             results = self.emit(op, values)
             if not mode.grad_enabled and op is not STOP_GRADIENT and values:
-                wanted, results = False, [self._cut(result) for result in results]
+                wanted = False
+                results = [self._cut(result) for result in results]
         return [self.wrap(result, wanted) for result in results]
 
     def _cut(self, value: Value) -> Value:

@@ -87,7 +87,8 @@ def _verify_types(node: Node) -> None:
             _require_types(node, [], _types(arm.parameters))
             _require_types(node, declared, _types(arm.results))
     elif isinstance(node.op, control.While):
-        body, state = node.regions[0], declared[1:]
+        body = node.regions[0]
+        state = declared[1:]
         _require_types(node, [control.COUNTER, control.FLAG, *state], given)
         _require_types(node, [control.COUNTER, *state], declared)
         _require_types(node, declared, _types(body.parameters))
@@ -102,6 +103,7 @@ def _verify_types(node: Node) -> None:
 
 
 def _verify_definition(node: Node) -> None:
+    assert isinstance(node.op, Composite)
     try:
         defined = trace_function(node.op.decompose, _types(node.operands))
     except _RULE_FAILURES as error:
