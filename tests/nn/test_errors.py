@@ -93,7 +93,7 @@ def test_bad_settings(layer):
         (nn, "CTCLoss", "tensor operations"),
         (nn, "DataParallel", "hz.distributed"),
         (nn.functional, "relu_", "inplace=True"),
-        (nn.functional, "grid_sample", "dir"),
+        (nn.functional, "gumbel_softmax", "dir"),
         (nn.utils, "weight_norm", "in forward"),
         (hz.optim, "LBFGS", "subclass Optimizer"),
         (hz.optim.lr_scheduler, "CyclicLR", "LambdaLR"),

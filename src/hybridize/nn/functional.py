@@ -72,7 +72,10 @@ from hybridize.nn._functional.rearranging import (
     pixel_unshuffle,
     unflatten,
 )
+from hybridize.nn._functional.regions import roi_align, roi_pool
 from hybridize.nn._functional.resizing import interpolate
+from hybridize.nn._functional.sampling import affine_grid, grid_sample
+from hybridize.nn._functional.suppression import batched_nms, box_iou, nms
 from hybridize.nn._namespace import LAYER_ADVICE, publish
 
 __all__ = [
@@ -80,12 +83,15 @@ __all__ = [
     "adaptive_avg_pool2d",
     "adaptive_max_pool1d",
     "adaptive_max_pool2d",
+    "affine_grid",
     "avg_pool1d",
     "avg_pool2d",
     "batch_norm",
+    "batched_nms",
     "bilinear",
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
+    "box_iou",
     "celu",
     "conv1d",
     "conv2d",
@@ -102,6 +108,7 @@ __all__ = [
     "flatten",
     "gelu",
     "glu",
+    "grid_sample",
     "group_norm",
     "hardshrink",
     "hardsigmoid",
@@ -125,6 +132,7 @@ __all__ = [
     "mish",
     "mse_loss",
     "nll_loss",
+    "nms",
     "normalize",
     "one_hot",
     "pad",
@@ -136,6 +144,8 @@ __all__ = [
     "relu",
     "relu6",
     "rms_norm",
+    "roi_align",
+    "roi_pool",
     "scaled_dot_product_attention",
     "selu",
     "sigmoid",

@@ -10,10 +10,10 @@ from typing import Any
 from hybridize._errors import ShapeError
 from hybridize._formats.making.from_function import build_model
 from hybridize._formats.model import Model, Port
-from hybridize._formats.mxnet.interpreter import Interpreter, unsupported
+from hybridize._formats.mxnet.interpreter import SymbolInterpreter, unsupported
 from hybridize._formats.mxnet.ops import OPERATORS
 from hybridize._formats.mxnet.params import DTYPES, bare, find_params, read_stored
-from hybridize._formats.mxnet.symbol import Node, Reference, Symbol, read_symbol
+from hybridize._formats.mxnet.symbol import Reference, SymbolGraph, SymbolNode, read_symbol
 from hybridize._formats.operators import storage, table, values
 from hybridize._formats.untrusted_files import as_path, format_error
 from hybridize._ir import dtypes, sizes
@@ -49,7 +49,7 @@ def import_mxnet(
     def run(inputs: dict[str, Tensor], training: bool) -> list[Tensor]:
         known = weights | {name: _as_input(x, double) for name, x in inputs.items()}
         bound = {index: known[node.name] for index, node in variables.items()}
-        return Interpreter(path, training).run(symbol, bound, heads)
+        return SymbolInterpreter(path, training).run(symbol, bound, heads)
 
     try:
         return build_model(
@@ -83,13 +83,13 @@ def _as_input(x: Tensor, double: bool) -> Tensor:
     return x if double or x.dtype.kind != "f" else elementwise.astype(x, dtypes.float32)
 
 
-def _output_name(symbol: Symbol, head: Reference) -> str:
+def _output_name(symbol: SymbolGraph, head: Reference) -> str:
     node = symbol.nodes[head[0]]
     several = head[1] or node.attributes.get("num_outputs", 1) != 1
     return node.name if node.is_variable else f"{node.name}_output{head[1] if several else ''}"
 
 
-def _find_value(path: Path, symbol: Symbol, name: str) -> Reference:
+def _find_value(path: Path, symbol: SymbolGraph, name: str) -> Reference:
     """A node's name, or what `get_internals` calls its outputs: `NAME_output`, `NAME_output1`."""
     places = {node.name: index for index, node in enumerate(symbol.nodes)}
     if name in places:
@@ -100,7 +100,7 @@ def _find_value(path: Path, symbol: Symbol, name: str) -> Reference:
     return places[match[1]], int(match[2] or 0)
 
 
-def _check_weights(path: Path, params: Any, variables: list[Node], arrays: Any) -> None:
+def _check_weights(path: Path, params: Any, variables: list[SymbolNode], arrays: Any) -> None:
     missing = [v.name for v in variables if v.name not in arrays and _WEIGHT.search(v.name)]
     if missing and params is None:
         raise format_error(path, "there is no .params file beside it. Name one with params=.")
@@ -120,7 +120,7 @@ def _check_weights(path: Path, params: Any, variables: list[Node], arrays: Any) 
                 raise format_error(params, cause)
 
 
-def _port(symbol: Symbol, index: int, weights: dict[str, Tensor]) -> Port:
+def _port(symbol: SymbolGraph, index: int, weights: dict[str, Tensor]) -> Port:
     """An input. Files seldom give its shape, but a convolution that reads it shows its rank."""
     node = symbol.nodes[index]
     code, declared = node.attributes.get("__dtype__"), node.attributes.get("__shape__")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hybridize._formats.mxnet.ops import OPERATORS, control_flow
-from hybridize._formats.mxnet.symbol import Node, Reference, Symbol
+from hybridize._formats.mxnet.symbol import Reference, SymbolGraph, SymbolNode
 from hybridize._formats.operators.table import running
 from hybridize._formats.operators.values import integers
 from hybridize._ops import Tensor
@@ -26,7 +26,7 @@ _CONTROL = {
 }
 
 
-def unsupported(node: Node) -> Iterator[str]:
+def unsupported(node: SymbolNode) -> Iterator[str]:
     if node.op in _CONTROL:
         known = {"num_args", "num_outputs", *_CONTROL[node.op]}
     elif node.op in OPERATORS:
@@ -37,7 +37,7 @@ def unsupported(node: Node) -> Iterator[str]:
     yield from (f"{node.op}({name})" for name in node.attributes if name not in known)
 
 
-def label(node: Node) -> str:
+def label(node: SymbolNode) -> str:
     """The name that users of hybridize know this operation by."""
     attributes = node.attributes
     if node.op in _CONTROL:
@@ -52,12 +52,12 @@ def label(node: Node) -> str:
 
 
 @dataclass
-class Interpreter:
+class SymbolInterpreter:
     path: Any
     training: bool
 
     def run(
-        self, symbol: Symbol, variables: Mapping[int, Tensor], heads: Sequence[Reference]
+        self, symbol: SymbolGraph, variables: Mapping[int, Tensor], heads: Sequence[Reference]
     ) -> list[Tensor]:
         results: dict[int, Sequence[Tensor]] = {index: [x] for index, x in variables.items()}
 
@@ -76,7 +76,7 @@ class Interpreter:
         with running(self.path, "output", "heads"):
             return read(heads)
 
-    def _apply(self, node: Node, inputs: list[Tensor]) -> Any:
+    def _apply(self, node: SymbolNode, inputs: list[Tensor]) -> Any:
         if node.op in _CONTROL:
             return getattr(self, node.op)(node, inputs)
         operator = OPERATORS[node.op]
@@ -85,22 +85,22 @@ class Interpreter:
             attributes["training"] = self.training
         return operator.function(*inputs, **attributes)
 
-    def _call(self, symbol: Symbol, arguments: Sequence[Tensor]) -> list[Tensor]:
+    def _call(self, symbol: SymbolGraph, arguments: Sequence[Tensor]) -> list[Tensor]:
         places = [index for index, node in enumerate(symbol.nodes) if node.is_variable]
         return self.run(symbol, dict(zip(places, arguments, strict=True)), symbol.heads)
 
-    def _call_with(self, node: Node, position: int, role: str, inputs: list[Tensor]) -> Any:
+    def _call_with(self, node: SymbolNode, position: int, role: str, inputs: list[Tensor]) -> Any:
         places = integers(node.attributes[f"{role}_input_locs"])
         return self._call(node.subgraphs[position], [inputs[place] for place in places])
 
-    def _cond(self, node: Node, inputs: list[Tensor]) -> list[Tensor]:
+    def _cond(self, node: SymbolNode, inputs: list[Tensor]) -> list[Tensor]:
         return control_flow.cond(
             self._call_with(node, 0, "cond", inputs)[0],
             lambda: self._call_with(node, 1, "then", inputs),
             lambda: self._call_with(node, 2, "else", inputs),
         )
 
-    def _foreach(self, node: Node, inputs: list[Tensor]) -> list[Tensor]:
+    def _foreach(self, node: SymbolNode, inputs: list[Tensor]) -> list[Tensor]:
         data, states, rest = (integers(node.attributes[key]) for key in _CONTROL[node.op][1:])
         fixed, count = len(data) + len(states), node.attributes["num_out_data"]
 
@@ -112,7 +112,7 @@ class Interpreter:
         outputs, last = control_flow.foreach(body, inputs[: len(data)], inputs[len(data) : fixed])
         return outputs + last
 
-    def _while_loop(self, node: Node, inputs: list[Tensor]) -> list[Tensor]:
+    def _while_loop(self, node: SymbolNode, inputs: list[Tensor]) -> list[Tensor]:
         taken, count = integers(node.attributes["func_input_locs"]), node.attributes["num_out_data"]
         places = [taken[place] for place in integers(node.attributes["func_var_locs"])]
 

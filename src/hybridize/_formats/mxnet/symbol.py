@@ -22,12 +22,12 @@ _LOSSES = ("Softmax", "SoftmaxOutput", "SVMOutput")
 
 
 @dataclass
-class Node:
+class SymbolNode:
     op: str
     name: str
     inputs: list[Reference] = field(default_factory=list)
     attributes: dict[str, Any] = field(default_factory=dict)
-    subgraphs: list[Symbol] = field(default_factory=list)
+    subgraphs: list[SymbolGraph] = field(default_factory=list)
 
     @property
     def is_variable(self) -> bool:
@@ -35,8 +35,8 @@ class Node:
 
 
 @dataclass
-class Symbol:
-    nodes: list[Node]
+class SymbolGraph:
+    nodes: list[SymbolNode]
     heads: list[Reference]
 
     def needed(self, heads: Sequence[Reference]) -> list[int]:
@@ -47,7 +47,7 @@ class Symbol:
                 wanted.update(source for source, _ in self.nodes[index].inputs)
         return sorted(wanted)
 
-    def walk(self, heads: Sequence[Reference]) -> Iterator[Node]:
+    def walk(self, heads: Sequence[Reference]) -> Iterator[SymbolNode]:
         for node in (self.nodes[index] for index in self.needed(heads)):
             yield node
             for subgraph in node.subgraphs:
@@ -92,13 +92,13 @@ def _references(entries: Any, places: list[int]) -> list[Reference]:
     return [(places[index], output) for index, output in found]
 
 
-def _parse_graph(data: Any, depth: int) -> Symbol:
+def _parse_graph(data: Any, depth: int) -> SymbolGraph:
     if depth > MAX_NESTING:
         raise ValueError(f"its subgraphs are nested more than {MAX_NESTING} deep")
-    nodes: list[Node] = []
+    nodes: list[SymbolNode] = []
     places: list[int] = []
     for entry in data["nodes"]:
-        node = Node(entry["op"], entry["name"], _references(entry["inputs"], places))
+        node = SymbolNode(entry["op"], entry["name"], _references(entry["inputs"], places))
         if not isinstance(node.op, str) or not isinstance(node.name, str):
             raise TypeError("a node's name or operator is not text")
         node.attributes = _attributes(entry)
@@ -107,15 +107,15 @@ def _parse_graph(data: Any, depth: int) -> Symbol:
             del node.inputs[1:]
         if node.op in ("BatchNorm", "BatchNorm_v1", "CuDNNBatchNorm") and len(node.inputs) == 3:
             node.inputs += [(len(nodes), 0), (len(nodes) + 1, 0)]
-            nodes += [Node("null", f"{node.name}_moving_{name}") for name in ("mean", "var")]
+            nodes += [SymbolNode("null", f"{node.name}_moving_{name}") for name in ("mean", "var")]
         places.append(len(nodes))
         nodes.append(node)
     if not data["heads"]:
         raise ValueError("it has no outputs")
-    return Symbol(nodes, _references(data["heads"], places))
+    return SymbolGraph(nodes, _references(data["heads"], places))
 
 
-def read_symbol(path: Any) -> Symbol:
+def read_symbol(path: Any) -> SymbolGraph:
     data = read_json(path)
     with parsing(path, "an MXNet symbol file"):
         version = data.get("attrs", {}).get("mxnet_version", ["int", 800])[1]

@@ -1,30 +1,20 @@
-"""Normalisation and softmax, as MXNet and Paddle define them."""
+"""Where the normalisations of model files differ from those of `nn`."""
 
 from __future__ import annotations
 
-from hybridize._formats.operators import arrays
-from hybridize._ir import sizes
 from hybridize._ops import (
     Tensor,
-    activations,
     checks,
     creation,
     dispatch,
     movement,
     normalization,
 )
-from hybridize._ops import elementwise as e
 from hybridize._ops.mode import no_grad
-from hybridize._ops.pooling import Pool2d
-
-
-def softmax(x: Tensor, axis: int, log: bool = False) -> Tensor:
-    op = activations.LogSoftmax if log else activations.Softmax
-    return dispatch.apply(op(checks.normal_axis(axis, x.ndim)), x)
-
-
-def gelu(x: Tensor, approximate: bool = False) -> Tensor:
-    return dispatch.apply(activations.Gelu(bool(approximate)), x)
+from hybridize.nn import functional as F
+from hybridize.nn._functional import arrays
+from hybridize.nn._functional.normalization import damped_by_neighbours
+from hybridize.nn._functional.windows import Axis
 
 
 def batch_norm(
@@ -55,32 +45,20 @@ def batch_norm(
 
 def layer_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float) -> Tensor:
     """Over the last axis."""
-    shape = x.type.shape[-1:]
-    weight = creation.full(shape, 1, x.dtype) if weight is None else arrays.flat(weight)
-    bias = creation.full(shape, 0, x.dtype) if bias is None else arrays.flat(bias)
-    return dispatch.apply(normalization.LayerNorm(float(eps)), x, weight, bias)
+    weight, bias = (None if vector is None else arrays.flat(vector) for vector in (weight, bias))
+    return F.layer_norm(x, x.shape[-1:], weight, bias, eps)
 
 
-def group_norm(
-    x: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float
-) -> Tensor:
+def group_norm(x: Tensor, groups: int, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
     """The weight and the bias have an entry for each channel, or each for one group."""
-    batch, channels, *rest = x.type.shape
-    grouped = arrays.merge(
-        movement.reshape(x, (batch, groups, channels // groups, *rest)), 2, x.ndim + 1
+    weight, bias = (
+        arrays.stretch(vector, [x.type.shape[1] // vector.type.size], whole=False)
+        for vector in (weight, bias)
     )
-    y = arrays.view(layer_norm(grouped, None, None, eps), x.type.shape)
-    for vector, combine in ((weight, e.multiply), (bias, e.add)):
-        if vector is not None:
-            vector = arrays.stretch(vector, [channels // vector.type.size], whole=False)
-            y = combine(y, arrays.along(vector, 1, x.ndim))
-    return y
+    return F.group_norm(x, groups, weight, bias, eps)
 
 
 def local_response_norm(x: Tensor, size: int, alpha: float, beta: float, k: float) -> Tensor:
-    """Divide by a power of `k + alpha * sum of squares` over neighbouring channels."""
-    n, channels, *rest = x.type.shape
-    squares = arrays.view(x * x, (n, 1, channels, sizes.product(rest)))
-    window = Pool2d("sum", (size, 1), (1, 1), ((size - 1) // 2, 0, size // 2, 0))
-    total = arrays.view(dispatch.apply(window, squares), x.type.shape)
-    return x / (k + alpha * total) ** beta
+    """`alpha` weighs the sum. Unlike PyTorch's, an even window has its odd channel at the end."""
+    window = Axis(size, before=(size - 1) // 2, after=size // 2)
+    return damped_by_neighbours(x, window, alpha, beta, k)

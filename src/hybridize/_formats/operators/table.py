@@ -41,7 +41,7 @@ class Operator:
         return "training" in self.parameters
 
 
-class Table(dict[str, Operator]):
+class OperatorTable(dict[str, Operator]):
     def add(
         self, names: str, label: str | None = None, ignored: str = ""
     ) -> Callable[[Function], Function]:
@@ -79,7 +79,8 @@ def unknown_output(path: Any, name: str, known: Iterable[str]) -> ArgumentError:
 @contextmanager
 def running(path: Any, label: str, name: str, *, owns_nodes: bool = True) -> Iterator[None]:
     """Attribute new nodes, and any error, to one node of a file."""
-    location, trace = Location(str(path), 0), mode.trace
+    location = Location(str(path), 0)
+    trace = mode.trace
     assert trace is not None
     try:
         with trace.attributed_to(Source(label, location, name) if owns_nodes else None):

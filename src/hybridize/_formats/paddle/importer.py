@@ -10,13 +10,13 @@ from hybridize._errors import CaptureError, DTypeError, HybridizeError, ShapeErr
 from hybridize._formats.making.from_function import build_model
 from hybridize._formats.model import MAIN, Model, Port
 from hybridize._formats.operators import storage, table, values
-from hybridize._formats.paddle.interpreter import Interpreter
+from hybridize._formats.paddle.interpreter import ProgramInterpreter
 from hybridize._formats.paddle.ops import OPERATORS
 from hybridize._formats.paddle.pdiparams import find_pdiparams, read_pdiparams
 from hybridize._formats.paddle.pdmodel import read_pdmodel
 from hybridize._formats.paddle.pdparams import read_with_names
 from hybridize._formats.paddle.pir import read_pir
-from hybridize._formats.paddle.program import Declaration, Operation, Program, needed
+from hybridize._formats.paddle.program import Declaration, PaddleOp, PaddleProgram, needed
 from hybridize._formats.untrusted_files import as_path, format_error
 from hybridize._ir import Symbol, sizes
 from hybridize._ops import Tensor
@@ -47,7 +47,7 @@ def import_paddle(
     statistics = {name for op in every for name in _statistics(op)}
 
     def run(inputs: dict[str, Tensor], training: bool) -> list[Tensor]:
-        return Interpreter(path, block, wanted, program.single, training)(weights | inputs)
+        return ProgramInterpreter(path, block, wanted, program.single, training)(weights | inputs)
 
     def build(ports: list[Port]) -> Model:
         return build_model(
@@ -104,7 +104,7 @@ def _inconsistent(path: Path, error: HybridizeError) -> HybridizeError:
     return format_error(path, f"{error.layer or 'an operator'} cannot run. {error.message}")
 
 
-def _find_value(path: Path, program: Program, name: str) -> str:
+def _find_value(path: Path, program: PaddleProgram, name: str) -> str:
     known = program.aliases | dict(program.outputs)
     if name not in known:
         raise table.unknown_output(path, name, known)
@@ -116,7 +116,7 @@ def _port(name: str, given: Declaration) -> Port:
     return Port(name, values.as_dtype(given.dtype), shape)
 
 
-def _statistics(op: Operation) -> list[Any]:
+def _statistics(op: PaddleOp) -> list[Any]:
     if op.type not in OPERATORS or OPERATORS[op.type].label != "batch_norm":
         return []
     return op.operands[1:3] or [op.inputs.get("mean"), op.inputs.get("variance")]

@@ -8,14 +8,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from hybridize._formats.operators import values
-from hybridize._formats.operators.arrays import truth
 from hybridize._formats.operators.table import running
 from hybridize._formats.paddle.ops import OPERATORS
-from hybridize._formats.paddle.program import CONTROL, Names, Operation
+from hybridize._formats.paddle.program import CONTROL, Names, PaddleOp
 from hybridize._ir import Dim, sizes
 from hybridize._ops import Tensor, control, creation, movement
 from hybridize._ops.lists import RaggedList
 from hybridize._ops.mode import mode
+from hybridize.nn._functional.arrays import truth
 
 # A variable holds a tensor, a tensor array, a list of tensors, or None. An empty array is None too.
 Variables = dict[str, Any]
@@ -109,7 +109,7 @@ def _branch(
     return _unflatten(results, first)
 
 
-def label(op: Operation) -> str:
+def label(op: PaddleOp) -> str:
     """The name that users of hybridize know this operation by."""
     if op.type in CONTROL:
         return op.type
@@ -119,11 +119,11 @@ def label(op: Operation) -> str:
     return str(op.attributes.get("mode")).lower() if op.type == "rnn" else OPERATORS[op.type].label
 
 
-class Interpreter:
+class ProgramInterpreter:
     def __init__(
         self,
         path: Any,
-        block: list[Operation],
+        block: list[PaddleOp],
         outputs: list[str],
         single: set[str],
         training: bool,
@@ -140,7 +140,7 @@ class Interpreter:
                     raise TypeError(f"{name} holds no tensor")
         return [variables[name] for name in self.outputs]
 
-    def _run(self, block: list[Operation], variables: Variables) -> Variables:
+    def _run(self, block: list[PaddleOp], variables: Variables) -> Variables:
         for op in block:
             with running(self.path, label(op), op.name):
                 if op.type in CONTROL:
@@ -149,7 +149,7 @@ class Interpreter:
                     self._apply(op, variables)
         return variables
 
-    def _apply(self, op: Operation, variables: Variables) -> None:
+    def _apply(self, op: PaddleOp, variables: Variables) -> None:
         def read(names: Names) -> Any:
             if isinstance(names, list):
                 return [variables[name] for name in names]
@@ -172,11 +172,11 @@ class Interpreter:
                 widen = names in self.single and isinstance(value, Tensor)
                 variables[names] = movement.with_rank(value, 1) if widen else value
 
-    def _copy(self, op: Operation, variables: Variables) -> None:
+    def _copy(self, op: PaddleOp, variables: Variables) -> None:
         found = [variables.get(str(name)) for name in op.operands]
         variables.update(zip(map(str, op.outputs), found, strict=True))
 
-    def _carried(self, op: Operation, variables: Variables) -> list[str]:
+    def _carried(self, op: PaddleOp, variables: Variables) -> list[str]:
         """The variables that a control operation writes, and that matter beyond one pass."""
         inside, exposed = Counter(op.reads()), op.exposed()
         return [
@@ -185,22 +185,22 @@ class Interpreter:
             if self.uses[name] > inside[name] or (name in exposed and name in variables)
         ]
 
-    def _if(self, op: Operation, variables: Variables) -> None:
+    def _if(self, op: PaddleOp, variables: Variables) -> None:
         names, (then, other) = self._carried(op, variables), op.blocks
 
-        def arm(block: list[Operation]) -> list[Any]:
+        def arm(block: list[PaddleOp]) -> list[Any]:
             return list(map(self._run(block, dict(variables)).get, names))
 
         found = _branch(variables[str(op.operands[0])], lambda: arm(then), lambda: arm(other))
         variables.update(zip(names, found, strict=True))
 
-    def _select(self, op: Operation, variables: Variables) -> None:
+    def _select(self, op: PaddleOp, variables: Variables) -> None:
         if_false, if_true, mask = (variables.get(str(name)) for name in op.operands)
         if not isinstance(mask, Tensor):
             raise ValueError("its mask has no value")
         (variables[str(op.outputs[0])],) = _branch(mask, lambda: [if_true], lambda: [if_false])
 
-    def _while(self, op: Operation, variables: Variables) -> None:
+    def _while(self, op: PaddleOp, variables: Variables) -> None:
         names, condition = self._carried(op, variables), str(op.operands[0])
         start = [variables.get(name) for name in names]
         end: list[Any] = []

@@ -10,8 +10,8 @@ from hybridize._formats.paddle.program import (
     DTYPES,
     MAX_NESTING,
     Declaration,
-    Operation,
-    Program,
+    PaddleOp,
+    PaddleProgram,
 )
 from hybridize._formats.paddle.protobuf import Message
 from hybridize._formats.untrusted_files import format_error, read_bytes
@@ -57,7 +57,7 @@ def _describe(op: Message) -> Described:
     return Described(op.text(3), {k: v for k, v in inputs.items() if v}, outputs, attributes)
 
 
-def _operations(unread: dict[int, list[Described]], index: int, depth: int) -> list[Operation]:
+def _operations(unread: dict[int, list[Described]], index: int, depth: int) -> list[PaddleOp]:
     if depth > MAX_NESTING or index not in unread:
         raise ValueError(f"block {index} is missing, used twice, or nested too deeply")
     found = []
@@ -66,17 +66,15 @@ def _operations(unread: dict[int, list[Described]], index: int, depth: int) -> l
             block = _operations(unread, op.attributes["sub_block"], depth + 1)
             name = f"block_{op.attributes['sub_block']}"
             if op.type == "while":
-                found.append(
-                    Operation("while", name, [], [*op.inputs["Condition"]], blocks=[block])
-                )
+                found.append(PaddleOp("while", name, [], [*op.inputs["Condition"]], blocks=[block]))
                 continue
-            found.append(Operation("if", name, [], [*op.inputs["Cond"]], blocks=[block, []]))
+            found.append(PaddleOp("if", name, [], [*op.inputs["Cond"]], blocks=[block, []]))
             if not op.attributes.get("is_scalar_condition"):
                 found[-1].unsupported.append("conditional_block(is_scalar_condition=False)")
         elif op.type == "select_input":
             (output,) = op.outputs["Out"]
             found.append(
-                Operation("select", output, [output], [*op.inputs["X"], *op.inputs["Mask"]])
+                PaddleOp("select", output, [output], [*op.inputs["X"], *op.inputs["Mask"]])
             )
         elif op.type not in ("feed", "fetch"):
             found.append(translate(op))
@@ -88,8 +86,8 @@ def _ports(ops: list[Described], type: str) -> list[str]:
     return [(op.outputs["Out"] if type == "feed" else op.inputs["X"])[0] for op in ports]
 
 
-def read_pdmodel(path: Any) -> Program:
-    data, program = read_bytes(path), Program()
+def read_pdmodel(path: Any) -> PaddleProgram:
+    data, program = read_bytes(path), PaddleProgram()
     with parsing(path, "a Paddle program"):
         root = Message(memoryview(data))
         if (version := root.message(4).number(1)) > _NEWEST:

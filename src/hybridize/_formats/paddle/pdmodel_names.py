@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from hybridize._formats.paddle.ops import OPERATORS
 from hybridize._formats.paddle.ops.arithmetic import BINARY, UNARY
-from hybridize._formats.paddle.program import Names, Operation, each_name
+from hybridize._formats.paddle.program import Names, PaddleOp, each_name
 
 # Each row is `old names : operator : parameter=sources... : output slots`. Of the sources, which
 # are input slots or attributes, the first that is present counts. `*` marks a list of variables.
@@ -205,7 +205,7 @@ def _names(slots: dict[str, list[str]], slot: str) -> Names:
     return listed if slot.endswith("*") else listed[0] if listed else None
 
 
-def _bind(op: Operation, old: Described, parameter: str, sources: list[str]) -> None:
+def _bind(op: PaddleOp, old: Described, parameter: str, sources: list[str]) -> None:
     for source in sources:
         value = old.attributes.get(source)
         if names := _names(old.inputs, source) or (isinstance(value, Variables) and value):
@@ -218,15 +218,15 @@ def _bind(op: Operation, old: Described, parameter: str, sources: list[str]) -> 
         op.attributes[parameter] = []
 
 
-def translate(old: Described) -> Operation:
+def translate(old: Described) -> PaddleOp:
     row = ROWS.get(old.type)
     if row is None:
         written = list(each_name(old.outputs.values()))
         read: list[Names] = [*old.inputs.values()]
-        return Operation(old.type, old.type, [written], read, unsupported=[old.type])
+        return PaddleOp(old.type, old.type, [written], read, unsupported=[old.type])
     outputs = [_names(old.outputs, slot) for slot in row.outputs]
     op, operator = (
-        Operation(row.operator, next(each_name(outputs), old.type), outputs),
+        PaddleOp(row.operator, next(each_name(outputs), old.type), outputs),
         OPERATORS[row.operator],
     )
     sources = {name: row.sources.get(name, [name]) for name in operator.parameters}

@@ -8,7 +8,13 @@ from typing import Any
 
 from hybridize._formats.operators.table import parsing
 from hybridize._formats.paddle.ops import OPERATORS
-from hybridize._formats.paddle.program import MAX_NESTING, Declaration, Names, Operation, Program
+from hybridize._formats.paddle.program import (
+    MAX_NESTING,
+    Declaration,
+    Names,
+    PaddleOp,
+    PaddleProgram,
+)
 from hybridize._formats.untrusted_files import format_error, read_json
 
 _NEWEST = 4
@@ -41,7 +47,7 @@ def _declaration(result: Any) -> Declaration:
 
 class _Reader:
     def __init__(self) -> None:
-        self.program = Program()
+        self.program = PaddleProgram()
         self.names: dict[int, Names] = {0: None}
         self.counts: Counter[str] = Counter()
         self.fetched: dict[int, tuple[str, Any]] = {}
@@ -52,14 +58,14 @@ class _Reader:
         self.names[number] = name = name or f"%{number}"
         return name
 
-    def block(self, region: Any, results: list[Names], depth: int) -> list[Operation]:
+    def block(self, region: Any, results: list[Names], depth: int) -> list[PaddleOp]:
         """The operations of a region. What it yields is copied to `results`."""
         if depth > MAX_NESTING:
             raise ValueError(f"its regions are nested more than {MAX_NESTING} deep")
         entries = [entry for block in region["blocks"] for entry in block["ops"]]
         return [op for entry in entries for op in self.operations(entry, results, depth)]
 
-    def operations(self, entry: Any, results: list[Names], depth: int) -> list[Operation]:
+    def operations(self, entry: Any, results: list[Names], depth: int) -> list[PaddleOp]:
         if entry["#"] == "p":
             saved = entry["OA"][0] if "OA" in entry else True
             if saved:
@@ -84,25 +90,25 @@ class _Reader:
         if outputs:
             self.program.aliases[name] = str(outputs[0])
         if kind == "yield":
-            return [Operation("copy", name, results, operands)]
+            return [PaddleOp("copy", name, results, operands)]
         if kind == "if":
             arms = [self.block(region, outputs, depth + 1) for region in entry["regions"]]
-            return [Operation("if", name, [], operands, blocks=arms)]
+            return [PaddleOp("if", name, [], operands, blocks=arms)]
         if kind == "while":
             arguments = entry["regions"][0]["blocks"][0]["args"]
             state: list[Names] = [f"%{name}", *(self.define(a["#"]) for a in arguments)]
             body = self.block(entry["regions"][0], state, depth + 1)
             return [
-                Operation("copy", name, state, operands),
-                Operation("while", name, [], state[:1], blocks=[body]),
-                Operation("copy", name, outputs, state[1:]),
+                PaddleOp("copy", name, state, operands),
+                PaddleOp("while", name, [], state[:1], blocks=[body]),
+                PaddleOp("copy", name, outputs, state[1:]),
             ]
         if entry["#"].startswith("0."):
             kind = f"builtin.{kind}"
-        return _operator(kind, Operation(kind.rstrip("_"), name, outputs, operands), attributes)
+        return _operator(kind, PaddleOp(kind.rstrip("_"), name, outputs, operands), attributes)
 
 
-def _operator(kind: str, op: Operation, attributes: dict[str, Any]) -> list[Operation]:
+def _operator(kind: str, op: PaddleOp, attributes: dict[str, Any]) -> list[PaddleOp]:
     op.type = kind if kind in OPERATORS else op.type
     if op.type in OPERATORS:
         operator = OPERATORS[op.type]
@@ -116,10 +122,10 @@ def _operator(kind: str, op: Operation, attributes: dict[str, Any]) -> list[Oper
     target = _OVERWRITES.get(kind, 0) if kind.endswith("_") else None
     if target is None:
         return [op]
-    return [op, Operation("copy", op.name, [op.operands[target]], op.outputs[:1])]
+    return [op, PaddleOp("copy", op.name, [op.operands[target]], op.outputs[:1])]
 
 
-def read_pir(path: Any) -> Program:
+def read_pir(path: Any) -> PaddleProgram:
     data, reader = read_json(path), _Reader()
     with parsing(path, "a Paddle program"):
         header = data["base_code"]

@@ -32,7 +32,7 @@ def each_name(groups: Any) -> Iterator[str]:
 
 
 @dataclass
-class Operation:
+class PaddleOp:
     """`operands` are passed by position, `inputs` and `attributes` by keyword."""
 
     type: str
@@ -41,10 +41,10 @@ class Operation:
     operands: list[Names] = field(default_factory=list)
     inputs: dict[str, Names] = field(default_factory=dict)
     attributes: dict[str, Any] = field(default_factory=dict)
-    blocks: list[list[Operation]] = field(default_factory=list)
+    blocks: list[list[PaddleOp]] = field(default_factory=list)
     unsupported: list[str] = field(default_factory=list)
 
-    def walk(self) -> Iterator[Operation]:
+    def walk(self) -> Iterator[PaddleOp]:
         yield self
         for block in self.blocks:
             for inner in block:
@@ -70,7 +70,7 @@ class Operation:
         return found
 
 
-def needed(block: list[Operation], outputs: Collection[str]) -> list[Operation]:
+def needed(block: list[PaddleOp], outputs: Collection[str]) -> list[PaddleOp]:
     """The operations that these variables depend on."""
     wanted, kept = set(outputs), []
     for op in reversed(block):
@@ -88,10 +88,10 @@ class Declaration(NamedTuple):
 
 
 @dataclass
-class Program:
+class PaddleProgram:
     """`outputs` and `aliases` pair the names that users see with variables."""
 
-    operations: list[Operation] = field(default_factory=list)
+    operations: list[PaddleOp] = field(default_factory=list)
     inputs: dict[str, Declaration] = field(default_factory=dict)
     parameters: dict[str, Declaration] = field(default_factory=dict)
     outputs: list[tuple[str, str]] = field(default_factory=list)

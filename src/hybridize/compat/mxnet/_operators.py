@@ -14,7 +14,7 @@ from hybridize._capture.marks import trusted
 from hybridize._errors import ArgumentError, DTypeError, user_location
 from hybridize._formats.mxnet.interpreter import label
 from hybridize._formats.mxnet.ops import OPERATORS
-from hybridize._formats.mxnet.symbol import Node
+from hybridize._formats.mxnet.symbol import SymbolNode
 from hybridize._ir import Source
 from hybridize._ops import Tensor
 from hybridize._ops.mode import mode
@@ -92,7 +92,7 @@ def apply(name: str, inputs: list[Any], attributes: dict[str, Any], training: bo
     """One result comes back bare, and several as a list."""
     operator = OPERATORS[name]
     extra = {"training": training} if operator.trains else {}
-    with gradient_mode(), _named(label(Node(name, name, attributes=attributes))):
+    with gradient_mode(), _named(label(SymbolNode(name, name, attributes=attributes))):
         found = operator.function(*inputs, **attributes, **extra)
         results = [_own(x, inputs) for x in ([found] if isinstance(found, Tensor) else found)]
     return results[0] if len(results) == 1 else results

@@ -38,11 +38,11 @@ def _combining(stem: str, reflected: bool = False) -> Callable[[Any, Any], Symbo
 
 
 class Symbol:
-    def __init__(self, graph: files.Symbol, path: Any = "the symbol") -> None:
+    def __init__(self, graph: files.SymbolGraph, path: Any = "the symbol") -> None:
         self._graph, self._path = graph, path
 
     def _with_heads(self, heads: Sequence[files.Reference]) -> Symbol:
-        return Symbol(files.Symbol(self._graph.nodes, list(heads)), self._path)
+        return Symbol(files.SymbolGraph(self._graph.nodes, list(heads)), self._path)
 
     def _variables(self) -> dict[int, str]:
         nodes, needed = self._graph.nodes, self._graph.needed(self._graph.heads)
@@ -71,7 +71,9 @@ class Symbol:
         table.refuse_unsupported(self._path, problems)
         bound = {index: values[name] for index, name in self._variables().items()}
         with gradient_mode():
-            return interpreter.Interpreter(self._path, training).run(graph, bound, graph.heads)
+            return interpreter.SymbolInterpreter(self._path, training).run(
+                graph, bound, graph.heads
+            )
 
     @property
     def name(self) -> str | None:
@@ -122,7 +124,7 @@ class Symbol:
     __truediv__, __rtruediv__ = _combining("div"), _combining("div", True)
 
 
-def _output_count(node: files.Node) -> int:
+def _output_count(node: files.SymbolNode) -> int:
     return int(node.attributes.get("num_outputs", 1))
 
 
@@ -187,13 +189,13 @@ def load(fname: Any) -> Symbol:
 
 def var(name: str, shape: Any = None, dtype: Any = None) -> Symbol:
     """An input. Its shape and dtype are those of the array that it is given."""
-    return Symbol(files.Symbol([files.Node("null", name)], [(0, 0)]))
+    return Symbol(files.SymbolGraph([files.SymbolNode("null", name)], [(0, 0)]))
 
 
 def Group(symbols: Sequence[Symbol]) -> Symbol:
     if len(symbols) == 1:
         return symbols[0]
-    nodes: list[files.Node] = []
+    nodes: list[files.SymbolNode] = []
     heads: list[files.Reference] = []
     places: dict[Any, int] = {}
     for graph in (symbol._graph for symbol in symbols):
@@ -206,17 +208,17 @@ def Group(symbols: Sequence[Symbol]) -> Symbol:
             if moved[index] == len(nodes):
                 nodes.append(dataclasses.replace(node, inputs=inputs))
         heads += [(moved[index], output) for index, output in graph.heads]
-    return Symbol(files.Symbol(nodes, heads), symbols[0]._path)
+    return Symbol(files.SymbolGraph(nodes, heads), symbols[0]._path)
 
 
 def _compose(op: str, args: Any, kwargs: Any) -> Symbol:
     inputs, attributes = _operators.bind(op, args, kwargs, Symbol)
     graph = Group(inputs)._graph
-    node = files.Node(
+    node = files.SymbolNode(
         op, kwargs.get("name") or f"{op.lower()}{next(_serials)}", graph.heads, attributes
     )
     heads = [(len(graph.nodes), output) for output in range(_output_count(node))]
-    return Symbol(files.Symbol([*graph.nodes, node], heads), inputs[0]._path)
+    return Symbol(files.SymbolGraph([*graph.nodes, node], heads), inputs[0]._path)
 
 
 def _function_for(op: str) -> Callable[..., Any]:

@@ -10,6 +10,7 @@ from hybridize._ops import activations, checks, creation, dispatch, movement, no
 from hybridize._ops import elementwise as e
 from hybridize._ops.scalar import Scalar
 from hybridize._ops.tensor import Tensor
+from hybridize.nn._functional import arrays
 from hybridize.nn._functional.arguments import floats, is_exactly, require_choice
 
 
@@ -26,7 +27,7 @@ def relu(input: Tensor, inplace: bool = False) -> Tensor:
     return deliver(input, e.relu(input), inplace)
 
 
-def _clamp(x: Tensor, low: Any, high: Any) -> Tensor:
+def clamp(x: Tensor, low: Any, high: Any) -> Tensor:
     """Unlike `maximum`, it passes no gradient at the bounds themselves."""
     return e.where(x <= low, low, e.where(x >= high, high, x))
 
@@ -41,7 +42,7 @@ def hardtanh(
         checks.check(~creation.as_tensor(is_reversed), ArgumentError, message)
     elif is_reversed:
         raise ArgumentError(message)
-    return deliver(input, _clamp(floats(input), min_val, max_val), inplace)
+    return deliver(input, clamp(floats(input), min_val, max_val), inplace)
 
 
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
@@ -49,21 +50,26 @@ def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     return hardtanh(input, 0.0, 6.0, inplace)
 
 
+def sloped(x: Tensor, slope: Tensor | float) -> Tensor:
+    """`x` where it is positive, else `slope * x`. At zero the gradient is the slope."""
+    return e.where(x > 0, x, x * slope)
+
+
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """`x` where it is positive, else `negative_slope * x`."""
-    x = floats(input)
-    return deliver(input, e.where(x > 0, x, x * negative_slope), inplace)
+    return deliver(input, sloped(floats(input), negative_slope), inplace)
 
 
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """`leaky_relu` with a learned slope: one in all, or one for each channel on axis 1."""
-    x, slope = floats(input), creation.as_tensor(weight)
+    x = floats(input)
+    slope = creation.as_tensor(weight)
     if slope.type.size == 1:
-        return e.where(x > 0, x, x * movement.reshape_unchecked(slope, ()))
+        return sloped(x, movement.reshape_unchecked(slope, ()))
     message = "prelu got an input of shape {} and slopes of shape {}. Give one for each channel."
     shapes = x.type.shape, slope.type.shape
     checks.require_same_shape(shapes[0][1:2], shapes[1], message, *shapes)
-    return e.where(x > 0, x, x * normalization.per_channel(slope, x.ndim))
+    return sloped(x, normalization.per_channel(slope, x.ndim))
 
 
 def _exponential(x: Tensor, alpha: Any, rate: Any = 1) -> Tensor:
@@ -131,7 +137,12 @@ def mish(input: Tensor, inplace: bool = False) -> Tensor:
 
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     """`x / 6 + 1 / 2`, clamped to the range from 0 to 1."""
-    return deliver(input, _clamp(floats(input) + 3, 0, 6) / 6, inplace)
+    return deliver(input, clamp(floats(input) + 3, 0, 6) / 6, inplace)
+
+
+def ramp(x: Tensor, slope: float, offset: float) -> Tensor:
+    """The hard sigmoid of model files, which give its line."""
+    return arrays.clip(x * slope + offset, 0, 1)
 
 
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
@@ -173,7 +184,8 @@ def threshold(input: Tensor, threshold: float, value: float, inplace: bool = Fal
 def glu(input: Tensor, dim: int = -1) -> Tensor:
     """The first half of an axis times the sigmoid of its second half."""
     x = floats(input)
-    axis, shape = checks.normal_axis(dim, x.ndim), x.type.shape
+    axis = checks.normal_axis(dim, x.ndim)
+    shape = x.type.shape
     half = sizes.floor_div(shape[axis], 2)
     message = f"glu halves axis {axis}, so its size must be even, but the shape is {{}}."
     checks.require_equal(shape[axis], 2 * half, message, shape)

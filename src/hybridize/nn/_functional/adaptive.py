@@ -19,8 +19,10 @@ from hybridize._ops import (
     scalar,
 )
 from hybridize._ops.tensor import Tensor
-from hybridize.nn._functional.arguments import along, per_axis, require_images
-from hybridize.nn._functional.pooling import Window, avg_pool
+from hybridize.nn._functional.arguments import per_axis, require_images
+from hybridize.nn._functional.arrays import along
+from hybridize.nn._functional.pooling import avg_pool
+from hybridize.nn._functional.windows import Axis
 
 
 def _counts(name: str, x: Tensor, output_size: Any, spatial: int) -> dict[int, Dim]:
@@ -39,7 +41,8 @@ def _counts(name: str, x: Tensor, output_size: Any, spatial: int) -> dict[int, D
 
 def _places(length: Dim, count: Dim) -> tuple[Tensor, Tensor]:
     """The positions in each window, `(count, widest)`, and which of them belong to it."""
-    outputs, n, m = creation.iota(count, 0, 2), *map(creation.size_value, (length, count))
+    outputs = creation.iota(count, 0, 2)
+    n, m = map(creation.size_value, (length, count))
     first, last = outputs * n // m, ((outputs + 1) * n - 1) // m
     places = first + creation.iota(sizes.ceil_div(length, count) + 1, 1, 2)
     return elementwise.minimum(places, last), places <= last
@@ -63,7 +66,7 @@ def _average(input: Tensor, output_size: Any, spatial: int) -> Tensor:
     counts = _counts(f"adaptive_avg_pool{spatial}d", x, output_size, spatial)
     kernel: Any = [sizes.exact_quotient(x.type.shape[a], counts[a]) for a in sorted(counts)]
     if set(counts.values()) != {1} and all(isinstance(size, int) for size in kernel):
-        return avg_pool(x, Window(kernel, kernel, [0] * spatial, [0] * spatial, [1] * spatial))
+        return avg_pool(x, [Axis(size, stride=size) for size in kernel])
     return average_to(x, counts)
 
 
@@ -80,7 +83,8 @@ def adaptive_avg_pool2d(input: Tensor, output_size: Any) -> Tensor:
 def _maxima(input: Tensor, output_size: Any, spatial: int, return_indices: bool) -> Any:
     x = creation.as_tensor(input)
     counts = _counts(f"adaptive_max_pool{spatial}d", x, output_size, spatial)
-    found, image = [x], x.type.shape[-spatial:]
+    found = [x]
+    image = x.type.shape[-spatial:]
     if return_indices:
         flat = movement.reshape_unchecked(creation.iota(sizes.product(image)), image)
         found.append(movement.broadcast_to(flat, x.type.shape))

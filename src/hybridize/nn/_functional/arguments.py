@@ -85,13 +85,3 @@ def from_images(y: Tensor, x: Tensor, spatial: int) -> Tensor:
         return y
     shape = y.type.shape
     return movement.reshape_unchecked(y, (shape[:2] + shape[-spatial:])[-x.ndim :])
-
-
-def as_pair(values: Sequence[Any], filler: int) -> tuple[Any, Any]:
-    """Settings for height and width. One spatial axis is the width of an image of height 1."""
-    return (filler, values[0]) if len(values) == 1 else (values[0], values[1])
-
-
-def along(x: Tensor, axis: int, rank: int) -> Tensor:
-    """`x` shaped so that its first axis broadcasts along `axis` of a tensor with `rank` axes."""
-    return movement.reshape_unchecked(x, x.type.shape + (1,) * (rank - axis - x.ndim))

@@ -6,25 +6,27 @@ from typing import Any
 
 from hybridize._errors import ArgumentError, ShapeError
 from hybridize._ir import Dim
-from hybridize._ops import checks, convolution, creation, dispatch, normalization, scalar
+from hybridize._ops import checks, convolution, creation, scalar
 from hybridize._ops.tensor import Tensor
 from hybridize.nn._functional.arguments import (
     LAYOUTS,
     Sizes,
     as_images,
-    as_pair,
     from_images,
     integers,
     per_axis,
     require_choice,
 )
+from hybridize.nn._functional.convolving import add_bias, convolve, convolve_transposed, kernel_of
+from hybridize.nn._functional.windows import axes_of, with_height
 
 
 def _operands(
     name: str, spatial: int, input: Any, weight: Any, groups: int, transposed: bool
 ) -> tuple[Tensor, Tensor]:
     """The input and the weight, checked in the shapes that the user gave them."""
-    x, filters = creation.as_tensor(input), convolution.fixed_weight(creation.as_tensor(weight))
+    x = creation.as_tensor(input)
+    filters = convolution.fixed_weight(creation.as_tensor(weight))
     given, weights = x.type, filters.type
     got = f"{name} got an input of shape {{}} and a weight of shape {{}}"
     if weights.rank != spatial + 2 or given.rank not in (spatial + 1, spatial + 2):
@@ -45,11 +47,12 @@ def _operands(
 def _with_bias(y: Tensor, bias: Any) -> Tensor:
     if bias is None:
         return y
-    bias, channels = creation.as_tensor(bias), y.type.shape[1]
+    bias = creation.as_tensor(bias)
+    channels = y.type.shape[1]
     checks.require_floats("A convolution's bias", y.type, bias.type)
     message = "A bias of shape {} was given for {} output channels."
     checks.require_same_shape(bias.type.shape, (channels,), message, bias.type.shape, channels)
-    return y + normalization.per_channel(bias, 4)
+    return add_bias(y, bias)
 
 
 def padding_widths(
@@ -70,18 +73,15 @@ def padding_widths(
 
 def _convolve(spatial: int, input: Any, weight: Any, bias: Any, *settings: Any) -> Tensor:
     stride, padding, dilation, groups = settings
-    name, (groups,) = f"conv{spatial}d", integers("groups", groups, 1)
+    name = f"conv{spatial}d"
+    (groups,) = integers("groups", groups, 1)
     x, weight = _operands(name, spatial, input, weight, groups, transposed=False)
-    stride, dilation = integers("stride", stride, spatial), integers("dilation", dilation, spatial)
-    before, after = padding_widths(padding, weight.type.shape[2:], stride, dilation)
-    y = convolution.conv2d(
-        as_images(name, x, spatial),
-        as_images(name, weight, spatial),
-        as_pair(stride, 1),
-        as_pair(before, 0) + as_pair(after, 0),
-        as_pair(dilation, 1),
-        groups,
-    )
+    kernel = kernel_of(weight)
+    stride = integers("stride", stride, spatial)
+    dilation = integers("dilation", dilation, spatial)
+    before, after = padding_widths(padding, kernel, stride, dilation)
+    axes = with_height(axes_of(kernel, stride, dilation, before + after))
+    y = convolve(as_images(name, x, spatial), as_images(name, weight, spatial), axes, groups)
     return from_images(_with_bias(y, bias), x, spatial)
 
 
@@ -115,29 +115,26 @@ def _convolve_transposed(
     spatial: int, input: Any, weight: Any, bias: Any, *settings: Any
 ) -> Tensor:
     stride, padding, output_padding, groups, dilation = settings
-    name, (groups,) = f"conv_transpose{spatial}d", integers("groups", groups, 1)
+    name = f"conv_transpose{spatial}d"
+    (groups,) = integers("groups", groups, 1)
     x, weight = _operands(name, spatial, input, weight, groups, transposed=True)
-    images, filters = as_images(name, x, spatial), as_images(name, weight, spatial)
-    stride = as_pair(integers("stride", stride, spatial), 1)
-    dilation = as_pair(integers("dilation", dilation, spatial), 1)
-    before = as_pair(integers("padding", padding, spatial, least=0), 0)
-    extras = as_pair(scalar.to_shape(per_axis("output_padding", output_padding, spatial)), 0)
+    stride = integers("stride", stride, spatial)
+    dilation = integers("dilation", dilation, spatial)
+    widths = integers("padding", padding, spatial, least=0)
+    axes = axes_of(kernel_of(weight), stride, dilation, widths * 2)
+    extras = scalar.to_shape(per_axis("output_padding", output_padding, spatial))
     message = (
         f"{name} got an output padding of {{}}. It must be at least 0, and less than the stride "
         "or the dilation: change output_padding or output_size."
     )
-    size, after = [], []
-    for axis, extra in enumerate(extras):
+    size: list[Dim] = [1] * (2 - spatial)
+    for axis, count, extra in zip(axes, x.type.shape[-spatial:], extras, strict=True):
         checks.require_at_least(extra, 0, message, extra)
-        checks.require_at_least(max(stride[axis], dilation[axis]) - 1, extra, message, extra)
-        span = dilation[axis] * (filters.type.shape[2 + axis] - 1) + 1
-        reach = (images.type.shape[2 + axis] - 1) * stride[axis] + span
-        size.append(reach - 2 * before[axis] + extra)
-        # The matching convolution must not fit one more window in the extra rows.
-        after.append(before[axis] - extra // stride[axis] * stride[axis])
-    widths = (*before, after[0], after[1])
-    op = convolution.ConvTranspose2d(stride, widths, dilation, groups, tuple(size))
-    return from_images(_with_bias(dispatch.apply(op, images, filters), bias), x, spatial)
+        checks.require_at_least(max(axis.stride, axis.dilation) - 1, extra, message, extra)
+        size.append(axis.reach(count) - 2 * axis.before + extra)
+    images, filters = as_images(name, x, spatial), as_images(name, weight, spatial)
+    y = convolve_transposed(images, filters, with_height(axes), tuple(size), groups)
+    return from_images(_with_bias(y, bias), x, spatial)
 
 
 def conv_transpose1d(

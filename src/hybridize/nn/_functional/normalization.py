@@ -23,7 +23,8 @@ from hybridize._ops import normalization as ops
 from hybridize._ops.mode import no_grad
 from hybridize._ops.tensor import Tensor
 from hybridize.nn._functional.arguments import Sizes, integers, tensor_or_full
-from hybridize.nn._functional.pooling import Window, avg_pool
+from hybridize.nn._functional.pooling import pool
+from hybridize.nn._functional.windows import Axis
 
 
 def _with_channels(name: str, input: Any, *vectors: Any) -> Tensor:
@@ -43,7 +44,7 @@ def _with_channels(name: str, input: Any, *vectors: Any) -> Tensor:
     return x
 
 
-def _moments(x: Tensor, axes: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+def moments(x: Tensor, axes: tuple[int, ...]) -> tuple[Tensor, Tensor]:
     mean = reductions.mean(x, axes, keepdims=True)
     centred = x - mean
     return mean, reductions.mean(centred * centred, axes, keepdims=True)
@@ -102,7 +103,8 @@ def _batch_norm(
     eps: float,
     training: bool,
 ) -> Tensor:
-    channels, is_known = x.type.shape[1:2], not isinstance(eps, scalar.Scalar)
+    channels = x.type.shape[1:2]
+    is_known = not isinstance(eps, scalar.Scalar)
     affine = tensor_or_full(weight, channels, 1, x), tensor_or_full(bias, channels, 0, x)
     if not training:
         if running_mean is None or running_var is None:
@@ -116,7 +118,7 @@ def _batch_norm(
     if is_known:
         y, mean, variance = dispatch.apply_all(ops.BatchNormTraining(float(eps)), (x, *affine))
     else:
-        mean, variance = (movement.reshape_unchecked(m, channels) for m in _moments(x, axes))
+        mean, variance = (movement.reshape_unchecked(m, channels) for m in moments(x, axes))
         y = dispatch.apply(ops.BatchNorm(0.0), x, mean, variance + eps, *affine)
     with no_grad():
         _track(running_mean, mean, momentum)
@@ -139,13 +141,22 @@ def instance_norm(
     if not use_input_stats:
         return batch_norm(x, running_mean, running_var, weight, bias, eps=eps)
     axes = tuple(range(2, x.ndim))
-    count, (mean, variance) = _sample_count("instance_norm", x, axes), _moments(x, axes)
+    count = _sample_count("instance_norm", x, axes)
+    mean, variance = moments(x, axes)
     if running_mean is not None:
         with no_grad():
             _track(running_mean, reductions.mean(mean, (0, *axes)), momentum)
             unbiased = reductions.mean(variance, (0, *axes)) * count / (count - 1)
             _track(running_var, unbiased, momentum)
     return _scaled(_standardized(x, mean, variance, eps), weight, bias)
+
+
+def normalize_instances(
+    x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float
+) -> Tensor:
+    """`instance_norm` without running statistics, for which one value in a channel is enough."""
+    x = _with_channels("instance_norm", x, weight, bias)
+    return _scaled(_standardized(x, *moments(x, tuple(range(2, x.ndim))), eps), weight, bias)
 
 
 def group_norm(
@@ -157,17 +168,19 @@ def group_norm(
 ) -> Tensor:
     """Normalises each group of channels of each sample."""
     x = _with_channels("group_norm", input, weight, bias)
-    (groups,), shape = integers("num_groups", num_groups, 1), x.type.shape
+    (groups,) = integers("num_groups", num_groups, 1)
+    shape = x.type.shape
     each = sizes.floor_div(shape[1], groups)
     message = f"group_norm cannot split the channels of shape {{}} into {groups} equal groups."
     checks.require_equal(shape[1], each * groups, message, shape)
     split = movement.reshape_unchecked(x, (shape[0], groups, each, *shape[2:]))
-    y = _standardized(split, *_moments(split, tuple(range(2, split.ndim))), eps)
+    y = _standardized(split, *moments(split, tuple(range(2, split.ndim))), eps)
     return _scaled(movement.reshape_unchecked(y, shape), weight, bias)
 
 
 def _trailing(name: str, x: Tensor, normalized_shape: Any) -> tuple[Shape, tuple[int, ...]]:
-    shape, given = scalar.to_shape(normalized_shape), x.type.shape
+    shape = scalar.to_shape(normalized_shape)
+    given = x.type.shape
     message = f"{name} got an input of shape {{}}, which must end in the normalised shape {{}}."
     checks.require_same_shape(given[-len(shape) :], shape, message, given, shape)
     return shape, tuple(range(x.ndim - len(shape), x.ndim))
@@ -185,7 +198,7 @@ def layer_norm(
     shape, axes = _trailing("layer_norm", x, normalized_shape)
     scale, shift = tensor_or_full(weight, shape, 1, x), tensor_or_full(bias, shape, 0, x)
     if isinstance(eps, scalar.Scalar):
-        return _standardized(x, *_moments(x, axes), eps) * scale + shift
+        return _standardized(x, *moments(x, axes), eps) * scale + shift
     return dispatch.apply(ops.LayerNorm(float(eps)), x, scale, shift)
 
 
@@ -210,8 +223,15 @@ def local_response_norm(
     input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
 ) -> Tensor:
     """Divides by a power of the mean square of `size` neighbouring channels."""
-    x = _with_channels("local_response_norm", input)
-    (size,), shape = integers("size", size, 1), x.type.shape
-    squares = movement.reshape_unchecked(x * x, (shape[0], 1, shape[1], sizes.product(shape[2:])))
-    window = Window((size, 1), (1, 1), (size // 2, 0), ((size - 1) // 2, 0), (1, 1))
-    return x / (movement.reshape_unchecked(avg_pool(squares, window), shape) * alpha + k) ** beta
+    (size,) = integers("size", size, 1)
+    window = Axis(size, before=size // 2, after=(size - 1) // 2)
+    return damped_by_neighbours(input, window, alpha / size, beta, k)
+
+
+def damped_by_neighbours(x: Tensor, window: Axis, alpha: float, beta: float, k: float) -> Tensor:
+    """Divides by a power of `k + alpha * sum of squares` over a window of channels."""
+    x = _with_channels("local_response_norm", x)
+    n, channels, *rest = x.type.shape
+    squares = movement.reshape_unchecked(x * x, (n, 1, channels, sizes.product(rest)))
+    total = movement.reshape_unchecked(pool("sum", squares, [window, Axis()]), x.type.shape)
+    return x / (total * alpha + k) ** beta

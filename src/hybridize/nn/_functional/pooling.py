@@ -1,88 +1,119 @@
-"""Pooling over windows of a given size."""
+"""Pooling over windows of a given size. A maximum or a sum can be taken axis by axis."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from hybridize._errors import ArgumentError
-from hybridize._ir import Dim, Size, sizes
-from hybridize._ops import creation, dispatch, movement, pooling
+from hybridize._ir import Dim, Size, dtypes, sizes
+from hybridize._ops import creation, dispatch, movement, reductions
+from hybridize._ops import elementwise as e
+from hybridize._ops.movement import reshape_unchecked
+from hybridize._ops.pooling import Pool2d
 from hybridize._ops.tensor import Tensor
-from hybridize.nn._functional.arguments import Sizes, as_images, as_pair, from_images, integers
+from hybridize.nn._functional import windows
+from hybridize.nn._functional.arguments import Sizes, as_images, from_images, integers
+from hybridize.nn._functional.windows import Axis
 
 
-class Window(NamedTuple):
-    """A sliding window, with one entry in each field for each of one or two spatial axes."""
-
-    kernel: Sequence[int]
-    stride: Sequence[int]
-    before: Sequence[Dim]
-    after: Sequence[Dim]
-    dilation: Sequence[int]
-    ceil_mode: bool = False
-
-    def _reach(self, axis: int) -> Dim:
-        """The padding at the end, with room for a last partial window that starts on the input."""
-        after = self.after[axis]
-        if not self.ceil_mode:
-            return after
-        span = self.dilation[axis] * (self.kernel[axis] - 1) + 1
-        return sizes.larger(after, sizes.smaller(after + self.stride[axis] - 1, span - 1))
-
-    def padding(self) -> tuple[Any, ...]:
-        """Top, left, bottom and right."""
-        reach = [self._reach(axis) for axis in range(len(self.kernel))]
-        return as_pair(self.before, 0) + as_pair(reach, 0)
-
-    def op(self, kind: str, padding: Any) -> pooling.Pool2d:
-        kernel, stride, gaps = (as_pair(v, 1) for v in (self.kernel, self.stride, self.dilation))
-        return pooling.Pool2d(kind, kernel, stride, padding, gaps)
-
-    def apply(self, kind: str, images: Tensor, padding: Any) -> Tensor:
-        if any(isinstance(width, Size) for width in padding[:2]):
-            filler = self.op(kind, padding).filler
-            images = movement.pad(images, (0, 0, *padding[:2]), (0,) * 4, filler)
-            padding = (0, 0, *padding[2:])
-        return dispatch.apply(self.op(kind, padding), images)
+def pool(kind: str, x: Tensor, axes: Sequence[Axis]) -> Tensor:
+    """The `max` or the `sum` of each window."""
+    windows.require_fit(x, axes)
+    if any(isinstance(axis.before, Size) for axis in axes):
+        x = windows.padded(
+            x, [a._replace(after=0) for a in axes], reductions.neutral(kind, x.dtype)
+        )
+        axes = [axis._replace(before=0) for axis in axes]
+    if len(axes) == 1:
+        return windows.without_height(pool(kind, movement.expand_dims(x, 2), [Axis(), *axes]))
+    if len(axes) == 2:
+        kernel, stride, dilation, before, after = zip(*axes, strict=True)
+        return dispatch.apply(Pool2d(kind, kernel, stride, before + after, dilation), x)
+    n, channels, depth, *rest = x.type.shape
+    planes = pool(kind, reshape_unchecked(x, (n, channels * depth, *rest)), axes[1:])
+    rest = list(planes.type.shape[2:])
+    rows = reshape_unchecked(planes, (n, channels, depth, sizes.product(rest)))
+    pooled = pool(kind, rows, [axes[0], Axis()])
+    return reshape_unchecked(pooled, (*pooled.type.shape[:3], *rest))
 
 
-def max_pool(input: Tensor, window: Window, return_indices: bool = False) -> Any:
+def average(
+    x: Tensor, axes: Sequence[Axis], overhang: Sequence[Dim], count_padding: bool
+) -> Tensor:
+    """The mean of each window. What it overhangs beyond the padding is never counted."""
+    extended = windows.extended(axes, overhang)
+    total = pool("sum", x, extended)
+    counted = list(x.type.shape[2:])
+    if count_padding:
+        counted = [n + axis.before + axis.after for n, axis in zip(counted, axes, strict=True)]
+        extended = windows.extended([axis._replace(before=0, after=0) for axis in axes], overhang)
+    if all(axis.before == 0 and sizes.known_at_least(0, axis.after) for axis in extended):
+        return total / math.prod(axis.kernel for axis in axes)
+    return total / pool("sum", creation.full((1, 1, *counted), 1, x.dtype), extended)
+
+
+def places_of_maxima(best: Tensor, x: Tensor, places: Tensor, axes: Sequence[Axis]) -> Tensor:
+    """For each window, the element of `places` where `x` first has its maximum, `best`."""
+    places = windows.padded(places, axes, -1)
+    x = windows.padded(x, axes)
+    found = creation.full(best.type.shape, -1, dtypes.int64)
+    for position in windows.positions(axes):
+        place, seen = (windows.tap(t, axes, position, best.type.shape[2:]) for t in (places, x))
+        found = e.where((found < 0) & ((seen == best) | (seen != seen)), place, found)
+    return found
+
+
+def _overhang(axes: Sequence[Axis], ceil_mode: bool) -> list[Dim]:
+    """With `ceil_mode`, room for a last, partial window that starts on the input."""
+    if not ceil_mode:
+        return [0] * len(axes)
+    return [sizes.larger(sizes.smaller(a.stride - 1, a.span - 1 - a.after), 0) for a in axes]
+
+
+def max_pool(input: Tensor, axes: Sequence[Axis], ceil_mode: bool, return_indices: bool) -> Any:
     """The maximum of each window and, if asked, its position in the flattened spatial axes."""
-    x, spatial, padding = creation.as_tensor(input), len(window.kernel), window.padding()
+    x = creation.as_tensor(input)
+    spatial = len(axes)
     images = as_images(f"max_pool{spatial}d", x, spatial)
-    y = from_images(window.apply("max", images, padding), x, spatial)
+    axes = windows.with_height(windows.extended(axes, _overhang(axes, ceil_mode)))
+    best = pool("max", images, axes)
     if not return_indices:
-        return y
+        return from_images(best, x, spatial)
     height, width = images.type.shape[2:]
-    places = movement.reshape_unchecked(creation.iota(height * width), (1, 1, height, width))
-    return y, from_images(window.op("max", padding).at_maxima(images, places), x, spatial)
+    places = reshape_unchecked(creation.iota(height * width), (1, 1, height, width))
+    indices = places_of_maxima(best, images, places, axes)
+    return from_images(best, x, spatial), from_images(indices, x, spatial)
 
 
 def avg_pool(
-    input: Tensor, window: Window, count_include_pad: bool = True, divisor: int | None = None
+    input: Tensor,
+    axes: Sequence[Axis],
+    ceil_mode: bool = False,
+    count_padding: bool = True,
+    divisor: int | None = None,
 ) -> Tensor:
-    """The mean of each window. What `ceil_mode` adds beyond the padding is never counted."""
-    x, spatial, padding = creation.as_tensor(input), len(window.kernel), window.padding()
+    """The mean of each window, or its sum over `divisor`."""
+    x = creation.as_tensor(input)
+    spatial = len(axes)
     images = as_images(f"avg_pool{spatial}d", x, spatial)
-    total, (height, width) = window.apply("sum", images, padding), images.type.shape[2:]
-    if count_include_pad:
-        (top, left), (bottom, right) = as_pair(window.before, 0), as_pair(window.after, 0)
-        height, width = height + top + bottom, width + left + right
-        padding = (0, 0, padding[2] - bottom, padding[3] - right)
-    count: Any = sizes.product(window.kernel) if divisor is None else divisor
-    if divisor is None and padding != (0, 0, 0, 0):
-        count = window.apply("sum", creation.full((1, 1, height, width), 1, x.dtype), padding)
-    return from_images(total / count, x, spatial)
+    axes = windows.with_height(axes)
+    overhang = _overhang(axes, ceil_mode)
+    if divisor is None:
+        return from_images(average(images, axes, overhang, count_padding), x, spatial)
+    return from_images(pool("sum", images, windows.extended(axes, overhang)) / divisor, x, spatial)
 
 
-def _window(spatial: int, kernel: Any, stride: Any, padding: Any, gap: Any, ceil: bool) -> Window:
+def _axes(
+    spatial: int, kernel: Sizes, stride: Sizes | None, padding: Sizes, gap: Sizes
+) -> list[Axis]:
     kernel = integers("kernel_size", kernel, spatial)
     stride = kernel if stride is None else integers("stride", stride, spatial)
     padding = integers("padding", padding, spatial, least=0)
     if any(2 * width > size for width, size in zip(padding, kernel, strict=True)):
         raise ArgumentError(f"A padding of {padding} is more than half the window {kernel}.")
-    return Window(kernel, stride, padding, padding, integers("dilation", gap, spatial), ceil)
+    return windows.axes_of(kernel, stride, integers("dilation", gap, spatial), padding * 2)
 
 
 def max_pool1d(
@@ -95,8 +126,8 @@ def max_pool1d(
     return_indices: bool = False,
 ) -> Any:
     """The maximum of each window over the last axis."""
-    window = _window(1, kernel_size, stride, padding, dilation, ceil_mode)
-    return max_pool(input, window, return_indices)
+    axes = _axes(1, kernel_size, stride, padding, dilation)
+    return max_pool(input, axes, ceil_mode, return_indices)
 
 
 def max_pool2d(
@@ -109,8 +140,8 @@ def max_pool2d(
     return_indices: bool = False,
 ) -> Any:
     """The maximum of each window over the last two axes."""
-    window = _window(2, kernel_size, stride, padding, dilation, ceil_mode)
-    return max_pool(input, window, return_indices)
+    axes = _axes(2, kernel_size, stride, padding, dilation)
+    return max_pool(input, axes, ceil_mode, return_indices)
 
 
 def avg_pool1d(
@@ -122,8 +153,8 @@ def avg_pool1d(
     count_include_pad: bool = True,
 ) -> Tensor:
     """The mean of each window over the last axis."""
-    window = _window(1, kernel_size, stride, padding, 1, ceil_mode)
-    return avg_pool(input, window, count_include_pad)
+    axes = _axes(1, kernel_size, stride, padding, 1)
+    return avg_pool(input, axes, ceil_mode, count_include_pad)
 
 
 def avg_pool2d(
@@ -136,5 +167,5 @@ def avg_pool2d(
     divisor_override: int | None = None,
 ) -> Tensor:
     """The mean of each window over the last two axes."""
-    window = _window(2, kernel_size, stride, padding, 1, ceil_mode)
-    return avg_pool(input, window, count_include_pad, divisor_override)
+    axes = _axes(2, kernel_size, stride, padding, 1)
+    return avg_pool(input, axes, ceil_mode, count_include_pad, divisor_override)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from hybridize._array import joining
 from hybridize._errors import ArgumentError, ShapeError
 from hybridize._ir import Dim, sizes
 from hybridize._ops import checks, creation, dispatch, gathering, movement, scalar
@@ -48,7 +49,8 @@ def _pad_by_copying(x: Tensor, axis: int, before: Dim, after: Dim, mode: str) ->
 
 def pad(input: Tensor, pad: Sequence[Any], mode: str = "constant", value: Any = None) -> Tensor:
     """Pads by `(before, after)` pairs that start at the last axis. A negative width crops."""
-    x, given = creation.as_tensor(input), scalar.to_shape(pad)
+    x = creation.as_tensor(input)
+    given = scalar.to_shape(pad)
     require_choice("mode", mode, ("constant", "reflect", "replicate", "circular"))
     if len(given) % 2 or len(given) > 2 * x.ndim:
         raise ShapeError(f"pad got widths {given} for shape {x.type.shape}. Give two for an axis.")
@@ -61,6 +63,16 @@ def pad(input: Tensor, pad: Sequence[Any], mode: str = "constant", value: Any = 
     for axis, (before, after) in widths.items():
         y = y if (before, after) == (0, 0) else _pad_by_copying(y, axis, before, after, mode)
     return x.clone() if y is x else y
+
+
+def pad_axes(
+    x: Tensor, before: Sequence[Dim], after: Sequence[Dim], mode: str, value: float
+) -> Tensor:
+    """Pad every axis, in one of NumPy's modes. A reflection must be smaller than its axis."""
+    pairs = list(zip(before, after, strict=True))
+    if mode == "reflect":
+        return pad(x, [width for pair in reversed(pairs) for width in pair], mode)
+    return joining.pad(x, pairs, mode, value)
 
 
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
@@ -77,7 +89,8 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
 def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     """Splits one axis into several. One of the sizes may be -1."""
     x = creation.as_tensor(input)
-    axis, shape = checks.normal_axis(dim, x.ndim), x.type.shape
+    axis = checks.normal_axis(dim, x.ndim)
+    shape = x.type.shape
     return movement.reshape(x, (*shape[:axis], *sizes, *shape[axis + 1 :]))
 
 
@@ -93,17 +106,30 @@ def _as_blocks(name: str, x: Tensor, divisors: tuple[int, ...]) -> tuple[Dim, ..
     return sizes.product(shape[:-3]), *parts
 
 
+def depth_to_space(x: Tensor, block: int, blocks_first: bool) -> Tensor:
+    """Channels become blocks of pixels. With `blocks_first`, the place in a block varies slowest."""
+    n, c, h, w = _as_blocks("pixel_shuffle", x, (block * block, 1, 1))
+    depth = (block, block, c) if blocks_first else (c, block, block)
+    order = (0, 3, 4, 1, 5, 2) if blocks_first else (0, 1, 4, 2, 5, 3)
+    y = movement.transpose(movement.reshape_unchecked(x, (n, *depth, h, w)), order)
+    return movement.reshape_unchecked(y, (*x.type.shape[:-3], c, h * block, w * block))
+
+
+def space_to_depth(x: Tensor, block: int, blocks_first: bool) -> Tensor:
+    """The inverse of `depth_to_space`."""
+    n, c, h, w = _as_blocks("pixel_unshuffle", x, (1, block, block))
+    order = (0, 3, 5, 1, 2, 4) if blocks_first else (0, 1, 3, 5, 2, 4)
+    y = movement.transpose(movement.reshape_unchecked(x, (n, c, h, block, w, block)), order)
+    return movement.reshape_unchecked(y, (*x.type.shape[:-3], c * block * block, h, w))
+
+
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     """`(..., c * r * r, h, w) -> (..., c, h * r, w * r)`."""
-    x, (r,) = creation.as_tensor(input), integers("upscale_factor", upscale_factor, 1)
-    n, c, h, w = _as_blocks("pixel_shuffle", x, (r * r, 1, 1))
-    y = movement.transpose(movement.reshape_unchecked(x, (n, c, r, r, h, w)), (0, 1, 4, 2, 5, 3))
-    return movement.reshape_unchecked(y, (*x.type.shape[:-3], c, h * r, w * r))
+    (block,) = integers("upscale_factor", upscale_factor, 1)
+    return depth_to_space(creation.as_tensor(input), block, blocks_first=False)
 
 
 def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     """`(..., c, h * r, w * r) -> (..., c * r * r, h, w)`."""
-    x, (r,) = creation.as_tensor(input), integers("downscale_factor", downscale_factor, 1)
-    n, c, h, w = _as_blocks("pixel_unshuffle", x, (1, r, r))
-    y = movement.transpose(movement.reshape_unchecked(x, (n, c, h, r, w, r)), (0, 1, 3, 5, 2, 4))
-    return movement.reshape_unchecked(y, (*x.type.shape[:-3], c * r * r, h, w))
+    (block,) = integers("downscale_factor", downscale_factor, 1)
+    return space_to_depth(creation.as_tensor(input), block, blocks_first=False)

@@ -12,7 +12,8 @@ from hybridize._ops import elementwise as e
 from hybridize._ops.lists import UniformList
 from hybridize._ops.mode import mode
 from hybridize._ops.tensor import Tensor
-from hybridize.nn._functional.arguments import along, require_choice
+from hybridize.nn._functional.arguments import require_choice
+from hybridize.nn._functional.arrays import along
 from hybridize.nn._functional.dropout import dropout
 from hybridize.nn._functional.linear import linear
 
@@ -43,18 +44,18 @@ class Cell(NamedTuple):
     def step(self, projected: Tensor, state: list[Tensor]) -> list[Tensor]:
         hidden = linear(state[0], self.weight_hh, self.bias_hh)
         if self.kind == "GRU":
-            (xr, xz, xn), (hr, hz, hn) = _gates(projected, 3), _gates(hidden, 3)
+            (xr, xz, xn), (hr, hz, hn) = gates(projected, 3), gates(hidden, 3)
             n = e.tanh(xn + e.sigmoid(xr + hr) * hn)
             return [n + e.sigmoid(xz + hz) * (state[0] - n)]
         if self.kind == "LSTM":
-            i, f, g, o = _gates(hidden + projected, 4)
+            i, f, g, o = gates(hidden + projected, 4)
             c = e.sigmoid(f) * state[1] + e.sigmoid(i) * e.tanh(g)
             h = e.sigmoid(o) * e.tanh(c)
             return [h if self.weight_hr is None else linear(h, self.weight_hr), c]
         return [(e.relu if self.kind == "RNN_RELU" else e.tanh)(hidden + projected)]
 
 
-def _gates(x: Tensor, count: int) -> list[Tensor]:
+def gates(x: Tensor, count: int) -> list[Tensor]:
     size = sizes.floor_div(x.type.shape[-1], count)
     return [movement.narrow(x, -1, gate * size, size) for gate in range(count)]
 
@@ -98,7 +99,8 @@ def scan(
 
     Where `in_use`, of shape `(steps, batch)`, is false, the state stays and the output is zero.
     """
-    steps, blank = inputs.type.shape[0], UniformList.empty(state[0].type).items
+    steps = inputs.type.shape[0]
+    blank = UniformList.empty(state[0].type).items
 
     def advance(x: Tensor, time: Any, old: list[Tensor]) -> list[Tensor]:
         new = step(x, old)
@@ -114,7 +116,9 @@ def scan(
 
     if mode.trace is None and inputs._trace is None:
         # Only native code appends in place, so a Python list spares a copy on every step.
-        timed, last, parts = list(enumerate(_unstacked(inputs))), list(state), [blank]
+        timed = list(enumerate(_unstacked(inputs)))
+        last = list(state)
+        parts = [blank]
         for time, x in reversed(timed) if reverse else timed:
             last = advance(x, time, last)
             parts.append(movement.expand_dims(last[0], 0))
@@ -167,7 +171,8 @@ def _as_result(state: list[Tensor]) -> Any:
 
 def recurrent_cell(kind: str, input: Tensor, hx: Any, weights: Sequence[Any]) -> Any:
     """One step. `weights` are the fields of `Cell` after its kind."""
-    cell, name = Cell(kind, *weights), kind.split("_")[0] + "Cell"
+    cell = Cell(kind, *weights)
+    name = kind.split("_")[0] + "Cell"
     x = _checked_input(name, input, cell, "batch", 2)
     state = _initial_state(name, hx, x, cell, x.type.shape[:-1])
     return _as_result(cell.step(cell.project(x), state))
@@ -185,9 +190,11 @@ def recurrent(
     dropout_p: float = 0.0,
 ) -> tuple[Tensor, Any]:
     """Stacked layers over a sequence. `weights` has an entry for each layer and direction."""
-    cells, name = [Cell(kind, *entry) for entry in weights], kind.split("_")[0]
+    cells = [Cell(kind, *entry) for entry in weights]
+    name = kind.split("_")[0]
     x = _checked_input(name, input, cells[0], "batch, steps" if batch_first else "steps, batch", 3)
-    is_batched, directions = x.ndim == 3, 2 if bidirectional else 1
+    is_batched = x.ndim == 3
+    directions = 2 if bidirectional else 1
     y = movement.move_axis(x, int(batch_first), 0) if is_batched else movement.expand_dims(x, 1)
     steps, batch, _ = y.type.shape
     leading = (len(cells), batch) if is_batched else (len(cells),)
@@ -199,9 +206,11 @@ def recurrent(
         y = e.where(along(in_use, 0, 3), y, 0)  # NaN in the padding would reach the gradients
     finals = []
     for layer in range(0, len(cells), directions):
-        y, outputs = dropout(y, dropout_p) if layer else y, []
+        y = dropout(y, dropout_p) if layer else y
+        outputs = []
         for index in range(layer, layer + directions):
-            cell, state = cells[index], [part[index] for part in initial]
+            cell = cells[index]
+            state = [part[index] for part in initial]
             output, final = scan(cell.step, cell.project(y), state, in_use, index > layer)
             outputs.append(output)
             finals.append(final)

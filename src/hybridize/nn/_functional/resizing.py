@@ -6,11 +6,12 @@ from typing import Any
 
 from hybridize._errors import ArgumentError, ShapeError, UnsupportedError
 from hybridize._ir import Dim, DType, dtypes, sizes
-from hybridize._ops import checks, creation, dispatch, gathering, movement, scalar
+from hybridize._ops import checks, creation, movement, scalar
 from hybridize._ops import elementwise as e
 from hybridize._ops.tensor import Tensor
 from hybridize.nn._functional.adaptive import average_to
-from hybridize.nn._functional.arguments import along, per_axis, require_choice
+from hybridize.nn._functional.arguments import per_axis, require_choice
+from hybridize.nn._functional.arrays import along, take_clipped
 
 # Each mode, with the number of spatial axes that it needs. None takes any number.
 _MODES = {
@@ -25,6 +26,7 @@ _MODES = {
 # Up to this sum of the result's height and width, PyTorch's 2-D "nearest" copies an axis whose
 # size stays the same or doubles, whatever the scale factor was.
 _SMALL_IMAGE = 128
+_CUBIC = -0.75
 
 
 def scaled_size(length: Dim, scale: Any) -> Dim:
@@ -37,30 +39,37 @@ def scaled_size(length: Dim, scale: Any) -> Dim:
     return scalar.as_size(e.astype(product, dtypes.int64), signed=False)
 
 
-def _at(x: Tensor, axis: int, positions: Tensor) -> Tensor:
-    """The elements at whole positions, which are clamped to the axis."""
-    places = e.minimum(e.maximum(e.astype(positions, dtypes.int64), 0), x.type.shape[axis] - 1)
-    return dispatch.apply(gathering.Take(axis), x, places)
-
-
 def sample_linear(x: Tensor, axis: int, positions: Tensor) -> Tensor:
     """`x` at fractional positions along an axis, given as a vector of its dtype."""
     positions = e.maximum(positions, 0)
     below = e.floor(positions)
     share = along(positions - below, axis, x.ndim)
-    return _at(x, axis, below) * (1 - share) + _at(x, axis, below + 1) * share
+    return take_clipped(x, below, axis) * (1 - share) + take_clipped(x, below + 1, axis) * share
 
 
-def sample_cubic(x: Tensor, axis: int, positions: Tensor, a: float = -0.75) -> Tensor:
-    """Like `sample_linear`, by cubic convolution with the coefficient `a`."""
+def _near_weight(distance: Tensor, a: float) -> Tensor:
+    return ((a + 2) * distance - (a + 3)) * distance * distance + 1
+
+
+def _far_weight(distance: Tensor, a: float) -> Tensor:
+    return (((distance - 5) * distance + 8) * distance - 4) * a
+
+
+def cubic_weight(distance: Tensor, a: float = _CUBIC) -> Tensor:
+    """The share of a pixel at this distance, in cubic convolution with the coefficient `a`."""
+    far = e.where(distance < 2, _far_weight(distance, a), 0)
+    return e.where(distance <= 1, _near_weight(distance, a), far)
+
+
+def sample_cubic(x: Tensor, axis: int, positions: Tensor) -> Tensor:
+    """Like `sample_linear`, by cubic convolution."""
     below = e.floor(positions)
     share = along(positions - below, axis, x.ndim)
 
     def term(offset: int) -> Tensor:
-        d = share - offset if offset <= 0 else offset - share
-        is_near = offset in (0, 1)
-        weight = ((a + 2) * d - (a + 3)) * d * d + 1 if is_near else (((d - 5) * d + 8) * d - 4) * a
-        return _at(x, axis, below + offset) * weight
+        distance = share - offset if offset <= 0 else offset - share
+        weight = (_near_weight if offset in (0, 1) else _far_weight)(distance, _CUBIC)
+        return take_clipped(x, below + offset, axis) * weight
 
     return term(-1) + term(0) + term(1) + term(2)
 
@@ -91,11 +100,12 @@ def _nearest(x: Tensor, axis: int, count: Dim, scale: Any, exact: bool, room: Di
         is_copied = e.equal(count, shape[axis]) | e.equal(count, 2 * shape[axis])
         is_small = creation.number(room, dtypes.int64) >= 0
         step = e.where(is_copied & is_small, _step(shape[axis], count, None, step.dtype), step)
-    return _at(x, axis, outputs * step)
+    return take_clipped(x, outputs * step, axis)
 
 
 def _smooth(x: Tensor, axis: int, count: Dim, scale: Any, cubic: bool, aligned: bool) -> Tensor:
-    length, outputs = x.type.shape[axis], e.astype(creation.iota(count), x.dtype)
+    length = x.type.shape[axis]
+    outputs = e.astype(creation.iota(count), x.dtype)
     if aligned:
         positions = outputs * _step(length - 1, sizes.larger(count - 1, 1), None, x.dtype)
     else:

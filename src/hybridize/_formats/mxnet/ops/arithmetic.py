@@ -8,11 +8,14 @@ from collections.abc import Callable
 from typing import Any
 
 from hybridize._formats.mxnet.ops.registry import operator
-from hybridize._formats.operators import arrays, values
+from hybridize._formats.operators import values
 from hybridize._formats.operators.table import choose
 from hybridize._ir import dtypes
 from hybridize._ops import Tensor, checks, creation, movement, products, reductions
 from hybridize._ops import elementwise as e
+from hybridize.nn import functional as F
+from hybridize.nn._functional import arrays
+from hybridize.nn._functional.activations import ramp
 
 _UNARY_NAMES = """
 abs sign relu sigmoid sqrt exp expm1 erf log log1p log2 log10 sin cos tan sinh cosh tanh floor
@@ -35,7 +38,7 @@ _UNARY |= {
     "rsqrt": lambda x: 1 / e.sqrt(x),
     "cbrt": lambda x: e.sign(x) * abs(x) ** (1 / 3),
     "rcbrt": lambda x: e.sign(x) * abs(x) ** (-1 / 3),
-    "softsign": lambda x: x / (1 + abs(x)),
+    "softsign": F.softsign,
     "degrees": lambda x: x * (180 / math.pi),
     "radians": lambda x: x * (math.pi / 180),
     "logical_not": lambda x: e.astype(x == 0, x.dtype),
@@ -132,7 +135,7 @@ def multicast(*data: Tensor) -> list[Tensor]:
 
 @operator("hard_sigmoid", "hardsigmoid")
 def hard_sigmoid(data: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
-    return arrays.clip(data * alpha + beta, 0, 1)
+    return ramp(data, alpha, beta)
 
 
 @operator("smooth_l1")

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from hybridize._errors import ArgumentError
-from hybridize._formats.operators.arrays import truth
 from hybridize._ir import TensorType, dtypes, sizes
 from hybridize._ops import Tensor, checks, control, creation, movement
 from hybridize._ops.lists import UniformList
 from hybridize._ops.mode import mode
+from hybridize.nn._functional.arrays import truth
 
 # What one step gives: the values to stack, and the new state.
 Step = tuple[list[Tensor], list[Tensor]]

@@ -6,12 +6,14 @@ import math
 from typing import Any
 
 from hybridize._formats.mxnet.ops.registry import operator
-from hybridize._formats.operators import arrays, boxes, regions
+from hybridize._formats.operators import boxes
 from hybridize._formats.operators.table import choose
 from hybridize._formats.operators.values import floats, integers
 from hybridize._ir import Dim
 from hybridize._ops import Tensor, creation, movement, reductions
 from hybridize._ops import elementwise as e
+from hybridize.nn._functional import arrays, regions
+from hybridize.nn._functional.suppression import overlap, pick, suppress
 
 _VARIANCES = (0.1, 0.1, 0.2, 0.2)
 
@@ -23,7 +25,7 @@ def _corners(data: Tensor, format: str) -> Tensor:
 
 def _pack(rows: Tensor, kept: Tensor, length: Dim) -> Tensor:
     """The kept rows first, then rows of -1 up to `length`."""
-    packed = boxes.pick(e.where(movement.expand_dims(kept, -1), rows, -1), boxes.kept_first(kept))
+    packed = pick(e.where(movement.expand_dims(kept, -1), rows, -1), boxes.kept_first(kept))
     return movement.pad(packed, (0, 0, 0), (0, length - packed.type.shape[1], 0), -1)
 
 
@@ -37,7 +39,8 @@ def multibox_prior(
     steps: Any = (-1, -1),
     offsets: Any = (0.5, 0.5),
 ) -> Tensor:
-    scales, roots = floats(sizes), [math.sqrt(ratio) for ratio in floats(ratios)]
+    scales = floats(sizes)
+    roots = [math.sqrt(ratio) for ratio in floats(ratios)]
     shapes = [(s, roots[0]) for s in scales] + [(scales[0], root) for root in roots[1:]]
     height, width = image = data.type.shape[2:]
     aspect = creation.number(height, data.dtype) / creation.number(width, data.dtype)
@@ -84,9 +87,9 @@ def multibox_detection(
     if not 0 < nms_threshold <= 1:
         return _pack(rows, scores >= threshold, count)
     order, valid = boxes.rank(scores, scores >= threshold, nms_topk if nms_topk > 0 else -1)
-    rows = boxes.pick(rows, order)
+    rows = pick(rows, order)
     groups = None if force_suppress else rows[..., 0]
-    kept = boxes.suppress(rows[..., 2:], valid, nms_threshold, groups, inclusive=True)
+    kept = suppress(rows[..., 2:], valid, nms_threshold, groups, inclusive=True)
     marked = e.where(movement.expand_dims(kept, -1), rows[..., :1], -1)
     return _pack(movement.concat([marked, rows[..., 1:]], -1), valid, count)
 
@@ -111,10 +114,10 @@ def box_nms(
     if id_index >= 0:
         valid = valid & (arrays.as_indices(rows[..., id_index]) != background_id)
     order, valid = boxes.rank(rows[..., score_index], valid, topk if topk > 0 else -1)
-    rows = boxes.pick(rows, order)
+    rows = pick(rows, order)
     corners = _corners(arrays.window(rows, 2, coord_start, 4), in_format)
     classes = None if force_suppress or id_index < 0 else arrays.as_indices(rows[..., id_index])
-    kept = boxes.suppress(corners, valid, overlap_thresh, classes)
+    kept = suppress(corners, valid, overlap_thresh, classes)
     if choose("out_format", out_format, ("corner", "center")) != in_format:
         new = corners if out_format == "corner" else movement.concat(boxes.to_centres(corners), -1)
         old = rows[..., coord_start : coord_start + 4]
@@ -126,7 +129,7 @@ def box_nms(
 @operator("_contrib_box_iou", "box_iou")
 def box_iou(lhs: Tensor, rhs: Tensor, *, format: str = "corner") -> Tensor:
     spaced = arrays.view(lhs, (*lhs.type.shape[:-1], *(1,) * (rhs.ndim - 1), lhs.type.shape[-1]))
-    return boxes.overlap(_corners(spaced, format), _corners(rhs, format))
+    return overlap(_corners(spaced, format), _corners(rhs, format))
 
 
 @operator("_contrib_box_decode", "box_decode")
@@ -148,7 +151,8 @@ def box_decode(
 
 
 def _base_anchors(stride: int, scales: Any, ratios: Any) -> list[list[float]]:
-    anchors, centre = [], (stride - 1) / 2
+    anchors = []
+    centre = (stride - 1) / 2
     for ratio in floats(ratios):
         width = math.floor(math.sqrt(math.floor(stride * stride / ratio)) + 0.5)
         height = math.floor(width * ratio + 0.5)
@@ -176,7 +180,8 @@ def proposal(
 ) -> list[Tensor]:
     """Rows of (image, box). Where too few boxes are left, they repeat."""
     choose("iou_loss", bool(iou_loss), [False])
-    (batch, _, height, width), dtype = cls_prob.type.shape, cls_prob.dtype
+    batch, _, height, width = cls_prob.type.shape
+    dtype = cls_prob.dtype
     base = _base_anchors(feature_stride, scales, ratios)
     y, x = arrays.count_up(height, dtype, 0, 4), arrays.count_up(width, dtype, 1, 4)
     anchors = (x * [1, 0, 1, 0] + y * [0, 1, 0, 1]) * feature_stride + base
@@ -194,19 +199,21 @@ def proposal(
     scores = movement.expand_dims(movement.move_axis(cls_prob[:, len(base) :], 1, -1), -1)
     scores = arrays.merge(e.where(small | outside, -1, scores), 1, 5)
     order, valid = boxes.rank(scores, scores == scores, rpn_pre_nms_top_n or -1)
-    found = boxes.pick(arrays.merge(found, 1, 4), order)
-    kept = boxes.suppress(found, valid, threshold, pixel=1)
+    found = pick(arrays.merge(found, 1, 4), order)
+    kept = suppress(found, valid, threshold, pixel=1)
     places = creation.iota(rpn_post_nms_top_n) % reductions.sum(kept, 1, keepdims=True)
     chosen = arrays.take_along(boxes.kept_first(kept), places, 1)
     image = movement.broadcast_to(arrays.count_up(batch, dtype, 0, 3), (*chosen.type.shape, 1))
-    rois = arrays.merge(movement.concat([image, boxes.pick(found, chosen)], -1), 0, 2)
+    rois = arrays.merge(movement.concat([image, pick(found, chosen)], -1), 0, 2)
     best = arrays.take_along(scores, arrays.take_along(order, chosen, 1), 1)
     return [rois, arrays.view(best, (best.type.size, 1))] if output_score else [rois]
 
 
 @operator("ROIPooling", "roi_pool")
 def roi_pooling(data: Tensor, rois: Tensor, *, pooled_size: Any, spatial_scale: float) -> Tensor:
-    return regions.roi_pool(data, rois[:, 0], rois[:, 1:] * spatial_scale, integers(pooled_size, 2))
+    return regions.pool_regions(
+        data, rois[:, 0], rois[:, 1:] * spatial_scale, integers(pooled_size, 2)
+    )
 
 
 @operator("_contrib_ROIAlign", "roi_align")
@@ -222,7 +229,8 @@ def roi_align(
 ) -> Tensor:
     """A region whose image is negative is padding, and gives zeros."""
     choose("position_sensitive", bool(position_sensitive), [False])
-    image, size = rois[:, 0], integers(pooled_size, 2)
+    image = rois[:, 0]
+    size = integers(pooled_size, 2)
     scaled = rois[:, 1:] * spatial_scale
-    pooled = regions.roi_align(data, e.maximum(image, 0), scaled, size, sample_ratio, aligned)
+    pooled = regions.align_regions(data, e.maximum(image, 0), scaled, size, sample_ratio, aligned)
     return e.where(arrays.along(image, 0, 4) < 0, 0, pooled)

@@ -8,19 +8,21 @@ from typing import Any
 
 from hybridize._formats.mxnet.ops.layers import require_weight
 from hybridize._formats.mxnet.ops.registry import operator
-from hybridize._formats.operators import arrays, pools, resizing, sampling
-from hybridize._formats.operators.convolutions import (
+from hybridize._formats.operators import pools, resizing
+from hybridize._formats.operators.deformable import deformable_convolve
+from hybridize._formats.operators.table import choose
+from hybridize._formats.operators.values import integers
+from hybridize._ir import Shape
+from hybridize._ops import Tensor, movement
+from hybridize._ops import elementwise as e
+from hybridize.nn._functional import arrays, sampling
+from hybridize.nn._functional.convolving import (
     add_bias,
     convolve,
     convolve_transposed,
     kernel_of,
 )
-from hybridize._formats.operators.table import choose
-from hybridize._formats.operators.values import integers
-from hybridize._formats.operators.windows import Axis, axes_of, require_fit
-from hybridize._ir import Shape
-from hybridize._ops import Tensor, movement
-from hybridize._ops import elementwise as e
+from hybridize.nn._functional.windows import Axis, axes_of, require_fit
 
 _CHANNELS_FIRST = (None, "NCW", "NCHW", "NCDHW")
 
@@ -110,11 +112,8 @@ def _register_deformable(name: str, tensors_before_weight: int) -> None:
         require_weight(
             weight.type.shape[:1] + weight.type.shape[2:], (num_filter, *integers(kernel))
         )
-        axes, groups = (
-            _axes(kernel_of(weight), stride, pad, dilate),
-            (num_group, num_deformable_group),
-        )
-        y = sampling.deformable_convolve(data, weight, offset, mask, axes, *groups)
+        axes = _axes(kernel_of(weight), stride, pad, dilate)
+        y = deformable_convolve(data, weight, offset, mask, axes, num_group, num_deformable_group)
         return add_bias(y, None if no_bias else bias[0])
 
 
@@ -213,7 +212,7 @@ def bilinear_resize(
 @operator("BilinearSampler", "grid_sample")
 def bilinear_sampler(data: Tensor, grid: Tensor) -> Tensor:
     grid = movement.move_axis(grid, 1, -1)
-    return sampling.grid_sample(data, grid, "linear", "zeros", align_corners=True)
+    return sampling.grid_sample(data, grid, align_corners=True)
 
 
 @operator("GridGenerator", "affine_grid")

@@ -7,12 +7,14 @@ from collections.abc import Callable
 from typing import Any
 
 from hybridize._formats.mxnet.ops.registry import operator
-from hybridize._formats.operators import arrays, normalizing, values
+from hybridize._formats.operators import normalizing, values
 from hybridize._formats.operators.table import choose
 from hybridize._formats.operators.values import integers
 from hybridize._ops import Tensor, checks, creation, movement, products, reductions
 from hybridize._ops import elementwise as e
 from hybridize.nn import functional as F
+from hybridize.nn._functional import arrays, normalization
+from hybridize.nn._functional.activations import sloped
 
 _LOSS_SETTINGS = "grad_scale ignore_label use_ignore normalization out_grad smooth_alpha"
 
@@ -84,7 +86,7 @@ def layer_norm(
 
 @operator("InstanceNorm", "instance_norm")
 def instance_norm(data: Tensor, gamma: Tensor, beta: Tensor, *, eps: float = 1e-3) -> Tensor:
-    return normalizing.group_norm(data, gamma.shape[0], gamma, beta, eps)
+    return normalization.normalize_instances(data, gamma, beta, eps)
 
 
 @operator("GroupNorm", "group_norm")
@@ -122,9 +124,9 @@ def activation(data: Tensor, *, act_type: str) -> Tensor:
         "sigmoid": e.sigmoid,
         "tanh": e.tanh,
         "softrelu": F.softplus,
-        "softsign": lambda x: x / (1 + abs(x)),
-        "log_sigmoid": lambda x: -F.softplus(-x),
-        "mish": lambda x: x * e.tanh(F.softplus(x)),
+        "softsign": F.softsign,
+        "log_sigmoid": F.logsigmoid,
+        "mish": F.mish,
     }
     return choose("act_type", act_type, functions)(data)
 
@@ -139,20 +141,17 @@ def leaky_relu(
     lower_bound: float = 0.125,
     upper_bound: float = 0.334,
 ) -> Tensor:
-    def sloped(factor: Any) -> Tensor:
-        return e.where(data > 0, data, data * factor)
-
     def prelu() -> Tensor:
         per_channel = gamma.ndim == 1 and data.ndim > 1
-        return sloped(arrays.along(gamma, 1, data.ndim) if per_channel else gamma)
+        return sloped(data, arrays.along(gamma, 1, data.ndim) if per_channel else gamma)
 
     functions = {
-        "leaky": lambda: sloped(slope),
+        "leaky": lambda: sloped(data, slope),
         "prelu": prelu,
-        "rrelu": lambda: sloped((lower_bound + upper_bound) / 2),
+        "rrelu": lambda: sloped(data, (lower_bound + upper_bound) / 2),
         "elu": lambda: F.elu(data, slope),
-        "selu": lambda: 1.0507009873554805 * F.elu(data, 1.6732632423543772),
-        "gelu": lambda: normalizing.gelu(data),
+        "selu": lambda: F.selu(data),
+        "gelu": lambda: F.gelu(data),
     }
     return choose("act_type", act_type, functions)()
 
@@ -170,7 +169,7 @@ def dropout(
     return data * F.dropout(creation.full(shape, 1, data.dtype), p)
 
 
-def _register_softmax(name: str, sign: int, log: bool) -> None:
+def _register_softmax(name: str, sign: int, function: Callable[[Tensor, int], Tensor]) -> None:
     @operator(name)
     def softmax(
         data: Tensor,
@@ -185,15 +184,15 @@ def _register_softmax(name: str, sign: int, log: bool) -> None:
         divisor = sign * (temperature or 1)
         x = x if divisor == 1 else x / divisor
         if length is None or not use_length:
-            return normalizing.softmax(x, axis, log)
+            return function(x, axis)
         limit = movement.expand_dims(arrays.as_indices(length), axis)
         live = creation.iota(x.type.shape[axis], axis, x.ndim) < limit
-        return e.where(live, normalizing.softmax(e.where(live, x, -math.inf), axis, log), 0)
+        return e.where(live, function(e.where(live, x, -math.inf), axis), 0)
 
 
-_register_softmax("softmax", 1, log=False)
-_register_softmax("softmin", -1, log=False)
-_register_softmax("log_softmax", 1, log=True)
+_register_softmax("softmax", 1, F.softmax)
+_register_softmax("softmin", -1, F.softmax)
+_register_softmax("log_softmax", 1, F.log_softmax)
 
 
 @operator("SoftmaxOutput Softmax", "softmax", _LOSS_SETTINGS)
@@ -201,13 +200,13 @@ def softmax_output(
     data: Tensor, *, multi_output: bool = False, preserve_shape: bool = False
 ) -> Tensor:
     if multi_output or preserve_shape or data.ndim == 2:
-        return normalizing.softmax(data, 1 if multi_output else -1)
-    return arrays.view(normalizing.softmax(arrays.merge(data, 1, data.ndim), 1), data.type.shape)
+        return F.softmax(data, 1 if multi_output else -1)
+    return arrays.view(F.softmax(arrays.merge(data, 1, data.ndim), 1), data.type.shape)
 
 
 @operator("SoftmaxActivation", "softmax")
 def softmax_activation(data: Tensor, *, mode: str = "instance") -> Tensor:
-    return normalizing.softmax(data, choose("mode", mode, {"instance": -1, "channel": 1}))
+    return F.softmax(data, choose("mode", mode, {"instance": -1, "channel": 1}))
 
 
 @operator(

@@ -1,6 +1,6 @@
 """The table that the modules beside this one fill."""
 
-from hybridize._formats.operators.table import Table
+from hybridize._formats.operators.table import OperatorTable
 
-OPERATORS = Table()
+OPERATORS = OperatorTable()
 operator = OPERATORS.add

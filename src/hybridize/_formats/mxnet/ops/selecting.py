@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from hybridize._array import sorting
 from hybridize._formats.mxnet.ops.registry import operator
-from hybridize._formats.operators import arrays, values
+from hybridize._formats.operators import values
 from hybridize._formats.operators.table import choose
 from hybridize._ops import Tensor, checks, creation, gathering, indexing, movement, reductions
 from hybridize._ops import elementwise as e
+from hybridize.nn._functional import arrays
 
 
 def _in_range(indices: Tensor, size: Any, mode: str) -> Tensor:
@@ -88,7 +90,7 @@ def topk(
     dtype: Any = "float32",
 ) -> Any:
     x, along = (arrays.flat(data), 0) if axis is None else (data, axis % data.ndim)
-    order = arrays.argsort(x, along, descending=not is_ascend)
+    order = sorting.argsort(x, along, descending=not is_ascend)
     order = arrays.window(order, along, 0, k) if k > 0 else order
     if choose("ret_typ", ret_typ, ("value", "indices", "both", "mask")) == "mask":
         places = creation.iota(x.type.shape[along], along, x.ndim + 1)

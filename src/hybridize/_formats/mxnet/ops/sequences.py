@@ -6,11 +6,11 @@ from typing import Any
 
 from hybridize._formats.mxnet.ops.arithmetic import div_sqrt_dim
 from hybridize._formats.mxnet.ops.registry import operator
-from hybridize._formats.operators import arrays
 from hybridize._formats.operators.table import choose
 from hybridize._ir import Dim, sizes
 from hybridize._ops import Tensor, checks, creation, movement, products, scalar
 from hybridize._ops import elementwise as e
+from hybridize.nn._functional import arrays
 from hybridize.nn._functional.recurrent import GATES, recurrent
 
 

@@ -7,12 +7,13 @@ from typing import Any
 
 from hybridize._errors import ShapeError
 from hybridize._formats.mxnet.ops.registry import operator
-from hybridize._formats.operators import arrays, values
+from hybridize._formats.operators import values
 from hybridize._formats.operators.table import choose
 from hybridize._formats.operators.values import integers
 from hybridize._ir import Dim, Shape, sizes
 from hybridize._ops import Tensor, checks, creation, movement
 from hybridize._ops import elementwise as e
+from hybridize.nn._functional import arrays, rearranging
 
 
 @operator("_full", "full", "ctx")
@@ -264,14 +265,14 @@ def broadcast_like(
 def pad(data: Tensor, *, mode: str, pad_width: Any, constant_value: float = 0) -> Tensor:
     widths = integers(pad_width, 2 * data.ndim)
     choose("mode", mode, ("constant", "edge", "reflect"))
-    return arrays.pad(data, widths[::2], widths[1::2], mode, constant_value)
+    return rearranging.pad_axes(data, widths[::2], widths[1::2], mode, constant_value)
 
 
 @operator("depth_to_space", "pixel_shuffle")
 def depth_to_space(data: Tensor, *, block_size: int) -> Tensor:
-    return arrays.depth_to_space(data, block_size, blocks_first=True)
+    return rearranging.depth_to_space(data, block_size, blocks_first=True)
 
 
 @operator("space_to_depth", "pixel_unshuffle")
 def space_to_depth(data: Tensor, *, block_size: int) -> Tensor:
-    return arrays.space_to_depth(data, block_size, blocks_first=True)
+    return rearranging.space_to_depth(data, block_size, blocks_first=True)

@@ -29,8 +29,8 @@ def element_type(dtype: DType) -> int:
     return int(helper.np_dtype_to_tensor_dtype(dtype))
 
 
-class Builder:
-    def __init__(self, outer: Builder | None = None, reserved: Sequence[str] = ()) -> None:
+class OnnxBuilder:
+    def __init__(self, outer: OnnxBuilder | None = None, reserved: Sequence[str] = ()) -> None:
         self.nodes: list[Any] = []
         self.initializers: list[Any] = []
         self.counter: Any = outer.counter if outer else itertools.count()

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hybridize._formats.onnx.write.builder import Builder, Wire
+from hybridize._formats.onnx.write.builder import OnnxBuilder, Wire
 from hybridize._ir import DType, dtypes
 
 Rule = Callable[..., Wire]
@@ -25,7 +25,7 @@ _ON_BOOLEANS = {"bitwise_and": "And", "bitwise_or": "Or", "bitwise_xor": "Xor"}
 _ON_BOOLEANS |= {"bitwise_invert": "Not", "maximum": "Or", "minimum": "And"}
 
 
-def elementwise(b: Builder, function: str, *operands: Wire) -> Wire:
+def elementwise(b: OnnxBuilder, function: str, *operands: Wire) -> Wire:
     kind = operands[0].dtype.kind
     if kind == "b" and function in _ON_BOOLEANS:
         return b.op(_ON_BOOLEANS[function], *operands)
@@ -35,7 +35,7 @@ def elementwise(b: Builder, function: str, *operands: Wire) -> Wire:
     return rule(b, *operands) if rule else b.op(_DIRECT[function], *operands)
 
 
-def cast(b: Builder, x: Wire, dtype: DType) -> Wire:
+def cast(b: OnnxBuilder, x: Wire, dtype: DType) -> Wire:
     """ONNX leaves NaN and floats outside an integer's range undefined. We give 0, or clamp."""
     if x.dtype.kind != "f" or dtype.kind not in "iu":
         return b.cast(x, dtype)
@@ -45,14 +45,14 @@ def cast(b: Builder, x: Wire, dtype: DType) -> Wire:
     return b.where(high, limits.max, b.cast(safe, dtype))
 
 
-def _differ(b: Builder, x: Wire, y: Wire | float) -> Wire:
+def _differ(b: OnnxBuilder, x: Wire, y: Wire | float) -> Wire:
     return b.op("Not", b.op("Equal", x, y))
 
 
 # Floats.
 
 
-def _expm1(b: Builder, x: Wire) -> Wire:
+def _expm1(b: OnnxBuilder, x: Wire) -> Wire:
     # Near zero exp(x) - 1 cancels. Dividing by the logarithm of the rounded value undoes that.
     grown = b.op("Exp", x)
     plain = b.op("Sub", grown, 1)
@@ -62,7 +62,7 @@ def _expm1(b: Builder, x: Wire) -> Wire:
     return b.where(b.op("Less", b.op("Abs", x), 0.5), near, plain)
 
 
-def _log1p(b: Builder, x: Wire) -> Wire:
+def _log1p(b: OnnxBuilder, x: Wire) -> Wire:
     total = b.op("Add", x, 1)
     plain = b.op("Log", total)
     near = b.where(
@@ -71,19 +71,19 @@ def _log1p(b: Builder, x: Wire) -> Wire:
     return b.where(b.op("Less", b.op("Abs", x), 0.5), near, plain)
 
 
-def _signbit(b: Builder, x: Wire) -> Wire:
+def _signbit(b: OnnxBuilder, x: Wire) -> Wire:
     return b.op("Or", b.op("Less", x, 0), b.op("Less", b.op("Reciprocal", x), 0))
 
 
-def _copysign(b: Builder, x: Wire, y: Wire) -> Wire:
+def _copysign(b: OnnxBuilder, x: Wire, y: Wire) -> Wire:
     return b.op("Mul", b.op("Abs", x), b.where(_signbit(b, y), -1, b.wire(1, x.dtype)))
 
 
-def _trunc(b: Builder, x: Wire) -> Wire:
+def _trunc(b: OnnxBuilder, x: Wire) -> Wire:
     return _copysign(b, b.op("Floor", b.op("Abs", x)), x)
 
 
-def _atan2(b: Builder, y: Wire, x: Wire) -> Wire:
+def _atan2(b: OnnxBuilder, y: Wire, x: Wire) -> Wire:
     rise, run = b.op("Abs", y), b.op("Abs", x)
     slope = b.where(b.op("Equal", rise, run), b.op("Sign", rise), b.op("Div", rise, run))
     angle = b.op("Atan", slope)
@@ -91,7 +91,7 @@ def _atan2(b: Builder, y: Wire, x: Wire) -> Wire:
     return _copysign(b, angle, y)
 
 
-def _hypot(b: Builder, x: Wire, y: Wire) -> Wire:
+def _hypot(b: OnnxBuilder, x: Wire, y: Wire) -> Wire:
     sides = b.op("Abs", x), b.op("Abs", y)
     long, short = b.op("Max", *sides), b.op("Min", *sides)
     ratio = b.where(b.op("Equal", long, 0), 0, b.op("Div", short, long))
@@ -99,7 +99,7 @@ def _hypot(b: Builder, x: Wire, y: Wire) -> Wire:
     return b.where(b.op("Or", b.op("IsInf", x), b.op("IsInf", y)), math.inf, length)
 
 
-def _nextafter(b: Builder, x: Wire, y: Wire) -> Wire:
+def _nextafter(b: OnnxBuilder, x: Wire, y: Wire) -> Wire:
     # A step just over half the spacing rounds to the neighbour, on either side of a power of two.
     info = np.finfo(x.dtype)
     # The step would underflow for tiny numbers, so they are scaled up first.
@@ -113,19 +113,19 @@ def _nextafter(b: Builder, x: Wire, y: Wire) -> Wire:
     return b.where(b.op("Or", b.op("Equal", x, y), b.op("IsNaN", y)), y, moved)
 
 
-def _rest_and_carry(b: Builder, x: Wire, y: Wire) -> tuple[Wire, Wire]:
+def _rest_and_carry(b: OnnxBuilder, x: Wire, y: Wire) -> tuple[Wire, Wire]:
     """C's remainder, and where Python's differs from it by one divisor."""
     rest = b.op("Mod", x, y, fmod=1)
     opposite = b.op("Xor", b.op("Less", rest, 0), b.op("Less", y, 0))
     return rest, b.op("And", _differ(b, rest, 0), opposite)
 
 
-def _float_remainder(b: Builder, x: Wire, y: Wire) -> Wire:
+def _float_remainder(b: OnnxBuilder, x: Wire, y: Wire) -> Wire:
     rest, carry = _rest_and_carry(b, x, y)
     return b.where(carry, b.op("Add", rest, y), rest)
 
 
-def _float_floor_divide(b: Builder, x: Wire, y: Wire) -> Wire:
+def _float_floor_divide(b: OnnxBuilder, x: Wire, y: Wire) -> Wire:
     rest, carry = _rest_and_carry(b, x, y)
     whole = b.op("Round", b.op("Div", b.op("Sub", x, rest), y))
     return b.where(
@@ -136,19 +136,19 @@ def _float_floor_divide(b: Builder, x: Wire, y: Wire) -> Wire:
 # Integers.
 
 
-def _safe_divisor(b: Builder, y: Wire) -> Wire:
+def _safe_divisor(b: OnnxBuilder, y: Wire) -> Wire:
     """1 in place of 0 and -1, on which a processor's division can trap."""
     unsafe = b.op("Equal", y, 0)
     unsafe = b.op("Or", unsafe, b.op("Equal", y, -1)) if y.dtype.kind == "i" else unsafe
     return b.where(unsafe, 1, y)
 
 
-def _integer_floor_divide(b: Builder, x: Wire, y: Wire) -> Wire:
+def _integer_floor_divide(b: OnnxBuilder, x: Wire, y: Wire) -> Wire:
     divisor = _safe_divisor(b, y)
     return b.where(b.op("Equal", divisor, y), b.floor_divide(x, divisor), b.op("Mul", x, y))
 
 
-def _integer_power(b: Builder, x: Wire, y: Wire) -> Wire:
+def _integer_power(b: OnnxBuilder, x: Wire, y: Wire) -> Wire:
     """By squaring, since runtimes compute `Pow` in floats, which hold 53 bits."""
     bits, base, result = 8 * x.dtype.itemsize, x, b.wire(1, x.dtype)
     for bit in range(bits - (x.dtype.kind == "i")):
@@ -161,7 +161,7 @@ def _integer_power(b: Builder, x: Wire, y: Wire) -> Wire:
     return b.where(vanishes, 0, result)
 
 
-def _shift(b: Builder, x: Wire, count: Wire, direction: str) -> Wire:
+def _shift(b: OnnxBuilder, x: Wire, count: Wire, direction: str) -> Wire:
     wide = b.cast(count, dtypes.uint64)
     fits = b.op("Less", wide, 8 * x.dtype.itemsize)
     shifted = b.op(
@@ -170,7 +170,7 @@ def _shift(b: Builder, x: Wire, count: Wire, direction: str) -> Wire:
     return b.where(fits, b.cast(shifted, x.dtype), 0)
 
 
-def _right_shift(b: Builder, x: Wire, count: Wire) -> Wire:
+def _right_shift(b: OnnxBuilder, x: Wire, count: Wire) -> Wire:
     if x.dtype.kind == "u":
         return _shift(b, x, count, "RIGHT")
     # Only unsigned numbers shift, so a negative one is inverted before and after.

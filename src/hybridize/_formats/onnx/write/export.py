@@ -14,7 +14,7 @@ from hybridize._errors import ArgumentError, UnsupportedError
 from hybridize._formats.extras import as_metadata
 from hybridize._formats.hz.guards import with_guards
 from hybridize._formats.model import RANDOM_STATE, Model, Routine
-from hybridize._formats.onnx.write.builder import Builder, Wire, element_type
+from hybridize._formats.onnx.write.builder import OnnxBuilder, Wire, element_type
 from hybridize._formats.onnx.write.lowering import lower
 from hybridize._formats.onnx.write.regions import BlockWriter
 from hybridize._formats.random_state import random_state
@@ -91,7 +91,7 @@ def _write_graph(
     model: Model,
 ) -> Any:
     stored = _distinct(state, inputs + outputs)
-    b = Builder(reserved=[*inputs, *outputs, *stored])
+    b = OnnxBuilder(reserved=[*inputs, *outputs, *stored])
     fed = graph.parameters[: len(inputs)]
     wires = [Wire(name, value.dtype) for name, value in zip(inputs, fed, strict=True)]
     writer = BlockWriter(b, {})
@@ -123,7 +123,7 @@ def _write_graph(
     return helper.make_graph(b.nodes, title, takes, gives, b.initializers)
 
 
-def _fresh_seed(b: Builder) -> Wire:
+def _fresh_seed(b: OnnxBuilder) -> Wire:
     """ONNX keeps no state between runs, so each run seeds our generator from the runtime's."""
     state = random_state().type
     drawn = b.fresh(dtypes.float64)

@@ -43,7 +43,7 @@ def _needs_lowering(node: Node) -> bool:
     if isinstance(op, reductions.Cumulative):
         return op.kind != "sum"
     if isinstance(op, convolution.ConvTranspose2d):
-        return output_padding(node) is None
+        return output_padding(op, node) is None
     if isinstance(op, normalization.LayerNorm) and not node.operands[1].shape:
         return True
     if isinstance(op, _FLOAT32_ONLY):
@@ -57,8 +57,10 @@ class _Lowering(Replay):
         if not _needs_lowering(node):
             return super().node(node, operands)
         op = node.op.substitute(self.sizes)
-        definition = _DEFINITIONS.get(type(op)) or type(op).decompose
-        return as_tuple(definition(op, *operands))
+        if definition := _DEFINITIONS.get(type(op)):
+            return as_tuple(definition(op, *operands))
+        assert isinstance(op, Composite)
+        return as_tuple(op.decompose(*operands))
 
 
 def _attention(op: activations.Attention, *operands: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from hybridize._formats.onnx.write.builder import Builder, Wire, element_type
+from hybridize._formats.onnx.write.builder import OnnxBuilder, Wire, element_type
 from hybridize._formats.onnx.write.rules import RULES
 from hybridize._ir import Block, Node, Size, Value, dtypes
 from hybridize._ops import checks, control
@@ -35,7 +35,7 @@ def _message(check: checks.Check | checks.CheckSize) -> str:
 
 
 class BlockWriter:
-    def __init__(self, b: Builder, wires: dict[Value, Wire], token: Wire | None = None) -> None:
+    def __init__(self, b: OnnxBuilder, wires: dict[Value, Wire], token: Wire | None = None) -> None:
         self.b, self.wires, self.token = b, wires, token
 
     def bind(self, values: Sequence[Value], wires: Sequence[Wire]) -> None:
@@ -79,7 +79,7 @@ class BlockWriter:
         elif isinstance(op, checks.Check):
             self._check(_message(op), operands[0])
         elif not isinstance(op, checks.Print):
-            return [RULES[type(op)](b, node, *operands)]
+            return [RULES[type(op)](b, op, node, *operands)]
         return []
 
     def _passed(self) -> Wire:
@@ -111,7 +111,7 @@ class BlockWriter:
         )
         shapes = [value.shape for value in node.results] + [()] * checked
         for region in node.regions:
-            arm = BlockWriter(Builder(b), self.wires, token)
+            arm = BlockWriter(OnnxBuilder(b), self.wires, token)
             results = arm.write(region) + [arm._passed() for _ in range(checked)]
             graphs.append(arm._subgraph([], results, shapes))
         outputs = [b.fresh(value.dtype) for value in node.results]
@@ -130,7 +130,7 @@ class BlockWriter:
         shapes = [(), (), (), *(value.shape for value in region.parameters[1:])]
         inputs = [_declare(counter), *map(_declare, [flag, token, trips, *carried], shapes)]
 
-        body = BlockWriter(Builder(b), self.wires, token)
+        body = BlockWriter(OnnxBuilder(b), self.wires, token)
         # Some runtimes reuse the buffer of the trip number, so the graph counts for itself.
         body.bind(region.parameters, [trips, *carried])
         again, *results = body.write(region)

@@ -8,13 +8,14 @@ from collections.abc import Callable
 from typing import Any
 
 from hybridize._array.einsum import einsum as contract
-from hybridize._formats.operators import arrays, values
+from hybridize._formats.operators import values
 from hybridize._formats.operators.table import choose
 from hybridize._formats.paddle.ops.registry import as_dtype, operator
 from hybridize._ir import dtypes
 from hybridize._ops import Tensor, creation, products, reductions
 from hybridize._ops import elementwise as e
 from hybridize.nn import functional as F
+from hybridize.nn._functional import arrays
 
 _UNARY_NAMES = """
 abs sign relu sigmoid sqrt exp expm1 erf log log1p log2 log10 sin cos tan asin acos atan sinh cosh
@@ -27,10 +28,10 @@ UNARY |= {
     "square": lambda x: x * x,
     "reciprocal": lambda x: 1 / x,
     "rsqrt": lambda x: 1 / e.sqrt(x),
-    "silu": lambda x: x * e.sigmoid(x),
-    "softsign": lambda x: x / (1 + abs(x)),
-    "logsigmoid": lambda x: -F.softplus(-x),
-    "tanh_shrink": lambda x: x - e.tanh(x),
+    "silu": F.silu,
+    "softsign": F.softsign,
+    "logsigmoid": F.logsigmoid,
+    "tanh_shrink": F.tanhshrink,
     "logical_not": lambda x: ~e.astype(x, dtypes.bool_),
     "bitwise_not": lambda x: ~x,
     "isnan": lambda x: x != x,

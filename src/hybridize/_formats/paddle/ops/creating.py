@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from hybridize._formats.operators import arrays
 from hybridize._formats.operators.values import integers, number, sizes_of, vector
 from hybridize._formats.paddle.ops.registry import as_dtype, operator
 from hybridize._ir import Size, dtypes, sizes
 from hybridize._ops import Tensor, creation, movement, reductions
 from hybridize._ops import elementwise as e
+from hybridize.nn._functional import arrays
 
 
 @operator("full")

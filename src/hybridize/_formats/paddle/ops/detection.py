@@ -5,13 +5,16 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from hybridize._formats.operators import arrays, boxes, regions
+from hybridize._array.sorting import argsort
+from hybridize._formats.operators import boxes
 from hybridize._formats.operators.table import choose
 from hybridize._formats.operators.values import floats
 from hybridize._formats.paddle.ops.registry import operator
 from hybridize._ir import Dim, DType, dtypes
 from hybridize._ops import Tensor, creation, gathering, movement, reductions
 from hybridize._ops import elementwise as e
+from hybridize.nn._functional import arrays, regions
+from hybridize.nn._functional.suppression import overlap, pick, suppress
 
 Detections = tuple[Tensor, Tensor, Tensor]
 
@@ -36,7 +39,8 @@ def yolo_box(
     iou_aware: bool = False,
     iou_aware_factor: float = 0.5,
 ) -> tuple[Tensor, Tensor]:
-    (batch, _, height, width), count = x.type.shape, len(anchors) // 2
+    batch, _, height, width = x.type.shape
+    count = len(anchors) // 2
     raw = x[:, count:] if iou_aware else x
     raw = movement.move_axis(
         movement.reshape(raw, (batch, count, class_num + 5, height, width)), 2, -1
@@ -97,7 +101,8 @@ def prior_box(
     offset: float = 0.5,
     min_max_aspect_ratios_order: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    (height, width), dtype = input.type.shape[2:], input.dtype
+    height, width = input.type.shape[2:]
+    dtype = input.dtype
     whole = creation.as_tensor(image.type.shape[:1:-1], dtype)
     step = (
         [step_w, step_h]
@@ -142,7 +147,7 @@ def _candidates(
     choose("rank of scores", scores.ndim, [3])
     wanted = creation.iota(scores.type.shape[1], 1, 3) != background
     order, valid = boxes.rank(scores, (scores > threshold) & wanted, limit)
-    return order, valid, arrays.take_along(scores, order, 2), boxes.pick(bboxes, order)
+    return order, valid, arrays.take_along(scores, order, 2), pick(bboxes, order)
 
 
 def _best(
@@ -153,11 +158,11 @@ def _best(
     order, kept, scores = (arrays.merge(x, 1, 3) for x in (order, kept, scores))
     chosen, kept = boxes.rank(scores, kept, limit)
     if by_class:
-        again = arrays.argsort(chosen, 1, descending=False)
+        again = argsort(chosen, 1, descending=False)
         chosen, kept = arrays.take_along(chosen, again, 1), arrays.take_along(kept, again, 1)
     order, scores = arrays.take_along(order, chosen, 1), arrays.take_along(scores, chosen, 1)
     classes = e.astype(e.floor_divide(chosen, each), scores.dtype)
-    rows = movement.concat([movement.stack([classes, scores], -1), boxes.pick(bboxes, order)], -1)
+    rows = movement.concat([movement.stack([classes, scores], -1), pick(bboxes, order)], -1)
     index = order + e.multiply(creation.iota(batch, 0, 2), bboxes.type.shape[1])
     index = movement.expand_dims(e.astype(index, dtypes.int32), -1)
     places = gathering.flat_nonzero(kept)
@@ -184,7 +189,7 @@ def multiclass_nms(
         bboxes, scores, score_threshold, nms_top_k, background_label
     )
     flat = arrays.merge(found, 0, 2), arrays.merge(valid, 0, 2)
-    kept = boxes.suppress(*flat, nms_threshold, pixel=0 if normalized else 1)
+    kept = suppress(*flat, nms_threshold, pixel=0 if normalized else 1)
     return _best(
         bboxes, order, arrays.view(kept, valid.type.shape), best, keep_top_k, by_class=True
     )
@@ -211,7 +216,7 @@ def matrix_nms(
     count = order.type.shape[2]
     better = creation.iota(count) < creation.iota(count, 0, 2)
     pairs = movement.expand_dims(found, 3), movement.expand_dims(found, 2)
-    shared = e.where(better, boxes.overlap(*pairs, pixel=0 if normalized else 1), 0)
+    shared = e.where(better, overlap(*pairs, pixel=0 if normalized else 1), 0)
     most = movement.expand_dims(reductions.max(shared, 3), 2)
     decay = (
         e.exp((most * most - shared * shared) * gaussian_sigma)
@@ -226,7 +231,7 @@ def matrix_nms(
 def nms(x: Tensor, *, threshold: float = 1) -> Tensor:
     """The positions of the boxes that stay, given them best first."""
     valid = creation.full((1, x.type.shape[0]), True, dtypes.bool_)
-    return gathering.flat_nonzero(boxes.suppress(movement.expand_dims(x, 0), valid, threshold))
+    return gathering.flat_nonzero(suppress(movement.expand_dims(x, 0), valid, threshold))
 
 
 def _images(rois: Tensor, counts: Tensor | None) -> Tensor:
@@ -249,8 +254,9 @@ def roi_align(
     sampling_ratio: int = -1,
     aligned: bool = False,
 ) -> Tensor:
-    images, size = _images(boxes, boxes_num), (pooled_height, pooled_width)
-    return regions.roi_align(x, images, boxes * spatial_scale, size, sampling_ratio, aligned)
+    images = _images(boxes, boxes_num)
+    size = (pooled_height, pooled_width)
+    return regions.align_regions(x, images, boxes * spatial_scale, size, sampling_ratio, aligned)
 
 
 @operator("roi_pool")
@@ -263,5 +269,6 @@ def roi_pool(
     pooled_width: int = 1,
     spatial_scale: float = 1,
 ) -> Tensor:
-    images, size = _images(boxes, boxes_num), (pooled_height, pooled_width)
-    return regions.roi_pool(x, images, boxes * spatial_scale, size)
+    images = _images(boxes, boxes_num)
+    size = (pooled_height, pooled_width)
+    return regions.pool_regions(x, images, boxes * spatial_scale, size)

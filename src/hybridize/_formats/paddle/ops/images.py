@@ -5,22 +5,25 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from hybridize._formats.operators import arrays, convolutions, pools, resizing, sampling, values
-from hybridize._formats.operators.convolutions import add_bias, kernel_of
+from hybridize._formats.operators import pools, resizing, values
+from hybridize._formats.operators.deformable import deformable_convolve
 from hybridize._formats.operators.table import choose
 from hybridize._formats.operators.values import integers, sizes_of
-from hybridize._formats.operators.windows import Axis, axes_of, require_fit
 from hybridize._formats.paddle.ops.registry import channels_first, operator
 from hybridize._ir import Dim, sizes
 from hybridize._ops import Tensor, creation, movement
 from hybridize._ops.windows import output_sizes
+from hybridize.nn._functional import arrays, convolving, sampling
+from hybridize.nn._functional.convolving import add_bias, kernel_of
+from hybridize.nn._functional.windows import Axis, axes_of, require_fit
 
 
 def _axes(
     x: Tensor, kernel: Any, strides: Any, paddings: Any, dilations: Any, algorithm: str = "EXPLICIT"
 ) -> list[Axis]:
     """`paddings` has a width for each axis, or two. `SAME` ignores it, and the dilations too."""
-    rank, widths = len(kernel), () if algorithm == "VALID" else integers(paddings)
+    rank = len(kernel)
+    widths = () if algorithm == "VALID" else integers(paddings)
     stride = integers(strides, rank, 1)
     if choose("padding_algorithm", algorithm, ("EXPLICIT", "VALID", "SAME")) == "SAME":
         pairs = zip(axes_of(kernel, stride, (), ()), x.type.shape[2:], strict=True)
@@ -44,7 +47,7 @@ def conv2d(
 ) -> Tensor:
     def convolve(x: Tensor) -> Tensor:
         axes = _axes(x, kernel_of(filter), strides, paddings, dilations, padding_algorithm)
-        return add_bias(convolutions.convolve(x, filter, axes, groups), bias)
+        return add_bias(convolving.convolve(x, filter, axes, groups), bias)
 
     return channels_first(convolve, x, data_format)
 
@@ -71,7 +74,7 @@ def conv2d_transpose(
         rows = zip(axes, x.type.shape[2:], integers(output_padding, len(axes)), strict=True)
         usual = tuple(axis.reach(n) - axis.before - axis.after + extra for axis, n, extra in rows)
         shape = sizes_of(output_size) or usual
-        return add_bias(convolutions.convolve_transposed(x, filter, axes, shape, groups), bias)
+        return add_bias(convolving.convolve_transposed(x, filter, axes, shape, groups), bias)
 
     return channels_first(convolve, x, data_format)
 
@@ -90,7 +93,7 @@ def deformable_conv(
     groups: int = 1,
 ) -> Tensor:
     axes = _axes(x, kernel_of(filter), strides, paddings, dilations)
-    return sampling.deformable_convolve(x, filter, offset, mask, axes, groups, deformable_groups)
+    return deformable_convolve(x, filter, offset, mask, axes, groups, deformable_groups)
 
 
 def _lone_overhang(size: Dim, axis: Axis) -> Dim:
@@ -201,7 +204,8 @@ def interpolate(
 ) -> Tensor:
     methods = {"nearest": "nearest", "bicubic": "cubic"}
     methods |= dict.fromkeys(("linear", "bilinear", "trilinear"), "linear")
-    method, rank = choose("interp_method", interp_method, methods), x.ndim - 2
+    method = choose("interp_method", interp_method, methods)
+    rank = x.ndim - 2
     given = sizes_of(size_tensor or out_size)
     if scale_tensor is not None:
         constant = values.known(scale_tensor)
@@ -264,11 +268,11 @@ def grid_sample(
     align_corners: bool = True,
 ) -> Tensor:
     choose("mode", mode, ("bilinear", "nearest"))
+    choose("padding_mode", padding_mode, sampling.PADDING_MODES)
     return sampling.grid_sample(x, grid, mode, padding_mode, align_corners)
 
 
 @operator("affine_grid")
 def affine_grid(input: Tensor, output_shape: Any, *, align_corners: bool = True) -> Tensor:
-    return sampling.affine_grid(
-        input, input.type.shape[0], sizes_of(output_shape)[2:], align_corners
-    )
+    size = (input.type.shape[0], *sizes_of(output_shape)[1:])
+    return sampling.affine_grid(input, size, align_corners)

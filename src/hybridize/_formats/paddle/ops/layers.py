@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from hybridize._formats.operators import arrays, normalizing
+from hybridize._formats.operators import normalizing
 from hybridize._formats.operators.table import choose
 from hybridize._formats.operators.values import number
 from hybridize._formats.paddle.ops.registry import channels_first, channels_last, operator
 from hybridize._ops import Tensor, checks, movement
 from hybridize._ops import elementwise as e
 from hybridize.nn import functional as F
+from hybridize.nn._functional import arrays, normalization
+from hybridize.nn._functional.activations import ramp, sloped
 from hybridize.nn._functional.recurrent import GATES, recurrent
 
 
@@ -21,20 +23,20 @@ def relu6(x: Tensor, *, threshold: float = 6) -> Tensor:
 
 @operator("leaky_relu")
 def leaky_relu(x: Tensor, *, negative_slope: float = 0.02) -> Tensor:
-    return e.where(x > 0, x, x * negative_slope)
+    return F.leaky_relu(x, negative_slope)
 
 
 @operator("prelu")
 def prelu(x: Tensor, alpha: Tensor, *, data_format: str = "NCHW", mode: str = "all") -> Tensor:
     if choose("mode", mode, ("all", "channel", "element")) == "element":
-        return e.where(x > 0, x, x * movement.reshape(alpha, x.type.shape[1:]))
+        return sloped(x, movement.reshape(alpha, x.type.shape[1:]))
     axis = -1 if channels_last(data_format) else 1
-    return e.where(x > 0, x, x * arrays.along(arrays.flat(alpha), axis, x.ndim))
+    return sloped(x, arrays.along(arrays.flat(alpha), axis, x.ndim))
 
 
 @operator("hardsigmoid")
 def hardsigmoid(x: Tensor, *, slope: float = 0.2, offset: float = 0.5) -> Tensor:
-    return arrays.clip(x * slope + offset, 0, 1)
+    return ramp(x, slope, offset)
 
 
 @operator("hardswish")
@@ -49,12 +51,12 @@ def hardtanh(x: Tensor, *, t_min: float = 0, t_max: float = 24) -> Tensor:
 
 @operator("hardshrink")
 def hardshrink(x: Tensor, *, threshold: float = 0.5) -> Tensor:
-    return e.where(abs(x) <= threshold, 0, x)
+    return F.hardshrink(x, threshold)
 
 
 @operator("softshrink")
 def softshrink(x: Tensor, *, threshold: float = 0.5) -> Tensor:
-    return x - arrays.clip(x, -threshold, threshold)
+    return F.softshrink(x, threshold)
 
 
 @operator("thresholded_relu")
@@ -84,7 +86,7 @@ def elu(x: Tensor, *, alpha: float = 1) -> Tensor:
 
 @operator("celu")
 def celu(x: Tensor, *, alpha: float = 1) -> Tensor:
-    return e.where(x > 0, x, alpha * e.expm1(e.minimum(x, 0) / alpha))
+    return F.celu(x, alpha)
 
 
 @operator("selu")
@@ -96,17 +98,17 @@ def selu(
 
 @operator("gelu")
 def gelu(x: Tensor, *, approximate: bool = False) -> Tensor:
-    return normalizing.gelu(x, approximate)
+    return F.gelu(x, "tanh" if approximate else "none")
 
 
 @operator("softmax", ignored="data_format")
 def softmax(x: Tensor, *, axis: int = -1) -> Tensor:
-    return normalizing.softmax(x, axis)
+    return F.softmax(x, axis)
 
 
 @operator("log_softmax")
 def log_softmax(x: Tensor, *, axis: int = -1) -> Tensor:
-    return normalizing.softmax(x, axis, log=True)
+    return F.log_softmax(x, axis)
 
 
 @operator("batch_norm sync_batch_norm")
@@ -169,16 +171,14 @@ def group_norm(
     epsilon: float = 1e-5,
     data_format: str = "NCHW",
 ) -> Tensor:
-    return channels_first(
-        lambda x: normalizing.group_norm(x, groups, scale, bias, epsilon), x, data_format
-    )
+    return channels_first(lambda x: F.group_norm(x, groups, scale, bias, epsilon), x, data_format)
 
 
 @operator("instance_norm", ignored="momentum data_format")
 def instance_norm(
     x: Tensor, scale: Tensor | None = None, bias: Tensor | None = None, *, epsilon: float = 1e-5
 ) -> Tensor:
-    return normalizing.group_norm(x, x.shape[1], scale, bias, epsilon)
+    return normalization.normalize_instances(x, scale, bias, epsilon)
 
 
 @operator("lrn", "local_response_norm")

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from hybridize._formats.operators import values
-from hybridize._formats.operators.table import Table, choose
+from hybridize._formats.operators.table import OperatorTable, choose
 from hybridize._formats.paddle.program import DTYPES
 from hybridize._ir import DType, dtypes
 from hybridize._ops import Tensor, movement
 
-OPERATORS = Table()
+OPERATORS = OperatorTable()
 operator = OPERATORS.add
 _FIRST, _LAST = ("NC", "NCL", "NCW", "NCHW", "NCDHW", "AnyLayout"), ("NLC", "NWC", "NHWC", "NDHWC")
 

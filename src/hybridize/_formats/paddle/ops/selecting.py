@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from hybridize._formats.operators import arrays
+from hybridize._array import sorting
 from hybridize._formats.operators.table import choose
 from hybridize._formats.operators.values import integer, sizes_of
 from hybridize._formats.paddle.ops.registry import operator
 from hybridize._ops import Tensor, gathering, indexing, movement
 from hybridize._ops import elementwise as e
+from hybridize.nn._functional import arrays
 
 
 @operator("embedding", ignored="sparse")
@@ -111,11 +112,11 @@ def nonzero(condition: Tensor) -> Tensor:
 
 @operator("argsort", ignored="stable")
 def argsort(x: Tensor, *, axis: int = -1, descending: bool = False) -> tuple[Tensor, Tensor]:
-    order = arrays.argsort(x, axis, bool(descending))
+    order = sorting.argsort(x, axis, descending=bool(descending))
     return arrays.take_along(x, order, axis), order
 
 
 @operator("topk", ignored="sorted")
 def topk(x: Tensor, k: Any = 1, *, axis: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
-    order = arrays.window(arrays.argsort(x, axis, bool(largest)), axis, 0, *sizes_of(k))
+    order = arrays.window(sorting.argsort(x, axis, descending=bool(largest)), axis, 0, *sizes_of(k))
     return arrays.take_along(x, order, axis), order

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from hybridize._formats.operators import arrays
+from hybridize._array import creation as filling
 from hybridize._formats.operators.table import choose
 from hybridize._formats.operators.values import integer, integers, number, sizes_of
 from hybridize._formats.paddle.ops.registry import channels_first, operator
 from hybridize._ir import sizes
 from hybridize._ops import Tensor, checks, creation, indexing, movement
+from hybridize.nn._functional import arrays, rearranging
 
 operator("builtin.combine")(lambda *parts: list(parts))
 operator("builtin.split")(lambda parts: tuple(parts))
@@ -201,7 +202,7 @@ def roll(x: Tensor, shifts: Any, *, axis: Any = ()) -> Tensor:
 
 @operator("tril tril_triu", "tril")
 def tril(x: Tensor, *, diagonal: int = 0, lower: bool = True) -> Tensor:
-    return arrays.triangle(x, diagonal, upper=not lower)
+    return (filling.tril if lower else filling.triu)(x, diagonal)
 
 
 @operator("triu")
@@ -232,20 +233,24 @@ def pad_spatially(
     widths, order = sizes_of(paddings), 1 if top_first else -1
     before, after = (0, 0, *widths[::2][::order]), (0, 0, *widths[1::2][::order])
     rule = choose("mode", mode, names)
-    return channels_first(lambda x: arrays.pad(x, before, after, rule, pad_value), x, data_format)
+    return channels_first(
+        lambda x: rearranging.pad_axes(x, before, after, rule, pad_value), x, data_format
+    )
 
 
 @operator("pixel_shuffle")
 def pixel_shuffle(x: Tensor, *, upscale_factor: int = 1, data_format: str = "NCHW") -> Tensor:
     return channels_first(
-        lambda x: arrays.depth_to_space(x, upscale_factor, blocks_first=False), x, data_format
+        lambda x: rearranging.depth_to_space(x, upscale_factor, blocks_first=False), x, data_format
     )
 
 
 @operator("pixel_unshuffle")
 def pixel_unshuffle(x: Tensor, *, downscale_factor: int = 1, data_format: str = "NCHW") -> Tensor:
     return channels_first(
-        lambda x: arrays.space_to_depth(x, downscale_factor, blocks_first=False), x, data_format
+        lambda x: rearranging.space_to_depth(x, downscale_factor, blocks_first=False),
+        x,
+        data_format,
     )
 
 

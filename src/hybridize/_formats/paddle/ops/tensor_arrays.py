@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from hybridize._errors import UnsupportedError
-from hybridize._formats.operators import arrays
 from hybridize._formats.paddle.ops.registry import operator
 from hybridize._ir import dtypes
 from hybridize._ops import Tensor, checks, creation, gathering, movement
 from hybridize._ops.lists import RaggedList
+from hybridize.nn._functional import arrays
 
 
 def _position(i: Tensor) -> Tensor:

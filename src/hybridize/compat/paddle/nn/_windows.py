@@ -15,6 +15,7 @@ from hybridize.compat.paddle._tensor import op, plain
 from hybridize.nn import functional as F
 from hybridize.nn._functional import pooling
 from hybridize.nn._functional.arguments import integers
+from hybridize.nn._functional.windows import axes_of
 
 
 def _widths(padding: Any, count: int, data_format: str) -> tuple[int, ...]:
@@ -137,8 +138,8 @@ def _with_mask(count: int, x: Any, kernel: Any, stride: Any, padding: Any, ceil:
         only("max pooling with a mask", "padding", padding, instead="a number")
     kernel, widths = integers("kernel_size", kernel, count), _widths(padding, count, "NCHW")
     stride = kernel if stride is None else integers("stride", stride, count)
-    window = pooling.Window(kernel, stride, widths[::2], widths[1::2], (1,) * count, ceil)
-    return _narrow_mask(pooling.max_pool(x, window, True))
+    axes = axes_of(kernel, stride, (), widths[::2] + widths[1::2])
+    return _narrow_mask(pooling.max_pool(x, axes, ceil, return_indices=True))
 
 
 def _narrow_mask(result: Any) -> Any:

@@ -12,11 +12,11 @@ from hybridize._formats.onnx.read.operators.control_flow import row
 from hybridize._formats.onnx.read.operators.shapes import split_by
 from hybridize._formats.onnx.read.registry import converts
 from hybridize._formats.onnx.read.sequences import AnySequence, FixedSequence, RunTimeSequence
-from hybridize._formats.operators import arrays
 from hybridize._ir import Dim, dtypes, sizes
 from hybridize._ops import Tensor, checks, control, creation, dispatch, gathering, movement, scalar
 from hybridize._ops.elementwise import astype, minimum, where
 from hybridize._ops.reductions import Cumulative, sum
+from hybridize.nn._functional import arrays
 
 # A longer split is made by a loop, so that the graph stays small.
 _MOST_FIXED_ITEMS = 256

@@ -8,17 +8,17 @@ from typing import Any
 from hybridize._formats.onnx.read import known
 from hybridize._formats.onnx.read.operators.padding import PADDING_MODES, auto_padded
 from hybridize._formats.onnx.read.registry import converts
-from hybridize._formats.operators import windows
-from hybridize._formats.operators.convolutions import (
+from hybridize._formats.operators.table import choose
+from hybridize._ir import Size, sizes
+from hybridize._ops import Tensor, creation, movement, scalar
+from hybridize.nn._functional import windows
+from hybridize.nn._functional.convolving import (
     add_at,
     add_bias,
     convolve,
     convolve_transposed,
     kernel_of,
 )
-from hybridize._formats.operators.table import choose
-from hybridize._ir import Size, sizes
-from hybridize._ops import Tensor, creation, movement, scalar
 
 
 @converts("Conv", name="conv{spatial}d")

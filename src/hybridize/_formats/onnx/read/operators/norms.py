@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from hybridize._formats.onnx.read import protos
-from hybridize._formats.onnx.read.operators.reduction import mean
 from hybridize._formats.onnx.read.registry import Site, converts
 from hybridize._formats.operators import normalizing
 from hybridize._formats.operators.table import choose
-from hybridize._ir import DType, dtypes, sizes
-from hybridize._ops import Tensor, checks, creation, dispatch, movement, reductions
+from hybridize._ir import DType, dtypes
+from hybridize._ops import Tensor, checks, creation, dispatch, reductions
 from hybridize._ops import elementwise as e
 from hybridize._ops.mode import no_grad
-from hybridize._ops.normalization import BatchNorm, BatchNormTraining, LayerNorm, per_channel
+from hybridize._ops.normalization import BatchNorm, BatchNormTraining, LayerNorm
+from hybridize.nn import functional as F
+from hybridize.nn._functional.normalization import moments, normalize_instances
 
 
 @converts("BatchNormalization", name="batch_norm")
@@ -47,11 +48,6 @@ def batch_norm(
     return [result, *blended]
 
 
-def _standardised(x: Tensor, axis: int, epsilon: float) -> Tensor:
-    ones, zeros = (creation.full(x.type.shape[axis:], n, x.dtype) for n in (1, 0))
-    return dispatch.apply(LayerNorm(epsilon), x, ones, zeros)
-
-
 def _working_dtype(x: Tensor, stash_type: int) -> DType:
     """Statistics are taken at least as precisely as the node asks."""
     return dtypes.promote(x.dtype, protos.to_dtype(stash_type))
@@ -68,17 +64,19 @@ def layer_norm(
     stash_type: int = 1,
     site: Site,
 ) -> list[Tensor]:
-    axis, wide = checks.normal_axis(axis, x.ndim), e.astype(x, _working_dtype(x, stash_type))
+    axis = checks.normal_axis(axis, x.ndim)
+    wide = e.astype(x, _working_dtype(x, stash_type))
     bias = creation.full_like(scale, 0) if bias is None else bias
     if wide is x and scale.type.shape == bias.type.shape and _fits(scale, x, axis):
         result = dispatch.apply(LayerNorm(epsilon), x, scale, bias)
     else:
-        result = e.astype(_standardised(wide, axis, epsilon), x.dtype) * scale + bias
+        result = (
+            e.astype(F.layer_norm(wide, wide.shape[axis:], eps=epsilon), x.dtype) * scale + bias
+        )
     if not (site.wants(1) or site.wants(2)):
         return [result]
-    axes = tuple(range(axis, x.ndim))
-    centre = mean(wide, axes)
-    inverse = 1 / e.sqrt(mean((wide - centre) ** 2, axes) + epsilon)
+    centre, variance = moments(wide, tuple(range(axis, x.ndim)))
+    inverse = 1 / e.sqrt(variance + epsilon)
     return [result, *(e.astype(t, protos.to_dtype(stash_type)) for t in (centre, inverse))]
 
 
@@ -91,16 +89,9 @@ def _fits(scale: Tensor, x: Tensor, axis: int) -> bool:
     )
 
 
-def _affine(x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
-    scale, bias = (
-        per_channel(movement.reshape(v, x.type.shape[1:2]), x.ndim) for v in (scale, bias)
-    )
-    return x * scale + bias
-
-
 @converts("InstanceNormalization", name="instance_norm")
 def instance_norm(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
-    return _affine(_standardised(x, 2, epsilon), scale, bias)
+    return normalize_instances(x, scale, bias, epsilon)
 
 
 @converts("GroupNormalization", name="group_norm")
@@ -114,13 +105,10 @@ def group_norm(
     stash_type: int = 1,
     site: Site,
 ) -> Tensor:
-    n, channels, *rest = shape = x.type.shape
-    groups = movement.reshape(x, (n, num_groups, channels // num_groups * sizes.product(rest)))
-    groups = _standardised(e.astype(groups, _working_dtype(x, stash_type)), 2, epsilon)
-    groups = e.astype(groups, x.dtype)
-    if site.version < 21:  # one scale and bias for each group
-        return movement.reshape_unchecked(_affine(groups, scale, bias), shape)
-    return _affine(movement.reshape_unchecked(groups, shape), scale, bias)
+    wide, scale, bias = (e.astype(t, _working_dtype(x, stash_type)) for t in (x, scale, bias))
+    # Before opset 21, there is one scale and bias for each group.
+    normalize = normalizing.group_norm if site.version < 21 else F.group_norm
+    return e.astype(normalize(wide, num_groups, scale, bias, epsilon), x.dtype)
 
 
 @converts("LpNormalization", name="normalize")

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from hybridize._formats.operators.table import choose
-from hybridize._formats.operators.windows import Axis, require_fit
 from hybridize._ops import Tensor
+from hybridize.nn._functional.windows import Axis, require_fit
 
 PADDING_MODES = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 

@@ -10,12 +10,13 @@ from typing import Any
 from hybridize._errors import DTypeError
 from hybridize._formats.onnx.read import known, protos
 from hybridize._formats.onnx.read.registry import converts
-from hybridize._formats.operators import arrays
 from hybridize._formats.operators.table import choose
 from hybridize._ir import Dim, dtypes, sizes
-from hybridize._ops import Tensor, checks, dispatch, movement
+from hybridize._ops import Tensor, checks, movement
 from hybridize._ops import elementwise as e
-from hybridize._ops.activations import Gelu
+from hybridize.nn import functional as F
+from hybridize.nn._functional import arrays
+from hybridize.nn._functional.activations import ramp, sloped
 
 _SAME_NAME = """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Exp Expm1 Floor Log Log1p Relu
     Round Sigmoid Sign Sin Sinh Sqrt Tan Tanh"""
@@ -56,7 +57,8 @@ def _is_capped(size: Dim, other: Dim) -> bool:
 
 def _aligned(x: Tensor, other: Tensor) -> Tensor:
     """A table that was sliced to the input's length broadcasts only if it was long enough."""
-    shape, theirs = list(x.type.shape), other.type.shape
+    shape = list(x.type.shape)
+    theirs = other.type.shape
     for axis in range(-min(x.ndim, other.ndim), 0):
         if _is_capped(shape[axis], theirs[axis]):
             message = "Shapes {} and {} do not broadcast: the input is too long for this model."
@@ -164,24 +166,21 @@ def clip(
 
 @converts("Gelu")
 def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
-    return dispatch.apply(
-        Gelu(choose("approximate", approximate, {"none": False, "tanh": True})), x
-    )
+    return F.gelu(x, choose("approximate", approximate, ("none", "tanh")))
 
 
 @converts("LeakyRelu")
 def leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
-    return e.where(x < 0, x * alpha, x)
+    return F.leaky_relu(x, alpha)
 
 
-@converts("PRelu", name="prelu")
-def prelu(x: Tensor, slope: Tensor) -> Tensor:
-    return e.where(x < 0, x * slope, x)
+converts("PRelu", name="prelu")(sloped)
+converts("Softsign")(F.softsign)
 
 
 @converts("Elu")
 def elu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
-    return e.where(x < 0, alpha * e.expm1(e.minimum(x, 0)), x)
+    return F.elu(x, alpha)
 
 
 @converts("Selu")
@@ -198,7 +197,7 @@ def thresholded_relu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
 
 @converts("HardSigmoid", name="hardsigmoid")
 def hard_sigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
-    return clip(x * alpha + beta, 0, 1)
+    return ramp(x, alpha, beta)
 
 
 @converts("HardSwish", name="hardswish")
@@ -208,10 +207,5 @@ def hard_swish(x: Tensor) -> Tensor:
 
 @converts("Softplus")
 def softplus(x: Tensor) -> Tensor:
-    """Written so that neither side overflows, and the slope at zero is one half."""
-    return e.where(x > 0, x, 0) + e.log1p(e.exp(e.where(x > 0, -x, x)))
-
-
-@converts("Softsign")
-def softsign(x: Tensor) -> Tensor:
-    return x / (1 + abs(x))
+    """It has no threshold. Negating would give -0.0 where subtracting gives 0.0."""
+    return 0 - F.logsigmoid(-x)

@@ -9,13 +9,14 @@ from hybridize._formats.onnx.read import known
 from hybridize._formats.onnx.read.operators import reduction
 from hybridize._formats.onnx.read.operators.padding import auto_padded
 from hybridize._formats.onnx.read.registry import Site, converts
-from hybridize._formats.operators import pools, windows
-from hybridize._formats.operators.arrays import flat
-from hybridize._formats.operators.windows import Axis
+from hybridize._formats.operators import pools
 from hybridize._ir import Dim, dtypes, sizes
 from hybridize._ops import Tensor, creation, dispatch, gathering, movement
 from hybridize._ops import elementwise as e
 from hybridize._ops.movement import reshape_unchecked
+from hybridize.nn._functional import pooling, windows
+from hybridize.nn._functional.arrays import flat
+from hybridize.nn._functional.windows import Axis
 
 
 def _windows(x: Tensor, axes: Sequence[Axis], auto_pad: str, ceil_mode: int) -> list[Axis]:
@@ -33,12 +34,7 @@ def _places_of(best: Tensor, x: Tensor, axes: Sequence[Axis], column_major: int)
     )
     if column_major:
         places = movement.transpose(places, (0, 1, *range(x.ndim - 1, 1, -1)))
-    places, x = windows.padded(places, axes, -1), windows.padded(x, axes)
-    found = creation.full(best.type.shape, -1, dtypes.int64)
-    for position in windows.positions(axes):
-        place, seen = (windows.tap(t, axes, position, best.type.shape[2:]) for t in (places, x))
-        found = e.where((found < 0) & ((seen == best) | (seen != seen)), place, found)
-    return found
+    return pooling.places_of_maxima(best, x, places, axes)
 
 
 @converts("MaxPool", name="max_pool{spatial}d")
@@ -56,7 +52,7 @@ def max_pool(
 ) -> list[Tensor]:
     axes = _windows(x, windows.axes_of(kernel_shape, strides, dilations, pads), auto_pad, ceil_mode)
     floats = x if x.dtype.kind == "f" else e.astype(x, dtypes.float32)  # exact for 8 bits
-    best = e.astype(pools.pool("max", floats, axes), x.dtype)
+    best = e.astype(pooling.pool("max", floats, axes), x.dtype)
     return [best, _places_of(best, x, axes, storage_order)] if site.wants(1) else [best]
 
 
@@ -81,7 +77,7 @@ def average_pool(
             "ONNX Runtime disagree on what the last window is divided by."
         )
     overhang = [axis.after - padded.after for axis, padded in zip(axes, given, strict=True)]
-    return pools.pool_with_overhang("avg", x, given, overhang, bool(count_include_pad))
+    return pooling.average(x, given, overhang, bool(count_include_pad))
 
 
 @converts("LpPool", name="lp_pool{spatial}d")
@@ -97,7 +93,7 @@ def lp_pool(
     strides: Sequence[int] = (),
 ) -> Tensor:
     axes = _windows(x, windows.axes_of(kernel_shape, strides, dilations, pads), auto_pad, ceil_mode)
-    return pools.pool("sum", abs(x) ** p, axes) ** (1 / p)
+    return pooling.pool("sum", abs(x) ** p, axes) ** (1 / p)
 
 
 @converts("GlobalAveragePool", name="adaptive_avg_pool{spatial}d")

@@ -8,10 +8,10 @@ from typing import Any
 from hybridize._formats.onnx.read import protos
 from hybridize._formats.onnx.read.operators.convolutions import conv
 from hybridize._formats.onnx.read.registry import converts
-from hybridize._formats.operators.convolutions import add_bias
 from hybridize._ir import DType, dtypes, sizes
 from hybridize._ops import Tensor, checks, creation, gathering, movement
 from hybridize._ops import elementwise as e
+from hybridize.nn._functional.convolving import add_bias
 
 
 def _along(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:

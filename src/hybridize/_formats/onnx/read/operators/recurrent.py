@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from hybridize._errors import ArgumentError
 from hybridize._formats.onnx.read.operators import pointwise
-from hybridize._formats.onnx.read.operators.control_flow import row, scan_over
 from hybridize._formats.onnx.read.operators.selection import valid_lengths
 from hybridize._formats.onnx.read.operators.shapes import split_by
 from hybridize._formats.onnx.read.registry import converts
@@ -17,17 +16,17 @@ from hybridize._ir import Dim
 from hybridize._ops import Tensor, checks, creation, movement
 from hybridize._ops import elementwise as e
 from hybridize._ops.products import matrix_transpose
+from hybridize.nn import functional as F
+from hybridize.nn._functional.recurrent import Step, gates, scan, steps_in_use
 
 Activation = Callable[[Tensor], Tensor]
-# From a step's projected input and the state to the next state, of which the first is the output.
-Cell = Callable[[Tensor, list[Tensor]], list[Tensor]]
 
 # Each activation, with the parameters that it takes from `activation_alpha` and `activation_beta`.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[str, ...]]] = {
     "relu": (e.relu, ()),
     "tanh": (e.tanh, ()),
     "sigmoid": (e.sigmoid, ()),
-    "softsign": (pointwise.softsign, ()),
+    "softsign": (F.softsign, ()),
     "softplus": (pointwise.softplus, ()),
     "leakyrelu": (pointwise.leaky_relu, ("alpha",)),
     "thresholdedrelu": (pointwise.thresholded_relu, ("alpha",)),
@@ -48,38 +47,15 @@ class _Direction(NamedTuple):
 
 def _activations(
     names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]
-) -> list[Any]:
-    left, found = {"alpha": list(alphas), "beta": list(betas)}, []
+) -> list[Activation]:
+    left = {"alpha": list(alphas), "beta": list(betas)}
+    found: list[Activation] = []
     for name in names:
         function, parameters = choose("activations", name.lower(), _ACTIVATIONS)
         found.append(
             functools.partial(function, **{p: left[p].pop(0) for p in parameters if left[p]})
         )
     return found
-
-
-def _gates(x: Tensor, count: int) -> list[Tensor]:
-    return split_by(x, x.ndim - 1, [x.type.shape[-1] // count] * count)
-
-
-def _sweep(
-    cell: Cell, projected: Tensor, state: list[Tensor], lengths: Tensor | None, backwards: bool
-) -> list[Tensor]:
-    """One direction: the outputs of all steps, then the last state."""
-    steps = projected.type.shape[0]
-
-    def step(index: Tensor, old: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        time = creation.size_value(steps - 1) - index if backwards else index
-        new = cell(row(projected, time), old)
-        if lengths is None:
-            return new, new[:1]
-        live = time < lengths
-        kept = [e.where(live, a, b) for a, b in zip(new, old, strict=True)]
-        return kept, [e.where(live, new[0], 0)]
-
-    final, (outputs,) = scan_over(step, state, steps)
-    final = final if lengths is None else [e.where(lengths > 0, x, 0) for x in final]
-    return [movement.flip(outputs, [0]) if backwards else outputs, *final]
 
 
 def _shaped(x: Tensor | None, shape: tuple[Dim, ...], like: Tensor, what: str) -> Tensor:
@@ -91,7 +67,7 @@ def _shaped(x: Tensor | None, shape: tuple[Dim, ...], like: Tensor, what: str) -
 
 
 def _run(
-    make_cell: Callable[[_Direction], tuple[Cell, bool]],
+    make_cell: Callable[[_Direction], tuple[Step, bool]],
     defaults: Sequence[str],
     inputs: Sequence[Any],
     initial: Sequence[Tensor | None],
@@ -107,7 +83,8 @@ def _run(
     """`make_cell` also says whether the cell adds the recurrent bias itself."""
     x, weights, recurrent, biases, lengths = inputs
     ways = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
-    backwards, each = choose("direction", direction, ways), len(defaults)
+    backwards = choose("direction", direction, ways)
+    each = len(defaults)
     names = activations or [*defaults] * len(backwards)
     functions = _activations(names, activation_alpha, activation_beta)
     if layout:
@@ -119,12 +96,14 @@ def _run(
         raise ArgumentError(f"It needs {each} activations for each direction.")
     biases = _shaped(biases, (len(backwards), 2 * width), x, "bias")
     state = [_shaped(t, (len(backwards), x.type.shape[1], hidden), x, "state") for t in initial]
+    in_use = None
     if lengths is not None:
-        lengths = movement.expand_dims(valid_lengths(x, lengths, 0), 1)
+        lengths = valid_lengths(x, lengths, 0)
+        in_use = steps_in_use(lengths, x.type.shape[0])
     clipped = functools.partial(pointwise.clip, min=None if clip is None else -clip, max=clip)
     sweeps = []
     for i, reverse in enumerate(backwards):
-        bias, recurrent_bias = _gates(biases[i], 2)
+        bias, recurrent_bias = gates(biases[i], 2)
         own = functions[i * each : (i + 1) * each]
         cell, adds_bias = make_cell(
             _Direction(i, matrix_transpose(recurrent[i]), recurrent_bias, own, clipped)
@@ -132,7 +111,10 @@ def _run(
         projected = x @ matrix_transpose(weights[i]) + (
             bias if adds_bias else bias + recurrent_bias
         )
-        sweeps.append(_sweep(cell, projected, [t[i] for t in state], lengths, reverse))
+        output, last = scan(cell, projected, [t[i] for t in state], in_use, reverse)
+        if lengths is not None:
+            last = [e.where(movement.expand_dims(lengths, 1) > 0, part, 0) for part in last]
+        sweeps.append([output, *last])
     outputs, *final = zip(*sweeps, strict=True)
     stacked = movement.move_axis(movement.stack(outputs, 1), 2, 0 if layout else 2)
     return [stacked, *(movement.stack(parts, 1 if layout else 0) for parts in final)]
@@ -144,7 +126,7 @@ def _padded(inputs: Sequence[Any], count: int) -> list[Any]:
 
 @converts("RNN", name="rnn", forwards_to=_run)
 def rnn(*inputs: Any, **attributes: Any) -> list[Tensor]:
-    def make_cell(d: _Direction) -> tuple[Cell, bool]:
+    def make_cell(d: _Direction) -> tuple[Step, bool]:
         return lambda x, state: [d.functions[0](d.clipped(x + state[0] @ d.recurrent))], False
 
     *given, hidden = _padded(inputs, 6)
@@ -153,17 +135,18 @@ def rnn(*inputs: Any, **attributes: Any) -> list[Tensor]:
 
 @converts("GRU", name="gru", forwards_to=_run)
 def gru(*inputs: Any, linear_before_reset: int = 0, **attributes: Any) -> list[Tensor]:
-    def make_cell(d: _Direction) -> tuple[Cell, bool]:
+    def make_cell(d: _Direction) -> tuple[Step, bool]:
         gate, squash = d.functions
         size = d.recurrent.type.shape[0]
         for_gates, for_candidate = split_by(d.recurrent, 1, [2 * size, size])
 
         def cell(x: Tensor, state: list[Tensor]) -> list[Tensor]:
-            (h,), (x_update, x_reset, x_new) = state, _gates(x, 3)
+            (h,) = state
+            x_update, x_reset, x_new = gates(x, 3)
             if linear_before_reset:
-                h_update, h_reset, h_new = _gates(h @ d.recurrent + d.recurrent_bias, 3)
+                h_update, h_reset, h_new = gates(h @ d.recurrent + d.recurrent_bias, 3)
             else:
-                h_update, h_reset = _gates(h @ for_gates, 2)
+                h_update, h_reset = gates(h @ for_gates, 2)
             update, reset = gate(d.clipped(x_update + h_update)), gate(d.clipped(x_reset + h_reset))
             past = reset * h_new if linear_before_reset else (reset * h) @ for_candidate
             return [(1 - update) * squash(d.clipped(x_new + past)) + update * h]
@@ -178,16 +161,16 @@ def gru(*inputs: Any, linear_before_reset: int = 0, **attributes: Any) -> list[T
 def lstm(*inputs: Any, input_forget: int = 0, **attributes: Any) -> list[Tensor]:
     *given, hidden, memory, peepholes = _padded(inputs, 8)
 
-    def make_cell(d: _Direction) -> tuple[Cell, bool]:
+    def make_cell(d: _Direction) -> tuple[Step, bool]:
         gate, squash, emit = d.functions
-        peeps = None if peepholes is None else _gates(peepholes[d.number], 3)
+        peeps = None if peepholes is None else gates(peepholes[d.number], 3)
 
         def opened(x: Tensor, which: int, c: Tensor) -> Tensor:
             return gate(d.clipped(x if peeps is None else x + peeps[which] * c))
 
         def cell(x: Tensor, state: list[Tensor]) -> list[Tensor]:
             h, c = state
-            i, o, f, new = _gates(x + h @ d.recurrent, 4)
+            i, o, f, new = gates(x + h @ d.recurrent, 4)
             i = opened(i, 0, c)
             c = (1 - i if input_forget else opened(f, 2, c)) * c + i * squash(d.clipped(new))
             return [opened(o, 1, c) * emit(c), c]

@@ -9,11 +9,12 @@ from collections.abc import Callable, Sequence
 from hybridize._formats.onnx.read import known
 from hybridize._formats.onnx.read.operators.shapes import flatten
 from hybridize._formats.onnx.read.registry import Site, converts
-from hybridize._formats.operators import arrays
 from hybridize._ir import dtypes, sizes
 from hybridize._ops import Tensor, checks, creation, dispatch, movement, reductions
 from hybridize._ops import elementwise as e
-from hybridize._ops.activations import LogSoftmax, Softmax
+from hybridize._ops.activations import LogSoftmax
+from hybridize.nn import functional as F
+from hybridize.nn._functional import arrays
 
 Axes = tuple[int, ...]
 
@@ -118,5 +119,5 @@ converts("ArgMin", name="argmin")(functools.partial(_arg_reduce, reductions.argm
 converts("CumSum", name="cumulative_sum")(functools.partial(_cumulative, "sum"))
 converts("CumProd", name="cumulative_prod")(functools.partial(_cumulative, "prod"))
 converts("Hardmax")(functools.partial(_along_axis, _hardmax))
-converts("Softmax")(functools.partial(_along_axis, lambda x, a: dispatch.apply(Softmax(a), x)))
+converts("Softmax")(functools.partial(_along_axis, F.softmax))
 converts("LogSoftmax")(functools.partial(_along_axis, log_softmax))

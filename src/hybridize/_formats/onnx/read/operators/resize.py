@@ -13,13 +13,12 @@ from hybridize._errors import ArgumentError, UnsupportedError
 from hybridize._formats.onnx.read import known
 from hybridize._formats.onnx.read.folding import Unknown, is_number
 from hybridize._formats.onnx.read.registry import Site, converts
-from hybridize._formats.operators import arrays
-from hybridize._formats.operators.sampling import cubic_weight
 from hybridize._formats.operators.table import choose
 from hybridize._ir import Dim, dtypes
-from hybridize._ops import Tensor, checks, creation, dispatch, movement, scalar
+from hybridize._ops import Tensor, checks, creation, scalar
 from hybridize._ops import elementwise as e
-from hybridize._ops.gathering import Take
+from hybridize.nn._functional import arrays
+from hybridize.nn._functional.resizing import cubic_weight
 
 
 class _Axis(NamedTuple):
@@ -109,7 +108,8 @@ class _Method:
     def taps(self, places: Tensor, axis: _Axis) -> list[tuple[Tensor, Tensor]]:
         """The neighbours of each place, with their weights."""
         squeeze = min(axis.scale, 1.0) if self.antialias else 1.0
-        radius, taps = math.ceil((1 if self.mode == "linear" else 2) / squeeze), []
+        radius = math.ceil((1 if self.mode == "linear" else 2) / squeeze)
+        taps = []
         for offset in range(1 - radius, radius + 1):
             neighbour = e.floor(places) + offset
             distance = abs(neighbour - places) * squeeze
@@ -125,13 +125,12 @@ class _Method:
 
 
 def _read(x: Tensor, position: int, places: Tensor, axis: _Axis) -> Tensor:
-    indices = e.astype(movement.reshape_unchecked(places, (axis.new,)), dtypes.int64)
-    indices = e.maximum(e.minimum(indices, creation.size_value(axis.old - 1)), 0)
-    return dispatch.apply(Take(position), x, indices)
+    return arrays.take_clipped(x, arrays.view(places, (axis.new,)), position)
 
 
 def _resized(x: Tensor, axes: dict[int, _Axis], method: _Method) -> Tensor:
-    dtype, is_outside = x.dtype, []
+    dtype = x.dtype
+    is_outside = []
     if method.mode != "nearest" and dtype.kind != "f":
         raise UnsupportedError(f"Interpolation of {dtype} is not implemented. Resize floats.")
     for position, axis in axes.items():

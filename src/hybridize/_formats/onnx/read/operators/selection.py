@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from hybridize._array.sorting import argsort
 from hybridize._errors import IndexingError, ShapeError
 from hybridize._formats.onnx.read import known
 from hybridize._formats.onnx.read.operators.control_flow import row, scan_over
 from hybridize._formats.onnx.read.registry import converts
-from hybridize._formats.operators.arrays import argsort, flat, nonzero
 from hybridize._formats.operators.table import choose
 from hybridize._ir import Shape, dtypes, sizes
 from hybridize._ops import (
@@ -25,6 +25,7 @@ from hybridize._ops import elementwise as e
 from hybridize._ops.gathering import Scatter, Take, valid_indices
 from hybridize._ops.indexing import with_item
 from hybridize._ops.movement import reshape_unchecked
+from hybridize.nn._functional.arrays import flat, nonzero
 
 
 @converts("Gather", name="take")
@@ -202,7 +203,7 @@ def top_k(
     (count,) = known.nonnegative([k if given is None else known.dim(given, "k")], "k")
     size = x.type.shape[axis]
     checks.require_at_least(size, count, "TopK cannot take {} of {} elements.", count, size)
-    indices = movement.narrow(argsort(x, axis, bool(largest)), axis, 0, count)
+    indices = movement.narrow(argsort(x, axis, descending=bool(largest)), axis, 0, count)
     return [gather_elements(x, indices, axis=axis), indices]
 
 

@@ -8,16 +8,18 @@ from typing import Any
 
 import numpy as np
 
+from hybridize._array import joining
+from hybridize._array.creation import tril, triu
 from hybridize._errors import ArgumentError, ShapeError
 from hybridize._formats.onnx.read import known, protos
 from hybridize._formats.onnx.read.registry import Site, converts
-from hybridize._formats.operators import arrays
 from hybridize._formats.operators.table import choose
 from hybridize._ir import Dim, Size, dtypes, sizes
-from hybridize._ops import Tensor, checks, creation, dispatch, gathering, movement, scalar
+from hybridize._ops import Tensor, checks, creation, dispatch, movement, scalar
 from hybridize._ops import elementwise as e
 from hybridize._ops.indexing import slice_window
 from hybridize._ops.op import Array
+from hybridize.nn._functional import arrays, rearranging
 
 
 @converts("Identity")
@@ -237,18 +239,6 @@ def _endless_as_none(end: Dim, step: Dim) -> Dim | None:
     return end
 
 
-def _reflected(places: Tensor, size: Tensor) -> Tensor:
-    period = e.maximum(2 * (size - 1), 1)
-    return e.minimum(places % period, -places % period)
-
-
-_BORDERS = {
-    "edge": lambda places, size: e.minimum(e.maximum(places, 0), size - 1),
-    "wrap": lambda places, size: places % size,
-    "reflect": _reflected,
-}
-
-
 @converts("Pad")
 def pad(
     x: Tensor,
@@ -260,7 +250,7 @@ def pad(
     pads: Sequence[int] = (),
     value: float = 0.0,
 ) -> Tensor:
-    choose("mode", mode, ("constant", *_BORDERS))
+    choose("mode", mode, ("constant", "edge", "wrap", "reflect"))
     widths = pads if given is None else known.dims(given, "pads")
     chosen = checks.normal_axes(None if axes is None else known.numbers(axes, "axes"), x.ndim)
     before: list[Dim] = [0] * x.ndim
@@ -276,29 +266,23 @@ def pad(
         start, end = sizes.larger(-a, 0), sizes.larger(-b, 0)  # a negative width crops
         if (start, end) != (0, 0):
             x = movement.narrow(x, axis, start, size - start - end)
-    return x if mode == "constant" else _with_borders(x, grown[0], grown[1], mode)
-
-
-def _with_borders(x: Tensor, before: list[Dim], after: list[Dim], mode: str) -> Tensor:
-    for axis, (a, b, size) in enumerate(zip(before, after, x.type.shape, strict=True)):
-        if (a, b) != (0, 0):
-            checks.require_at_least(size, 1, f"An empty axis cannot be padded in {mode} mode.")
-            places = creation.iota(a + size + b) - creation.size_value(a)
-            places = _BORDERS[mode](places, creation.size_value(size))
-            x = dispatch.apply(gathering.Take(axis), x, places)
-    return x
+    return x if mode == "constant" else joining.pad(x, list(zip(*grown, strict=True)), mode)
 
 
 @converts("DepthToSpace", name="pixel_shuffle")
 def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
-    return arrays.depth_to_space(x, blocksize, choose("mode", mode, {"DCR": True, "CRD": False}))
+    return rearranging.depth_to_space(
+        x, blocksize, choose("mode", mode, {"DCR": True, "CRD": False})
+    )
 
 
 @converts("SpaceToDepth", name="pixel_unshuffle")
 def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
-    return arrays.space_to_depth(x, blocksize, choose("mode", mode, {"DCR": True, "CRD": False}))
+    return rearranging.space_to_depth(
+        x, blocksize, choose("mode", mode, {"DCR": True, "CRD": False})
+    )
 
 
 @converts("Trilu")
 def trilu(x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
-    return arrays.triangle(x, 0 if k is None else movement.reshape(k, ()), bool(upper))
+    return (triu if upper else tril)(x, 0 if k is None else movement.reshape(k, ()))

@@ -64,6 +64,17 @@ def axes_of(
     return [Axis(*row) for row in rows]
 
 
+def extended(axes: Sequence[Axis], overhang: Sequence[Dim]) -> list[Axis]:
+    """The same windows, free to reach this far past the padding at the end."""
+    pairs = zip(axes, overhang, strict=True)
+    return [axis._replace(after=axis.after + extra) for axis, extra in pairs]
+
+
+def with_height(axes: Sequence[Axis]) -> list[Axis]:
+    """One spatial axis is the width of an image of height 1."""
+    return [Axis(), *axes] if len(axes) == 1 else list(axes)
+
+
 def require_fit(x: Tensor, axes: Sequence[Axis]) -> None:
     checks.require_rank("This window", x.type, len(axes) + 2, "(batch, channels, ...)")
 

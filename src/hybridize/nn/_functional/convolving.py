@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from hybridize._errors import ShapeError, UnsupportedError
-from hybridize._formats.operators import windows
-from hybridize._formats.operators.windows import Axis
-from hybridize._ir import Shape
+from hybridize._ir import Dim, Shape
 from hybridize._ops import Tensor, convolution, creation, dispatch, movement
 from hybridize._ops.normalization import per_channel
+from hybridize.nn._functional import windows
+from hybridize.nn._functional.windows import Axis
 
 # Each step along an axis before the last two is a convolution of its own.
 _DEEPEST = 1 << 10
@@ -40,12 +40,22 @@ def convolve(x: Tensor, weight: Tensor, axes: Sequence[Axis], groups: int) -> Te
     if len(axes) == 1:
         x, weight = movement.expand_dims(x, 2), movement.expand_dims(weight, 2)
         return windows.without_height(convolve(x, weight, [Axis(), *axes], groups))
-    first, parts = axes[0], []
-    depth, image = first.windows(x.type.shape[2]), windows.padded(x, axes[:1])
+    first = axes[0]
+    depth = first.windows(x.type.shape[2])
+    image = windows.padded(x, axes[:1])
+    parts = []
     for k in range(first.kernel):
         slices = movement.narrow(image, 2, k * first.dilation, depth, first.stride)
         parts.append(convolve(windows.depth_into_batch(slices), weight[:, :, k], axes[1:], groups))
     return windows.depth_out_of_batch(functools.reduce(operator.add, parts), x.type.shape[0], depth)
+
+
+def _fitted(axis: Axis, count: Dim, size: Dim) -> Axis:
+    """Padded at the end so that `count` windows fit in `size`, and not one more."""
+    exact = axis.reach(count) - size - axis.before
+    spare = axis.after - exact
+    fits = isinstance(spare, int) and 0 <= spare < axis.stride
+    return axis if fits else axis._replace(after=exact)
 
 
 def convolve_transposed(
@@ -59,13 +69,12 @@ def convolve_transposed(
             convolve_transposed(x, weight, [Axis(), *axes], (1, *shape), groups)
         )
     if len(axes) == 2:
-        fitted = [
-            axis._replace(after=axis.reach(count) - size - axis.before)
-            for axis, count, size in zip(axes, x.type.shape[2:], shape, strict=True)
-        ]
+        fitted = map(_fitted, axes, x.type.shape[2:], shape)
         op = convolution.ConvTranspose2d(*_geometry(*fitted), groups, shape)
         return dispatch.apply(op, x, convolution.fixed_weight(weight))
-    first, (n, _, depth, *_), slices = axes[0], x.type.shape, windows.depth_into_batch(x)
+    first = axes[0]
+    n, _, depth, *_ = x.type.shape
+    slices = windows.depth_into_batch(x)
     channels = weight.type.shape[1] * groups
     total = creation.full((n, channels, first.reach(depth), *shape[1:]), 0, x.dtype)
     for k in range(first.kernel):

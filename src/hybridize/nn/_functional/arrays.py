@@ -40,8 +40,9 @@ def window(x: Tensor, axis: int, start: Dim, length: Dim) -> Tensor:
     return movement.narrow(x, axis, start, length)
 
 
-def squeeze(x: Tensor, axes: Any) -> Tensor:
-    shape, dropped = x.type.shape, checks.normal_axes(axes, x.ndim)
+def squeeze(x: Tensor, axes: int | Sequence[int]) -> Tensor:
+    shape = x.type.shape
+    dropped = checks.normal_axes(axes, x.ndim)
     for axis in dropped:
         checks.require_equal(shape[axis], 1, "Axis {} of shape {} is not of size 1.", axis, shape)
     kept = [size for axis, size in enumerate(x.type.shape) if axis not in dropped]
@@ -102,25 +103,6 @@ def shuffle_channels(x: Tensor, groups: int) -> Tensor:
     return view(movement.move_axis(grouped, 1, 2), x.type.shape)
 
 
-def depth_to_space(x: Tensor, block: int, blocks_first: bool) -> Tensor:
-    """Channels become blocks of pixels. With `blocks_first`, the place in a block varies slowest."""
-    n, channels, height, width = x.type.shape
-    c = channels // (block * block)
-    depth = (block, block, c) if blocks_first else (c, block, block)
-    order = (0, 3, 4, 1, 5, 2) if blocks_first else (0, 1, 4, 2, 5, 3)
-    blocks = movement.transpose(movement.reshape(x, (n, *depth, height, width)), order)
-    return view(blocks, (n, c, height * block, width * block))
-
-
-def space_to_depth(x: Tensor, block: int, blocks_first: bool) -> Tensor:
-    """The inverse of `depth_to_space`."""
-    n, c, height, width = x.type.shape
-    rows, columns = height // block, width // block
-    order = (0, 3, 5, 1, 2, 4) if blocks_first else (0, 1, 3, 5, 2, 4)
-    blocks = movement.transpose(movement.reshape(x, (n, c, rows, block, columns, block)), order)
-    return view(blocks, (n, c * block * block, rows, columns))
-
-
 def rounds_differently(x: Tensor, y: Tensor) -> Tensor:
     """Where dividing integers towards zero differs from rounding down."""
     return ((x < 0) != (y < 0)) & (x % y != 0)
@@ -134,7 +116,7 @@ def divide(x: Tensor, y: Tensor) -> Tensor:
     return quotient + e.astype(rounds_differently(x, y), quotient.dtype)
 
 
-def clip(x: Tensor, low: Any, high: Any) -> Tensor:
+def clip(x: Tensor, low: Tensor | Dim | float, high: Tensor | Dim | float) -> Tensor:
     return e.minimum(e.maximum(x, low), high)
 
 
@@ -170,12 +152,6 @@ def take_along(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     return x[key_along(x, indices, axis)]
 
 
-def argsort(x: Tensor, axis: int, descending: bool = False) -> Tensor:
-    axis = checks.normal_axis(axis, x.ndim)
-    order = dispatch.apply(reductions.ArgSort(descending), movement.move_axis(x, axis, -1))
-    return movement.move_axis(order, -1, axis)
-
-
 def cumulative(
     kind: str, x: Tensor, axis: int, exclusive: bool = False, reverse: bool = False
 ) -> Tensor:
@@ -196,33 +172,11 @@ def nonzero(x: Tensor) -> list[Tensor]:
     positions: list[Tensor] = []
     for size in reversed(x.type.shape or (1,)):
         divisor = creation.size_value(sizes.larger(size, 1))
-        offsets, positions = offsets // divisor, [offsets % divisor, *positions]
+        positions.insert(0, offsets % divisor)
+        offsets = offsets // divisor
     return positions
-
-
-def triangle(x: Tensor, diagonal: Any, upper: bool) -> Tensor:
-    """The matrices with zeros below, or else above, this diagonal."""
-    rows, columns = x.type.shape[-2:]
-    offset = creation.iota(columns, 1, 2) - creation.iota(rows, 0, 2)
-    return e.where(offset >= diagonal if upper else offset <= diagonal, x, False)
 
 
 def truth(x: Tensor) -> Tensor:
     """A tensor of one element as the condition of a branch or a loop."""
     return movement.reshape(e.astype(x, dtypes.bool_), ())
-
-
-def pad(x: Tensor, before: Sequence[Dim], after: Sequence[Dim], mode: str, value: Any) -> Tensor:
-    """Pad every axis. The mode is `constant`, `edge`, `reflect` or `wrap`."""
-    if mode == "constant":
-        return movement.pad(x, before, after, value)
-    for axis, (size, low, high) in enumerate(zip(x.type.shape, before, after, strict=True)):
-        if (low, high) == (0, 0):
-            continue
-        places = e.subtract(creation.iota(size + low + high), low)
-        if mode == "reflect":
-            message = "Padding by reflection must be smaller than the size {}."
-            checks.require_at_least(size - 1, sizes.larger(low, high), message, size)
-            places = e.subtract(size - 1, abs(e.subtract(size - 1, abs(places))))
-        x = take_clipped(x, e.remainder(places, size) if mode == "wrap" else places, axis)
-    return x
