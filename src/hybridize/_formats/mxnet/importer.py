@@ -123,7 +123,8 @@ def _check_weights(path: Path, params: Any, variables: list[SymbolNode], arrays:
 def _port(symbol: SymbolGraph, index: int, weights: dict[str, Tensor]) -> Port:
     """An input. Files seldom give its shape, but a convolution that reads it shows its rank."""
     node = symbol.nodes[index]
-    code, declared = node.attributes.get("__dtype__"), node.attributes.get("__shape__")
+    code = node.attributes.get("__dtype__")
+    declared = node.attributes.get("__shape__")
     dtype = values.as_dtype(DTYPES[code]) if code in DTYPES else None
     if declared:
         fixed = values.integers(declared)

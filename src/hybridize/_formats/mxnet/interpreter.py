@@ -102,7 +102,8 @@ class SymbolInterpreter:
 
     def _foreach(self, node: SymbolNode, inputs: list[Tensor]) -> list[Tensor]:
         data, states, rest = (integers(node.attributes[key]) for key in _CONTROL[node.op][1:])
-        fixed, count = len(data) + len(states), node.attributes["num_out_data"]
+        fixed = len(data) + len(states)
+        count = node.attributes["num_out_data"]
 
         def body(rows: list[Tensor], state: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
             placed = dict(zip(data + states + rest, [*rows, *state, *inputs[fixed:]], strict=True))
@@ -113,7 +114,8 @@ class SymbolInterpreter:
         return outputs + last
 
     def _while_loop(self, node: SymbolNode, inputs: list[Tensor]) -> list[Tensor]:
-        taken, count = integers(node.attributes["func_input_locs"]), node.attributes["num_out_data"]
+        taken = integers(node.attributes["func_input_locs"])
+        count = node.attributes["num_out_data"]
         places = [taken[place] for place in integers(node.attributes["func_var_locs"])]
 
         def call(position: int, role: str, state: list[Tensor]) -> Any:

@@ -21,7 +21,8 @@ class Cursor:
     """Reads little-endian fields from a file, front to back."""
 
     def __init__(self, file: IO[bytes], path: Any) -> None:
-        self.file, self.path = file, path
+        self.file = file
+        self.path = path
         self.remaining = os.fstat(file.fileno()).st_size
 
     def _claim(self, count: int) -> int:

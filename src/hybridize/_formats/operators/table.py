@@ -89,7 +89,8 @@ def running(path: Any, label: str, name: str, *, owns_nodes: bool = True) -> Ite
         raise format_error(path, f"in {name} ({label}), {error.message}") from None
     except HybridizeError as error:
         if not error.layer:
-            error.location, error.layer = location, name
+            error.location = location
+            error.layer = name
         raise
     except MALFORMED as error:
         cause = f"the inputs or attributes of {name} ({label}) are malformed: {error}"

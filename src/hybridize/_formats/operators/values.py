@@ -13,7 +13,8 @@ from hybridize._ops.mode import mode
 from hybridize._ops.op import Array
 from hybridize._ops.tensor import array_of
 
-_SMALL, _DEEP = 64, 64
+_SMALL = 64
+_DEEP = 64
 _MOVES = (movement.Reshape, movement.Concat, movement.Slice, movement.BroadcastTo)
 _COMPUTES = (elementwise.Elementwise, elementwise.Cast, elementwise.Where, reductions.Reduce)
 _SYMBOLIC = ("add", "subtract", "multiply", "floor_divide", "remainder", "identity")
@@ -27,7 +28,8 @@ def known(x: Tensor) -> Array | None:
 def _follow(value: Value, seen: dict[Value, Array | None], depth: int) -> Array | None:
     if value not in seen:
         seen[value] = None
-        node, size = value.producer, value.type.size
+        node = value.producer
+        size = value.type.size
         if node and depth < _DEEP and isinstance(size, int) and size <= _SMALL:
             operands = [_follow(operand, seen, depth + 1) for operand in node.operands]
             if all(operand is not None for operand in operands):

@@ -78,7 +78,8 @@ def _for_any_image_size(build: Callable[[list[Port]], Model], ports: list[Port])
 
     Paddle does not hold a caller to the size that was exported, and PP-OCR's models rely on that.
     """
-    freed, doubled = [], {}
+    freed = []
+    doubled = {}
     for port in ports:
         shape = list(port.shape or ())
         for axis in (2, 3) if len(shape) == 4 and shape[1] in (1, 3) else ():

@@ -128,8 +128,11 @@ class ProgramInterpreter:
         single: set[str],
         training: bool,
     ) -> None:
-        self.path, self.single, self.training = path, single, training
-        self.block, self.outputs = block, outputs
+        self.path = path
+        self.single = single
+        self.training = training
+        self.block = block
+        self.outputs = outputs
         self.uses = Counter([*outputs, *(name for op in block for name in op.reads())])
 
     def __call__(self, variables: Variables) -> list[Tensor]:
@@ -178,7 +181,8 @@ class ProgramInterpreter:
 
     def _carried(self, op: PaddleOp, variables: Variables) -> list[str]:
         """The variables that a control operation writes, and that matter beyond one pass."""
-        inside, exposed = Counter(op.reads()), op.exposed()
+        inside = Counter(op.reads())
+        exposed = op.exposed()
         return [
             name
             for name in op.writes()
@@ -186,7 +190,8 @@ class ProgramInterpreter:
         ]
 
     def _if(self, op: PaddleOp, variables: Variables) -> None:
-        names, (then, other) = self._carried(op, variables), op.blocks
+        names = self._carried(op, variables)
+        (then, other) = op.blocks
 
         def arm(block: list[PaddleOp]) -> list[Any]:
             return list(map(self._run(block, dict(variables)).get, names))
@@ -201,7 +206,8 @@ class ProgramInterpreter:
         (variables[str(op.outputs[0])],) = _branch(mask, lambda: [if_true], lambda: [if_false])
 
     def _while(self, op: PaddleOp, variables: Variables) -> None:
-        names, condition = self._carried(op, variables), str(op.operands[0])
+        names = self._carried(op, variables)
+        condition = str(op.operands[0])
         start = [variables.get(name) for name in names]
         end: list[Any] = []
 

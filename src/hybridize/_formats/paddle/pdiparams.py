@@ -19,7 +19,8 @@ def _require_version(file: Cursor) -> None:
 
 def read_pdiparams(path: Path) -> list[Array]:
     with open_file(path) as stream, parsing(path, "a .pdiparams file"):
-        file, arrays = Cursor(stream, path), []
+        file = Cursor(stream, path)
+        arrays = []
         while file.remaining:
             _require_version(file)
             for _ in range(file.integer("Q")):

@@ -16,14 +16,16 @@ from hybridize._formats.paddle.program import (
 from hybridize._formats.paddle.protobuf import Message
 from hybridize._formats.untrusted_files import format_error, read_bytes
 
-_TENSOR, _NEWEST = 7, 3_999_999
+_TENSOR = 7
+_NEWEST = 3_999_999
 # For each type of attribute, the field that holds it.
 _NUMBER = {0: 3, 1: 4, 8: 12, 9: 13, 15: 19}
 _NUMBERS = {3: 6, 4: 7, 7: 11, 10: 14, 11: 15, 12: 16}
 
 
 def declaration(description: Message) -> Declaration:
-    code, shape = description.number(1), tuple(description.numbers(2))
+    code = description.number(1)
+    shape = tuple(description.numbers(2))
     if code not in DTYPES or not all(isinstance(size, int) for size in shape):
         raise ValueError(f"a tensor has the unsupported dtype {code} or the shape {shape[:8]}")
     return Declaration(DTYPES[code], shape)
@@ -87,12 +89,14 @@ def _ports(ops: list[Described], type: str) -> list[str]:
 
 
 def read_pdmodel(path: Any) -> PaddleProgram:
-    data, program = read_bytes(path), PaddleProgram()
+    data = read_bytes(path)
+    program = PaddleProgram()
     with parsing(path, "a Paddle program"):
         root = Message(memoryview(data))
         if (version := root.message(4).number(1)) > _NEWEST:
             raise format_error(path, f"it is of a newer version of Paddle ({version}) than 3.")
-        blocks, tensors = root.messages(1), {}
+        blocks = root.messages(1)
+        tensors = {}
         if not blocks:
             raise ValueError("it has no blocks")
         for variable in (variable for block in blocks for variable in block.messages(3)):

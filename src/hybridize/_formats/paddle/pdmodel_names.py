@@ -225,10 +225,8 @@ def translate(old: Described) -> PaddleOp:
         read: list[Names] = [*old.inputs.values()]
         return PaddleOp(old.type, old.type, [written], read, unsupported=[old.type])
     outputs = [_names(old.outputs, slot) for slot in row.outputs]
-    op, operator = (
-        PaddleOp(row.operator, next(each_name(outputs), old.type), outputs),
-        OPERATORS[row.operator],
-    )
+    op = PaddleOp(row.operator, next(each_name(outputs), old.type), outputs)
+    operator = OPERATORS[row.operator]
     sources = {name: row.sources.get(name, [name]) for name in operator.parameters}
     for parameter, listed in sources.items():
         _bind(op, old, parameter, listed)

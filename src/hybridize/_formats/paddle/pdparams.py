@@ -17,7 +17,8 @@ from hybridize._formats.paddle.program import MAX_NESTING
 from hybridize._formats.untrusted_files import format_error, read_bytes, valid_booleans
 from hybridize._ops.op import Array
 
-PROGRAM_NAMES, _PIECES = "StructuredToParameterName@@", "UnpackBigParamInfor@@"
+PROGRAM_NAMES = "StructuredToParameterName@@"
+_PIECES = "UnpackBigParamInfor@@"
 _ALLOWED = re.compile(
     r"numpy (ndarray|dtype)|numpy\._?core\.multiarray (_reconstruct|scalar)|_codecs encode"
     r"|collections OrderedDict|(builtins|__builtin__) (tuple|bytes)"
@@ -106,13 +107,17 @@ def _call(function: _Global, arguments: Any) -> Any:
 def _array(stored: _Object) -> Array:
     shape: Any
     if stored.maker == "scalar":
-        (kind, data), shape, fortran = stored.arguments, (), False
+        (kind, data) = stored.arguments
+        shape = ()
+        fortran = False
     else:
         _, shape, kind, fortran, data = stored.state
-    code, order = kind.arguments[0], kind.state[1]
+    code = kind.arguments[0]
+    order = kind.state[1]
     if not re.fullmatch(r"[<>|=][biuf][1248]", order + code):
         raise ValueError(f"an array has the dtype {code!r}")
-    dtype, data = np.dtype(order + code), data.encode("latin1") if isinstance(data, str) else data
+    dtype = np.dtype(order + code)
+    data = data.encode("latin1") if isinstance(data, str) else data
     if not all(type(n) is int for n in shape) or math.prod(shape) * dtype.itemsize != len(data):
         raise ValueError("an array's shape does not match its data")
     array = np.frombuffer(data, dtype).reshape(shape, order="F" if fortran else "C")
@@ -157,7 +162,8 @@ def read_with_names(path: Any) -> tuple[dict[str, Array], dict[str, str]]:
     """The arrays, and what programs call each of them."""
     with parsing(path, "a .pdparams file"):
         root = _unpickled(path)
-        arrays, names = _state_dict(root), root.get(PROGRAM_NAMES, {})
+        arrays = _state_dict(root)
+        names = root.get(PROGRAM_NAMES, {})
         return arrays, {key: name for key, name in names.items() if isinstance(name, str)}
 
 

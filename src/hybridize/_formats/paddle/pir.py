@@ -126,7 +126,8 @@ def _operator(kind: str, op: PaddleOp, attributes: dict[str, Any]) -> list[Paddl
 
 
 def read_pir(path: Any) -> PaddleProgram:
-    data, reader = read_json(path), _Reader()
+    data = read_json(path)
+    reader = _Reader()
     with parsing(path, "a Paddle program"):
         header = data["base_code"]
         if header["magic"] != "pir" or header["version"] > _NEWEST:

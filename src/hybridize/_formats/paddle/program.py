@@ -72,7 +72,8 @@ class PaddleOp:
 
 def needed(block: list[PaddleOp], outputs: Collection[str]) -> list[PaddleOp]:
     """The operations that these variables depend on."""
-    wanted, kept = set(outputs), []
+    wanted = set(outputs)
+    kept = []
     for op in reversed(block):
         if wanted.intersection(op.writes()):
             kept.append(op)

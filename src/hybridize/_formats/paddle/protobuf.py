@@ -13,7 +13,8 @@ def _varint(data: memoryview, at: int) -> tuple[int, int]:
     for shift in range(0, 70, 7):
         if at >= len(data):
             raise ValueError("it is truncated")
-        byte, at = data[at], at + 1
+        byte = data[at]
+        at = at + 1
         value |= (byte & 0x7F) << shift
         if byte < 0x80:
             return (value + (1 << 63)) % (1 << 64) - (1 << 63), at
@@ -36,7 +37,8 @@ class Message:
                 size, at = (struct.calcsize(code), at) if code else _varint(data, at)
                 if not 0 <= size <= len(data) - at:
                     raise ValueError("it is truncated")
-                value, at = data[at : at + size], at + size
+                value = data[at : at + size]
+                at = at + size
                 value = struct.unpack(code, value)[0] if code else value
             else:
                 raise ValueError("a field has an unknown encoding")

@@ -113,7 +113,8 @@ def _head_masks(
     q: Tensor, keys: Dim, attn_mask: Any, padding: Any, is_causal: bool
 ) -> list[Tensor]:
     """At most one mask, which broadcasts to (batch, heads, queries, keys)."""
-    (batch, heads, queries, _), masks = q.type.shape, []
+    (batch, heads, queries, _) = q.type.shape
+    masks = []
     if attn_mask is not None:
         mask = _additive(attn_mask, q.dtype, True)
         given = mask.type.shape
@@ -163,7 +164,8 @@ def multi_head_attention(
     average_attn_weights: bool = True,
 ) -> tuple[Tensor, Tensor | None]:
     """Projects query, key and value, attends, and joins the heads. A true mask entry blocks."""
-    given, heads = [creation.as_tensor(x) for x in inputs], int(num_heads)
+    given = [creation.as_tensor(x) for x in inputs]
+    heads = int(num_heads)
     matrices = _thirds(in_weights) if isinstance(in_weights, Tensor) else in_weights
     _require_inputs(given, [matrix.type.shape[1] for matrix in matrices], batch_first)
     projected = map(linear, given, matrices, [None] * 3 if in_bias is None else _thirds(in_bias))
@@ -177,7 +179,8 @@ def multi_head_attention(
         k, v = (movement.pad(x, (0,) * 4, (0, 0, 1, 0)) for x in (k, v))
     if added := (extra_key_value is not None) + add_zero_attn:
         masks = [movement.pad(m, (0,) * m.ndim, (0,) * (m.ndim - 1) + (added,)) for m in masks]
-    weights, is_batched = None, given[0].ndim == 3
+    weights = None
+    is_batched = given[0].ndim == 3
     if need_weights:
         weights = dropout(_weights(q, k, _default_scale(q), masks), dropout_p)
         y = weights @ v

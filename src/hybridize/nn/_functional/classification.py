@@ -40,7 +40,8 @@ def _label_loss(
 ) -> Tensor:
     """The loss of log-probabilities against class indices."""
     x, weight = _classes_last(name, scores, weight)
-    labels, (*batch, classes) = creation.as_tensor(target), x.type.shape
+    labels = creation.as_tensor(target)
+    (*batch, classes) = x.type.shape
     message = (
         f"{name} got an input of shape {{}} and a target of shape {{}}. The input is "
         "(batch, classes, ...), so the target needs one class index for each of {}."
@@ -93,7 +94,9 @@ def cross_entropy(
     label_smoothing: float = 0.0,
 ) -> Tensor:
     """The cross entropy of scores, against class indices or against probabilities."""
-    x, y, name = creation.as_tensor(input), creation.as_tensor(target), "cross_entropy"
+    x = creation.as_tensor(input)
+    y = creation.as_tensor(target)
+    name = "cross_entropy"
     require_probability("label_smoothing", label_smoothing)
     x = log_softmax(x, min(1, x.ndim - 1))
     if y.dtype.kind != "f" or y.ndim != x.ndim:

@@ -68,7 +68,8 @@ def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> 
 
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     """int64 rows with a 1 at each label. By default the largest label sets their length."""
-    labels, count = creation.as_tensor(tensor), scalar.to_dim(num_classes)
+    labels = creation.as_tensor(tensor)
+    count = scalar.to_dim(num_classes)
     if count == -1:
         largest = elementwise.astype(reductions.max(labels), dtypes.int64)
         count = scalar.as_size(largest + 1, signed=False)

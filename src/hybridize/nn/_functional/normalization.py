@@ -111,7 +111,8 @@ def _batch_norm(
             raise ArgumentError("batch_norm needs running statistics unless training=True.")
         mean, variance = creation.as_tensor(running_mean), creation.as_tensor(running_var)
         if not is_known:
-            variance, eps = variance + eps, 0.0
+            variance = variance + eps
+            eps = 0.0
         return dispatch.apply(ops.BatchNorm(float(eps)), x, mean, variance, *affine)
     axes = (0, *range(2, x.ndim))
     count = _sample_count("batch_norm", x, axes)

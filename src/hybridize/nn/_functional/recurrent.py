@@ -133,7 +133,8 @@ def scan(
 def _checked_input(name: str, input: Any, cell: Cell, layout: str, rank: int) -> Tensor:
     require_choice("The kind of cell", cell.kind, GATES)
     x: Tensor = creation.as_tensor(input)
-    shape, weight = x.type.shape, cell.weight_ih.type
+    shape = x.type.shape
+    weight = cell.weight_ih.type
     message = f"{name} got an input of shape {{}}, but needs ({layout}, {weight.shape[1]})."
     if x.ndim not in (rank - 1, rank):
         raise ShapeError(message.format(shape))

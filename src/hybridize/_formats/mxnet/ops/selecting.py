@@ -23,7 +23,8 @@ def _in_range(indices: Tensor, size: Any, mode: str) -> Tensor:
 @operator("Embedding _contrib_SparseEmbedding", "embedding", "dtype sparse_grad")
 def embedding(data: Tensor, weight: Tensor, *, input_dim: int, output_dim: int) -> Tensor:
     """As in MXNet, an index out of range reads the nearest row."""
-    shape, needed = weight.type.shape, (input_dim, output_dim)
+    shape = weight.type.shape
+    needed = (input_dim, output_dim)
     checks.require_same_shape(shape, needed, "The table has shape {}, not {}.", shape, needed)
     return arrays.take_clipped(weight, data, 0)
 
@@ -38,7 +39,8 @@ def pick(
     data: Tensor, index: Tensor, *, axis: int = -1, keepdims: bool = False, mode: str = "clip"
 ) -> Tensor:
     shape = list(data.type.shape)
-    size, shape[axis] = shape[axis], 1
+    size = shape[axis]
+    shape[axis] = 1
     found = arrays.take_along(data, movement.reshape(_in_range(index, size, mode), shape), axis)
     return found if keepdims else movement.with_rank(arrays.squeeze(found, axis), 1)
 

@@ -23,7 +23,8 @@ def _unpack(
     directions: int,
 ) -> list[list[Tensor]]:
     """All the matrices come first, then all the biases. The input's width is what is left over."""
-    total, count = scalar.fixed(flat.type.size, "The weights of an RNN"), layers * directions
+    total = scalar.fixed(flat.type.size, "The weights of an RNN")
+    count = layers * directions
     each = rows * (hidden + 2) + sum(a * b for a, b in projection)
     rest = count * each + (count - directions) * rows * hidden * directions
     width, spare = divmod(total - rest, rows * directions)
@@ -63,12 +64,11 @@ def rnn(
     choose("lstm_state_clip_min", lstm_state_clip_min, [None])
     choose("lstm_state_clip_max", lstm_state_clip_max, [None])
     checks.require_rank("RNN", data.type, 3, "(time, batch, features)")
-    kind, directions = (
-        choose("mode", mode, {k.lower(): k for k in GATES}),
-        2 if bidirectional else 1,
-    )
+    kind = choose("mode", mode, {k.lower(): k for k in GATES})
+    directions = 2 if bidirectional else 1
     projection = [(projection_size, state_size)] if projection_size else []
-    rows, hidden = GATES[kind] * state_size, projection_size or state_size
+    rows = GATES[kind] * state_size
+    hidden = projection_size or state_size
     weights = _unpack(arrays.flat(parameters), rows, projection, hidden, num_layers, directions)
     # An initial state whose batch was left to be inferred has a 1 there.
     initial = [
@@ -130,10 +130,8 @@ def sequence_reverse(
     choose("axis", axis, [0])
     if not use_sequence_length:
         return movement.flip(data, [0])
-    time, lengths = (
-        creation.iota(data.type.shape[0], 0, data.ndim),
-        _lengths(data, sequence_length, 0),
-    )
+    time = creation.iota(data.type.shape[0], 0, data.ndim)
+    lengths = _lengths(data, sequence_length, 0)
     return arrays.take_along(data, e.where(time < lengths, lengths - 1 - time, time), 0)
 
 

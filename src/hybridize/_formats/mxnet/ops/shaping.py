@@ -72,14 +72,17 @@ def size_array(data: Tensor) -> Tensor:
 def _decode_shape(old: Shape, codes: Shape) -> list[Dim]:
     """0 copies a size, -1 infers one, -2 copies the rest, -3 merges two and -4 splits one."""
     new: list[Dim] = []
-    at, rest = 0, iter(codes)
+    at = 0
+    rest = iter(codes)
     for code in rest:
         if code in (0, -3, -4) and at + (code == -3) >= len(old):
             raise ShapeError(f"The shape {old} has too few axes to be reshaped by {codes}.")
         if code == -2:
-            new, at = [*new, *old[at:]], len(old) - 1
+            new = [*new, *old[at:]]
+            at = len(old) - 1
         elif code == -3:
-            new, at = [*new, old[at] * old[at + 1]], at + 1
+            new = [*new, old[at] * old[at + 1]]
+            at = at + 1
         elif code == -4:
             a, b = next(rest, 0), next(rest, 0)
             new += [old[at] // b if a == -1 else a, old[at] // a if b == -1 else b]
@@ -98,7 +101,8 @@ def reshape(
     target_shape: Any = (),
     keep_highest: bool = False,
 ) -> Tensor:
-    codes, order = values.sizes_of(shape), -1 if reverse else 1
+    codes = values.sizes_of(shape)
+    order = -1 if reverse else 1
     if not codes:  # the oldest form, in which 0 is the size to infer
         codes = tuple(size or -1 for size in integers(target_shape))
         codes = (0, *codes[1:]) if keep_highest else codes

@@ -47,7 +47,8 @@ class Document:
             self._release_weight_data(survey.initializers)
 
     def _index(self, proto: ModelProto) -> None:
-        self.proto, self.graph = proto, proto.graph
+        self.proto = proto
+        self.graph = proto.graph
         self.opsets = protos.opsets_of(proto)
         self.functions = {functions.key_of(function): function for function in proto.functions}
         stored = {tensor.name for tensor in self.graph.initializer}

@@ -23,7 +23,8 @@ from hybridize._ops.scalar import AsSize
 from hybridize._ops.trace import Trace
 
 # Larger tensors are left to the compiler: the most elements that are computed, and tracked singly.
-MOST_FOLDED, MOST_TRACKED = 1024, 64
+MOST_FOLDED = 1024
+MOST_TRACKED = 64
 _MOVEMENTS = (
     movement.Reshape,
     movement.Transpose,
@@ -96,7 +97,8 @@ def _each(function: Callable[..., Any], items: Sequence[Array]) -> Array:
 
 
 def _evaluate(op: Op, arrays: Sequence[Array]) -> Array:
-    previous, mode.use_kernels = mode.use_kernels, False
+    previous = mode.use_kernels
+    mode.use_kernels = False
     try:
         with eagerly():
             return dispatch.evaluate(op, arrays)[0]
@@ -205,7 +207,8 @@ class FoldingTrace(Trace):
         return [self._fold(node)]
 
     def _fold(self, node: Node) -> Value:
-        result, operands = node.result, node.operands
+        result = node.result
+        operands = node.operands
         if _count(result) > MOST_FOLDED:
             return result
         if not node.op.sizes() and all(value in self.constants for value in operands):
@@ -232,7 +235,8 @@ class FoldingTrace(Trace):
         return value
 
     def _track(self, node: Node) -> Array | None:
-        op, operands = node.op, node.operands
+        op = node.op
+        operands = node.operands
         if isinstance(op, creation.SizeValue):
             return np.array(op.size, object)
         informed = any(v in self.tracked or v in self.constants for v in operands)
@@ -259,4 +263,5 @@ class InputsNeeded(Exception):
     """Asks a `Session` for a graph in which these inputs are constants, or all sizes are fixed."""
 
     def __init__(self, inputs: Sequence[str], fixed_sizes: bool) -> None:
-        self.inputs, self.fixed_sizes = inputs, fixed_sizes
+        self.inputs = inputs
+        self.fixed_sizes = fixed_sizes

@@ -77,7 +77,8 @@ def _resolve(nodes: Iterable[NodeProto], given: Mapping[str, AttributeProto]) ->
         for graph in protos.subgraphs(node):
             _resolve(graph.node, given)
         for index, attribute in reversed(list(enumerate(node.attribute))):
-            name, reference = attribute.name, attribute.ref_attr_name
+            name = attribute.name
+            reference = attribute.ref_attr_name
             if reference in given:
                 attribute.CopyFrom(given[reference])
                 attribute.name = name

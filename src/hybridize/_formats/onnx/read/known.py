@@ -41,7 +41,8 @@ def elements(x: Tensor, what: str) -> list[Any]:
     """The elements of a short tensor: numbers, sizes and `Unknown`s."""
     if (value := constant(x)) is not None:
         return value.ravel().tolist()
-    trace, count = current_trace(), length(x, what)
+    trace = current_trace()
+    count = length(x, what)
     value_now = trace.refine(trace.read(x))
     found = trace.elements(value_now)
     if found is None:
@@ -58,7 +59,8 @@ def as_scalar(item: Unknown) -> Tensor:
 def _as_dim(item: Any) -> Dim:
     if not isinstance(item, Unknown):
         return item
-    trace, key = current_trace(), (item.value, item.index)
+    trace = current_trace()
+    key = (item.value, item.index)
     if key not in trace.symbols or not trace.is_visible(trace.definitions[trace.symbols[key]]):
         number = elementwise.astype(as_scalar(item), dtypes.int64)
         number = elementwise.minimum(elementwise.maximum(number, -_FARTHEST), _FARTHEST)

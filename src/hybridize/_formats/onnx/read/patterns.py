@@ -121,7 +121,8 @@ def _trailing_mean(value: Value) -> tuple[Value, int] | None:
     """What this is the mean of, and over how many of its last axes."""
     for total, count in _pairs(value, "divide"):
         for x in _operands(total, "sum"):
-            axes, shape = _op(total).axes, _shape(x)
+            axes = _op(total).axes
+            shape = _shape(x)
             first = len(shape) - len(axes)
             trailing = axes and axes == tuple(range(first, len(shape)))
             if trailing and _number(count) == sizes.product(shape[first:]):

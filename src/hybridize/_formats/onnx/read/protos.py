@@ -94,7 +94,8 @@ def _external_data(tensor: TensorProto, folder: Path | None) -> Array:
             raise FormatError(f"{subject}, which is outside the model's folder.")
         if not path.is_file():
             raise FormatError(f"{subject}, which is missing. Put it beside the model.")
-        size, offset = path.stat().st_size, int(entries.get("offset", 0))
+        size = path.stat().st_size
+        offset = int(entries.get("offset", 0))
         length = int(entries.get("length", size - offset))
         if min(offset, length) < 0 or offset + length > size:
             raise FormatError(f"{subject} at {offset}+{length}, but that file has {size} bytes.")
@@ -142,7 +143,9 @@ def to_array(tensor: TensorProto, folder: Path | None, raw_data: Array | None = 
 
 
 def _decoded(tensor: TensorProto, raw_data: Array | None) -> Array:
-    name, dims, code = tensor.name, tensor.dims, tensor.data_type
+    name = tensor.name
+    dims = tensor.dims
+    code = tensor.data_type
     if raw_data is not None and code in DTYPES:
         return raw_data.view(DTYPES[code]).reshape(tuple(dims))
     if raw_data is not None:
@@ -158,7 +161,8 @@ def can_widen(code: int) -> bool:
 
 
 def sparse_to_array(sparse: onnx.SparseTensorProto, folder: Path | None) -> Array:
-    values, indices = to_array(sparse.values, folder), to_array(sparse.indices, folder)
+    values = to_array(sparse.values, folder)
+    indices = to_array(sparse.indices, folder)
     if not 0 <= math.prod(sparse.dims) <= _MOST_SPARSE_ELEMENTS:
         raise FormatError(f"a sparse tensor of shape {list(sparse.dims)} is too large to expand.")
     dense = np.zeros(tuple(sparse.dims), values.dtype)

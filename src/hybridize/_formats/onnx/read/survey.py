@@ -76,10 +76,8 @@ class Survey:
 
     def _call(self, node: NodeProto, opsets: Mapping[str, int]) -> None:
         key = functions.key_of(node)
-        function, call = (
-            self.local[key],
-            (key, tuple(a.SerializeToString() for a in node.attribute)),
-        )
+        function = self.local[key]
+        call = (key, tuple(a.SerializeToString() for a in node.attribute))
         if call in self._seen_calls:
             return
         if self._depth > _MOST_NESTING:
@@ -91,7 +89,8 @@ class Survey:
         self._seen_calls.add(call)
 
     def _operator(self, node: NodeProto, opsets: Mapping[str, int]) -> None:
-        domain, schema = protos.domain_of(node), functions.schema_of(node, opsets)
+        domain = protos.domain_of(node)
+        schema = functions.schema_of(node, opsets)
         name = f"{domain}.{node.op_type}" if domain else node.op_type
         converter = CONVERTERS.get(name)
         if schema is None or not (converter or functions.has_body(schema)):

@@ -33,7 +33,8 @@ class _Scope(NamedTuple):
 
 class Walker:
     def __init__(self, document: Document, training: bool = False) -> None:
-        self.document, self.training = document, training
+        self.document = document
+        self.training = training
 
     def main(self, inputs: Mapping[str, Any]) -> list[Any]:
         scope = _Scope(ChainMap(), self.document.opsets)
@@ -52,7 +53,8 @@ class Walker:
         self, outer: _Scope, graph: GraphProto, inputs: Mapping[str, Any], results: Sequence[str]
     ) -> list[Any]:
         nodes, free = dataflow.needed(graph.node, results)
-        values, folder = {}, self.document.folder
+        values = {}
+        folder = self.document.folder
         for tensor in graph.initializer:
             if tensor.name in self.document.weights and tensor.name in free:
                 values[tensor.name] = self.document.weights[tensor.name]
@@ -83,7 +85,8 @@ class Walker:
         return _look_up(scope, names)
 
     def _node(self, scope: _Scope, node: NodeProto, inputs: list[Any]) -> Sequence[Any]:
-        name, key = scope.prefix + (node.name or node.output[0]), functions.key_of(node)
+        name = scope.prefix + (node.name or node.output[0])
+        key = functions.key_of(node)
         if key in self.document.functions:
             inner = scope._replace(prefix=f"{name}/")
             return self._call(inner, self.document.functions[key], node, inputs)
@@ -98,8 +101,10 @@ class Walker:
         folder = self.document.folder
         attributes = {a.name: protos.attribute_value(a, folder) for a in node.attribute}
         if "site" in converter.keywords:
-            wanted, run = list(map(bool, node.output)), functools.partial(self._subgraph, scope)
-            version, statistics = scope.opsets[key[0]], self.document.statistics
+            wanted = list(map(bool, node.output))
+            run = functools.partial(self._subgraph, scope)
+            version = scope.opsets[key[0]]
+            statistics = self.document.statistics
             attributes["site"] = Site(version, wanted, self.training, statistics, run)
         with known.current_trace().attributed_to(source):
             results = converter.function(*inputs, **attributes)

@@ -150,7 +150,9 @@ def _integer_floor_divide(b: OnnxBuilder, x: Wire, y: Wire) -> Wire:
 
 def _integer_power(b: OnnxBuilder, x: Wire, y: Wire) -> Wire:
     """By squaring, since runtimes compute `Pow` in floats, which hold 53 bits."""
-    bits, base, result = 8 * x.dtype.itemsize, x, b.wire(1, x.dtype)
+    bits = 8 * x.dtype.itemsize
+    base = x
+    result = b.wire(1, x.dtype)
     for bit in range(bits - (x.dtype.kind == "i")):
         is_set = _differ(b, b.op("BitwiseAnd", y, 1 << bit), 0)
         result = b.op("Mul", result, b.where(is_set, base, 1))

@@ -24,7 +24,8 @@ from hybridize._ops.replay import rebuild
 from hybridize._ops.tensor import array_of
 from hybridize._rewrites.dead_code import remove_dead_code
 
-OPSET, IR_VERSION = 20, 9
+OPSET = 20
+IR_VERSION = 9
 _PROTOBUF_LIMIT = 2**31 - 2**24
 
 
@@ -36,7 +37,8 @@ def export_onnx(model: Model) -> Any:
         )
     ((name, entry),) = model.entries.items()
     assert entry.inference is not None
-    routine, inputs = entry.inference, [port.name for port in entry.inputs]
+    routine = entry.inference
+    inputs = [port.name for port in entry.inputs]
     _require_exportable(model, routine)
     outputs = _distinct(entry.output_names, inputs)
     graph = lower(rebuild(with_guards(routine.graph) if routine.is_stored else routine.graph))
@@ -73,7 +75,8 @@ def _require_exportable(model: Model, routine: Routine) -> None:
 
 def _distinct(names: Sequence[str], taken: Sequence[str]) -> list[str]:
     """The names, changed where ONNX's one name space would hold them twice."""
-    used, found = {"", *taken}, []
+    used = {"", *taken}
+    found = []
     for name in names:
         while name in used:
             name += "_"
@@ -112,7 +115,8 @@ def _write_graph(
     b.label = "output"
     for result, final in zip(results, finals, strict=True):
         b.node("Identity", [result], [final])
-    names, known = _size_names(graph, inputs, outputs), Routine(graph, ()).demanded_sizes()
+    names = _size_names(graph, inputs, outputs)
+    known = Routine(graph, ()).demanded_sizes()
     takes, gives = [
         [
             _declare(wire, value.type.substitute(known).shape, names)

@@ -96,7 +96,8 @@ def _running_fold(op: reductions.Cumulative, x: Tensor) -> Tensor:
 
 def _weight_gradient(op: convolution.ConvWeightGrad, x: Tensor, grad: Tensor) -> Tensor:
     """One matrix product for each position in the window."""
-    (batch, channels, _, _), (_, out, height, width) = x.type.shape, grad.type.shape
+    (batch, channels, _, _) = x.type.shape
+    (_, out, height, width) = grad.type.shape
     window = pooling.Pool2d("sum", op.kernel, op.stride, op.padding, op.dilation)  # type: ignore[arg-type]
 
     def grouped(image: Tensor) -> Tensor:

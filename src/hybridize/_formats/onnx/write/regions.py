@@ -36,7 +36,9 @@ def _message(check: checks.Check | checks.CheckSize) -> str:
 
 class BlockWriter:
     def __init__(self, b: OnnxBuilder, wires: dict[Value, Wire], token: Wire | None = None) -> None:
-        self.b, self.wires, self.token = b, wires, token
+        self.b = b
+        self.wires = wires
+        self.token = token
 
     def bind(self, values: Sequence[Value], wires: Sequence[Wire]) -> None:
         for value, wire in zip(values, wires, strict=True):
@@ -45,7 +47,8 @@ class BlockWriter:
 
     def check_input(self, value: Value) -> None:
         """Runtimes check an input's fixed sizes, but not that sizes of one name are equal."""
-        b, wire = self.b, self.wires[value]
+        b = self.b
+        wire = self.wires[value]
         for axis, dim in enumerate(value.shape):
             if isinstance(dim, Size) and axis not in value.defines.values():
                 size = b.op("Squeeze", b.op("Shape", wire, start=axis, end=axis + 1))
@@ -68,7 +71,8 @@ class BlockWriter:
         return b.op("Expand", x, b.op("Slice", one, b.size(0), b.size(0)))  # to no new axes
 
     def _node(self, node: Node, operands: list[Wire]) -> Sequence[Wire]:
-        b, op = self.b, node.op
+        b = self.b
+        op = node.op
         if isinstance(op, control.If):
             return self._branch(node, operands[0])
         if isinstance(op, control.While):
@@ -101,7 +105,8 @@ class BlockWriter:
         return helper.make_graph(self.b.nodes, name, inputs, declared, self.b.initializers)
 
     def _branch(self, node: Node, condition: Wire) -> Sequence[Wire]:
-        b, graphs = self.b, []
+        b = self.b
+        graphs = []
         checked = any(map(_has_checks, node.regions))
         if not checked and not node.results:
             return []
@@ -122,7 +127,8 @@ class BlockWriter:
 
     def _loop(self, node: Node, operands: list[Wire]) -> Sequence[Wire]:
         """The state is (token, trips, ...). The token also keeps a loop behind earlier checks."""
-        b, (region,) = self.b, node.regions
+        b = self.b
+        (region,) = node.regions
         limit, go_on, *state = operands
         scalars = (dtypes.int64, dtypes.bool_, dtypes.bool_, dtypes.int64)
         counter, flag, token, trips = map(b.fresh, scalars)

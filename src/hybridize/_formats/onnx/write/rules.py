@@ -147,7 +147,8 @@ def _scatter(
     axis = op.axis
     count = node.operands[1].type.size
     outer, inner = sizes.product(shape[:axis]), sizes.product(shape[axis + 1 :])
-    indices, updates = b.reshape(indices, (count,)), b.reshape(updates, (outer, count, inner))
+    indices = b.reshape(indices, (count,))
+    updates = b.reshape(updates, (outer, count, inner))
     if not op.accumulate and count != 1:
         # ONNX does not say which of equal indices wins, so each of them carries the last update.
         blank = b.op("Expand", b.scalar(0), b.size(shape[axis]))
@@ -179,7 +180,8 @@ def _any(b: OnnxBuilder, flags: Wire, axes: Sequence[int]) -> Wire:
 
 @rule(reductions.Reduce)
 def _reduce(b: OnnxBuilder, op: reductions.Reduce, node: Node, x: Wire) -> Wire:
-    kind, axes = op.kind, op.axes
+    kind = op.kind
+    axes = op.axes
     if not axes:
         return x
     name = "Reduce" + kind.capitalize()

@@ -221,7 +221,8 @@ def cumsum(
 def p_norm(
     x: Tensor, *, porder: float = 2, axis: int = -1, keepdim: bool = False, asvector: bool = False
 ) -> Tensor:
-    axes, keep = None if asvector else axis, bool(keepdim)
+    axes = None if asvector else axis
+    keep = bool(keepdim)
     if math.isinf(porder):
         return (reductions.max if porder > 0 else reductions.min)(abs(x), axes, keepdims=keep)
     if porder == 0:

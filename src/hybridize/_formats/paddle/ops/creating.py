@@ -100,7 +100,8 @@ def arange(start: Tensor, end: Tensor, step: Tensor, *, dtype: Any = None) -> Te
 
 @operator("linspace")
 def linspace(start: Tensor, stop: Tensor, number: Tensor, *, dtype: Any = None) -> Tensor:
-    (count,), wide = sizes_of(number), dtypes.float64
+    (count,) = sizes_of(number)
+    wide = dtypes.float64
     first, last = (e.astype(movement.reshape(x, ()), wide) for x in (start, stop))
     fraction = e.divide(arrays.count_up(count, wide), sizes.larger(count - 1, 1))
     return e.astype(first + (last - first) * fraction, as_dtype(dtype))

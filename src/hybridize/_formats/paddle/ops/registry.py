@@ -13,7 +13,8 @@ from hybridize._ops import Tensor, movement
 
 OPERATORS = OperatorTable()
 operator = OPERATORS.add
-_FIRST, _LAST = ("NC", "NCL", "NCW", "NCHW", "NCDHW", "AnyLayout"), ("NLC", "NWC", "NHWC", "NDHWC")
+_FIRST = ("NC", "NCL", "NCW", "NCHW", "NCDHW", "AnyLayout")
+_LAST = ("NLC", "NWC", "NHWC", "NDHWC")
 
 
 def as_dtype(dtype: Any, default: DType = dtypes.float32) -> DType:

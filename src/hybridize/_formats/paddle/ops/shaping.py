@@ -43,7 +43,8 @@ def transpose(x: Tensor, *, perm: Any) -> Tensor:
 @operator("squeeze")
 def squeeze(x: Tensor, axis: Any = ()) -> Tensor:
     """A named axis whose size is known not to be 1 stays. One whose size is free must be 1."""
-    named, shape = checks.normal_axes(integers(axis), max(x.ndim, 1))[: x.ndim], x.type.shape
+    named = checks.normal_axes(integers(axis), max(x.ndim, 1))[: x.ndim]
+    shape = x.type.shape
     if not named:
         return arrays.squeeze(x, arrays.unit_axes(x, range(x.ndim)))
     return arrays.squeeze(x, [a for a in named if shape[a] == 1 or not isinstance(shape[a], int)])
@@ -68,7 +69,8 @@ def stack(x: list[Tensor], *, axis: int = 0) -> Tensor:
 
 @operator("split")
 def split(x: Tensor, sections: Any = (), axis: Any = 0, *, num: int = 0) -> list[Tensor]:
-    axis, lengths = integer(axis), sizes_of(sections)
+    axis = integer(axis)
+    lengths = sizes_of(sections)
     if not lengths:
         return arrays.split(x, axis, num)
     size = x.type.shape[axis]
@@ -230,7 +232,8 @@ def pad_spatially(
     names = {"replicate": "edge", "circular": "wrap"} | {
         m: m for m in ("constant", "reflect", "edge")
     }
-    widths, order = sizes_of(paddings), 1 if top_first else -1
+    widths = sizes_of(paddings)
+    order = 1 if top_first else -1
     before, after = (0, 0, *widths[::2][::order]), (0, 0, *widths[1::2][::order])
     rule = choose("mode", mode, names)
     return channels_first(

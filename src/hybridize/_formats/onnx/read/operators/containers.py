@@ -113,7 +113,8 @@ def sequence_erase(sequence: AnySequence, position: Tensor | None = None) -> Any
     fixed = _fixed_position(sequence, position)
     if isinstance(sequence, FixedSequence) and fixed is not None:
         return FixedSequence(sequence.items[:fixed] + sequence.items[fixed + 1 :], sequence.dtype)
-    old, at = _at_run_time(sequence), _position(position, sequence.length)
+    old = _at_run_time(sequence)
+    at = _position(position, sequence.length)
     return sequences.generate(
         old.length - 1, lambda i: old.get(where(i < at, i, i + 1)), old.dtype, old.outline
     )
@@ -146,7 +147,8 @@ def split_to_sequence(
     x: Tensor, split: Tensor | None = None, *, axis: int = 0, keepdims: int = 1
 ) -> AnySequence:
     axis = checks.normal_axis(axis, x.ndim)
-    size, dropped = x.type.shape[axis], [axis] if split is None and not keepdims else []
+    size = x.type.shape[axis]
+    dropped = [axis] if split is None and not keepdims else []
     lengths = _lengths(size, split)
     count = lengths.type.size
     if isinstance(count, int) and count <= _MOST_FIXED_ITEMS:

@@ -29,11 +29,14 @@ def _assume(flag: Tensor, taken: bool, error: type[Exception], message: str) -> 
 
 @converts("If")
 def if_(cond: Tensor, *, then_branch: GraphProto, else_branch: GraphProto, site: Site) -> list[Any]:
-    trace, flag = known.current_trace(), _scalar(cond)
+    trace = known.current_trace()
+    flag = _scalar(cond)
     graphs = {True: then_branch, False: else_branch}
     if (decided := known.single(flag)) is not None:
         return site.run(graphs[bool(decided)], ())
-    arms, results, mark = [trace.new_block(), trace.new_block()], [], len(trace.writes)
+    arms = [trace.new_block(), trace.new_block()]
+    results = []
+    mark = len(trace.writes)
     for arm, (taken, graph) in zip(arms, graphs.items(), strict=True):
         try:
             with trace.inside(arm):
@@ -116,7 +119,9 @@ def repeat(
         new_cells = [cell for cell in trace.undo_writes(mark) if cell not in set(cells)]
         wider = [carried.joined(a, carried.form_of(b)) for a, b in zip(forms, results, strict=True)]
         if wider != forms or new_cells:
-            forms, varying, cells = wider, set(), cells + new_cells
+            forms = wider
+            varying = set()
+            cells = cells + new_cells
             continue
         with trace.inside(body):
             flat = [trace.read(x) for x in carried.flatten(results, forms)]
@@ -196,7 +201,8 @@ def scan(
     scan_output_directions: Sequence[int] = (),
     site: Site,
 ) -> list[Any]:
-    state, scanned = inputs[:-num_scan_inputs], list(inputs[-num_scan_inputs:])
+    state = inputs[:-num_scan_inputs]
+    scanned = list(inputs[-num_scan_inputs:])
     for i, axis in enumerate(scan_input_axes):
         scanned[i] = movement.move_axis(scanned[i], checks.normal_axis(axis, scanned[i].ndim), 0)
     length = scanned[0].type.shape[0]

@@ -55,7 +55,9 @@ def conv_transpose(
 ) -> Tensor:
     choose("auto_pad", auto_pad, PADDING_MODES)
     given = windows.axes_of(kernel_of(weight, kernel_shape), strides, dilations, pads)
-    rank, axes, shape = len(given), [], []
+    rank = len(given)
+    axes = []
+    shape = []
     asked: Sequence[Any] = output_shape[-rank:] or [None] * rank
     for axis, count, extra, size in zip(
         given, x.type.shape[2:], output_padding or [0] * rank, asked, strict=True
@@ -83,8 +85,10 @@ def col2im(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Tensor:
-    kernel, shape = known.numbers(block_shape, "block_shape"), known.shape(image_shape, "The shape")
-    axes, (n, rows, _) = windows.axes_of(kernel, strides, dilations, pads), columns.type.shape
+    kernel = known.numbers(block_shape, "block_shape")
+    shape = known.shape(image_shape, "The shape")
+    axes = windows.axes_of(kernel, strides, dilations, pads)
+    (n, rows, _) = columns.type.shape
     taps = sizes.product(kernel)
     blank = creation.full((n, rows // taps, *shape), 0, columns.dtype)
     blocks = movement.reshape(columns, (n, rows // taps, taps, *windows.counts(blank, axes)))

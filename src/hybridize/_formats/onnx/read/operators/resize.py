@@ -212,7 +212,8 @@ def resize(
     extras = (cubic_coeff_a, antialias, exclude_outside, extrapolation_value)
     method = _Method(mode, coordinate_transformation_mode, nearest_mode, *extras)
     if site.version < 11:
-        method, inputs = _Method(mode, "asymmetric", None), (None, *inputs)
+        method = _Method(mode, "asymmetric", None)
+        inputs = (None, *inputs)
     region, factors, target = (
         None if t is None or t.type.size == 0 else t for t in (*inputs, None, None, None)[:3]
     )

@@ -30,7 +30,8 @@ from hybridize.nn._functional.arrays import flat, nonzero
 
 @converts("Gather", name="take")
 def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
-    axis, index = checks.normal_axis(axis, x.ndim), known.single(indices)
+    axis = checks.normal_axis(axis, x.ndim)
+    index = known.single(indices)
     if isinstance(index, int) and not indices.ndim and x.dtype.kind == "f":
         size = x.type.shape[axis]
         if sizes.known_at_least(size, max(index + 1, -index)) is not False:
@@ -70,7 +71,8 @@ def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
 
 def _as_rows(x: Tensor, indices: Tensor, batch_dims: int = 0) -> tuple[Tensor, Tensor]:
     """`x` with the axes that the index tuples address made one, and the rows that they pick."""
-    shape, outer = x.type.shape, indices.type.shape[:-1]
+    shape = x.type.shape
+    outer = indices.type.shape[:-1]
     depth = batch_dims + scalar.fixed(indices.type.shape[-1], "The length of an index tuple")
     message = "Indices of shape {} do not fit a tensor of shape {}."
     if depth > x.ndim:
@@ -171,10 +173,8 @@ def reverse_sequence(
     x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0
 ) -> Tensor:
     choose("(batch_axis, time_axis)", (batch_axis, time_axis), ((0, 1), (1, 0)))
-    steps, ends = (
-        creation.iota(x.type.shape[time_axis], time_axis, 2),
-        valid_lengths(x, lengths, time_axis),
-    )
+    steps = creation.iota(x.type.shape[time_axis], time_axis, 2)
+    ends = valid_lengths(x, lengths, time_axis)
     ends = movement.expand_dims(ends, time_axis)
     key = [creation.iota(x.type.shape[batch_axis], batch_axis, 2)] * 2
     key[time_axis] = e.where(steps < ends, ends - 1 - steps, steps)
@@ -224,7 +224,8 @@ def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> list[Tenso
     moved = movement.move_axis(x, axis, 0)
     count, *rest = moved.type.shape
     rows = reshape_unchecked(moved, (count, sizes.product(rest)))
-    order, places = _lexical_order(rows), creation.iota(count)
+    order = _lexical_order(rows)
+    places = creation.iota(count)
     ranked = row(rows, order)
     is_first = reductions.any(ranked != row(ranked, e.maximum(places - 1, 0)), 1) | (places == 0)
     groups = dispatch.apply(reductions.Cumulative("sum", 0), e.astype(is_first, dtypes.int64)) - 1
@@ -232,7 +233,8 @@ def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> list[Tenso
     inverse = dispatch.apply(Scatter(0, False), places, order, groups)
     if not sorted:
         by_position = argsort(firsts, 0)
-        firsts, inverse = row(firsts, by_position), row(argsort(by_position, 0), inverse)
+        firsts = row(firsts, by_position)
+        inverse = row(argsort(by_position, 0), inverse)
     zeros, ones = creation.full_like(firsts, 0), creation.full_like(inverse, 1)
     counts = dispatch.apply(Scatter(0, True), zeros, inverse, ones)
     return [dispatch.apply(Take(axis), x, firsts), firsts, inverse, counts]

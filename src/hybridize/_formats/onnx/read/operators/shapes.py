@@ -117,7 +117,8 @@ def _inferred_at_run_time(asked: list[Dim], total: Dim) -> list[Dim]:
 
 @converts("Reshape")
 def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
-    old, asked = x.type, known.dims(shape, "The shape")
+    old = x.type
+    asked = known.dims(shape, "The shape")
     new = asked if allowzero else _zeros_copied(asked, old.shape)
     if any(isinstance(size, Size) and not sizes.known_at_least(size, 0) for size in new):
         new = _inferred_at_run_time(new, old.size)
@@ -131,7 +132,8 @@ def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
 
 @converts("Flatten")
 def flatten(x: Tensor, *, axis: int = 1) -> Tensor:
-    shape, axis = x.type.shape, axis if axis == x.ndim else checks.normal_axis(axis, x.ndim)
+    shape = x.type.shape
+    axis = axis if axis == x.ndim else checks.normal_axis(axis, x.ndim)
     return movement.reshape_unchecked(x, [sizes.product(shape[:axis]), sizes.product(shape[axis:])])
 
 
@@ -144,7 +146,8 @@ def squeeze(x: Tensor, given: Tensor | None = None, *, axes: Sequence[int] = ())
 
 @converts("Unsqueeze", name="expand_dims")
 def unsqueeze(x: Tensor, given: Tensor | None = None, *, axes: Sequence[int] = ()) -> Tensor:
-    chosen, shape = known.numbers(axes if given is None else given, "axes"), list(x.type.shape)
+    chosen = known.numbers(axes if given is None else given, "axes")
+    shape = list(x.type.shape)
     for axis in sorted(checks.normal_axes(chosen, x.ndim + len(chosen))):
         shape.insert(axis, 1)
     return movement.reshape_unchecked(x, shape)
@@ -176,7 +179,8 @@ def concat(*parts: Tensor, axis: int) -> Tensor:
 
 
 def split_by(x: Tensor, axis: int, lengths: Sequence[Dim]) -> list[Tensor]:
-    size, starts = x.type.shape[axis], list(itertools.accumulate([0, *lengths]))
+    size = x.type.shape[axis]
+    starts = list(itertools.accumulate([0, *lengths]))
     message = "Parts of sizes {} cannot be cut from an axis of size {}."
     checks.require_equal(starts[-1], size, message, tuple(lengths), size)
     return [movement.narrow(x, axis, *part) for part in zip(starts, lengths, strict=False)]
@@ -192,7 +196,8 @@ def split_(
     num_outputs: int | None = None,
     site: Site,
 ) -> list[Tensor]:
-    axis, count = checks.normal_axis(axis, x.ndim), len(site.wanted)
+    axis = checks.normal_axis(axis, x.ndim)
+    count = len(site.wanted)
     lengths: list[Dim] = list(split) if given is None else known.dims(given, "split")
     if not lengths:
         size = x.type.shape[axis]

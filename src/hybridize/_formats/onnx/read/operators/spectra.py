@@ -35,7 +35,8 @@ def _transform(x: Tensor, length: Dim, inverse: int, onesided: int) -> Tensor:
     wide = e.astype(movement.narrow(x, x.ndim - 2, 0, used), dtypes.float64)
     cos, sin = _waves(used, half if onesided and not inverse else length, length)
     if inverse:
-        bins, size = creation.iota(used, 0, 2), creation.size_value(length)
+        bins = creation.iota(used, 0, 2)
+        size = creation.size_value(length)
         mirrored = (bins > 0) & (2 * bins != size)
         weights = (1 + e.astype(mirrored, dtypes.float64)) / e.astype(size, dtypes.float64)
         cos, sin = cos * weights, -sin * weights
@@ -79,7 +80,8 @@ def stft(
     onesided: int = 1,
 ) -> Tensor:
     signal = movement.expand_dims(signal, 2) if signal.ndim == 2 else signal
-    size, step = signal.type.shape[1], known.dim(frame_step, "frame_step")
+    size = signal.type.shape[1]
+    step = known.dim(frame_step, "frame_step")
     length = size if window is None else window.type.size
     if frame_length is not None:
         (length,) = known.nonnegative([known.dim(frame_length, "frame_length")], "frame_length")
