@@ -257,7 +257,7 @@ def _conv(b: OnnxBuilder, op: convolution.Conv2d, node: Node, x: Wire, weight: W
     return b.op("Conv", x, weight, kernel_shape=kernel, group=op.groups, **attributes)
 
 
-def output_padding(op: convolution.ConvTranspose2d, node: Node) -> list[int] | None:
+def output_padding(op: convolution.ConvTranspose2d, node: Node) -> list[Dim] | None:
     """ONNX's attribute of that name for a transposed convolution, if the op can be put so."""
     x, weight = node.operands
     extras = []
