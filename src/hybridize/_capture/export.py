@@ -129,7 +129,8 @@ def capture(
         args.append(kwargs.pop(names[len(args)]))
     options = DEFAULTS if static is None else static.options
     if _does_more_than_forward(target):
-        function, static = target, None  # its own graphs hold `forward` alone
+        function = target  # its own graphs hold `forward` alone
+        static = None
     if static is not None and not portable and input_spec is None:
         for entry in static.entries:
             if (fetched := entry.check((*receiver, *args), kwargs)) is not None:

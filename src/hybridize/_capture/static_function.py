@@ -27,7 +27,8 @@ from hybridize._ops.tensor import array_of
 if TYPE_CHECKING:
     from hybridize._capture.driver.entries import CacheEntry, Fetched
 
-_MOST_GRAPHS, _WARN_AFTER = 32, 8
+_MOST_GRAPHS = 32
+_WARN_AFTER = 8
 # Looking the variable up in `os.environ` would take longer than a small graph does.
 _ENVIRONMENT: Any = getattr(os.environ, "_data", os.environ)
 _DISABLE = getattr(os.environ, "encodekey", str)("HYBRIDIZE_DISABLE")

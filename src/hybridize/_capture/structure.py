@@ -99,7 +99,8 @@ def leaves_of(structure: Structure, value: Any, path: str = "the input") -> list
 
 
 def _parts(structure: Structure, value: Any, path: str) -> list[tuple[Any, Any]]:
-    keys, count = structure.get("keys"), len(structure["items"])
+    keys = structure.get("keys")
+    count = len(structure["items"])
     if isinstance(value, tuple | list) and structure["kind"] != "dict" and len(value) == count:
         return list(enumerate(value))
     if keys is not None and isinstance(value, Mapping) and set(value) == set(keys):

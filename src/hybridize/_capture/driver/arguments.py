@@ -91,7 +91,8 @@ class Arguments:
         return outside.take(origin, value, changing=True)
 
     def _tensor(self, origin: Origin, value: Any, spec: InputSpec) -> Tensor:
-        outside, kind = self.m.outside, number_kind(value)
+        outside = self.m.outside
+        kind = number_kind(value)
         if kind is not None and not spec.shape and np.can_cast(kind, spec.dtype, "same_kind"):
             outside.guards.add(kinds.HasClass(origin, "is a number", type(value)))
             with eagerly():

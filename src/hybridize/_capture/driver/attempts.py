@@ -64,7 +64,8 @@ def capture(request: Request, policy: Policy) -> CacheEntry:
             except _Failed as failed:
                 if "pins_sizes" in changes and type(failed.error) is type(failure.error):
                     failure = failed
-    error, stack = failure.error, failure.m.stacks.get(id(failure.error), ())
+    error = failure.error
+    stack = failure.m.stacks.get(id(failure.error), ())
     raise error.with_traceback(tracebacks.made_of(stack)) from None
 
 

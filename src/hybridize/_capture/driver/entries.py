@@ -65,7 +65,8 @@ class CacheEntry:
         """The ids of the arrays that a training step replaces and that nothing else can see."""
         if not self.took_backward or self.calls_python or mode.trace is not None:
             return set()
-        run, passed = Run((), fetched), Counter(map(id, tensors))
+        run = Run((), fetched)
+        passed = Counter(map(id, tensors))
         written = (effect.target(run) for effect in self.effects if effect.key == VALUE)
         return {id(array_of(t)) for t in written if passed[id(t)] == 1 and t._is_sole_holder()}
 

@@ -29,7 +29,8 @@ class Ending:
     """The part that needs the trace to be active. A call that always raises has no result."""
 
     def __init__(self, m: Machine, result: Any, returns: bool) -> None:
-        self.m, self.structure = m, None
+        self.m = m
+        self.structure = None
         rebuilder = Rebuilder(m)
         self.writes = effects.written_tensors(m) if returns else []
         if returns:
@@ -124,7 +125,8 @@ class Ending:
                 raise Restart
             if shared:
                 raise CaptureError("An argument is also reached as outside state. Pass a copy.")
-        name, objects = outside.guards.name, "".join(f"{o.expression}, " for o in origins)
+        name = outside.guards.name
+        objects = "".join(f"{o.expression}, " for o in origins)
         name([o for o in fixed if id(o) in known])  # keeps their ids in use
         test = f"alias_pattern(({objects}), {name(known)}) == {pattern}"
         outside.guards.add(Holds(THE_CALL, "has the same arguments that are one object", test))

@@ -22,7 +22,8 @@ from hybridize._ops.tensor import Tensor, value_of
 
 def describe(m: Machine, value: Any, leaves: list[Tensor], state: State | None = None) -> Structure:
     """The structure of a value. Its leaves are added to `leaves`."""
-    state, value = state or m.state, m.narrowed(value)
+    state = state or m.state
+    value = m.narrowed(value)
     if isinstance(value, Tensor):
         leaves.append(value._snapshot())
         return {"kind": "tensor"}

@@ -44,7 +44,8 @@ class Origin(NamedTuple):
         )
 
     def attribute(self, name: str) -> Origin:
-        root, place = self.root, None
+        root = self.root
+        place = None
         if type(self.subject) is types.FunctionType:
             root = Root.DEFAULTS if name == "__defaults__" else root
             place = Probe(Fact.ATTRIBUTE, self.subject, sys.intern(name))

@@ -50,7 +50,8 @@ def find_in_class(m: Machine, kind: type, name: str, after: type | None = None) 
     if after is not None or m.eager_calls:
         return _search_classes(m, kind, name, after)
     # Each attribute of each layer asks three times, and classes are hardly ever written to.
-    key, bases = (id(kind), name), kind.__mro__
+    key = (id(kind), name)
+    bases = kind.__mro__
     if not m.memory.written.isdisjoint(map(id, bases)):
         return _search_classes(m, kind, name, None)
     if key not in m.class_attributes or m.class_attributes[key][0] is not bases:

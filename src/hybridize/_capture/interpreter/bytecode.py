@@ -32,7 +32,8 @@ from hybridize._capture.state.machine import Exit, Frame, Machine
 from hybridize._capture.state.signals import PathEnded
 from hybridize._errors import CaptureError
 
-_NULL, _STACK = object(), "<stack>"
+_NULL = object()
+_STACK = "<stack>"
 _SYMBOLS = {
     "+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv,
     "//": operator.floordiv, "%": operator.mod, "**": operator.pow, "@": operator.matmul,
@@ -52,7 +53,9 @@ _ADDERS = {
 
 class _Activation:
     def __init__(self, m: Machine, frame: Frame) -> None:
-        self.m, self.frame, self.code = m, frame, frame.scope.code
+        self.m = m
+        self.frame = frame
+        self.code = frame.scope.code
         self.steps = list(dis.get_instructions(self.code))
         self.places = {step.offset: index for index, step in enumerate(self.steps)}
         jumps = [
@@ -92,7 +95,9 @@ class _Activation:
                 self.m.suspend(self.waiting[index], tuple(self.stack))
 
     def _loop(self, head: int) -> None:
-        m, frame, stop = self.m, self.frame, self.loop_ends[head] + 1
+        m = self.m
+        frame = self.frame
+        stop = self.loop_ends[head] + 1
         for inner, end in self.loop_ends.items():
             stop = max(stop, end + 1) if head < inner < stop else stop
 
@@ -117,9 +122,12 @@ class _Activation:
         return self.again[target] if target <= index else self.waiting[target]
 
     def _jump(self, step: dis.Instruction, index: int) -> None:
-        m, name, exit = self.m, step.opname, self._exit_to(step, index)
+        m = self.m
+        name = step.opname
+        exit = self._exit_to(step, index)
         if name == "FOR_ITER":
-            spent, stack = Exit(), self.stack
+            spent = Exit()
+            stack = self.stack
             # From 3.12 the instructions at the target pop the iterator, and from 3.13 one by one.
             rest = tuple(stack if sys.version_info >= (3, 13) else stack[:-1])
             got = Exit()
@@ -256,7 +264,8 @@ class _Activation:
     def do_call(self, step: Any) -> None:
         names = self.stack.pop() if step.opname == "CALL_KW" else self.keywords
         function, *args = (item for item in self.pop(step.arg + 2) if item is not _NULL)
-        split, self.keywords = len(args) - len(names), ()
+        split = len(args) - len(names)
+        self.keywords = ()
         kwargs = dict(zip(names, args[split:], strict=True))
         self.stack.append(calls.call(self.m, function, args[:split], kwargs))
 
@@ -271,7 +280,8 @@ class _Activation:
         self.stack.append(calls.call(self.m, function, iteration.fixed_items(self.m, args), kwargs))
 
     def do_make_function(self, step: Any) -> None:
-        code, flags = self.stack.pop(), step.arg or 0
+        code = self.stack.pop()
+        flags = step.arg or 0
         parts = {flag: self.stack.pop() for flag in (8, 4, 2, 1) if flags & flag}
         following = self.steps[self.places[step.offset] + 1 :]
         for later in following:

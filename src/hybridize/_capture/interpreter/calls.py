@@ -44,7 +44,8 @@ from hybridize._ops.tensor import Tensor
 DEFAULTS = "<defaults>"
 _DESCRIPTORS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 _BOUND_NATIVES = (types.BuiltinFunctionType, types.MethodWrapperType)
-_MOST_FRAMES, _MOST_UNDECIDED_RECURSION = 600, 20
+_MOST_FRAMES = 600
+_MOST_UNDECIDED_RECURSION = 20
 Keywords = dict[str, Any]
 
 
@@ -264,7 +265,8 @@ def _defaults(m: Machine, function: Any) -> tuple[tuple[Any, ...], Keywords]:
 
 def _bind(m: Machine, function: Any, args: Sequence[Any], kwargs: Keywords) -> Keywords:
     code = function.__code__
-    count, names = code.co_argcount, code.co_varnames
+    count = code.co_argcount
+    names = code.co_varnames
     declared = names[: count + code.co_kwonlyargcount]
     extras = iter(names[len(declared) :])  # the names of `*args` and `**kwargs`
     bound = dict(zip(names[:count], args, strict=False))
@@ -321,7 +323,8 @@ def interpret(m: Machine, function: Any, args: Sequence[Any], kwargs: Keywords) 
         origin = origin._replace(label=code.co_qualname)
         m.outside.guards.add(kinds.Is(origin, "has the same code", code))
     _require_bounded(m, code)
-    bound, scope = _bind(m, function, args, kwargs), scopes.scope_of(code, function.__globals__)
+    bound = _bind(m, function, args, kwargs)
+    scope = scopes.scope_of(code, function.__globals__)
     cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
     frame = variables.new_frame(m, scope, function.__globals__, cells)
     for key, value in bound.items():

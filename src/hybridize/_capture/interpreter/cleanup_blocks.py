@@ -31,7 +31,9 @@ def _protect(
     m: Machine, frame: Frame, body: Action, leave: Action, handler: Handler, on_error: Any
 ) -> None:
     """Run `body`, then `leave` on the paths that end or jump and `on_error` on those that raise."""
-    outer, done, ended = frame.jumps, Exit(), Exit()
+    outer = frame.jumps
+    done = Exit()
+    ended = Exit()
     frame.jumps = inner = {name: Exit() for name in outer}
     try:
         with m.handling(handler):

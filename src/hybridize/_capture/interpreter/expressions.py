@@ -219,7 +219,8 @@ def new_function(
 
 
 def _comprehension(m: Machine, frame: Frame, node: Any) -> Any:
-    scope, first = frame.scope.comprehension(node), evaluate(m, frame, node.generators[0].iter)
+    scope = frame.scope.comprehension(node)
+    first = evaluate(m, frame, node.generators[0].iter)
     inner = variables.new_frame(m, scope, frame.globals.names, {}, frame)
     inner.line = frame.line
     variables.store(m, inner, scopes.FIRST, first)

@@ -58,14 +58,17 @@ def can_drive(m: Machine, value: Any) -> bool:
 
 def drive(m: Machine, generator: Generator, body: Callable[[Any], Any]) -> Any:
     """Run a generator to its end, calling `body` on what it yields. Returns what it returns."""
-    frame, consumer, returned = generator.frame, m.frames[-1], Exit()
+    frame = generator.frame
+    consumer = m.frames[-1]
+    returned = Exit()
 
     def on_yield(value: Any, node: ast.AST) -> None:
         with m.running(consumer):
             body(value)
 
     m.memory.store(generator, POINT, _IN_USE)
-    frame.is_driven, frame.resuming = True, None
+    frame.is_driven = True
+    frame.resuming = None
     _run(m, frame, on_yield, returned)
     result = paths.join(m, returned)
     m.memory.store(generator, POINT, _FINISHED)
@@ -93,7 +96,9 @@ def resume(
         if thrown is not None:
             raising.throw(m, thrown)
         m.suspend(exhausted)
-    yielded, returned, failures = Exit(), Exit(), Handler(BaseException)
+    yielded = Exit()
+    returned = Exit()
+    failures = Handler(BaseException)
 
     def on_yield(value: Any, node: ast.AST) -> NoReturn:
         m.memory.store(generator, POINT, node)
@@ -136,7 +141,9 @@ def run_yield(m: Machine, frame: Frame, node: ast.Yield) -> Any:
 
 def run_yield_from(m: Machine, frame: Frame, node: ast.YieldFrom) -> Any:
     on_yield: Any = frame.on_yield
-    key, resumption, frame.resuming = f"<yield from {id(node)}>", frame.resuming, None
+    key = f"<yield from {id(node)}>"
+    resumption = frame.resuming
+    frame.resuming = None
     if resumption is None:
         _require_statement(frame, node)
         inner = expressions.evaluate(m, frame, node.value)
@@ -149,7 +156,8 @@ def run_yield_from(m: Machine, frame: Frame, node: ast.YieldFrom) -> Any:
         return loops.collect(m, inner, lambda item: on_yield(item, node))
     if resumption is None:
         m.memory.store(frame, key, iteration.make_iterator(m, inner))
-    iterator, done = variables.or_else(m, m.memory.load(frame, key), lambda: lost(m)), Exit()
+    iterator = variables.or_else(m, m.memory.load(frame, key), lambda: lost(m))
+    done = Exit()
     m.run_to(done, lambda: on_yield(iteration.advance(m, iterator, done), node))
     return paths.join(m, done)
 

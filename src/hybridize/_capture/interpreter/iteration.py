@@ -319,7 +319,8 @@ def unpack(m: Machine, value: Any, count: int, star: int | None) -> tuple[Any, .
     if star is None and not is_sequence(value):
         value = calls.call(m, py_builtins.exactly, [value, count], {})
     items = value if star is None else calls.call(m, list, [value], {})
-    found, needed = length(m, items), count - (star is not None)
+    found = length(m, items)
+    needed = count - (star is not None)
 
     def fail() -> None:
         raising.throw(

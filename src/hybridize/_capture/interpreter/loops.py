@@ -138,7 +138,8 @@ def _each(m: Machine, iterable: Any, body: Body, done: Exit) -> None:
 
 
 def _each_index(m: Machine, sequence: Any, body: Body, done: Exit) -> None:
-    site, count = m.site(), iteration.length(m, sequence)
+    site = m.site()
+    count = iteration.length(m, sequence)
     can_roll = iteration.can_roll(m, sequence)
     is_few = isinstance(count, int) and (count < 2 or count * m.unrolling <= _FEW_TRIPS)
     is_fixed = isinstance(count, int) and count <= MOST_TRIPS
@@ -202,14 +203,17 @@ class _Statement:
 
     def __init__(self, m: Machine, frame: Frame, node: ast.For | ast.While) -> None:
         self.m, self.frame, self.node = m, frame, node
-        self.jumps, self.after = frame.jumps, Exit()
+        self.jumps = frame.jumps
+        self.after = Exit()
         self.done = Exit() if node.orelse else self.after
 
     def drop_dead_variables(self) -> None:
         carrying.drop_variables(self.m, self.frame, self.frame.scope.dead_at[self.node])
 
     def trip(self, item: Any = UNSET) -> None:
-        m, frame, end = self.m, self.frame, Exit()
+        m = self.m
+        frame = self.frame
+        end = Exit()
 
         def run() -> None:
             if isinstance(self.node, ast.For) and item is not UNSET:

@@ -272,7 +272,8 @@ def _call_on_rows(
     m: Machine, function: Any, name: str, tables: list[Any], args: list[Any], kwargs: dict[str, Any]
 ) -> Any:
     """A call that is given a list whose length only the run knows."""
-    use, first = f"{name}()", tables[0]
+    use = f"{name}()"
+    first = tables[0]
     if name in ("stack", "concat", "cat", "concatenate"):
         axis = args[1] if len(args) > 1 else kwargs.get("axis", kwargs.get("dim", 0))
         if axis is None:

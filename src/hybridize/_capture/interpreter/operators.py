@@ -166,7 +166,9 @@ def _first_answer(m: Machine, attempts: list[tuple[Any, str, Any]], otherwise: A
 
 @distributes
 def in_place(m: Machine, function: Any, left: Any, right: Any) -> Any:
-    left, right, name = m.decided(left), m.decided(right), _name(function)
+    left = m.decided(left)
+    right = m.decided(right)
+    name = _name(function)
     if id(left) in m.memory.numberlike:
         # Where it is a number it is rebound, and where it is a tensor it changes.
         result = binary(m, function, left, right)

@@ -87,7 +87,8 @@ def _matches(m: Machine, frame: Frame, pattern: Any, subject: Any) -> Flag:
 
 
 def _sequence(m: Machine, frame: Frame, pattern: Any, subject: Any) -> list[Test]:
-    kind, parts = type_of(subject), pattern.patterns
+    kind = type_of(subject)
+    parts = pattern.patterns
     if not issubclass(kind, collections.abc.Sequence) or issubclass(kind, str | bytes):
         return [lambda: False]
     star = next((i for i, part in enumerate(parts) if isinstance(part, ast.MatchStar)), len(parts))

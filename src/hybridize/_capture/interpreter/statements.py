@@ -38,7 +38,8 @@ def run_block(m: Machine, frame: Frame, body: Sequence[ast.stmt]) -> None:
         for node in body:
             if frame.resuming is not None and not holds_yield(frame, [node]):
                 continue
-            frame.node, frame.line = node, node.lineno + frame.scope.line_shift
+            frame.node = node
+            frame.line = node.lineno + frame.scope.line_shift
             run = _STATEMENTS.get(type(node))
             if run is None:
                 raise CaptureError(

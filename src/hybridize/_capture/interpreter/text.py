@@ -156,7 +156,8 @@ def operate(m: Machine, function: Any, left: Any, right: Any) -> Any:
 
 
 def _percent(m: Machine, template: str, values: list[Any]) -> Any:
-    parts, pieces = _PERCENT_FIELD.split(template), []
+    parts = _PERCENT_FIELD.split(template)
+    pieces = []
     if "%" in "".join(parts[::4]) or sum(kind != "%" for kind in parts[3::4]) != len(values):
         return native_calls.call_pure(m, operator.mod, [template, tuple(values)], {})
     for before, flags, width, kind in zip(*(parts[i::4] for i in range(4)), strict=False):

@@ -44,7 +44,9 @@ class Loop:
 
     def __init__(self, m: Machine, body: Callable[[Any], Flag], done: Exit) -> None:
         self.m, self.body, self.done = m, body, done
-        self.entry, self.site, self.location = m.pause(), m.site(), m.location()
+        self.entry = m.pause()
+        self.site = m.site()
+        self.location = m.location()
         self.since = m.last_fork = next(clock)
         self.meeting = Meeting(m, self.since, f"in the loop at {self.location}", repeats=True)
         # The states that a trip can start from: the entry, and the end of each tracing so far.
@@ -124,7 +126,8 @@ class Loop:
 
     def _widen(self, slots: Iterable[Slot]) -> None:
         """Find the forms of the carried slots, and where their objects come from."""
-        m, states = self.m, [path.state for path in self.starts]
+        m = self.m
+        states = [path.state for path in self.starts]
         m.resume(self.entry)
         found = {}
         for slot in slots:
@@ -206,7 +209,8 @@ class Loop:
         return self.forms == before and self._aliases_are_covered(trip)
 
     def _aliases_are_covered(self, trip: _Trip) -> bool:
-        m, probe = self.m, packing.Unpacker(self.m, State())
+        m = self.m
+        probe = packing.Unpacker(self.m, State())
         for slot, form in self.forms.items():
             probe.unpack(form, packing.placeholders(m, form), self.sources[slot])
         if probe.sharing != trip.unpacker.sharing:
@@ -325,8 +329,10 @@ class Checkpoint:
     """A moment to go back to, when a loop that was being unrolled turns out to need a `While`."""
 
     def __init__(self, m: Machine) -> None:
-        self.m, self.path = m, m.pause()
-        self.state, scope = m.state.copy(), m.trace.scope
+        self.m = m
+        self.path = m.pause()
+        self.state = m.state.copy()
+        scope = m.trace.scope
         self.scope = (scope.facts, set(scope.checked), dict(scope.refined))
         self.nodes = set(self.path.block.nodes)
         self.node_count = m.trace.node_count

@@ -52,7 +52,9 @@ class Group:
     """The paths that wait at one exit, on their way to becoming one."""
 
     def __init__(self, meeting: Meeting, leaves: list[Path], before: State) -> None:
-        self.m, self.leaves, self.exit = meeting.m, leaves, leaves[0].exit
+        self.m = meeting.m
+        self.leaves = leaves
+        self.exit = leaves[0].exit
         meeting = meeting.but(lenient=bool(self.exit and self.exit.follows_peeling))
         self.state = State({}, _common_knowledge(leaves), before.facts, _common_modes(leaves))
         self.forms: dict[Slot, Form] = {}
@@ -158,7 +160,8 @@ def thread(m: Machine, path: Path, lanes: Lanes, defaults: dict[Any, Value]) -> 
         path = path.arms[0]
     if not path.arms:
         return defaults | {key: lane[path] for key, lane in lanes.items() if path in lane}
-    trace, blocks = m.trace, [arm.block for arm in path.arms]
+    trace = m.trace
+    blocks = [arm.block for arm in path.arms]
     sides = [thread(m, arm, lanes, defaults) for arm in path.arms]
     merged: dict[Any, Value] = {}
     pairs: dict[tuple[Value, Value], list[Any]] = {}

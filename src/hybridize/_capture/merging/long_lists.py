@@ -26,7 +26,8 @@ def _unified(
     form: Any = meeting.table([(value, m.state) for value in lists])
     if isinstance(form, lane_forms.Broken):
         raise CaptureError(f"This list {form.conflict.reason}")
-    members, found = m.memory.add(object()), []
+    members = m.memory.add(object())
+    found = []
     for value in lists:
         if isinstance(value, Rows):
             m.memory.require_fresh(value.members, "This list")
@@ -90,7 +91,8 @@ def gathered(table: Rows, positions: Tensor) -> Rows:
 def replaced(m: Machine, table: Rows, position: Tensor, item: Any) -> Rows:
     form, (columns, single), members = _unified(m, [table, Content([item])])
     if all(isinstance(column, UniformList) for column in columns):
-        scatter, at = gathering.Scatter(0, False), movement.expand_dims(position, 0)
+        scatter = gathering.Scatter(0, False)
+        at = movement.expand_dims(position, 0)
         pairs = zip(columns, single, strict=True)
         updated = (UniformList(dispatch.apply(scatter, c.items, at, s.items)) for c, s in pairs)
         return Rows(form, tuple(updated), members)
@@ -131,7 +133,8 @@ def stacked(m: Machine, table: Rows, use: str, may_be_empty: bool = False) -> Te
 
 
 def concatenated(m: Machine, table: Rows, axis: Any, use: str) -> Tensor:
-    column, shape = _only_column(m, table, use), table.form.columns()[0][1]
+    column = _only_column(m, table, use)
+    shape = table.form.columns()[0][1]
     axis = checks.normal_axis(axis, len(shape))
     if isinstance(column, UniformList):
         items = movement.move_axis(stacked(m, table, use), 0, axis)

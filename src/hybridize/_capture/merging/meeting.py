@@ -31,7 +31,8 @@ from hybridize._ops.scalar import Scalar
 from hybridize._ops.tensor import Tensor, contents_of
 
 Witness = tuple[Any, State]
-_MOST_OPTIONS, _DEEPEST = 64, 24
+_MOST_OPTIONS = 64
+_DEEPEST = 24
 
 
 def _is_list(value: Any) -> bool:

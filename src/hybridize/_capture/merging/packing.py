@@ -101,7 +101,8 @@ def _pack(m: Machine, form: Form, value: Any) -> list[Lane]:
 def _pack_choice(m: Machine, form: Form, choice: Choice, possible: list[int]) -> list[Lane]:
     if len(possible) == 1:
         return pack(m, form, choice.options[possible[0]])
-    trace, half = m.trace, len(possible) // 2
+    trace = m.trace
+    half = len(possible) // 2
     condition = value_of(choice.selector.tensor() < possible[half])
     arms, packed = [trace.new_block(), trace.new_block()], []
     for arm, indices in zip(arms, (possible[:half], possible[half:]), strict=True):
@@ -173,7 +174,8 @@ class Unpacker:
         return Rows(form, columns_of(form, tensors), members)
 
     def _choice(self, form: lane_forms.OneOf, selector: Value) -> Choice:
-        outer, options = self._options, []
+        outer = self._options
+        options = []
         for index, option in enumerate(form.options):
             self._options = outer | {selector: index}
             options.append(self._unpack(option))
@@ -271,7 +273,8 @@ def _empty(form: Table) -> Columns:
 
 def _cells(m: Machine, form: Table, item: Any) -> tuple[list[Tensor], Sources]:
     """An item as one tensor for each column, and the mutable objects in it."""
-    lanes, wanted = pack(m, form.item, item), lane_forms.needs_gradient(form.item)
+    lanes = pack(m, form.item, item)
+    wanted = lane_forms.needs_gradient(form.item)
     cells = [m.trace.wrap(lane.value, wanted) for lane in lanes if lane.value is not None]
     sources = frozenset().union(*(lane.sources for lane in lanes))
     return cells or [creation.number(0, dtypes.int64)], sources
@@ -319,7 +322,8 @@ def pack_list(m: Machine, value: Content | Rows, form: Table) -> tuple[Columns, 
 def item_at(m: Machine, table: Rows, position: Tensor) -> Any:
     """The item at a position that is in range."""
     m.memory.require_fresh(table.members, "This list")
-    item, columns = table.form.item, iter(table.columns)
+    item = table.form.item
+    columns = iter(table.columns)
     values = [
         lane and retyped(m, m.trace.read(next(columns).get(position)), lane)
         for lane in item.lanes()

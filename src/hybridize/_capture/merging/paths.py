@@ -178,7 +178,8 @@ def kill(m: Machine) -> None:
             _emit_dead_arm(m, parent, path)
             _splice(m, parent, others[0])
             return
-        parent.is_dead, path = True, parent
+        parent.is_dead = True
+        path = parent
 
 
 def end_unreachable(m: Machine) -> None:
@@ -189,7 +190,8 @@ def end_unreachable(m: Machine) -> None:
 
 
 def _emit_dead_arm(m: Machine, parent: Path, dead: Path) -> None:
-    trace, (*before, last) = m.trace, dead.block.nodes
+    trace = m.trace
+    *before, last = dead.block.nodes
     assert parent.condition is not None
     trivial = all(isinstance(n.op, creation.Constant | creation.SizeValue) for n in before)
     with m.unhandled(), trace.inside(parent.block), trace.attributed_to(last.source):

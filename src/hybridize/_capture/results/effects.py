@@ -61,7 +61,8 @@ def _store(target: Any, new: Tensor, with_grad: bool) -> None:
 
 
 def tensor_effect(m: Machine, rebuilder: Rebuilder, tensor: Tensor) -> OutsideEffect:
-    index, with_grad = rebuilder.output(tensor), tensor in m.trace.written_with_grad
+    index = rebuilder.output(tensor)
+    with_grad = tensor in m.trace.written_with_grad
     origin, sample = m.outside.fetched.get(id(tensor)) or (m.outside.origin_of(tensor), tensor)
     if isinstance(sample, np.ndarray) and not origin.is_argument:
         raise CaptureError(f"The NumPy array {origin.label} is changed in place. Use a tensor.")
@@ -74,7 +75,8 @@ def tensor_effect(m: Machine, rebuilder: Rebuilder, tensor: Tensor) -> OutsideEf
 
 
 def _changed_slots(m: Machine) -> list[tuple[Any, str, Any]]:
-    store, found = m.memory, []
+    store = m.memory
+    found = []
     tails = set(map(id, store.tails.values()))
     for (identity, key), value in m.state.heap.items():
         if key in (VALUE, STALE, BORN, RESULT) or identity in tails:
@@ -91,7 +93,8 @@ def _changed_slots(m: Machine) -> list[tuple[Any, str, Any]]:
 def slot_effects(m: Machine, rebuilder: Rebuilder) -> list[OutsideEffect]:
     effects = []
     for owner, key, value in _changed_slots(m):
-        label, fetched = m.outside.slot_label(owner, key), id(owner) in m.outside.fetched
+        label = m.outside.slot_label(owner, key)
+        fetched = id(owner) in m.outside.fetched
         target = rebuilder.fetched(owner) if fetched else _constant(owner)
         apply = functools.partial(_set, target, key, rebuilder.plan(value, f"'{label}'"))
         effects.append(OutsideEffect(f"sets {label}", apply, target, key))
@@ -118,7 +121,8 @@ def _extend(owner: Any, more: Builder, run: Run) -> None:
 
 def expect_changes(m: Machine) -> None:
     """What the call both reads and replaces will differ next time, so it must be an input."""
-    policy, known = m.policy, (len(m.policy.changing), len(m.policy.free_axes))
+    policy = m.policy
+    known = (len(m.policy.changing), len(m.policy.free_axes))
     for owner, key, new in _changed_slots(m):
         old = m.memory.initial.get((id(owner), key), UNSET)
         if id(owner) in m.outside.fetched or old is UNSET or policy.portable:

@@ -106,7 +106,8 @@ class PythonCall:
             given = _fingerprint(list(run.made.values()))
             return [given, *(read() for _, read in self.watched.values())]
 
-        before, tensors = look(), [array_of(tensor) for tensor in run.results]
+        before = look()
+        tensors = [array_of(tensor) for tensor in run.results]
         with no_grad():
             result = self.function(*args, **dict(kwargs))
         changed = any(
@@ -154,7 +155,8 @@ class Eager(Op):
         )
 
     def evaluate(self, *operands: Array) -> tuple[Array, ...]:
-        call, log = self.call, running.log or Log()
+        call = self.call
+        log = running.log or Log()
         leaves, layout = log.once(lambda: call.make(operands, log))
         found = (layout, [(leaf.dtype, leaf.ndim) for leaf in leaves])
         if found != call.expected:

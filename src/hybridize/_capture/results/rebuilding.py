@@ -114,7 +114,8 @@ class Rebuilder:
         )
 
     def _tensor(self, tensor: Tensor) -> Builder:
-        index, kind = self.output(tensor), getattr(tensor, "_result_class", None)
+        index = self.output(tensor)
+        kind = getattr(tensor, "_result_class", None)
         original = self.fetched(tensor) if id(tensor) in self.m.outside.fetched else None
         if original is None and kind is None:
             return lambda run: run.results[index]
@@ -148,7 +149,8 @@ class Rebuilder:
         return lambda run: assemble([part(run) for part in parts])
 
     def _record(self, value: Any, what: str) -> Builder:
-        store, key = self.m.memory, id(value)
+        store = self.m.memory
+        key = id(value)
         slots: list[tuple[str, Builder]] = []
         make = functools.partial(memory.blank, value)
 

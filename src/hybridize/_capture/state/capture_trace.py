@@ -59,7 +59,8 @@ class CaptureTrace(GradientTrace):
 
     def install(self, tensor: Tensor, merged: Tensor) -> None:
         """Give a tensor its value after a merge. That is no use of it, so it may be stale."""
-        heap, slot = self.m.state.heap, (id(tensor), STALE)
+        heap = self.m.state.heap
+        slot = (id(tensor), STALE)
         stale = heap.pop(slot, None)
         self.write(tensor, value_of(merged), merged.requires_grad)
         if stale is not None:

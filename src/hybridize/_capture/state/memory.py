@@ -149,7 +149,8 @@ class Memory:
     # Objects made during the capture.
 
     def add(self, made: Any, record: bool = False, state: State | None = None) -> Any:
-        self.objects[id(made)], self.births[id(made)] = made, next(clock)
+        self.objects[id(made)] = made
+        self.births[id(made)] = next(clock)
         if record:
             self.records.add(id(made))
         if not isinstance(made, Tensor):
@@ -163,7 +164,8 @@ class Memory:
 
     def add_ancient(self, made: Any, slots: dict[str, Any]) -> None:
         """An object of the capture that is taken to exist on every path."""
-        self.objects[id(made)], self.births[id(made)] = made, 0
+        self.objects[id(made)] = made
+        self.births[id(made)] = 0
         self.records.add(id(made))
         self.keys[id(made)].update(dict.fromkeys(slots))
         self.initial.update({(id(made), key): value for key, value in slots.items()})

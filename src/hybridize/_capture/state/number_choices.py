@@ -15,7 +15,8 @@ from hybridize._ops.scalar import Scalar
 if TYPE_CHECKING:
     from hybridize._capture.state.machine import Machine
 
-_MOST_VALUES, _DEEPEST = 8, 8
+_MOST_VALUES = 8
+_DEEPEST = 8
 
 
 def _possible_values(value: Value, depth: int = 0) -> set[Any] | None:
@@ -52,6 +53,7 @@ def as_choice(m: Machine, number: Scalar) -> Choice | None:
     for known in m.state.known:
         if type(known) is Choice and known.number is number.value:
             return known
-    x, options = number.tensor(), tuple(sorted(values))
+    x = number.tensor()
+    options = tuple(sorted(values))
     selector = sum((x == value) * index for index, value in enumerate(options))
     return Choice(scalar.item(selector), options, number=number.value)  # type: ignore[arg-type]

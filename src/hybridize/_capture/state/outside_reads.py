@@ -52,7 +52,8 @@ class NumberFeed:
     """Gives the same tensor while a number stays the same, so that work on weights is kept."""
 
     def __init__(self, kind: type) -> None:
-        self.dtype, self.last = STORAGE[kind], (UNSET, wrap(None))
+        self.dtype = STORAGE[kind]
+        self.last = (UNSET, wrap(None))
 
     def __call__(self, number: Any) -> Tensor:
         last = self.last
@@ -63,7 +64,9 @@ class NumberFeed:
 
 class Outside:
     def __init__(self, m: Machine) -> None:
-        self.m, self.policy, self.guards = m, m.policy, Guards()
+        self.m = m
+        self.policy = m.policy
+        self.guards = Guards()
         self.inputs: dict[Value, Input] = {}
         # Stand-ins for the tensors and containers that are fetched anew on each call.
         self.fetched: dict[int, tuple[Origin, Any]] = {}
@@ -155,7 +158,8 @@ class Outside:
         if type(owner) in _MIRRORED:
             return origin
         # A subclass may run code of its own, or add the key, when it is indexed.
-        name, base = self.guards.name, memory.container_type(owner)
+        name = self.guards.name
+        base = memory.container_type(owner)
         return origin.through(f"{name(base)}.get({name(owner)}, {name(key)}, UNSET)")
 
     def read_item(self, owner: dict[Any, Any], key: Any, changing: bool = False) -> Any:
@@ -275,7 +279,8 @@ class Outside:
             return self.shared[id(value)]
         with eagerly():
             sample = creation.as_tensor(value)
-        where, shape = origin.expression, sample.type.shape
+        where = origin.expression
+        shape = sample.type.shape
         type = type or TensorType(sample.dtype, self._sizes(origin, shape))
         test = f"isinstance({where}, ARRAYS) and {where}.dtype == {self.guards.name(value.dtype)}"
         claim = f"is {sample.dtype} with {sample.ndim} axes"
@@ -285,7 +290,8 @@ class Outside:
         dims = [self._guard_size(origin, axis, d, shape) for axis, d in enumerate(type.shape)]
         fetch = f"({where} if type({where}) is Tensor else as_tensor({where}))"
         tensor = self.add_input(origin, type.with_shape(dims), fetch, sample)
-        self.fetched[id(tensor)], self.shared[id(value)] = (origin, value), tensor
+        self.fetched[id(tensor)] = (origin, value)
+        self.shared[id(value)] = tensor
         return tensor
 
     def add_input(self, origin: Origin, type: TensorType, fetch: str, sample: Any) -> Tensor:

@@ -220,10 +220,8 @@ def code_of(
     for code in source.nested_code(scope.code):
         if code.co_name == getattr(node, "name", "<lambda>"):
             inner = scope_of(code, names)
-            found, place = (
-                _definitions.get(inner),
-                (node.lineno + scope.line_shift, node.col_offset),
-            )
+            found = _definitions.get(inner)
+            place = (node.lineno + scope.line_shift, node.col_offset)
             if found and (found.lineno + inner.line_shift, found.col_offset) == place:
                 return code
     return None
