@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import enum
 import types
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from hybridize._ir import Size
 from hybridize._ops.scalar import Scalar
+
+# Whatever captured code can hold: any Python object, or the interpreter's stand-in for one. It is for
+# places where only tests that mypy cannot follow tell the type. Elsewhere `object` says the same.
+Held: TypeAlias = Any
 
 
 class _Unset:
@@ -27,18 +31,18 @@ _ATOMS = (
 _EXACT_ATOMS = frozenset(_ATOMS)
 
 
-def is_atom(value: Any) -> bool:
+def is_atom(value: object) -> bool:
     """Whether a value is immutable, holds no other object and runs no user code."""
     return type(value) in _EXACT_ATOMS or isinstance(value, np.dtype | np.generic | Size)
 
 
-def is_constant(value: Any) -> bool:
+def is_constant(value: Held) -> bool:
     if type(value) in (tuple, frozenset):
         return all(map(is_constant, value))
     return is_atom(value)
 
 
-def identity_key(value: Any) -> Any:
+def identity_key(value: object) -> Held:
     """A key that is equal for two values just when one can stand for the other."""
     if isinstance(value, enum.Enum):
         return id(value)
@@ -55,5 +59,5 @@ def identity_key(value: Any) -> Any:
     return (type(value), value) if is_atom(value) else id(value)
 
 
-def remake_tuple(kind: type[tuple[Any, ...]], items: Any) -> tuple[Any, ...]:
+def remake_tuple(kind: type[tuple[Any, ...]], items: Held) -> tuple[Any, ...]:
     return tuple.__new__(kind, items)

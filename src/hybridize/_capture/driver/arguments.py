@@ -5,12 +5,12 @@ from __future__ import annotations
 import copy
 import dataclasses
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hybridize._capture.atoms import remake_tuple
+from hybridize._capture.atoms import Held, remake_tuple
 from hybridize._capture.guards import kinds
 from hybridize._capture.guards.origins import THE_CALL, Origin, Root
 from hybridize._capture.spec import InputSpec, type_of
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
-def parameter_names(function: Any) -> list[str]:
+def parameter_names(function: Callable[..., object]) -> list[str]:
     """The names that a function's arguments have by position."""
     try:
         parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
@@ -41,7 +41,7 @@ def name_at(names: Sequence[str], position: int) -> str:
     return names[position] if position < len(names) else f"input_{position}"
 
 
-def specs_by_name(names: Sequence[str], input_spec: Any) -> dict[str, Any]:
+def specs_by_name(names: Sequence[str], input_spec: object) -> dict[str, Any]:
     if input_spec is None or isinstance(input_spec, dict):
         return dict(input_spec or {})
     specs = [input_spec] if isinstance(input_spec, InputSpec) else input_spec
@@ -68,11 +68,11 @@ class Arguments:
         positional = [self._argument(f"args[{i}]", labels[i], v) for i, v in enumerate(args)]
         return positional, {k: self._argument(f"kwargs[{k!r}]", k, v) for k, v in kwargs.items()}
 
-    def _argument(self, expression: str, name: str, value: Any) -> Any:
+    def _argument(self, expression: str, name: str, value: object) -> Held:
         origin = Origin(("argument", name), expression, name, Root.ARGUMENT)
         return self._take(origin, value, self.specs.get(name))
 
-    def _take(self, origin: Origin, value: Any, spec: Any) -> Any:
+    def _take(self, origin: Origin, value: object, spec: object) -> Held:
         outside = self.m.outside
         if isinstance(value, InputSpec):
             origin = origin._replace(label=value.name or origin.label)
@@ -90,7 +90,7 @@ class Arguments:
             return outside.mirror(origin, value, lambda at, k, v: self._take(at, v, _part(spec, k)))
         return outside.take(origin, value, changing=True)
 
-    def _tensor(self, origin: Origin, value: Any, spec: InputSpec) -> Tensor:
+    def _tensor(self, origin: Origin, value: object, spec: InputSpec) -> Tensor:
         outside = self.m.outside
         kind = number_kind(value)
         if kind is not None and not spec.shape and np.can_cast(kind, spec.dtype, "same_kind"):
@@ -102,7 +102,7 @@ class Arguments:
         self._require_match(origin.label, value, spec)
         return outside.take_tensor(origin, value, type_of(spec, self.symbols))
 
-    def _require_match(self, name: str, value: Any, spec: InputSpec) -> None:
+    def _require_match(self, name: str, value: object, spec: InputSpec) -> None:
         if not isinstance(value, Tensor | np.ndarray | np.generic):
             raise DTypeError(
                 f"{name} must be a tensor, as {spec} says, not a {type(value).__name__}."
@@ -131,7 +131,7 @@ class Arguments:
             )
 
 
-def _part(spec: Any, key: Any) -> Any:
+def _part(spec: Held, key: Held) -> Held:
     if isinstance(spec, dict):
         return spec.get(key)
     if isinstance(spec, list | tuple):
@@ -139,7 +139,7 @@ def _part(spec: Any, key: Any) -> Any:
     return getattr(spec, key, None) if is_dataclass_instance(spec) else None
 
 
-def mapped(value: Any, function: Any) -> Any:
+def mapped(value: Held, function: Held) -> Held:
     """A container with the function applied to its items; the value itself if that changes none."""
     old: dict[Any, Any]
     if is_dataclass_instance(value):
@@ -161,7 +161,7 @@ def mapped(value: Any, function: Any) -> Any:
     return made
 
 
-def without_data(value: Any) -> Any:
+def without_data(value: object) -> Held:
     """Arguments of the same types that keep no buffer alive."""
     if isinstance(value, Tensor | np.ndarray) and getattr(value, "_trace", None) is None:
         zeros = np.broadcast_to(np.zeros((), value.dtype), value.shape)

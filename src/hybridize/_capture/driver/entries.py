@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hybridize._autodiff.slots import GradEffects
+from hybridize._capture.atoms import Held
 from hybridize._capture.guards.checking import Guards
 from hybridize._capture.results.effects import OutsideEffect
 from hybridize._capture.results.rebuilding import Builder, Run
@@ -70,7 +71,7 @@ class CacheEntry:
         written = (effect.target(run) for effect in self.effects if effect.key == VALUE)
         return {id(array_of(t)) for t in written if passed[id(t)] == 1 and t._is_sole_holder()}
 
-    def run(self, tensors: list[Tensor], fetched: Sequence[Any], owners: Sequence[Tensor]) -> Any:
+    def run(self, tensors: list[Tensor], fetched: Sequence[Any], owners: Sequence[Tensor]) -> Held:
         inference = mode.grad_enabled and self.wants_inference(tensors)
         if not self._has_effects:
             return self.build(Run(self.runner(tensors, inference), fetched))

@@ -28,7 +28,7 @@ from hybridize._runtime.runner import GraphRunner
 class Ending:
     """The part that needs the trace to be active. A call that always raises has no result."""
 
-    def __init__(self, m: Machine, result: Any, returns: bool) -> None:
+    def __init__(self, m: Machine, result: object, returns: bool) -> None:
         self.m = m
         self.structure = None
         rebuilder = Rebuilder(m)

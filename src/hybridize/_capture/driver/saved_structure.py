@@ -6,6 +6,7 @@ import dataclasses
 import math
 from typing import Any
 
+from hybridize._capture.atoms import Held
 from hybridize._capture.interpreter import raising
 from hybridize._capture.merging import packing, paths
 from hybridize._capture.state import memory
@@ -20,7 +21,9 @@ from hybridize._ops.scalar import Scalar
 from hybridize._ops.tensor import Tensor, value_of
 
 
-def describe(m: Machine, value: Any, leaves: list[Tensor], state: State | None = None) -> Structure:
+def describe(
+    m: Machine, value: object, leaves: list[Tensor], state: State | None = None
+) -> Structure:
     """The structure of a value. Its leaves are added to `leaves`."""
     state = state or m.state
     value = m.narrowed(value)
@@ -39,7 +42,7 @@ def describe(m: Machine, value: Any, leaves: list[Tensor], state: State | None =
     return head | {"items": [describe(m, item, leaves, state) for item in items]}
 
 
-def _open(m: Machine, value: Any, held: Any, state: State) -> tuple[Structure, Any]:
+def _open(m: Machine, value: Held, held: object, state: State) -> tuple[Structure, Any]:
     name = type(value).__name__
     if is_named_tuple(value):
         return {"kind": "namedtuple", "name": name, "keys": list(value._fields)}, value
@@ -83,13 +86,13 @@ def _describe_rows(m: Machine, table: Rows, leaves: list[Tensor]) -> Structure:
     return {"kind": "rows", "item": item}
 
 
-def _rank(value: Any) -> float:
+def _rank(value: object) -> float:
     if value is None or number_kind(value):
         return -1
     return value.ndim if isinstance(value, Tensor) else math.inf
 
 
-def _settled(m: Machine, value: Any) -> Any:
+def _settled(m: Machine, value: object) -> Held:
     """A file has one type for each result. `total = 0` before a loop that never ran is not it."""
     value = m.narrowed(value)
     if type(value) is tuple:
@@ -109,5 +112,5 @@ def _settled(m: Machine, value: Any) -> Any:
     return m.narrowed(value)
 
 
-def describe_result(m: Machine, value: Any, leaves: list[Tensor]) -> Structure:
+def describe_result(m: Machine, value: object, leaves: list[Tensor]) -> Structure:
     return describe(m, _settled(m, value), leaves)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from types import CellType
 from typing import Any
 
 import numpy as np
 
-from hybridize._capture.atoms import UNSET, identity_key
+from hybridize._capture.atoms import UNSET, Held, identity_key
 from hybridize._capture.guards.kinds import Guard
 from hybridize._host.probes import Probe
 from hybridize._ops import creation
@@ -17,15 +18,15 @@ from hybridize._runtime.backends import probe_table
 _FILE = "<frozen hybridize guards>"
 
 
-def _alike(a: Any, b: Any) -> bool:
+def _alike(a: object, b: object) -> bool:
     return type(a) is type(b) and identity_key(a) == identity_key(b)
 
 
-def _same_array(a: Any, b: Any) -> bool:
+def _same_array(a: Held, b: Held) -> bool:
     return bool(a.dtype == b.dtype and a.shape == b.shape and a.tobytes() == b.tobytes())
 
 
-def _same_keys(a: Any, keys: tuple[Any, ...]) -> bool:
+def _same_keys(a: Held, keys: tuple[Any, ...]) -> bool:
     return len(a) == len(keys) and all(x is y or _alike(x, y) for x, y in zip(a, keys, strict=True))
 
 
@@ -35,14 +36,14 @@ def alias_pattern(objects: Sequence[Any], known: dict[int, int]) -> list[int]:
     return [known.get(id(o)) or seen.setdefault(id(o), i) for i, o in enumerate(objects)]
 
 
-def _cell_value(cell: Any) -> Any:
+def _cell_value(cell: CellType) -> Held:
     try:
         return cell.cell_contents
     except ValueError:
         return UNSET
 
 
-def _member_value(descriptor: Any, owner: Any) -> Any:
+def _member_value(descriptor: Held, owner: Held) -> Held:
     try:
         return descriptor.__get__(owner)
     except AttributeError:
@@ -69,7 +70,7 @@ class Guards:
         self.all: dict[str, Guard] = {}  # by their tests
         self._names: dict[int, str] = {}
 
-    def name(self, value: Any) -> str:
+    def name(self, value: object) -> str:
         """An expression for this very object."""
         if value is None or type(value) is bool or type(value) is str:
             return repr(value)
@@ -81,20 +82,22 @@ class Guards:
     def add(self, guard: Guard) -> None:
         self.all.setdefault(guard.test(guard.origin.expression, self.name), guard)
 
-    def evaluate(self, expression: str, args: Any = (), kwargs: Any = None) -> Any:
+    def evaluate(self, expression: str, args: Held = (), kwargs: Held = None) -> Held:
         return eval(expression, self.namespace, {"args": args, "kwargs": kwargs})
 
-    def failures(self, args: Any, kwargs: Any) -> list[Guard]:
+    def failures(self, args: Sequence[Held], kwargs: dict[str, Held]) -> list[Guard]:
         """The guards that do not hold. This is the slow path, for learning and for messages."""
         return [guard for test, guard in self.all.items() if not self._holds(test, args, kwargs)]
 
-    def shape_now(self, guard: Guard, args: Any, kwargs: Any) -> tuple[int, ...]:
+    def shape_now(
+        self, guard: Guard, args: Sequence[Held], kwargs: dict[str, Held]
+    ) -> tuple[int, ...]:
         try:
             return tuple(self.evaluate(guard.origin.expression, args, kwargs).shape)
         except Exception:
             return ()
 
-    def _holds(self, test: str, args: Any, kwargs: Any) -> bool:
+    def _holds(self, test: str, args: Sequence[Held], kwargs: dict[str, Held]) -> bool:
         try:
             return bool(self.evaluate(test, args, kwargs))
         except Exception:

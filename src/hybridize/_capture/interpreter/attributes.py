@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from hybridize._autodiff.grads import read_gradient
-from hybridize._capture.atoms import UNSET, is_atom
+from hybridize._capture.atoms import UNSET, Held, is_atom
 from hybridize._capture.interpreter import (
     call_rules,
     calls,
@@ -45,7 +45,7 @@ class Super:
     instance: Any
 
 
-def find_in_class(m: Machine, kind: type, name: str, after: type | None = None) -> Any:
+def find_in_class(m: Machine, kind: type, name: str, after: type | None = None) -> Held:
     """What a class or its bases define under a name, or UNSET."""
     if after is not None or m.eager_calls:
         return _search_classes(m, kind, name, after)
@@ -59,7 +59,7 @@ def find_in_class(m: Machine, kind: type, name: str, after: type | None = None) 
     return m.class_attributes[key][1]
 
 
-def _search_classes(m: Machine, kind: type, name: str, after: type | None) -> Any:
+def _search_classes(m: Machine, kind: type, name: str, after: type | None) -> Held:
     bases = kind.__mro__
     for base in bases[bases.index(after) + 1 :] if after else bases:
         if memory.is_python_class(base) and not call_rules.is_fixed_class(base):
@@ -72,7 +72,7 @@ def _search_classes(m: Machine, kind: type, name: str, after: type | None) -> An
     return UNSET
 
 
-def _missing(m: Machine, owner: Any, name: str) -> NoReturn:
+def _missing(m: Machine, owner: object, name: str) -> NoReturn:
     what = (
         f"type object {owner.__name__!r}"
         if isinstance(owner, type)
@@ -81,7 +81,7 @@ def _missing(m: Machine, owner: Any, name: str) -> NoReturn:
     raising.throw_new(m, AttributeError, f"{what} has no attribute {name!r}")
 
 
-def bind(m: Machine, found: Any, instance: Any, kind: type) -> Any:
+def bind(m: Machine, found: object, instance: object, kind: type) -> Held:
     """What the descriptor protocol makes of something found in a class. No instance is UNSET."""
     if isinstance(found, _METHODS):
         return found if instance is UNSET else types.MethodType(found, instance)
@@ -107,7 +107,7 @@ def bind(m: Machine, found: Any, instance: Any, kind: type) -> Any:
 
 
 @distributes
-def get_attribute(m: Machine, owner: Any, name: str) -> Any:
+def get_attribute(m: Machine, owner: object, name: str) -> Held:
     owner = m.decided(owner)
     if isinstance(owner, types.ModuleType):
         return _of_module(m, owner, name)
@@ -140,7 +140,7 @@ def get_attribute(m: Machine, owner: Any, name: str) -> Any:
     return _of_instance(m, owner, name)
 
 
-def _of_stand_in(m: Machine, owner: Any, name: str) -> Any:
+def _of_stand_in(m: Machine, owner: object, name: str) -> Held:
     if type(owner) is generators.Generator:
         if name not in ("__next__", "__iter__", "send", "throw", "close"):
             raise CaptureError(f"The {name} of a generator cannot be captured.")
@@ -159,7 +159,7 @@ def _of_stand_in(m: Machine, owner: Any, name: str) -> Any:
     return native_calls.call_pure(m, getattr, [owner, name], {})
 
 
-def _of_module(m: Machine, module: types.ModuleType, name: str) -> Any:
+def _of_module(m: Machine, module: types.ModuleType, name: str) -> Held:
     package = module.__name__.partition(".")[0]
     is_library = package in OUR_MODULES or package == "numpy" or package in sys.stdlib_module_names
     if (
@@ -172,7 +172,7 @@ def _of_module(m: Machine, module: types.ModuleType, name: str) -> Any:
     return variables.or_else(m, value, lambda: _missing(m, module, name))
 
 
-def _of_class(m: Machine, kind: type, name: str) -> Any:
+def _of_class(m: Machine, kind: type, name: str) -> Held:
     inherited = find_in_class(m, type(kind), name)
     if isinstance(kind, enum.EnumType) or isinstance(inherited, _STORED):
         return raising.native(m, getattr, kind, name)
@@ -182,7 +182,7 @@ def _of_class(m: Machine, kind: type, name: str) -> Any:
     return _missing(m, kind, name) if inherited is UNSET else bind(m, inherited, kind, type(kind))
 
 
-def _of_instance(m: Machine, owner: Any, name: str) -> Any:
+def _of_instance(m: Machine, owner: object, name: str) -> Held:
     kind = type(owner)
     custom = find_in_class(m, kind, "__getattribute__")
     if isinstance(custom, types.FunctionType):
@@ -197,7 +197,7 @@ def _of_instance(m: Machine, owner: Any, name: str) -> Any:
     )
 
 
-def _is_slot(found: Any, owner: Any) -> bool:
+def _is_slot(found: Held, owner: Held) -> bool:
     """Whether a descriptor does no more than store a value, so that the capture can instead."""
     if isinstance(owner, BaseException) and isinstance(found, types.GetSetDescriptorType):
         return found.__name__ == "args"
@@ -207,11 +207,11 @@ def _is_slot(found: Any, owner: Any) -> bool:
     )
 
 
-def _is_data_descriptor(found: Any) -> bool:
+def _is_data_descriptor(found: object) -> bool:
     return hasattr(type(found), "__set__") or hasattr(type(found), "__delete__")
 
 
-def plain_attribute(m: Machine, owner: Any, name: str) -> Any:
+def plain_attribute(m: Machine, owner: object, name: str) -> Held:
     """`object.__getattribute__`."""
     kind = type(owner)
     found = find_in_class(m, kind, name)
@@ -223,7 +223,7 @@ def plain_attribute(m: Machine, owner: Any, name: str) -> Any:
             return _native_field(m, owner, name)
         return bind(m, found, owner, kind)
 
-    def from_class() -> Any:
+    def from_class() -> Held:
         return (
             _missing(m, owner, name) if found is UNSET or is_slot else bind(m, found, owner, kind)
         )
@@ -233,7 +233,7 @@ def plain_attribute(m: Machine, owner: Any, name: str) -> Any:
     return variables.or_else(m, m.memory.load(owner, name), from_class)
 
 
-def _native_field(m: Machine, owner: Any, name: str) -> Any:
+def _native_field(m: Machine, owner: object, name: str) -> Held:
     if isinstance(owner, BaseException) and name in ("__cause__", "__context__"):
         raise CaptureError(f"A graph does not keep {name}. Hold that exception in a variable.")
     value = raising.native(m, getattr, owner, name)
@@ -244,7 +244,7 @@ def _native_field(m: Machine, owner: Any, name: str) -> Any:
 
 
 @distributes
-def set_attribute(m: Machine, owner: Any, name: str, value: Any) -> None:
+def set_attribute(m: Machine, owner: object, name: str, value: object) -> None:
     """Set an attribute or, with UNSET, delete it."""
     owner = m.decided(owner)
     if isinstance(owner, types.ModuleType):
@@ -261,7 +261,7 @@ def set_attribute(m: Machine, owner: Any, name: str, value: Any) -> None:
         set_plain_attribute(m, owner, name, value)
 
 
-def set_plain_attribute(m: Machine, owner: Any, name: str, value: Any) -> None:
+def set_plain_attribute(m: Machine, owner: object, name: str, value: object) -> None:
     """`object.__setattr__`."""
     found = find_in_class(m, type(owner), name)
     if isinstance(owner, Tensor) and name in _ABOUT_GRADIENTS:
@@ -286,7 +286,7 @@ def set_plain_attribute(m: Machine, owner: Any, name: str, value: Any) -> None:
     m.memory.store(owner, name, value)
 
 
-def _set_through(m: Machine, descriptor: Any, owner: Any, name: str, value: Any) -> None:
+def _set_through(m: Machine, descriptor: object, owner: object, name: str, value: object) -> None:
     arguments = [owner] if value is UNSET else [owner, value]
     if type(descriptor) is property:
         function = descriptor.fdel if value is UNSET else descriptor.fset

@@ -19,7 +19,7 @@ from typing import Any
 
 from hybridize._array import joining, shaping
 from hybridize._capture import explicit, prelude
-from hybridize._capture.atoms import UNSET, is_constant
+from hybridize._capture.atoms import UNSET, Held, is_constant
 from hybridize._capture.interpreter import (
     attributes,
     calls,
@@ -68,24 +68,24 @@ def is_interpreted(model: Model) -> bool:
     return getattr(model, "__module__", "").startswith(prelude.__name__)
 
 
-def _known(m: Machine, value: Any) -> Any:
+def _known(m: Machine, value: object) -> Held:
     return native_calls.Exporter(m, False).value(value)
 
 
-def _require_exact_type(m: Machine, value: Any) -> None:
+def _require_exact_type(m: Machine, value: object) -> None:
     """The user's code asks for the type of what is a number on one path and a tensor on another."""
     if id(value) in m.memory.numberlike and not is_library_file(m.frames[-1].location.file):
         m.policy.keeps_numbers = True
         raise Restart
 
 
-def _type(m: Machine, value: Any) -> type:
+def _type(m: Machine, value: object) -> type:
     _require_exact_type(m, m.decided(value))
     kind = type_of(m.decided(value))
     return _STAND_INS.get(kind, kind)
 
 
-def _isinstance(m: Machine, value: Any, kinds: Any) -> bool:
+def _isinstance(m: Machine, value: object, kinds: object) -> bool:
     value, kinds = m.decided(value), m.decided(kinds)
     _require_exact_type(m, value)
     if type(value) in (Scalar, Text, LongTuple, *_STAND_INS):
@@ -93,14 +93,14 @@ def _isinstance(m: Machine, value: Any, kinds: Any) -> bool:
     return bool(raising.native(m, isinstance, value, kinds))
 
 
-def _getattr(m: Machine, owner: Any, name: Any, default: Any = UNSET) -> Any:
+def _getattr(m: Machine, owner: object, name: object, default: object = UNSET) -> Held:
     read = functools.partial(attributes.get_attribute, m, owner, _known(m, name))
     return (
         read() if default is UNSET else raising.catching(m, AttributeError, read, lambda: default)
     )
 
 
-def _hasattr(m: Machine, owner: Any, name: Any) -> Any:
+def _hasattr(m: Machine, owner: object, name: object) -> Held:
     owner, name = m.decided(owner), _known(m, name)
     _require_exact_type(m, owner)
     if type(owner) in (Scalar, Text, LongTuple):
@@ -108,7 +108,7 @@ def _hasattr(m: Machine, owner: Any, name: Any) -> Any:
     return raising.catching(m, AttributeError, lambda: (_getattr(m, owner, name), True)[1], bool)
 
 
-def _super(m: Machine, after: Any = None, instance: Any = None) -> Any:
+def _super(m: Machine, after: Held = None, instance: Held = None) -> Held:
     if after is None:
         frame = m.frames[-1]
         after = variables.load(m, frame, "__class__")
@@ -116,12 +116,14 @@ def _super(m: Machine, after: Any = None, instance: Any = None) -> Any:
     return m.memory.add(attributes.Super(after, m.decided(instance)))
 
 
-def _range(m: Machine, first: Any, stop: Any = UNSET, step: Any = 1) -> Any:
+def _range(m: Machine, first: object, stop: object = UNSET, step: object = 1) -> Held:
     start, stop = (0, first) if stop is UNSET else (first, stop)
     return iteration.new_range(m, start, stop, step)
 
 
-def _extreme(function: Any, m: Machine, first: Any, *others: Any, **options: Any) -> Any:
+def _extreme(
+    function: object, m: Machine, first: object, *others: object, **options: object
+) -> Held:
     if others and not options:
         return numbers.extreme(m, function, [first, *others])
     if type(first) is tuple and not options:
@@ -129,7 +131,7 @@ def _extreme(function: Any, m: Machine, first: Any, *others: Any, **options: Any
     return numbers.search_extreme(m, function, (first, *others) if others else first, options)
 
 
-def _order_of(m: Machine, ranks: Any, reverse: Any) -> Any:
+def _order_of(m: Machine, ranks: object, reverse: object) -> Held:
     held: Any = sequences.content(m, ranks)
     if text.is_symbolic(m, (ranks, reverse)) or not is_constant(tuple(held.data)):
         return calls.interpret(m, py_builtins.order_of, [ranks, reverse], {})
@@ -139,23 +141,23 @@ def _order_of(m: Machine, ranks: Any, reverse: Any) -> Any:
     )
 
 
-def _id(m: Machine, value: Any) -> int:
+def _id(m: Machine, value: object) -> int:
     value = m.decided(value)
     operators.require_identity(m, value)
     return id(value)
 
 
-def _partial(m: Machine, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _partial(m: Machine, function: object, /, *args: object, **kwargs: object) -> Held:
     made = m.memory.add(functools.partial(m.decided(function), *args, **kwargs))
     m.memory.adopt(made.keywords)
     return made
 
 
-def _wraps(m: Machine, wrapped: Any, *ignored: Any) -> Any:
+def _wraps(m: Machine, wrapped: object, *ignored: object) -> Held:
     return _partial(m, functools.update_wrapper, wrapped=wrapped)
 
 
-def _update_wrapper(m: Machine, wrapper: Any, wrapped: Any) -> Any:
+def _update_wrapper(m: Machine, wrapper: object, wrapped: object) -> Held:
     if m.memory.is_outside(wrapper) or not isinstance(wrapper, types.FunctionType):
         raise CaptureError("Only a function that is defined in the graph can be wrapped there.")
     for name in ("__name__", "__qualname__", "__doc__"):
@@ -163,7 +165,7 @@ def _update_wrapper(m: Machine, wrapper: Any, wrapped: Any) -> Any:
     return wrapper
 
 
-def _copy_attributes(m: Machine, value: Any, copy_part: Any) -> Any:
+def _copy_attributes(m: Machine, value: object, copy_part: object) -> Held:
     value = m.decided(value)
     if is_constant(value) or type(value) in (Scalar, Text):
         return value
@@ -183,19 +185,21 @@ def _copy_attributes(m: Machine, value: Any, copy_part: Any) -> Any:
     return made
 
 
-def _fields(m: Machine, record: Any) -> Any:
+def _fields(m: Machine, record: object) -> Held:
     return raising.native(m, dataclasses.fields, m.decided(record))
 
 
-def _stored_attribute(m: Machine, owner: Any, name: Any) -> Any:
+def _stored_attribute(m: Machine, owner: object, name: object) -> Held:
     return variables.or_else(m, m.memory.load(owner, _known(m, name)), lambda: py_builtins.MISSING)
 
 
-def _cursor(m: Machine, kind: type, *parts: Any, **slots: Any) -> Any:
+def _cursor(m: Machine, kind: type, *parts: object, **slots: object) -> Held:
     return iteration.new_cursor(m, m.memory.add_record(kind, parts=parts, **slots), True)
 
 
-def _generator_method(m: Machine, generator: Any, name: str, argument: Any = None, *_: Any) -> Any:
+def _generator_method(
+    m: Machine, generator: Held, name: str, argument: Held = None, *_: object
+) -> Held:
     if name == "throw" and _ and isinstance(_[0], BaseException):
         argument = _[0]
     elif name == "throw" and isinstance(argument, type):
@@ -203,7 +207,7 @@ def _generator_method(m: Machine, generator: Any, name: str, argument: Any = Non
     return generator if name == "__iter__" else generators.method(m, generator, name, argument)
 
 
-def _changing(m: Machine, mapping: Any, key: Any) -> Any:
+def _changing(m: Machine, mapping: object, key: object) -> Held:
     if type(mapping) is dict and (value := mappings.lookup(m, mapping, key, True)) is not UNSET:
         return value
     return operators.get_item(m, mapping, key)
@@ -216,12 +220,12 @@ def _refuse_eagerly(m: Machine) -> None:
     )
 
 
-def _divmod(m: Machine, a: Any, b: Any) -> Any:
+def _divmod(m: Machine, a: object, b: object) -> Held:
     return tuple(operators.binary(m, f, a, b) for f in (operator.floordiv, operator.mod))
 
 
 @distributes
-def _unstack(m: Machine, x: Any, /, axis: Any = 0, *, dim: Any = None) -> Any:
+def _unstack(m: Machine, x: object, /, axis: object = 0, *, dim: object = None) -> Held:
     x, axis = m.decided(x), _known(m, axis if dim is None else dim)
     moved = native_calls.call_trusted(m, shaping.moveaxis, [x, axis, 0], {}, "unstack")
     if type(moved.shape[0]) is int:
@@ -229,13 +233,15 @@ def _unstack(m: Machine, x: Any, /, axis: Any = 0, *, dim: Any = None) -> Any:
     return LongTuple(long_lists.of_tensor(m, moved))
 
 
-def _arithmetic(function: Any, written: Any, m: Machine, *args: Any, **kwargs: Any) -> Any:
+def _arithmetic(
+    function: object, written: object, m: Machine, *args: object, **kwargs: object
+) -> Held:
     if is_constant((*args, *kwargs.values())):  # the result may then be too large for a graph
         return native_calls.call_pure(m, function, args, kwargs)
     return calls.interpret(m, written, args, kwargs)
 
 
-def _with(model: Model, first: Any) -> Model:
+def _with(model: Model, first: object) -> Model:
     return lambda m, *args: model(m, first, *args)
 
 
@@ -340,25 +346,25 @@ def _functions() -> dict[Any, Model]:
 _HASHED_NATIVELY = (types.FunctionType, types.BuiltinFunctionType, type)
 
 
-def find(function: Any) -> Model | None:
+def find(function: object) -> Model | None:
     return _functions().get(function) if type(function) in _HASHED_NATIVELY else None
 
 
-def _initialize_exception(m: Machine, error: Any, *args: Any) -> None:
+def _initialize_exception(m: Machine, error: object, *args: object) -> None:
     m.memory.store(error, "args", args)
 
 
-def _initialize_namespace(m: Machine, owner: Any, /, **named: Any) -> None:
+def _initialize_namespace(m: Machine, owner: object, /, **named: object) -> None:
     for name, value in named.items():
         m.memory.store(owner, name, value)
 
 
-def _differs(m: Machine, a: Any, b: Any) -> Any:
+def _differs(m: Machine, a: object, b: object) -> Held:
     equal = operators.call_special(m, a, "__eq__", b)
     return equal if equal is NotImplemented else paths.negate(m, operators.truth(m, equal))
 
 
-def _declined(m: Machine, a: Any, b: Any) -> Any:
+def _declined(m: Machine, a: object, b: object) -> Held:
     return NotImplemented
 
 
@@ -401,7 +407,7 @@ def find_method(kind: type, name: str) -> Model | None:
 
 
 def _refuser(kind: type, name: str) -> Model:
-    def refuse(m: Machine, *args: Any, **kwargs: Any) -> None:
+    def refuse(m: Machine, *args: object, **kwargs: object) -> None:
         raise CaptureError(f"{kind.__name__}.{name}() cannot be captured. Write it as a loop.")
 
     return refuse

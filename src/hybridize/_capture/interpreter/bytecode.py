@@ -14,7 +14,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from hybridize._capture.atoms import UNSET
+from hybridize._capture.atoms import UNSET, Held
 from hybridize._capture.interpreter import (
     attributes,
     calls,
@@ -168,10 +168,10 @@ class _Activation:
     def pop(self, count: int) -> list[Any]:
         return [self.stack.pop() for _ in range(count)][::-1]
 
-    def load(self, name: str) -> Any:
+    def load(self, name: str) -> Held:
         return variables.load(self.m, self.frame, name)
 
-    def store(self, name: str, value: Any) -> Any:
+    def store(self, name: str, value: object) -> Held:
         variables.store(self.m, self.frame, name, value)
         return _NULL
 
@@ -180,7 +180,7 @@ class _Activation:
             raise self.refuse("a generator that is not simply looped over")
         self.stack.append(None)
 
-    def do_yield_value(self, step: Any) -> None:
+    def do_yield_value(self, step: Held) -> None:
         assert self.frame.on_yield is not None
         self.stack.append(self.frame.on_yield(self.stack.pop(), step))
 
@@ -209,41 +209,41 @@ class _Activation:
         self.stack.append(self.m.memory.load(self.frame, step.argval))
         self.store(step.argval, UNSET)
 
-    def do_load_global(self, step: Any) -> None:
+    def do_load_global(self, step: Held) -> None:
         value = variables.load_global(self.m, self.frame, step.argval)
         self.stack += [_NULL, value] if step.arg & 1 else [value]
 
-    def do_load_attr(self, step: Any) -> None:
+    def do_load_attr(self, step: dis.Instruction) -> None:
         value = attributes.get_attribute(self.m, self.stack.pop(), step.argval)
         is_method = step.opname == "LOAD_METHOD" or (sys.version_info >= (3, 12) and step.arg & 1)
         self.stack += [_NULL, value] if is_method else [value]
 
     do_load_method = do_load_attr
 
-    def do_load_super_attr(self, step: Any) -> None:
+    def do_load_super_attr(self, step: Held) -> None:
         function, *arguments = self.pop(3)
         owner = calls.call(self.m, function, arguments, {})
         value = attributes.get_attribute(self.m, owner, step.argval)
         self.stack += [_NULL, value] if step.arg & 1 else [value]
 
-    def do_copy(self, step: Any) -> None:
+    def do_copy(self, step: Held) -> None:
         self.stack.append(self.stack[-step.arg])
 
-    def do_swap(self, step: Any) -> None:
+    def do_swap(self, step: Held) -> None:
         self.stack[-1], self.stack[-step.arg] = self.stack[-step.arg], self.stack[-1]
 
-    def do_unpack_sequence(self, step: Any) -> None:
+    def do_unpack_sequence(self, step: Held) -> None:
         self.stack += iteration.unpack(self.m, self.stack.pop(), step.arg, None)[::-1]
 
-    def do_unpack_ex(self, step: Any) -> None:
+    def do_unpack_ex(self, step: Held) -> None:
         before, after = step.arg & 255, step.arg >> 8
         self.stack += iteration.unpack(self.m, self.stack.pop(), before + after + 1, before)[::-1]
 
-    def do_map_add(self, step: Any) -> None:
+    def do_map_add(self, step: Held) -> None:
         key, value = self.pop(2)
         operators.set_item(self.m, self.stack[-step.arg], key, value)
 
-    def do_build_map(self, step: Any) -> None:
+    def do_build_map(self, step: Held) -> None:
         is_constant = step.opname == "BUILD_CONST_KEY_MAP"
         items = self.pop(step.arg + 1 if is_constant else 2 * step.arg)
         pairs = zip(
@@ -253,15 +253,15 @@ class _Activation:
 
     do_build_const_key_map = do_build_map
 
-    def do_format_value(self, step: Any) -> None:
+    def do_format_value(self, step: Held) -> None:
         spec = self.stack.pop() if step.arg & 4 else ""
         conversion = ("", "s", "r", "a")[step.arg & 3]
         self.stack.append(text.formatted(self.m, self.stack.pop(), spec, conversion))
 
-    def do_kw_names(self, step: Any) -> None:
+    def do_kw_names(self, step: Held) -> None:
         self.keywords = self.code.co_consts[step.arg]
 
-    def do_call(self, step: Any) -> None:
+    def do_call(self, step: Held) -> None:
         names = self.stack.pop() if step.opname == "CALL_KW" else self.keywords
         function, *args = (item for item in self.pop(step.arg + 2) if item is not _NULL)
         split = len(args) - len(names)
@@ -271,7 +271,7 @@ class _Activation:
 
     do_call_kw = do_call
 
-    def do_call_function_ex(self, step: Any) -> None:
+    def do_call_function_ex(self, step: dis.Instruction) -> None:
         count = 3 + (step.arg is None or step.arg & 1)
         function, args, *named = (item for item in self.pop(count) if item is not _NULL)
         kwargs: dict[str, Any] = {}
@@ -279,7 +279,7 @@ class _Activation:
             calls.add_keywords(self.m, kwargs, None, mapping)
         self.stack.append(calls.call(self.m, function, iteration.fixed_items(self.m, args), kwargs))
 
-    def do_make_function(self, step: Any) -> None:
+    def do_make_function(self, step: dis.Instruction) -> None:
         code = self.stack.pop()
         flags = step.arg or 0
         parts = {flag: self.stack.pop() for flag in (8, 4, 2, 1) if flags & flag}
@@ -294,17 +294,17 @@ class _Activation:
         arguments = (code, parts.get(8, ()), parts.get(1, ()), named)
         self.stack.append(expressions.new_function(self.m, self.frame, *arguments))
 
-    def do_set_function_attribute(self, step: Any) -> None:
+    def do_set_function_attribute(self, step: dis.Instruction) -> None:
         """`do_make_function` has seen to it."""
 
-    def do_call_intrinsic_1(self, step: Any) -> None:
+    def do_call_intrinsic_1(self, step: dis.Instruction) -> None:
         if step.argrepr not in ("INTRINSIC_LIST_TO_TUPLE", "INTRINSIC_UNARY_POSITIVE"):
             raise self.refuse(f"its {step.argrepr} instruction")
         function = tuple if "TUPLE" in step.argrepr else operator.pos
         self.stack.append(calls.call(self.m, function, [self.stack.pop()], {}))
 
 
-def _binary(a: _Activation, step: dis.Instruction, left: Any, right: Any) -> Any:
+def _binary(a: _Activation, step: dis.Instruction, left: object, right: object) -> Held:
     symbol = step.argval if step.opname == "COMPARE_OP" else step.argrepr
     if symbol == "[]":
         return operators.get_item(a.m, left, right)
@@ -313,21 +313,21 @@ def _binary(a: _Activation, step: dis.Instruction, left: Any, right: Any) -> Any
     return operators.in_place(a.m, _SYMBOLS[symbol[:-1]], left, right)
 
 
-def _raise(a: _Activation, step: dis.Instruction, *values: Any) -> None:
+def _raise(a: _Activation, step: dis.Instruction, *values: object) -> None:
     if not values:
         raising.throw_new(a.m, RuntimeError, "No active exception to reraise")
     statements.raise_value(a.m, values[0])
 
 
-def _calling(function: Any) -> Callable[..., Any]:
+def _calling(function: object) -> Callable[..., Any]:
     return lambda a, step, *values: calls.call(a.m, function, values, {})
 
 
-def _nothing(result: Any) -> Any:
+def _nothing(result: object) -> Held:
     return _NULL
 
 
-def _return(a: _Activation, value: Any) -> None:
+def _return(a: _Activation, value: object) -> None:
     a.m.suspend(a.frame.jumps["return"], value)
 
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import inspect
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from hybridize import _marks
 from hybridize._array.generator import Generator
+from hybridize._capture.atoms import Held
 from hybridize._capture.guards import kinds
 from hybridize._capture.interpreter import calls, native_calls, raising
 from hybridize._capture.state.machine import Machine
@@ -39,7 +40,7 @@ _ADVICE = {
 }
 
 
-def module_of(thing: Any) -> str:
+def module_of(thing: object) -> str:
     if isinstance(thing, types.FunctionType):
         return str(thing.__globals__.get("__name__") or "")
     owner = getattr(thing, "__objclass__", None) or getattr(thing, "__self__", None)
@@ -48,7 +49,7 @@ def module_of(thing: Any) -> str:
     return str(getattr(thing, "__module__", None) or type(thing).__module__)
 
 
-def is_trusted(thing: Any) -> bool:
+def is_trusted(thing: Held) -> bool:
     """Whether a function or a class of the library touches nothing but tensors."""
     key = thing if isinstance(thing, type) else thing.__code__
     if module_of(thing) in _marks.TRUSTED_MODULES and key not in _marks.INTERPRETED:
@@ -70,25 +71,25 @@ def is_transparent(kind: type) -> bool:
     return type(kind) is type and kind in _marks.TRANSPARENT  # a metaclass may forbid hashing
 
 
-def is_native_object(value: Any) -> bool:
+def is_native_object(value: object) -> bool:
     kind = type(value)
     if isinstance(value, Tensor | BaseException | tuple | type):
         return False
     return is_trusted(kind) or kind in (np.finfo, np.iinfo) or kind.__module__ == "re"
 
 
-def is_pure(function: Any) -> bool:
+def is_pure(function: object) -> bool:
     module = module_of(function)
     is_known = module.partition(".")[0] in _PURE_MODULES and advice_for(function) is None
     return is_known and native_calls.name_of(function) not in _IMPURE_FUNCTIONS
 
 
-def advice_for(function: Any) -> str | None:
+def advice_for(function: object) -> str | None:
     module = f"{module_of(function).lstrip('_')}."
     return next((text for name, text in _ADVICE.items() if module.startswith(f"{name}.")), None)
 
 
-def refuse_call(function: Any) -> CaptureError:
+def refuse_call(function: object) -> CaptureError:
     module, name = module_of(function), native_calls.name_of(function)
     module = "np.random" if module.startswith("numpy.random") else module.lstrip("_")
     advice = advice_for(function) or "Wrap the call in hz.eager, or move it out of the function."
@@ -98,13 +99,15 @@ def refuse_call(function: Any) -> CaptureError:
     )
 
 
-def read_mode(m: Machine, name: str) -> Any:
+def read_mode(m: Machine, name: str) -> Held:
     if name == "grad_enabled":
         m.note_gradient_use()
     return raising.native(m, getattr, mode, name)
 
 
-def make_native_object(m: Machine, kind: type, args: Any, kwargs: Any) -> Any:
+def make_native_object(
+    m: Machine, kind: type, args: Sequence[Held], kwargs: dict[str, Held]
+) -> Held:
     """An instance of one of the library's own classes. Tensors that it makes start afresh."""
     if kind is Generator and all(value is None for value in (*args, *kwargs.values())):
         raise CaptureError("A Generator made in a graph needs a seed. Create it outside.")
@@ -114,8 +117,10 @@ def make_native_object(m: Machine, kind: type, args: Any, kwargs: Any) -> Any:
     return made
 
 
-def _real_arguments(m: Machine, args: Any, kwargs: Any) -> tuple[list[Any], dict[str, Any]]:
-    def real(value: Any) -> Any:
+def _real_arguments(
+    m: Machine, args: Sequence[Held], kwargs: dict[str, Held]
+) -> tuple[list[Any], dict[str, Any]]:
+    def real(value: object) -> Held:
         value = m.narrowed(value)
         if id(value) in m.outside.fetched and not isinstance(value, Tensor):
             return m.outside.fetched[id(value)][1]
@@ -126,7 +131,9 @@ def _real_arguments(m: Machine, args: Any, kwargs: Any) -> tuple[list[Any], dict
     return [real(value) for value in args], {key: real(value) for key, value in kwargs.items()}
 
 
-def call_outside_graph(m: Machine, function: Any, args: Any, kwargs: Any) -> Any:
+def call_outside_graph(
+    m: Machine, function: Held, args: Sequence[Held], kwargs: dict[str, Held]
+) -> Held:
     """Run a function for real. If that changes what has been read, the capture starts again."""
     given, named = _real_arguments(m, args, kwargs)
     result = raising.native(m, function, *given, **named)
@@ -134,7 +141,9 @@ def call_outside_graph(m: Machine, function: Any, args: Any, kwargs: Any) -> Any
     return m.memory.adopt(result)
 
 
-def call_guarded(m: Machine, function: Any, args: Any, kwargs: Any, test: str = "==") -> Any:
+def call_guarded(
+    m: Machine, function: Held, args: Sequence[Held], kwargs: dict[str, Held], test: str = "=="
+) -> Held:
     given, named = _real_arguments(m, args, kwargs)
     with eagerly():
         result = raising.native(m, function, *given, **named)
@@ -151,8 +160,8 @@ def call_guarded(m: Machine, function: Any, args: Any, kwargs: Any, test: str = 
 # Capture's versions of the functions that are marked as shortcuts.
 
 
-def _begin_call(m: Machine, module: Any, args: Any, kwargs: Any) -> Any:
-    def converted(value: Any) -> Any:
+def _begin_call(m: Machine, module: object, args: Sequence[Held], kwargs: dict[str, Held]) -> Held:
+    def converted(value: Held) -> Held:
         is_array = isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
         return native_calls.as_tensor(m, value) if is_array else value
 
@@ -162,7 +171,7 @@ def _begin_call(m: Machine, module: Any, args: Any, kwargs: Any) -> Any:
     )
 
 
-def _members(m: Machine, module: Any, kind: type) -> Any:
+def _members(m: Machine, module: object, kind: type) -> Held:
     names: dict[str, None] = {}
     if m.memory.is_outside(module):
         names = {name: None for name, value in vars(module).items() if isinstance(value, kind)}
@@ -178,7 +187,7 @@ def _members(m: Machine, module: Any, kind: type) -> Any:
     return m.memory.add_container([pair for pair in values.items() if isinstance(pair[1], kind)])
 
 
-def _unless_inside(m: Machine, module: Any, purpose: Any, action: Any) -> Any:
+def _unless_inside(m: Machine, module: object, purpose: object, action: object) -> Held:
     visit = id(m.decided(module)), id(m.decided(purpose))
     if visit in m.visits:
         return None

@@ -14,7 +14,7 @@ import numpy as np
 
 from hybridize import _marks
 from hybridize._capture import eager_calls
-from hybridize._capture.atoms import is_constant
+from hybridize._capture.atoms import Held, is_constant
 from hybridize._capture.guards import kinds
 from hybridize._capture.interpreter import (
     attributes,
@@ -49,11 +49,11 @@ _MOST_UNDECIDED_RECURSION = 20
 Keywords = dict[str, Any]
 
 
-def call_method(m: Machine, owner: Any, name: str, *args: Any) -> Any:
+def call_method(m: Machine, owner: object, name: str, *args: object) -> Held:
     return call(m, attributes.get_attribute(m, owner, name), args, {})
 
 
-def add_keywords(m: Machine, kwargs: Keywords, name: str | None, value: Any) -> None:
+def add_keywords(m: Machine, kwargs: Keywords, name: str | None, value: object) -> None:
     """Add one keyword argument or, without a name, those of `**value`."""
     if name is None:
         mapping = m.narrowed(value)
@@ -68,7 +68,7 @@ def add_keywords(m: Machine, kwargs: Keywords, name: str | None, value: Any) -> 
 
 
 @distributes
-def call(m: Machine, function: Any, args: Sequence[Any], kwargs: Keywords) -> Any:
+def call(m: Machine, function: object, args: Sequence[Any], kwargs: Keywords) -> Held:
     function = m.decided(function)
     if type(function) is types.MethodType:
         return call(m, function.__func__, [function.__self__, *args], kwargs)
@@ -87,13 +87,13 @@ def call(m: Machine, function: Any, args: Sequence[Any], kwargs: Keywords) -> An
     return _call_object(m, function, args, kwargs)
 
 
-def _unbound(method: Any) -> Any:
+def _unbound(method: Held) -> Held:
     found = getattr(type(method.__self__), method.__name__, None)
     is_instance = not isinstance(method.__self__, types.ModuleType | type | None)
     return found if is_instance and isinstance(found, _DESCRIPTORS) else None
 
 
-def _call_model(m: Machine, model: Any, args: Sequence[Any], kwargs: Keywords) -> Any:
+def _call_model(m: Machine, model: Held, args: Sequence[Any], kwargs: Keywords) -> Held:
     is_interpreted = builtin_models.is_interpreted(model)
     try:  # a model may take fewer arguments than the built-in does, which is no TypeError
         _signature(model).bind(*(args if is_interpreted else (m, *args)), **kwargs)
@@ -105,7 +105,7 @@ def _call_model(m: Machine, model: Any, args: Sequence[Any], kwargs: Keywords) -
 _signature = functools.lru_cache(maxsize=1024)(inspect.signature)
 
 
-def _call_function(m: Machine, function: Any, args: Sequence[Any], kwargs: Keywords) -> Any:
+def _call_function(m: Machine, function: Held, args: Sequence[Any], kwargs: Keywords) -> Held:
     code = function.__code__
     if code in _marks.SHORTCUTS:
         return call_rules.SHORTCUTS[_marks.SHORTCUTS[code]](m, *args, **kwargs)
@@ -127,7 +127,7 @@ def _call_function(m: Machine, function: Any, args: Sequence[Any], kwargs: Keywo
     return interpret(m, function, args, kwargs)
 
 
-def _call_native(m: Machine, function: Any, args: Sequence[Any], kwargs: Keywords) -> Any:
+def _call_native(m: Machine, function: object, args: Sequence[Any], kwargs: Keywords) -> Held:
     if not call_rules.is_pure(function):
         raise call_rules.refuse_call(function)
     given = [m.outside.settled(m.decided(value)) for value in args]
@@ -140,7 +140,7 @@ def _call_native(m: Machine, function: Any, args: Sequence[Any], kwargs: Keyword
     return native_calls.call_pure(m, function, given, kwargs)
 
 
-def _call_object(m: Machine, function: Any, args: Sequence[Any], kwargs: Keywords) -> Any:
+def _call_object(m: Machine, function: Held, args: Sequence[Any], kwargs: Keywords) -> Held:
     kind = type(function)
     if call_rules.is_transparent(kind):
         return call(m, function.function, args, kwargs)
@@ -171,7 +171,7 @@ def _call_object(m: Machine, function: Any, args: Sequence[Any], kwargs: Keyword
         m.trace.module = outer
 
 
-def module_path(m: Machine, module: Any) -> str:
+def module_path(m: Machine, module: Held) -> str:
     """The dotted name of a layer within the outermost one that has been called."""
     if id(module) not in m.module_paths and m.memory.is_outside(module):
         m.modules.append(module)
@@ -183,7 +183,7 @@ def module_path(m: Machine, module: Any) -> str:
 # Classes.
 
 
-def _construct(m: Machine, kind: Any, args: Sequence[Any], kwargs: Keywords) -> Any:
+def _construct(m: Machine, kind: type, args: Sequence[Any], kwargs: Keywords) -> Held:
     if issubclass(kind, Tensor) and kind is not Tensor:
         raise CaptureError(
             f"A {kind.__name__} cannot be created inside a graph. Create it in __init__, or call "
@@ -213,7 +213,7 @@ def _is_modelled(kind: type) -> bool:
     return kind in plain or issubclass(kind, (BaseException, *memory.CONTAINERS))
 
 
-def instantiate(m: Machine, kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+def instantiate(m: Machine, kind: type, /, *args: object, **kwargs: object) -> Held:
     """`type.__call__`."""
     new = attributes.find_in_class(m, kind, "__new__")
     if isinstance(new, staticmethod):
@@ -226,7 +226,7 @@ def instantiate(m: Machine, kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     return made
 
 
-def new_object(m: Machine, kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+def new_object(m: Machine, kind: Held, /, *args: Held, **kwargs: object) -> Held:
     """`__new__` of a built-in class."""
     base = memory.native_base(kind)
     if kind is tuple and args and not iteration.is_sequence_of_known_length(m, args[0]):
@@ -251,7 +251,7 @@ def new_object(m: Machine, kind: Any, /, *args: Any, **kwargs: Any) -> Any:
 # Functions that are interpreted.
 
 
-def _defaults(m: Machine, function: Any) -> tuple[tuple[Any, ...], Keywords]:
+def _defaults(m: Machine, function: Held) -> tuple[tuple[Any, ...], Keywords]:
     if not m.memory.is_outside(function):
         positional, named = m.memory.load(function, DEFAULTS)
         return positional, dict(named)
@@ -263,7 +263,7 @@ def _defaults(m: Machine, function: Any) -> tuple[tuple[Any, ...], Keywords]:
     return attributes.get_attribute(m, function, "__defaults__") or (), keywords
 
 
-def _bind(m: Machine, function: Any, args: Sequence[Any], kwargs: Keywords) -> Keywords:
+def _bind(m: Machine, function: Held, args: Sequence[Any], kwargs: Keywords) -> Keywords:
     code = function.__code__
     count = code.co_argcount
     names = code.co_varnames
@@ -314,7 +314,7 @@ def run_body(m: Machine, frame: Frame) -> None:
         m.run_to(frame.jumps["return"], lambda: statements.run_block(m, frame, body))
 
 
-def interpret(m: Machine, function: Any, args: Sequence[Any], kwargs: Keywords) -> Any:
+def interpret(m: Machine, function: Held, args: Sequence[Any], kwargs: Keywords) -> Held:
     code = function.__code__
     if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
         raise CaptureError(f"{code.co_name}() is async, which a graph cannot be. Use a plain def.")

@@ -8,7 +8,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from hybridize._capture.atoms import UNSET
+from hybridize._capture.atoms import UNSET, Held
 from hybridize._capture.interpreter import (
     attributes,
     expressions,
@@ -28,7 +28,12 @@ Action = Callable[[], Any]
 
 
 def _protect(
-    m: Machine, frame: Frame, body: Action, leave: Action, handler: Handler, on_error: Any
+    m: Machine,
+    frame: Frame,
+    body: Action,
+    leave: Action,
+    handler: Handler,
+    on_error: Callable[..., Held],
 ) -> None:
     """Run `body`, then `leave` on the paths that end or jump and `on_error` on those that raise."""
     outer = frame.jumps
@@ -41,7 +46,7 @@ def _protect(
     finally:
         frame.jumps = outer
 
-    def pass_through(exit: Exit) -> Any:
+    def pass_through(exit: Exit) -> Held:
         value = paths.join(m, exit)
         leave()
         return value
@@ -52,7 +57,7 @@ def _protect(
     paths.join(m, done)
 
 
-def _handle(m: Machine, handler: Handler, done: Exit, on_error: Any) -> None:
+def _handle(m: Machine, handler: Handler, done: Exit, on_error: Callable[..., Held]) -> None:
     def handle(exit: Exit) -> None:
         m.handled.append(paths.join(m, exit))
         try:
@@ -122,7 +127,7 @@ def _run_except(m: Machine, frame: Frame, node: ast.Try) -> None:
     paths.join(m, done)
 
 
-def _swallowed_by(m: Machine, manager: Any) -> Any:
+def _swallowed_by(m: Machine, manager: object) -> Held:
     """The exceptions that a context manager may swallow or replace, going by its source."""
     if type(manager) is Choice:
         return tuple(_swallowed_by(m, option) for option in manager.options)
@@ -149,7 +154,7 @@ def run_with(m: Machine, frame: Frame, node: ast.With, index: int = 0) -> None:
     item = node.items[index]
     key = f"<with {id(item)}>"
 
-    def enter(manager: Any) -> None:
+    def enter(manager: object) -> None:
         entered = operators.call_special(m, manager, "__enter__")
         if generators.pauses_in(frame, node):
             m.memory.store(frame, key, manager)
@@ -168,7 +173,7 @@ def run_with(m: Machine, frame: Frame, node: ast.With, index: int = 0) -> None:
 
 
 def _run_managed(
-    m: Machine, frame: Frame, node: ast.With, index: int, manager: Any, entered: Any
+    m: Machine, frame: Frame, node: ast.With, index: int, manager: object, entered: object
 ) -> None:
     item = node.items[index]
 

@@ -7,6 +7,7 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from hybridize._capture.atoms import Held
 from hybridize._capture.interpreter import (
     attributes,
     calls,
@@ -25,7 +26,7 @@ from hybridize._capture.syntax import scopes
 from hybridize._errors import CaptureError
 
 
-def evaluate(m: Machine, frame: Frame, node: ast.expr) -> Any:
+def evaluate(m: Machine, frame: Frame, node: ast.expr) -> Held:
     function = _EXPRESSIONS.get(type(node))
     if function is None:
         raise CaptureError(
@@ -59,7 +60,7 @@ def _all_or_any(m: Machine, frame: Frame, parts: Sequence[ast.expr], is_and: boo
     return paths.branch(m, first, *(arms if is_and else arms[::-1]))
 
 
-def _boolean(m: Machine, frame: Frame, node: ast.BoolOp, start: int = 0) -> Any:
+def _boolean(m: Machine, frame: Frame, node: ast.BoolOp, start: int = 0) -> Held:
     first = evaluate(m, frame, node.values[start])
     if start == len(node.values) - 1:
         return first
@@ -68,7 +69,14 @@ def _boolean(m: Machine, frame: Frame, node: ast.BoolOp, start: int = 0) -> Any:
     return paths.branch(m, operators.truth(m, first), *arms, lenient=True)
 
 
-def _chain(m: Machine, frame: Frame, node: ast.Compare, left: Any, index: int, finish: Any) -> Any:
+def _chain(
+    m: Machine,
+    frame: Frame,
+    node: ast.Compare,
+    left: object,
+    index: int,
+    finish: Callable[..., Held],
+) -> Held:
     right = evaluate(m, frame, node.comparators[index])
     outcome = finish(m, operators.compare(m, type(node.ops[index]), left, right))
     if index == len(node.ops) - 1:
@@ -82,23 +90,23 @@ def _chain(m: Machine, frame: Frame, node: ast.Compare, left: Any, index: int, f
     )
 
 
-def _compare(m: Machine, frame: Frame, node: ast.Compare) -> Any:
+def _compare(m: Machine, frame: Frame, node: ast.Compare) -> Held:
     return _chain(m, frame, node, evaluate(m, frame, node.left), 0, lambda m, value: value)
 
 
-def _binary(m: Machine, frame: Frame, node: ast.BinOp) -> Any:
+def _binary(m: Machine, frame: Frame, node: ast.BinOp) -> Held:
     left, right = evaluate(m, frame, node.left), evaluate(m, frame, node.right)
     _at(frame, node)
     return operators.binary(m, operators.BINARY[type(node.op)], left, right)
 
 
-def _unary(m: Machine, frame: Frame, node: ast.UnaryOp) -> Any:
+def _unary(m: Machine, frame: Frame, node: ast.UnaryOp) -> Held:
     if isinstance(node.op, ast.Not):
         return condition(m, frame, node)
     return operators.unary(m, operators.UNARY[type(node.op)], evaluate(m, frame, node.operand))
 
 
-def _conditional(m: Machine, frame: Frame, node: ast.IfExp) -> Any:
+def _conditional(m: Machine, frame: Frame, node: ast.IfExp) -> Held:
     return paths.branch(
         m,
         condition(m, frame, node.test),
@@ -117,7 +125,7 @@ def _items(m: Machine, frame: Frame, parts: Sequence[ast.expr]) -> tuple[Any, ..
     return tuple(found)
 
 
-def _list(m: Machine, frame: Frame, node: ast.List) -> Any:
+def _list(m: Machine, frame: Frame, node: ast.List) -> Held:
     if not any(isinstance(part, ast.Starred) for part in node.elts):
         return m.memory.add_container(list(_items(m, frame, node.elts)))
     made = m.memory.add_container([])
@@ -129,7 +137,7 @@ def _list(m: Machine, frame: Frame, node: ast.List) -> Any:
     return made
 
 
-def _dict(m: Machine, frame: Frame, node: ast.Dict) -> Any:
+def _dict(m: Machine, frame: Frame, node: ast.Dict) -> Held:
     made = m.memory.add_container({})
     for key, value in zip(node.keys, node.values, strict=True):
         if key is None:
@@ -139,17 +147,17 @@ def _dict(m: Machine, frame: Frame, node: ast.Dict) -> Any:
     return made
 
 
-def _twin(function: Any) -> Any:
+def _twin(function: object) -> Held:
     return vars(function).get("_of_list") if type(function) is types.FunctionType else None
 
 
-def _callee(m: Machine, frame: Frame, node: ast.expr) -> Any:
+def _callee(m: Machine, frame: Frame, node: ast.expr) -> Held:
     if isinstance(node, ast.Attribute) and node.attr == "size":
         return calls.call(m, py_builtins.size_method, [evaluate(m, frame, node.value)], {})
     return evaluate(m, frame, node)
 
 
-def _call(m: Machine, frame: Frame, node: ast.Call) -> Any:
+def _call(m: Machine, frame: Frame, node: ast.Call) -> Held:
     function = _callee(m, frame, node.func)
     twin = py_builtins.zip_of_list if function is zip else _twin(function)
     if twin is not None and [type(part) for part in node.args] == [ast.Starred]:
@@ -169,12 +177,12 @@ def _call(m: Machine, frame: Frame, node: ast.Call) -> Any:
     return calls.call(m, function, args, kwargs)
 
 
-def _attribute(m: Machine, frame: Frame, node: ast.Attribute) -> Any:
+def _attribute(m: Machine, frame: Frame, node: ast.Attribute) -> Held:
     owner = evaluate(m, frame, node.value)
     return attributes.get_attribute(m, owner, frame.scope.mangled(node.attr))
 
 
-def _subscript(m: Machine, frame: Frame, node: ast.Subscript) -> Any:
+def _subscript(m: Machine, frame: Frame, node: ast.Subscript) -> Held:
     return operators.get_item(m, evaluate(m, frame, node.value), evaluate(m, frame, node.slice))
 
 
@@ -184,19 +192,19 @@ def _slice(m: Machine, frame: Frame, node: ast.Slice) -> slice:
     )
 
 
-def _named(m: Machine, frame: Frame, node: ast.NamedExpr) -> Any:
+def _named(m: Machine, frame: Frame, node: ast.NamedExpr) -> Held:
     value = evaluate(m, frame, node.value)
     variables.store(m, frame, node.target.id, value)
     return value
 
 
-def _field(m: Machine, frame: Frame, node: ast.FormattedValue) -> Any:
+def _field(m: Machine, frame: Frame, node: ast.FormattedValue) -> Held:
     value = evaluate(m, frame, node.value)
     spec = evaluate(m, frame, node.format_spec) if node.format_spec else ""
     return text.formatted(m, value, spec, chr(node.conversion) if node.conversion > 0 else "")
 
 
-def make_function(m: Machine, frame: Frame, node: ast.FunctionDef | ast.Lambda) -> Any:
+def make_function(m: Machine, frame: Frame, node: ast.FunctionDef | ast.Lambda) -> Held:
     code = scopes.code_of(node, frame.scope, frame.globals.names)
     cells = [variables.cell_of(frame, name) for name in code.co_freevars] if code else [None]
     if code is None or any(cell is None for cell in cells):
@@ -211,14 +219,14 @@ def make_function(m: Machine, frame: Frame, node: ast.FunctionDef | ast.Lambda) 
 
 
 def new_function(
-    m: Machine, frame: Frame, code: Any, cells: Any, defaults: Any, named: dict[str, Any]
-) -> Any:
+    m: Machine, frame: Frame, code: Held, cells: Held, defaults: object, named: dict[str, Any]
+) -> Held:
     function = m.memory.add(types.FunctionType(code, frame.globals.names, None, None, cells))
     m.memory.store(function, calls.DEFAULTS, (defaults, tuple(named.items())))
     return function
 
 
-def _comprehension(m: Machine, frame: Frame, node: Any) -> Any:
+def _comprehension(m: Machine, frame: Frame, node: Any) -> Held:
     scope = frame.scope.comprehension(node)
     first = evaluate(m, frame, node.generators[0].iter)
     inner = variables.new_frame(m, scope, frame.globals.names, {}, frame)

@@ -11,6 +11,7 @@ import ast
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
+from hybridize._capture.atoms import Held
 from hybridize._capture.interpreter import calls, expressions, iteration, loops, raising, variables
 from hybridize._capture.merging import paths
 from hybridize._capture.merging.paths import distributes
@@ -38,31 +39,31 @@ def new_generator(m: Machine, frame: Frame) -> Generator:
     return made
 
 
-def _point(m: Machine, generator: Generator) -> Any:
+def _point(m: Machine, generator: Generator) -> Held:
     return m.memory.load(generator, POINT, generator.frame.scope.code.co_name)
 
 
-def _run(m: Machine, frame: Frame, on_yield: Any, returned: Exit) -> None:
+def _run(m: Machine, frame: Frame, on_yield: Callable[..., Held], returned: Exit) -> None:
     frame.on_yield, frame.jumps = on_yield, {"return": returned}
     with m.running(frame):
         calls.run_body(m, frame)
 
 
-def is_new(m: Machine, value: Any) -> bool:
+def is_new(m: Machine, value: object) -> bool:
     return type(value) is Generator and _point(m, value) is _NEW
 
 
-def can_drive(m: Machine, value: Any) -> bool:
+def can_drive(m: Machine, value: Held) -> bool:
     return is_new(m, value) and not value.frame.scope.has_cleanup
 
 
-def drive(m: Machine, generator: Generator, body: Callable[[Any], Any]) -> Any:
+def drive(m: Machine, generator: Generator, body: Callable[[Any], Any]) -> Held:
     """Run a generator to its end, calling `body` on what it yields. Returns what it returns."""
     frame = generator.frame
     consumer = m.frames[-1]
     returned = Exit()
 
-    def on_yield(value: Any, node: ast.AST) -> None:
+    def on_yield(value: object, node: ast.AST) -> None:
         with m.running(consumer):
             body(value)
 
@@ -84,8 +85,8 @@ def pauses_in(frame: Frame, node: ast.AST) -> bool:
 
 @distributes
 def resume(
-    m: Machine, generator: Generator, exhausted: Exit, sent: Any = None, thrown: Any = None
-) -> Any:
+    m: Machine, generator: Generator, exhausted: Exit, sent: Held = None, thrown: Held = None
+) -> Held:
     """The next value. The paths on which the generator returns wait at `exhausted`.
 
     They hand over what it returned.
@@ -100,11 +101,11 @@ def resume(
     returned = Exit()
     failures = Handler(BaseException)
 
-    def on_yield(value: Any, node: ast.AST) -> NoReturn:
+    def on_yield(value: object, node: ast.AST) -> NoReturn:
         m.memory.store(generator, POINT, node)
         m.suspend(yielded, value)
 
-    def finish(exit: Exit) -> Any:
+    def finish(exit: Exit) -> Held:
         outcome = paths.join(m, exit)
         m.memory.store(generator, POINT, _FINISHED)
         if exit is not returned:
@@ -128,7 +129,7 @@ def _require_statement(frame: Frame, node: ast.expr) -> None:
         )
 
 
-def run_yield(m: Machine, frame: Frame, node: ast.Yield) -> Any:
+def run_yield(m: Machine, frame: Frame, node: ast.Yield) -> Held:
     assert frame.on_yield is not None
     if frame.resuming is None:
         _require_statement(frame, node)
@@ -139,7 +140,7 @@ def run_yield(m: Machine, frame: Frame, node: ast.Yield) -> Any:
     return resumption.sent
 
 
-def run_yield_from(m: Machine, frame: Frame, node: ast.YieldFrom) -> Any:
+def run_yield_from(m: Machine, frame: Frame, node: ast.YieldFrom) -> Held:
     on_yield: Any = frame.on_yield
     key = f"<yield from {id(node)}>"
     resumption = frame.resuming
@@ -167,7 +168,7 @@ def lost(m: Machine) -> NoReturn:
     raising.throw_new(m, RuntimeError, "The generator has lost its place.")
 
 
-def method(m: Machine, generator: Generator, name: str, argument: Any = None) -> Any:
+def method(m: Machine, generator: Generator, name: str, argument: object = None) -> Held:
     """`__next__`, `send`, `throw` or `close`."""
     exhausted, done = Exit(), Exit()
     if name == "close":
@@ -184,5 +185,5 @@ def method(m: Machine, generator: Generator, name: str, argument: Any = None) ->
     return paths.join(m, done)
 
 
-def _stop(m: Machine, returned: Any) -> NoReturn:
+def _stop(m: Machine, returned: object) -> NoReturn:
     raising.throw(m, raising.adopt(m, StopIteration(*([] if returned is None else [returned]))))

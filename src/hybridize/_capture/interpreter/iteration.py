@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hybridize._capture.atoms import UNSET
+from hybridize._capture.atoms import UNSET, Held
 from hybridize._capture.interpreter import (
     attributes,
     calls,
@@ -46,32 +46,32 @@ _BEYOND = 1 << 60
 _IN_USE = Conflict("belongs to an iterator that a loop has begun to use. Wrap it in iter() first.")
 
 
-def is_sequence(value: Any) -> bool:
+def is_sequence(value: object) -> bool:
     if isinstance(value, _INDEXED):
         return any(type(value).__iter__ is kind.__iter__ for kind in _INDEXED)
     own = (range, str, bytes, LongTuple, Range, Enumerated, Reversed, Zipped)
     return type(value) in own or isinstance(value, Tensor | np.ndarray)
 
 
-def is_sequence_of_known_length(m: Machine, value: Any) -> bool:
+def is_sequence_of_known_length(m: Machine, value: object) -> bool:
     return is_sequence(value) and type(length(m, value)) is int
 
 
-def _slots(m: Machine, record: Any, *keys: str) -> list[Any]:
+def _slots(m: Machine, record: object, *keys: str) -> list[Any]:
     return [m.memory.load(record, key) for key in keys]
 
 
-def _parts(m: Machine, sequence: Any) -> list[Any]:
+def _parts(m: Machine, sequence: object) -> list[Any]:
     """The sequences that one is made from."""
     if type(sequence) in (Enumerated, Reversed, Zipped):
         return [leaf for part in _slots(m, sequence, "parts")[0] for leaf in _parts(m, part)]
     return [sequence]
 
 
-def can_roll(m: Machine, sequence: Any) -> bool:
+def can_roll(m: Machine, sequence: object) -> bool:
     """Whether the items are so alike that one traced body serves for all."""
 
-    def is_alike(part: Any) -> bool:
+    def is_alike(part: object) -> bool:
         if isinstance(part, list):
             content = m.memory.load(part, CONTENT)
             is_long = type(content) is Content and len(content.data) > 64
@@ -83,18 +83,18 @@ def can_roll(m: Machine, sequence: Any) -> bool:
     return all(map(is_alike, _parts(m, sequence)))
 
 
-def cursor_can_roll(m: Machine, iterator: Any) -> bool:
+def cursor_can_roll(m: Machine, iterator: object) -> bool:
     return type(iterator) is not Cursor or can_roll(m, _slots(m, iterator, "items")[0])
 
 
-def has_fixed_length(m: Machine, sequence: Any) -> bool:
+def has_fixed_length(m: Machine, sequence: object) -> bool:
     return not any(
         isinstance(part, list | collections.deque | Choice) for part in _parts(m, sequence)
     )
 
 
 @distributes
-def length(m: Machine, value: Any) -> Any:
+def length(m: Machine, value: object) -> Held:
     value = m.decided(value)
     if isinstance(value, Tensor):
         return value.shape[0] if value.ndim else raising.native(m, len, value)
@@ -108,7 +108,7 @@ def length(m: Machine, value: Any) -> Any:
 
 
 @distributes
-def reach(m: Machine, sequence: Any, index: Any) -> Any:
+def reach(m: Machine, sequence: object, index: object) -> Held:
     """The length, for an iterator that has come to `index`.
 
     A reversed list ends early if it has shrunk past the item that is due.
@@ -128,7 +128,7 @@ def reach(m: Machine, sequence: Any, index: Any) -> Any:
 
 
 @distributes
-def item_at(m: Machine, sequence: Any, index: Any) -> Any:
+def item_at(m: Machine, sequence: object, index: object) -> Held:
     """The item at a position that is known to be in range."""
     sequence = m.decided(sequence)
     kind = type(sequence)
@@ -155,7 +155,9 @@ def item_at(m: Machine, sequence: Any, index: Any) -> Any:
 
 
 @distributes
-def new_range(m: Machine, start: Any, stop: Any, step: Any, is_symbolic: bool = False) -> Any:
+def new_range(
+    m: Machine, start: object, stop: object, step: object, is_symbolic: bool = False
+) -> Held:
     bounds = [m.decided(part) for part in (start, stop, step)]
     bounds = [numbers.index(m, part) for part in bounds]
     dims = [scalar.to_dim(part) for part in bounds]
@@ -175,12 +177,12 @@ def new_range(m: Machine, start: Any, stop: Any, step: Any, is_symbolic: bool = 
 # Iterators.
 
 
-def new_cursor(m: Machine, sequence: Any, is_private: bool = False) -> Any:
+def new_cursor(m: Machine, sequence: object, is_private: bool = False) -> Held:
     """An iterator over a sequence. A loop may take the sequence out of a private one."""
     return m.memory.add_record(Cursor, items=sequence, position=0, is_private=is_private)
 
 
-def take_sequence(m: Machine, value: Any) -> Any:
+def take_sequence(m: Machine, value: object) -> Held:
     """The sequence behind an iterator that nothing has used yet, or None."""
     if type(value) is not Cursor:
         return None
@@ -191,13 +193,13 @@ def take_sequence(m: Machine, value: Any) -> Any:
     return items
 
 
-def mark_exhausted(m: Machine, cursor: Any) -> None:
+def mark_exhausted(m: Machine, cursor: object) -> None:
     m.memory.store(cursor, "items", ())
     m.memory.store(cursor, "position", 0)
 
 
 @distributes
-def as_sequence(m: Machine, iterable: Any) -> Any:
+def as_sequence(m: Machine, iterable: object) -> Held:
     """A sequence with the same items if there is one; else an iterator."""
     iterable = m.decided(iterable)
     if is_sequence(iterable):
@@ -207,13 +209,13 @@ def as_sequence(m: Machine, iterable: Any) -> Any:
     return iterator if sequence is None else sequence
 
 
-def is_iterator(m: Machine, value: Any) -> bool:
+def is_iterator(m: Machine, value: object) -> bool:
     if type(value) in (generators.Generator, Cursor):
         return True
     return attributes.find_in_class(m, type(value), "__next__") is not UNSET
 
 
-def own_iterator(m: Machine, iterable: Any) -> Any:
+def own_iterator(m: Machine, iterable: object) -> Held:
     """An iterator over something that is none, which nothing else can advance."""
     before = next(clock)
     iterator = make_iterator(m, iterable)
@@ -223,7 +225,7 @@ def own_iterator(m: Machine, iterable: Any) -> Any:
 
 
 @distributes
-def make_iterator(m: Machine, iterable: Any) -> Any:
+def make_iterator(m: Machine, iterable: object) -> Held:
     iterable = m.decided(iterable)
     if is_sequence(iterable):
         length(m, iterable)
@@ -242,7 +244,7 @@ def make_iterator(m: Machine, iterable: Any) -> Any:
 
 
 @distributes
-def advance(m: Machine, iterator: Any, exhausted: Exit) -> Any:
+def advance(m: Machine, iterator: object, exhausted: Exit) -> Held:
     """The next item. The paths on which there is none wait at `exhausted`."""
     iterator = m.decided(iterator)
     if type(iterator) is generators.Generator:
@@ -265,8 +267,8 @@ def advance(m: Machine, iterator: Any, exhausted: Exit) -> Any:
     return item_at(m, items, position)
 
 
-def next_item(m: Machine, iterator: Any, default: Any = UNSET) -> Any:
-    def fall_back() -> Any:
+def next_item(m: Machine, iterator: object, default: object = UNSET) -> Held:
+    def fall_back() -> Held:
         paths.join(m, exhausted)
         if default is UNSET:
             raising.throw(m, raising.adopt(m, StopIteration()))
@@ -283,7 +285,7 @@ def next_item(m: Machine, iterator: Any, default: Any = UNSET) -> Any:
 # All the items at once.
 
 
-def as_list(m: Machine, iterable: Any) -> Any:
+def as_list(m: Machine, iterable: object) -> Held:
     """A list of the items, which may be the iterable itself."""
     iterable = m.narrowed(iterable)
     if type(iterable) is list:
@@ -291,7 +293,7 @@ def as_list(m: Machine, iterable: Any) -> Any:
     return calls.call(m, list, [iterable], {})
 
 
-def fixed_items(m: Machine, iterable: Any, use: str = "Unpacking with *") -> list[Any]:
+def fixed_items(m: Machine, iterable: object, use: str = "Unpacking with *") -> list[Any]:
     """The items, where their number must be known now."""
     iterable = m.narrowed(iterable)
     if type(iterable) is Choice:
@@ -311,7 +313,7 @@ def fixed_items(m: Machine, iterable: Any, use: str = "Unpacking with *") -> lis
 
 
 @distributes
-def unpack(m: Machine, value: Any, count: int, star: int | None) -> tuple[Any, ...]:
+def unpack(m: Machine, value: object, count: int, star: int | None) -> tuple[Any, ...]:
     """The values for the targets of `a, *b, c = value`."""
     value = m.decided(value)
     if type(value) is tuple and len(value) == count and star is None:

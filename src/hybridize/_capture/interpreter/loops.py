@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from hybridize._capture.atoms import UNSET
+from hybridize._capture.atoms import UNSET, Held
 from hybridize._capture.interpreter import (
     expressions,
     generators,
@@ -92,7 +92,12 @@ def _peel(m: Machine, go_on: Flag, body: Callable[[], Any], done: Exit) -> None:
 
 
 def _unroll_while(
-    m: Machine, test: Any, body: Any, done: Exit, start: carrying.Checkpoint, insists: bool
+    m: Machine,
+    test: Callable[..., Held],
+    body: Callable[..., Held],
+    done: Exit,
+    start: carrying.Checkpoint,
+    insists: bool,
 ) -> bool:
     for trips in range(MOST_TRIPS):
         go_on = paths.known_truth(m, test())
@@ -108,13 +113,13 @@ def _unroll_while(
     return False
 
 
-def each(m: Machine, iterable: Any, body: Body, done: Exit) -> None:
+def each(m: Machine, iterable: object, body: Body, done: Exit) -> None:
     """Run a `for` loop. The paths on which the items run out wait at `done`."""
     _ignoring_end(lambda: _each(m, iterable, body, done))
 
 
 @distributes
-def _each(m: Machine, iterable: Any, body: Body, done: Exit) -> None:
+def _each(m: Machine, iterable: object, body: Body, done: Exit) -> None:
     iterable = m.decided(iterable)
     if iteration.is_sequence(iterable):
         _each_index(m, iterable, body, done)
@@ -137,7 +142,7 @@ def _each(m: Machine, iterable: Any, body: Body, done: Exit) -> None:
     raise PathEnded
 
 
-def _each_index(m: Machine, sequence: Any, body: Body, done: Exit) -> None:
+def _each_index(m: Machine, sequence: object, body: Body, done: Exit) -> None:
     site = m.site()
     count = iteration.length(m, sequence)
     can_roll = iteration.can_roll(m, sequence)
@@ -166,13 +171,13 @@ def _each_index(m: Machine, sequence: Any, body: Body, done: Exit) -> None:
 
 
 def _roll(
-    m: Machine, sequence: Any, first: int, body: Body, done: Exit, is_peeled: bool = False
+    m: Machine, sequence: Held, first: int, body: Body, done: Exit, is_peeled: bool = False
 ) -> None:
     count = iteration.reach(m, sequence, first)
     total: Dim = scalar.to_dim(count)
     is_steady = True
 
-    def trip(counter: Any) -> Flag:
+    def trip(counter: Held) -> Flag:
         nonlocal is_steady
         body(iteration.item_at(m, sequence, counter + first))
         is_fixed = iteration.has_fixed_length(m, sequence)
@@ -210,7 +215,7 @@ class _Statement:
     def drop_dead_variables(self) -> None:
         carrying.drop_variables(self.m, self.frame, self.frame.scope.dead_at[self.node])
 
-    def trip(self, item: Any = UNSET) -> None:
+    def trip(self, item: object = UNSET) -> None:
         m = self.m
         frame = self.frame
         end = Exit()
@@ -279,7 +284,7 @@ def run_for(m: Machine, frame: Frame, node: ast.For) -> None:
     loop.run(lambda: repeat(m, lambda: True, step, loop.done))
 
 
-def collect(m: Machine, iterable: Any, body: Body) -> None:
+def collect(m: Machine, iterable: object, body: Body) -> None:
     """Call a function on every item."""
     done = Exit()
     each(m, iterable, body, done)

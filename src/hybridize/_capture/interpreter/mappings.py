@@ -9,7 +9,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from hybridize._capture.atoms import UNSET, is_atom, remake_tuple
+from hybridize._capture.atoms import UNSET, Held, is_atom, remake_tuple
 from hybridize._capture.interpreter import (
     attributes,
     calls,
@@ -29,7 +29,7 @@ from hybridize._ops.scalar import Scalar
 from hybridize._ops.tensor import Tensor
 
 
-def known_key(m: Machine, key: Any) -> Any:
+def known_key(m: Machine, key: object) -> Held:
     """The key as an object that native code can hash and compare."""
     key = m.decided(key)
     if type(key) in (Scalar, Text, py_builtins.Range):
@@ -48,15 +48,15 @@ def known_key(m: Machine, key: Any) -> Any:
     return key
 
 
-def _data(m: Machine, owner: Any) -> Any:
+def _data(m: Machine, owner: object) -> Held:
     return owner if type(owner) is frozenset else m.decided(m.memory.load(owner, CONTENT)).data
 
 
-def _is_dynamic(m: Machine, key: Any) -> bool:
+def _is_dynamic(m: Machine, key: object) -> bool:
     return type(m.outside.settled(m.decided(key))) is Scalar
 
 
-def lookup(m: Machine, owner: Any, key: Any, changing: bool = False) -> Any:
+def lookup(m: Machine, owner: Held, key: Held, changing: bool = False) -> Held:
     """The value under a key, or UNSET."""
     if _is_dynamic(m, key):
         return calls.call(
@@ -70,8 +70,8 @@ def lookup(m: Machine, owner: Any, key: Any, changing: bool = False) -> Any:
     return _data(m, owner).get(key, UNSET)
 
 
-def _get_item(m: Machine, owner: Any, key: Any) -> Any:
-    def missing() -> Any:
+def _get_item(m: Machine, owner: object, key: object) -> Held:
+    def missing() -> Held:
         if isinstance(owner, collections.defaultdict) and owner.default_factory is not None:
             value = calls.call(m, owner.default_factory, (), {})
             operators.set_item(m, owner, key, value)
@@ -84,7 +84,7 @@ def _get_item(m: Machine, owner: Any, key: Any) -> Any:
     return variables.or_else(m, lookup(m, owner, key), missing)
 
 
-def _contains(m: Machine, owner: Any, key: Any) -> Any:
+def _contains(m: Machine, owner: object, key: object) -> Held:
     if isinstance(owner, dict) and not _is_dynamic(m, key):
         return lookup(m, owner, key) is not UNSET
     if _is_dynamic(m, key):
@@ -92,7 +92,9 @@ def _contains(m: Machine, owner: Any, key: Any) -> Any:
     return raising.native(m, _data(m, owner).__contains__, known_key(m, key))
 
 
-def _change(name: str, keys: int, m: Machine, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _change(
+    name: str, keys: int, m: Machine, owner: object, /, *args: object, **kwargs: object
+) -> Held:
     """Call a method, whose first arguments are keys, on a copy of the content."""
     owner = m.memory.for_adding(owner) if name == "__setitem__" else owner
     data = _data(m, owner).copy()
@@ -102,7 +104,7 @@ def _change(name: str, keys: int, m: Machine, owner: Any, /, *args: Any, **kwarg
     return result
 
 
-def _copy(m: Machine, owner: Any) -> Any:
+def _copy(m: Machine, owner: object) -> Held:
     if isinstance(owner, collections.defaultdict):
         made = m.memory.add(collections.defaultdict(owner.default_factory), record=True)
         m.memory.store(made, CONTENT, Content(_data(m, owner)))
@@ -125,11 +127,11 @@ DICT_METHODS: dict[str, Callable[..., Any]] = {
 
 
 @distributes
-def keys_of(m: Machine, owner: Any) -> tuple[Any, ...]:
+def keys_of(m: Machine, owner: object) -> tuple[Any, ...]:
     return tuple(_data(m, m.decided(owner)))
 
 
-def set_method(m: Machine, name: str, owner: Any, *args: Any) -> Any:
+def set_method(m: Machine, name: str, owner: object, *args: object) -> Held:
     if name in ("__contains__", "__iter__"):
         return _contains(m, owner, *args) if args else iteration.new_cursor(m, keys_of(m, owner))
     if name not in ("add", "remove", "discard"):
@@ -143,7 +145,7 @@ def set_method(m: Machine, name: str, owner: Any, *args: Any) -> Any:
 
 
 @distributes
-def _set_operation(m: Machine, name: str, owner: Any, args: tuple[Any, ...]) -> Any:
+def _set_operation(m: Machine, name: str, owner: object, args: tuple[Any, ...]) -> Held:
     before = _data(m, owner)
     data = before.copy()
     given = [_data(m, x) if isinstance(x, set) else known_key(m, x) for x in map(m.decided, args)]

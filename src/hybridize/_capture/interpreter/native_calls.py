@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from hybridize._capture.atoms import UNSET, is_atom, remake_tuple
+from hybridize._capture.atoms import UNSET, Held, is_atom, remake_tuple
 from hybridize._capture.interpreter import call_rules, calls, generators, iteration, loops, raising
 from hybridize._capture.merging import lane_forms, long_lists
 from hybridize._capture.merging.paths import distributes
@@ -48,7 +48,7 @@ class Exporter:
         self.numbers: list[Scalar] = []
         self.is_for_text = False
 
-    def value(self, value: Any) -> Any:
+    def value(self, value: object) -> Held:
         m = self.m
         value = m.outside.settled(m.decided(value))
         if is_atom(value):
@@ -71,7 +71,7 @@ class Exporter:
         self.originals[id(made)] = (made, value)
         return made
 
-    def _object(self, value: Any) -> Any:
+    def _object(self, value: object) -> Held:
         m = self.m
         if type(value) is LongTuple:
             raise loops.refuse_unbounded(self.use)
@@ -99,7 +99,7 @@ class Exporter:
             return made
         return value
 
-    def _array(self, array: Any) -> Any:
+    def _array(self, array: np.ndarray) -> Held:
         outside = self.m.outside
         if self.m.memory.is_outside(array):
             if self.keeps_symbols and array.dtype.kind in "biuf":
@@ -109,7 +109,7 @@ class Exporter:
         view.flags.writeable = False
         return view
 
-    def _container(self, value: Any) -> Any:
+    def _container(self, value: object) -> Held:
         held = self.m.decided(self.m.memory.load(value, memory.CONTENT))
         if type(held) is Rows:
             raise loops.refuse_unbounded(self.use)
@@ -127,8 +127,8 @@ class Exporter:
             return collections.deque(data, value.maxlen)
         return collections.OrderedDict(data) if type(value) is collections.OrderedDict else data
 
-    def _callback(self, function: Any) -> Any:
-        def call_back(*args: Any, **kwargs: Any) -> Any:
+    def _callback(self, function: object) -> Held:
+        def call_back(*args: object, **kwargs: object) -> Held:
             m.memory.adopt((args, tuple(kwargs.values())))
             return Exporter(m, True).value(calls.call(m, function, args, kwargs))
 
@@ -136,7 +136,7 @@ class Exporter:
         call_back.__wrapped__ = function  # type: ignore[attr-defined]
         return call_back
 
-    def result(self, value: Any) -> Any:
+    def result(self, value: object) -> Held:
         """What native code returned. An argument that it hands back is the original again."""
         if id(value) in self.originals and not isinstance(value, Tensor):
             return self.originals[id(value)][1]
@@ -150,22 +150,22 @@ def _listed(m: Machine, args: Sequence[Any]) -> list[Any]:
     return [iteration.as_list(m, x) if type(x) in iterators else x for x in args]
 
 
-def name_of(function: Any) -> str:
+def name_of(function: object) -> str:
     return str(getattr(function, "__name__", type(function).__name__))
 
 
-def call_pure(m: Machine, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def call_pure(m: Machine, function: object, args: Sequence[Any], kwargs: dict[str, Any]) -> Held:
     """Call a function that only computes a result, now, on values that are known."""
     return _call_pure(m, function, _listed(m, args), kwargs)
 
 
 @distributes
-def _call_pure(m: Machine, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def _call_pure(m: Machine, function: Held, args: Sequence[Any], kwargs: dict[str, Any]) -> Held:
     export = Exporter(m, False, f"{name_of(function)}()")
     export.is_for_text = any(function is maker for maker in _MAKERS_OF_TEXT)
     given, named = export.value(tuple(args)), {k: export.value(v) for k, v in kwargs.items()}
 
-    def run() -> Any:
+    def run() -> Held:
         try:
             return function(*given, **named)
         except ValueError as error:
@@ -186,7 +186,7 @@ def _refuse_array_write() -> NoReturn:
 
 
 @distributes
-def change_array(m: Machine, function: Any, array: Any, *args: Any) -> Any:
+def change_array(m: Machine, function: Held, array: Held, *args: object) -> Held:
     """Change a NumPy array for real, which is safe only while no other path can see it."""
     given = Exporter(m, False, "Changing a NumPy array").value(args)
     if not (m.memory.born_after(id(array), m.last_fork) and array.flags.writeable):
@@ -194,20 +194,20 @@ def change_array(m: Machine, function: Any, array: Any, *args: Any) -> Any:
     return raising.native(m, function, array, *given)
 
 
-def as_tensor(m: Machine, array: Any) -> Tensor:
+def as_tensor(m: Machine, array: np.ndarray) -> Tensor:
     tensor: Tensor = call_trusted(m, creation.as_tensor, [array], {})
     return tensor
 
 
-def as_index(m: Machine, key: Any) -> Any:
+def as_index(m: Machine, key: object) -> Held:
     """An index into a tensor. A tuple has an item for each axis, so its length must be known."""
     key = m.decided(key)
     return tuple(iteration.fixed_items(m, key, "An index")) if type(key) is LongTuple else key
 
 
 def call_trusted(
-    m: Machine, function: Any, args: Sequence[Any], kwargs: dict[str, Any], name: str = ""
-) -> Any:
+    m: Machine, function: object, args: Sequence[Any], kwargs: dict[str, Any], name: str = ""
+) -> Held:
     """Call one of the library's functions, which adds its nodes to the graph."""
     return _call_trusted(
         m, function, _listed(m, args), kwargs, name or name_of(function).strip("_")
@@ -216,8 +216,8 @@ def call_trusted(
 
 @distributes
 def _call_trusted(
-    m: Machine, function: Any, args: Sequence[Any], kwargs: dict[str, Any], name: str
-) -> Any:
+    m: Machine, function: Held, args: Sequence[Any], kwargs: dict[str, Any], name: str
+) -> Held:
     export = Exporter(m, True, f"{name}()")
     tables = [_table(m, value) for value in args]
     if name in _CONVERTERS and tables and tables[0] and _is_nested(tables[0]):
@@ -227,7 +227,7 @@ def _call_trusted(
     ]
     named = {key: export.value(value) for key, value in kwargs.items()}
 
-    def run() -> Any:
+    def run() -> Held:
         try:
             if any(tables):
                 return _call_on_rows(m, function, name, tables, given, named)
@@ -255,7 +255,7 @@ def _is_nested(table: Rows) -> bool:
     return isinstance(table.form.item, lane_forms.Parts | lane_forms.Record)
 
 
-def _table(m: Machine, value: Any) -> Rows | None:
+def _table(m: Machine, value: object) -> Rows | None:
     value = m.decided(value)
     held = m.decided(m.memory.load(value, memory.CONTENT)) if isinstance(value, list) else None
     if type(held) is Rows and isinstance(item := held.form.item, lane_forms.OneOf):
@@ -269,8 +269,13 @@ def _table(m: Machine, value: Any) -> Rows | None:
 
 
 def _call_on_rows(
-    m: Machine, function: Any, name: str, tables: list[Any], args: list[Any], kwargs: dict[str, Any]
-) -> Any:
+    m: Machine,
+    function: Held,
+    name: str,
+    tables: list[Any],
+    args: list[Any],
+    kwargs: dict[str, Any],
+) -> Held:
     """A call that is given a list whose length only the run knows."""
     use = f"{name}()"
     first = tables[0]

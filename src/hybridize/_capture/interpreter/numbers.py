@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from hybridize._capture.atoms import UNSET, is_atom
+from hybridize._capture.atoms import UNSET, Held, is_atom
 from hybridize._capture.interpreter import attributes, calls, native_calls, operators, raising
 from hybridize._capture.merging.paths import distributes
 from hybridize._capture.prelude import py_builtins, py_numbers
@@ -47,7 +47,7 @@ _MOST_DIGITS = 22
 MATH_FUNCTIONS = (*_ROUNDINGS, *_TESTS, *_SMOOTH, *_FORMULAS)
 
 
-def keep_steady(m: Machine, function: Any, operands: Sequence[Any], result: Scalar) -> None:
+def keep_steady(m: Machine, function: Held, operands: Sequence[Any], result: Scalar) -> None:
     """Remember the present value of a number that is made from steady floats alone."""
     steady = m.outside.steady
     symbolic: list[Any] = [x.value for x in operands if type(x) is Scalar]
@@ -59,7 +59,7 @@ def keep_steady(m: Machine, function: Any, operands: Sequence[Any], result: Scal
         steady[result.value] = (value, tuple(i for v in symbolic for i in steady[v][1]))
 
 
-def _plain(m: Machine, value: Any) -> Any:
+def _plain(m: Machine, value: object) -> Held:
     """A tensor's only element, or the value itself."""
     value = m.outside.settled(m.decided(value))
     return raising.native(m, scalar.item, value) if isinstance(value, Tensor) else value
@@ -78,7 +78,7 @@ def _whole(x: Tensor) -> Scalar:
     return scalar.item(elementwise.astype(x, dtypes.int64))
 
 
-def _by_method(m: Machine, function: Any, name: str, value: Any, *more: Any) -> Any:
+def _by_method(m: Machine, function: object, name: str, value: object, *more: object) -> Held:
     method = UNSET if is_atom(value) else attributes.find_in_class(m, type(value), name)
     if hasattr(method, "__code__"):
         return calls.call(m, method, [value, *more], {})
@@ -86,7 +86,7 @@ def _by_method(m: Machine, function: Any, name: str, value: Any, *more: Any) -> 
 
 
 @distributes
-def index(m: Machine, value: Any) -> Any:
+def index(m: Machine, value: object) -> Held:
     """`operator.index`: an int or a `Scalar` of that kind."""
     value = m.decided(value)
     if type(value) is int:
@@ -102,7 +102,7 @@ def index(m: Machine, value: Any) -> Any:
 
 
 @distributes
-def to_int(m: Machine, value: Any = 0, *base: Any) -> Any:
+def to_int(m: Machine, value: object = 0, *base: object) -> Held:
     value = _plain(m, value)
     if type(value) is not Scalar:
         return _by_method(m, int, "__int__", value, *base)
@@ -110,7 +110,7 @@ def to_int(m: Machine, value: Any = 0, *base: Any) -> Any:
 
 
 @distributes
-def to_float(m: Machine, value: Any = 0.0) -> Any:
+def to_float(m: Machine, value: object = 0.0) -> Held:
     value = _plain(m, value)
     return (
         _cast(value, float) if type(value) is Scalar else _by_method(m, float, "__float__", value)
@@ -118,7 +118,7 @@ def to_float(m: Machine, value: Any = 0.0) -> Any:
 
 
 @distributes
-def rounded(m: Machine, number: Any, ndigits: Any = None) -> Any:
+def rounded(m: Machine, number: object, ndigits: object = None) -> Held:
     number, digits = m.outside.settled(m.decided(number)), m.decided(ndigits)
     if type(number) is not Scalar:
         return _by_method(m, round, "__round__", number, *([] if digits is None else [digits]))
@@ -133,7 +133,7 @@ def rounded(m: Machine, number: Any, ndigits: Any = None) -> Any:
 
 
 @distributes
-def math_function(m: Machine, name: str, *args: Any) -> Any:
+def math_function(m: Machine, name: str, *args: object) -> Held:
     given = [m.decided(value) for value in args]
     given = [_plain(m, value) for value in given]
     if not any(type(value) is Scalar for value in given):
@@ -171,7 +171,7 @@ def _require_in_domain(name: str, operands: list[Tensor], result: Tensor) -> Non
     checks.check(had_infinity | ~_TESTS["isinf"](result), error, f"math {what} error")
 
 
-def ufunc_on_numbers(m: Machine, function: np.ufunc, args: Sequence[Any]) -> Any:
+def ufunc_on_numbers(m: Machine, function: np.ufunc, args: Sequence[Any]) -> Held:
     """`np.sqrt(n)` and the like, for a size or another Python number."""
     kinds = [x.kind if type(x) is Scalar else type(x) for x in args]
     dtype = function(*(kind(1) for kind in kinds)).dtype
@@ -180,7 +180,7 @@ def ufunc_on_numbers(m: Machine, function: np.ufunc, args: Sequence[Any]) -> Any
     return scalar.item(native_calls.call_trusted(m, function, operands, {}))
 
 
-def extreme(m: Machine, function: Any, items: Sequence[Any]) -> Any:
+def extreme(m: Machine, function: object, items: Sequence[Any]) -> Held:
     """`min` or `max`. Of sizes it is a size, so that shapes built from it can be compared."""
     items = [m.narrowed(item) for item in items]
     dims: list[Any] = [x.dim if type(x) is Scalar else x if type(x) is int else None for x in items]
@@ -191,11 +191,11 @@ def extreme(m: Machine, function: Any, items: Sequence[Any]) -> Any:
     return search_extreme(m, function, tuple(items), {})
 
 
-def search_extreme(m: Machine, function: Any, iterable: Any, options: dict[str, Any]) -> Any:
+def search_extreme(m: Machine, function: Held, iterable: Held, options: dict[str, Any]) -> Held:
     beats = operator.lt if function is min else operator.gt
     return calls.call(m, py_builtins.extreme, [function.__name__, beats, iterable], options)
 
 
-def as_tensor(number: Any) -> Tensor:
+def as_tensor(number: object) -> Tensor:
     """A Python number as the 0-d tensor that holds it exactly."""
     return creation.number(number, scalar.STORAGE[elementwise.number_kind(number) or float])

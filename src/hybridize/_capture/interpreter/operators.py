@@ -5,11 +5,12 @@ from __future__ import annotations
 import ast
 import operator
 import types
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from hybridize._capture.atoms import UNSET, is_atom, is_constant
+from hybridize._capture.atoms import UNSET, Held, is_atom, is_constant
 from hybridize._capture.interpreter import (
     attributes,
     calls,
@@ -60,11 +61,11 @@ _OPERATIONS = {
 _NUMERIC = (Tensor, Scalar, np.ndarray)
 
 
-def _name(function: Any) -> str:
+def _name(function: Held) -> str:
     return str(function.__name__.rstrip("_"))
 
 
-def augmented(function: Any) -> Any:
+def augmented(function: object) -> Held:
     """`operator.iadd` for `operator.add`, and so on."""
     return getattr(operator, f"i{_name(function)}")
 
@@ -78,7 +79,7 @@ def _is_numeric(operands: tuple[Any, ...]) -> bool:
     return any(type(x) is Scalar for x in operands) and all(is_number)
 
 
-def _numeric(m: Machine, function: Any, operands: tuple[Any, ...], name: str = "") -> Any:
+def _numeric(m: Machine, function: Held, operands: tuple[Any, ...], name: str = "") -> Held:
     """An operator on tensors, arrays or numbers of which some are symbolic."""
     if not any(isinstance(x, Tensor | Scalar) for x in operands):
         return native_calls.call_pure(m, function, operands, {})
@@ -104,7 +105,7 @@ def _numeric(m: Machine, function: Any, operands: tuple[Any, ...], name: str = "
 
 
 @distributes
-def unary(m: Machine, function: Any, operand: Any) -> Any:
+def unary(m: Machine, function: Held, operand: Held) -> Held:
     operand = m.decided(operand)
     if is_atom(operand):
         return raising.native(m, function, operand)
@@ -114,7 +115,7 @@ def unary(m: Machine, function: Any, operand: Any) -> Any:
 
 
 @distributes
-def binary(m: Machine, function: Any, left: Any, right: Any) -> Any:
+def binary(m: Machine, function: Held, left: Held, right: Held) -> Held:
     left, right = m.decided(left), m.decided(right)
     is_union = function is operator.or_ and isinstance(left, type | types.UnionType)
     if is_union or (is_constant(left) and is_constant(right)):
@@ -135,7 +136,7 @@ def binary(m: Machine, function: Any, left: Any, right: Any) -> Any:
         mine, theirs = (attributes.find_in_class(m, type(x), attempts[1][1]) for x in (left, right))
         attempts = attempts[::-1] if name in _MIRRORS or mine is not theirs else attempts
 
-    def unsupported() -> Any:
+    def unsupported() -> Held:
         if function in (operator.eq, operator.ne):
             same = is_same(m, left, right)
             return same if function is operator.eq else paths.negate(m, same)
@@ -145,7 +146,9 @@ def binary(m: Machine, function: Any, left: Any, right: Any) -> Any:
     return _first_answer(m, attempts, unsupported)
 
 
-def _first_answer(m: Machine, attempts: list[tuple[Any, str, Any]], otherwise: Any) -> Any:
+def _first_answer(
+    m: Machine, attempts: list[tuple[Any, str, Any]], otherwise: Callable[..., Held]
+) -> Held:
     if not attempts:
         return otherwise()
     owner, name, other = attempts[0]
@@ -165,7 +168,7 @@ def _first_answer(m: Machine, attempts: list[tuple[Any, str, Any]], otherwise: A
 
 
 @distributes
-def in_place(m: Machine, function: Any, left: Any, right: Any) -> Any:
+def in_place(m: Machine, function: object, left: object, right: object) -> Held:
     left = m.decided(left)
     right = m.decided(right)
     name = _name(function)
@@ -184,7 +187,7 @@ def in_place(m: Machine, function: Any, left: Any, right: Any) -> Any:
     return _first_answer(m, [attempt], lambda: binary(m, function, left, right))
 
 
-def compare(m: Machine, kind: type, left: Any, right: Any) -> Any:
+def compare(m: Machine, kind: type, left: object, right: object) -> Held:
     if kind in COMPARISONS:
         return binary(m, COMPARISONS[kind], left, right)
     flag = is_same(m, left, right) if kind in (ast.Is, ast.IsNot) else contains(m, right, left)
@@ -192,7 +195,7 @@ def compare(m: Machine, kind: type, left: Any, right: Any) -> Any:
 
 
 @distributes
-def is_same(m: Machine, left: Any, right: Any) -> Flag:
+def is_same(m: Machine, left: object, right: object) -> Flag:
     left, right = m.narrowed(left), m.narrowed(right)
     if left is right:
         return True
@@ -216,7 +219,7 @@ def is_same(m: Machine, left: Any, right: Any) -> Flag:
 
 
 @distributes
-def truth(m: Machine, value: Any) -> Flag:
+def truth(m: Machine, value: Held) -> Flag:
     value = m.outside.settled(m.decided(value))
     if is_atom(value):
         return raising.native(m, bool, value)
@@ -234,7 +237,7 @@ def truth(m: Machine, value: Any) -> Flag:
 
 
 @distributes
-def contains(m: Machine, container: Any, item: Any) -> Flag:
+def contains(m: Machine, container: object, item: object) -> Flag:
     container = m.decided(container)
     if is_constant(container) and is_constant(m.narrowed(item)):
         return raising.native(m, operator.contains, container, m.narrowed(item))
@@ -251,7 +254,7 @@ def contains(m: Machine, container: Any, item: Any) -> Flag:
 
 
 @distributes
-def call_special(m: Machine, owner: Any, name: str, *args: Any) -> Any:
+def call_special(m: Machine, owner: object, name: str, *args: object) -> Held:
     """Call a method that Python looks up on the class."""
     owner = m.decided(owner)
     method = attributes.find_in_class(m, type_of(owner), name)
@@ -261,7 +264,7 @@ def call_special(m: Machine, owner: Any, name: str, *args: Any) -> Any:
 
 
 @distributes
-def get_item(m: Machine, owner: Any, key: Any) -> Any:
+def get_item(m: Machine, owner: object, key: object) -> Held:
     owner = m.decided(owner)
     if isinstance(owner, np.ndarray) and text.is_symbolic(m, key):
         owner = native_calls.as_tensor(m, owner)
@@ -278,7 +281,7 @@ def get_item(m: Machine, owner: Any, key: Any) -> Any:
 
 
 @distributes
-def set_item(m: Machine, owner: Any, key: Any, value: Any) -> None:
+def set_item(m: Machine, owner: object, key: object, value: object) -> None:
     owner = m.decided(owner)
     if isinstance(owner, Tensor):
         key = native_calls.as_index(m, key)
@@ -289,7 +292,7 @@ def set_item(m: Machine, owner: Any, key: Any, value: Any) -> None:
         call_special(m, owner, "__setitem__", key, value)
 
 
-def require_identity(m: Machine, value: Any) -> None:
+def require_identity(m: Machine, value: object) -> None:
     """Make sure that the very object that Python would have is at hand, to serve as a key."""
     fetched = m.outside.fetched.get(id(value))
     if fetched is not None and fetched[0].key not in m.policy.pinned and not m.policy.portable:

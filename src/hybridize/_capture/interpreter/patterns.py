@@ -8,6 +8,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from hybridize._capture.atoms import Held
 from hybridize._capture.interpreter import (
     attributes,
     calls,
@@ -36,7 +37,7 @@ def run_match(m: Machine, frame: Frame, node: ast.Match) -> None:
         _try_cases(m, frame, expressions.evaluate(m, frame, node.subject), node.cases)
 
 
-def _try_cases(m: Machine, frame: Frame, subject: Any, cases: Sequence[ast.match_case]) -> None:
+def _try_cases(m: Machine, frame: Frame, subject: object, cases: Sequence[ast.match_case]) -> None:
     if not cases:
         return
     case = cases[0]
@@ -58,12 +59,14 @@ def _all(m: Machine, tests: Sequence[Test]) -> Flag:
     return flag
 
 
-def _part(m: Machine, frame: Frame, pattern: Any, fetch: Callable[..., Any], *args: Any) -> Test:
+def _part(
+    m: Machine, frame: Frame, pattern: ast.pattern, fetch: Callable[..., Any], *args: object
+) -> Test:
     return lambda: _matches(m, frame, pattern, fetch(m, *args))
 
 
 @distributes
-def _matches(m: Machine, frame: Frame, pattern: Any, subject: Any) -> Flag:
+def _matches(m: Machine, frame: Frame, pattern: ast.pattern, subject: object) -> Flag:
     subject = m.decided(subject)
     if isinstance(pattern, ast.MatchValue):
         value = expressions.evaluate(m, frame, pattern.value)
@@ -86,7 +89,7 @@ def _matches(m: Machine, frame: Frame, pattern: Any, subject: Any) -> Flag:
     return _all(m, tests[type(pattern)](m, frame, pattern, subject))
 
 
-def _sequence(m: Machine, frame: Frame, pattern: Any, subject: Any) -> list[Test]:
+def _sequence(m: Machine, frame: Frame, pattern: Any, subject: object) -> list[Test]:
     kind = type_of(subject)
     parts = pattern.patterns
     if not issubclass(kind, collections.abc.Sequence) or issubclass(kind, str | bytes):
@@ -107,7 +110,7 @@ def _sequence(m: Machine, frame: Frame, pattern: Any, subject: Any) -> list[Test
     return tests
 
 
-def _mapping(m: Machine, frame: Frame, pattern: Any, subject: Any) -> list[Test]:
+def _mapping(m: Machine, frame: Frame, pattern: Any, subject: object) -> list[Test]:
     if not isinstance(subject, collections.abc.Mapping):
         return [lambda: False]
     keys = [expressions.evaluate(m, frame, key) for key in pattern.keys]
@@ -125,7 +128,7 @@ def _mapping(m: Machine, frame: Frame, pattern: Any, subject: Any) -> list[Test]
     return [*tests, bind_rest] if pattern.rest else tests
 
 
-def _instance(m: Machine, frame: Frame, pattern: Any, subject: Any) -> list[Test]:
+def _instance(m: Machine, frame: Frame, pattern: Any, subject: Held) -> list[Test]:
     kind = expressions.evaluate(m, frame, pattern.cls)
     if not calls.call(m, isinstance, [subject, kind], {}):
         return [lambda: False]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from hybridize._capture.atoms import is_constant
+from hybridize._capture.atoms import Held, is_constant
 from hybridize._capture.interpreter import text
 from hybridize._capture.merging import paths
 from hybridize._capture.merging.paths import distributes
@@ -26,7 +26,7 @@ def adopt(m: Machine, error: BaseException) -> BaseException:
     return error
 
 
-def throw_new(m: Machine, kind: type[BaseException], message: Any) -> NoReturn:
+def throw_new(m: Machine, kind: type[BaseException], message: object) -> NoReturn:
     throw(m, adopt(m, kind(message)))
 
 
@@ -45,7 +45,7 @@ def throw(m: Machine, error: BaseException) -> NoReturn:
     raise PathEnded
 
 
-def native(m: Machine, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def native(m: Machine, function: Callable[..., Any], /, *args: object, **kwargs: object) -> Held:
     """Call native code. What it raises is raised in the interpreted program."""
     try:
         return function(*args, **kwargs)
@@ -59,7 +59,7 @@ def native(m: Machine, function: Callable[..., Any], /, *args: Any, **kwargs: An
     throw(m, adopt(m, failure))
 
 
-def catching(m: Machine, kind: Any, function: Any, instead: Any) -> Any:
+def catching(m: Machine, kind: Held, function: Held, instead: Any) -> Held:
     """The value of `function` or, on the paths where it raises `kind`, of `instead`."""
     done, caught = Exit(lenient=True), Exit()
     with m.handling(Handler(kind, target=caught)):

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from hybridize._capture.atoms import Held
 from hybridize._capture.interpreter import iteration, loops, numbers, raising
 from hybridize._capture.merging import long_lists, packing, paths
 from hybridize._capture.merging.paths import distributes
@@ -20,36 +21,36 @@ from hybridize._ops.scalar import STORAGE, Scalar
 from hybridize._ops.tensor import Tensor
 
 
-def content(m: Machine, owner: Any) -> Content | Rows:
+def content(m: Machine, owner: object) -> Content | Rows:
     if type(owner) is LongTuple:
         return m.decided(owner.content)
     return Content(owner) if isinstance(owner, tuple) else m.decided(m.memory.load(owner, CONTENT))
 
 
-def new_list(m: Machine, held: Content | Rows) -> Any:
+def new_list(m: Machine, held: Content | Rows) -> Held:
     made = m.memory.add([], record=True)
     m.memory.store(made, CONTENT, held)
     return made
 
 
-def new_tuple(held: Content | Rows) -> Any:
+def new_tuple(held: Content | Rows) -> Held:
     return tuple(held.data) if isinstance(held, Content) else LongTuple(held)
 
 
 @distributes
-def tuple_of(m: Machine, items: Any) -> Any:
+def tuple_of(m: Machine, items: object) -> Held:
     return new_tuple(content(m, items))
 
 
-def _is_tuple(value: Any) -> bool:
+def _is_tuple(value: object) -> bool:
     return isinstance(value, tuple | LongTuple)
 
 
-def _like(m: Machine, owner: Any, held: Content | Rows) -> Any:
+def _like(m: Machine, owner: object, held: Content | Rows) -> Held:
     return new_tuple(held) if _is_tuple(owner) else new_list(m, held)
 
 
-def _count(held: Content | Rows) -> Any:
+def _count(held: Content | Rows) -> Held:
     return len(held.data) if isinstance(held, Content) else scalar.from_dim(held.length)
 
 
@@ -59,14 +60,14 @@ def _joined(m: Machine, *parts: Content | Rows) -> Content | Rows:
     return long_lists.joined(m, parts)
 
 
-def _changed(m: Machine, owner: Any, held: Content, name: str, *args: Any) -> Any:
+def _changed(m: Machine, owner: object, held: Content, name: str, *args: object) -> Held:
     data = list(held.data)
     result = raising.native(m, getattr(data, name), *args)
     m.memory.store(owner, CONTENT, Content(data))
     return result
 
 
-def _key(m: Machine, key: Any) -> Any:
+def _key(m: Machine, key: object) -> Held:
     """An index or a slice, made of ints and `Scalar`s."""
     key = m.decided(key)
     if type(key) is not slice:
@@ -75,12 +76,14 @@ def _key(m: Machine, key: Any) -> Any:
     return slice(*(part if part is None else numbers.index(m, part) for part in parts))
 
 
-def _is_known(key: Any) -> bool:
+def _is_known(key: object) -> bool:
     parts = (key.start, key.stop, key.step) if type(key) is slice else (key,)
     return not any(type(part) is Scalar for part in parts)
 
 
-def _position(m: Machine, index: Any, count: Any, message: str = "list index out of range") -> Any:
+def _position(
+    m: Machine, index: object, count: object, message: str = "list index out of range"
+) -> Held:
     """An index counted from the front. The paths on which it is out of range raise."""
     at, size = scalar.to_dim(index), scalar.to_dim(count)
     room = scalar.from_dim(size - 1 - sizes.larger(at, -1 - at))
@@ -88,11 +91,11 @@ def _position(m: Machine, index: Any, count: Any, message: str = "list index out
     return scalar.from_dim(at + size * sizes.is_negative(at))
 
 
-def _tensor(position: Any) -> Tensor:
+def _tensor(position: object) -> Tensor:
     return creation.number(position, dtypes.int64)
 
 
-def _unroll_if_possible(m: Machine, key: Any) -> None:
+def _unroll_if_possible(m: Machine, key: object) -> None:
     """A loop of fixed length that picks from unlike things is better unrolled."""
     parts = (key.start, key.stop, key.step) if type(key) is slice else (key,)
     dims: list[Any] = [part.dim for part in parts if type(part) is Scalar]
@@ -101,13 +104,13 @@ def _unroll_if_possible(m: Machine, key: Any) -> None:
         m.trace.pin(symbols, "An index")
 
 
-def number_table(items: Sequence[Any]) -> Any:
+def number_table(items: Sequence[Any]) -> Held:
     """The items as an array if they are all Python numbers of one kind, else None."""
     kinds = {None if type(item) is Scalar else number_kind(item) for item in items}
     return np.array(items, STORAGE[kinds.pop()]) if len(kinds) == 1 and None not in kinds else None  # type: ignore[index]
 
 
-def _select(m: Machine, items: Sequence[Any], index: Scalar) -> Any:
+def _select(m: Machine, items: Sequence[Any], index: Scalar) -> Held:
     table = number_table(items)
     if table is None:
         _unroll_if_possible(m, index)
@@ -122,7 +125,9 @@ def _select(m: Machine, items: Sequence[Any], index: Scalar) -> Any:
     return paths.cases(m, choice, lambda option: option)
 
 
-def for_each_tensor_meant(m: Machine, owner: Any, key: Any, action: Callable[[Any], None]) -> None:
+def for_each_tensor_meant(
+    m: Machine, owner: object, key: object, action: Callable[[Any], None]
+) -> None:
     """Act on `owner[key]`. Where the run picks one of several tensors, each gets its own branch.
 
     The action may then change the tensor in place.
@@ -150,7 +155,7 @@ def _window(m: Machine, held: Content | Rows, key: slice) -> Content | Rows:
 
 
 @distributes
-def get(m: Machine, owner: Any, key: Any) -> Any:
+def get(m: Machine, owner: object, key: object) -> Held:
     held, key = content(m, owner), _key(m, key)
     if type(key) is slice:
         if isinstance(owner, tuple):
@@ -164,7 +169,7 @@ def get(m: Machine, owner: Any, key: Any) -> Any:
     return raising.native(m, base.__getitem__, held.data, key)
 
 
-def _set(m: Machine, owner: Any, key: Any, value: Any) -> None:
+def _set(m: Machine, owner: object, key: object, value: object) -> None:
     if type(m.decided(key)) is slice:
         _set_slice(m, owner, key, iteration.as_list(m, value))
         return
@@ -187,7 +192,7 @@ def _set(m: Machine, owner: Any, key: Any, value: Any) -> None:
 
 
 @distributes
-def _set_slice(m: Machine, owner: Any, key: Any, items: Any) -> None:
+def _set_slice(m: Machine, owner: object, key: object, items: object) -> None:
     held, key, new = content(m, owner), _key(m, key), content(m, items)
     if isinstance(held, Content) and isinstance(new, Content) and _is_known(key):
         _changed(m, owner, held, "__setitem__", key, new.data)
@@ -200,7 +205,7 @@ def _set_slice(m: Machine, owner: Any, key: Any, items: Any) -> None:
     m.memory.store(owner, CONTENT, _joined(m, front, new, back))
 
 
-def _pop(m: Machine, owner: Any, index: Any = -1) -> Any:
+def _pop(m: Machine, owner: object, index: object = -1) -> Held:
     held, index = content(m, owner), _key(m, index)
     if isinstance(held, Content) and _is_known(index):
         return _changed(m, owner, held, "pop", index)
@@ -218,7 +223,7 @@ def _pop(m: Machine, owner: Any, index: Any = -1) -> Any:
     return item
 
 
-def _delete(m: Machine, owner: Any, key: Any) -> None:
+def _delete(m: Machine, owner: object, key: object) -> None:
     held, key = content(m, owner), _key(m, key)
     if isinstance(held, Content) and _is_known(key):
         _changed(m, owner, held, "__delitem__", key)
@@ -228,12 +233,12 @@ def _delete(m: Machine, owner: Any, key: Any) -> None:
         _pop(m, owner, key)
 
 
-def _append(m: Machine, owner: Any, item: Any) -> None:
+def _append(m: Machine, owner: object, item: object) -> None:
     owner = m.memory.for_adding(owner)
     m.memory.store(owner, CONTENT, _joined(m, content(m, owner), Content([item])))
 
 
-def _extend(m: Machine, owner: Any, iterable: Any) -> Any:
+def _extend(m: Machine, owner: object, iterable: object) -> Held:
     iterable = m.decided(iterable)
     if type(iterable) in (list, tuple, LongTuple):
         target, more = m.memory.for_adding(owner), content(m, iterable)
@@ -242,19 +247,19 @@ def _extend(m: Machine, owner: Any, iterable: Any) -> Any:
         loops.collect(m, iterable, lambda item: distributes(_append)(m, owner, item))
 
 
-def _initialize(m: Machine, owner: Any, iterable: Any = ()) -> None:
+def _initialize(m: Machine, owner: object, iterable: object = ()) -> None:
     m.memory.store(owner, CONTENT, Content([]))
     _extend(m, owner, iterable)
 
 
-def _add(m: Machine, owner: Any, other: Any) -> Any:
+def _add(m: Machine, owner: object, other: object) -> Held:
     other = m.decided(other)
     if not (_is_tuple(other) if _is_tuple(owner) else isinstance(other, list)):
         return NotImplemented
     return _like(m, owner, _joined(m, content(m, owner), content(m, other)))
 
 
-def _multiply(m: Machine, owner: Any, times: Any) -> Any:
+def _multiply(m: Machine, owner: object, times: object) -> Held:
     held, times = content(m, owner), m.decided(times)
     if not isinstance(times, Scalar | Tensor | int | np.integer):
         return NotImplemented
@@ -269,7 +274,7 @@ def _multiply(m: Machine, owner: Any, times: Any) -> Any:
     return _like(m, owner, long_lists.gathered(table, order))
 
 
-def _reverse(m: Machine, owner: Any) -> None:
+def _reverse(m: Machine, owner: object) -> None:
     m.memory.store(owner, CONTENT, _window(m, content(m, owner), slice(None, None, -1)))
 
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from hybridize._capture.atoms import UNSET
+from hybridize._capture.atoms import UNSET, Held
 from hybridize._capture.interpreter import (
     attributes,
     calls,
@@ -51,7 +51,7 @@ def run_block(m: Machine, frame: Frame, body: Sequence[ast.stmt]) -> None:
         frame.node = outer
 
 
-def assign(m: Machine, frame: Frame, target: ast.expr, value: Any) -> None:
+def assign(m: Machine, frame: Frame, target: ast.expr, value: object) -> None:
     if isinstance(target, ast.Name):
         variables.store(m, frame, target.id, value)
     elif isinstance(target, ast.Attribute):
@@ -80,7 +80,7 @@ def _annotated(m: Machine, frame: Frame, node: ast.AnnAssign) -> None:
 
 
 def _augmented(m: Machine, frame: Frame, node: ast.AugAssign) -> None:
-    def updated(old: Any) -> Any:
+    def updated(old: object) -> Held:
         change = expressions.evaluate(m, frame, node.value)
         return operators.in_place(m, operators.BINARY[type(node.op)], old, change)
 
@@ -95,7 +95,7 @@ def _augmented(m: Machine, frame: Frame, node: ast.AugAssign) -> None:
     else:
         key = expressions.evaluate(m, frame, target.slice)
 
-        def update(key: Any) -> None:
+        def update(key: object) -> None:
             operators.set_item(m, owner, key, updated(operators.get_item(m, owner, key)))
 
         sequences.for_each_tensor_meant(m, owner, key, update)
@@ -143,7 +143,7 @@ def _raise(m: Machine, frame: Frame, node: ast.Raise) -> None:
 
 
 @distributes
-def raise_value(m: Machine, error: Any) -> None:
+def raise_value(m: Machine, error: object) -> None:
     error = m.decided(error)
     if isinstance(error, type) and issubclass(error, BaseException):
         error = calls.call(m, error, (), {})

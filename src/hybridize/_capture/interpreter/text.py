@@ -13,7 +13,7 @@ import types
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from hybridize._capture.atoms import is_constant
+from hybridize._capture.atoms import Held, is_constant
 from hybridize._capture.interpreter import (
     attributes,
     calls,
@@ -39,7 +39,7 @@ from hybridize._ops.tensor import Tensor
 _PERCENT_FIELD = re.compile(r"%([-+ 0]*)(\d*(?:\.\d+(?![\ddioxX]))?)([srdioxXeEfFgG%])")
 
 
-def is_symbolic(m: Machine, value: Any) -> bool:
+def is_symbolic(m: Machine, value: object) -> bool:
     """Whether a value is, or holds, something that only the run knows."""
     value = m.narrowed(value)
     if isinstance(value, Tensor | Scalar | Text | Choice | Rows | LongTuple):
@@ -51,7 +51,7 @@ def is_symbolic(m: Machine, value: Any) -> bool:
 
 
 @distributes
-def concatenate(m: Machine, pieces: Iterable[Any]) -> Any:
+def concatenate(m: Machine, pieces: Iterable[Any]) -> Held:
     pieces = [m.decided(piece) for piece in pieces]
     if not any(type(piece) is Text for piece in pieces):
         return "".join(pieces)
@@ -59,13 +59,15 @@ def concatenate(m: Machine, pieces: Iterable[Any]) -> Any:
     return Text("".join(templates), tuple(v for p in pieces for v in getattr(p, "values", ())))
 
 
-def _separated(m: Machine, start: str, pieces: Sequence[Any], end: str, between: Any = ", ") -> Any:
+def _separated(
+    m: Machine, start: str, pieces: Sequence[Any], end: str, between: object = ", "
+) -> Held:
     spaced = [part for piece in pieces for part in (between, piece)][1:]
     return concatenate(m, [start, *spaced, end])
 
 
 @distributes
-def formatted(m: Machine, value: Any, spec: Any = "", conversion: str = "") -> Any:
+def formatted(m: Machine, value: object, spec: object = "", conversion: str = "") -> Held:
     """`format(value, spec)`, after `!r`, `!s` or `!a`."""
     value = m.outside.settled(m.decided(value))
     spec = native_calls.Exporter(m, False, "A format").value(spec)
@@ -84,7 +86,7 @@ def formatted(m: Machine, value: Any, spec: Any = "", conversion: str = "") -> A
 
 
 @distributes
-def to_text(m: Machine, value: Any = "") -> Any:
+def to_text(m: Machine, value: object = "") -> Held:
     value = m.decided(value)
     if type(value) is Text:
         return value
@@ -101,7 +103,7 @@ def to_text(m: Machine, value: Any = "") -> Any:
 
 
 @distributes
-def represent(m: Machine, value: Any, show: Any = repr) -> Any:
+def represent(m: Machine, value: Held, show: Held = repr) -> Held:
     value = m.decided(value)
     if isinstance(value, Tensor | Scalar):
         return formatted(m, value)
@@ -132,7 +134,7 @@ def represent(m: Machine, value: Any, show: Any = repr) -> Any:
     )
 
 
-def _represent_container(m: Machine, value: Any, data: Any) -> Any:
+def _represent_container(m: Machine, value: object, data: Held) -> Held:
     if isinstance(value, list):
         return _separated(m, "[", [represent(m, item) for item in data], "]")
     pairs = [(represent(m, key), ": ", represent(m, item)) for key, item in data.items()]
@@ -143,7 +145,7 @@ def _represent_container(m: Machine, value: Any, data: Any) -> Any:
     return _separated(m, f"{type(value).__name__}(", [factory, entries], ")")
 
 
-def operate(m: Machine, function: Any, left: Any, right: Any) -> Any:
+def operate(m: Machine, function: object, left: object, right: object) -> Held:
     """An operator with a string on one side, or NotImplemented."""
     is_text = [type(side) in (str, Text) for side in (left, right)]
     if function is operator.add and all(is_text):
@@ -155,7 +157,7 @@ def operate(m: Machine, function: Any, left: Any, right: Any) -> Any:
     return NotImplemented
 
 
-def _percent(m: Machine, template: str, values: list[Any]) -> Any:
+def _percent(m: Machine, template: str, values: list[Any]) -> Held:
     parts = _PERCENT_FIELD.split(template)
     pieces = []
     if "%" in "".join(parts[::4]) or sum(kind != "%" for kind in parts[3::4]) != len(values):
@@ -173,7 +175,7 @@ def _percent(m: Machine, template: str, values: list[Any]) -> Any:
     return concatenate(m, [*pieces, parts[-1]])
 
 
-def format_method(m: Machine, template: Any, /, *args: Any, **kwargs: Any) -> Any:
+def format_method(m: Machine, template: Held, /, *args: Held, **kwargs: Held) -> Held:
     pieces, position = [], 0
     for before, name, spec, conversion in string.Formatter().parse(template):
         pieces.append(before)
@@ -188,14 +190,14 @@ def format_method(m: Machine, template: Any, /, *args: Any, **kwargs: Any) -> An
     return concatenate(m, pieces)
 
 
-def join_method(m: Machine, separator: str, pieces: Any) -> Any:
+def join_method(m: Machine, separator: str, pieces: object) -> Held:
     items = [m.narrowed(item) for item in iteration.fixed_items(m, pieces, "join")]
     if all(type(item) in (str, Text, Choice) for item in items):
         return _separated(m, "", items, "", separator)
     return native_calls.call_pure(m, str.join, [separator, tuple(items)], {})
 
 
-def fields(m: Machine, message: Any) -> tuple[str, list[Tensor], tuple[bool, ...]]:
+def fields(m: Machine, message: object) -> tuple[str, list[Tensor], tuple[bool, ...]]:
     """A string as the template, the operands and the `numbers` of a check or a print."""
     message = m.decided(message)
     if type(message) is not Text:
@@ -210,7 +212,12 @@ def fields(m: Machine, message: Any) -> tuple[str, list[Tensor], tuple[bool, ...
 
 
 def print_(
-    m: Machine, *values: Any, sep: Any = None, end: Any = None, file: Any = None, flush: Any = False
+    m: Machine,
+    *values: Held,
+    sep: Held = None,
+    end: Held = None,
+    file: Held = None,
+    flush: object = False,
 ) -> None:
     if not any(file is known for known in (None, sys.stdout, sys.stderr)):
         raise CaptureError(
@@ -225,7 +232,7 @@ def print_(
 
 
 @distributes
-def _emit_print(m: Machine, message: Any, to_stderr: bool) -> None:
+def _emit_print(m: Machine, message: object, to_stderr: bool) -> None:
     template, values, kinds = fields(m, message)
     kind = python_calls.PrintOnce if m.policy.eager_results else checks.Print
     with m.trace.operation("print"):

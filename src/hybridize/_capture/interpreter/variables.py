@@ -7,7 +7,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from hybridize._capture.atoms import UNSET
+from hybridize._capture.atoms import UNSET, Held
 from hybridize._capture.interpreter import raising
 from hybridize._capture.merging import paths
 from hybridize._capture.state.machine import Frame, Machine
@@ -21,7 +21,7 @@ def new_frame(
     scope: FunctionScope,
     names: dict[str, Any],
     cells: dict[str, Any],
-    parent: Any = None,
+    parent: Frame | None = None,
 ) -> Frame:
     own = {name: m.memory.add(types.CellType()) for name in scope.shared}
     frame = Frame(scope, m.memory.globals_of(names), cells | own, parent, depth=m.depth)
@@ -40,12 +40,12 @@ def _place(frame: Frame, name: str) -> tuple[Any, str]:
     return frame.globals, frame.scope.mangled(name)
 
 
-def cell_of(frame: Frame, name: str) -> Any:
+def cell_of(frame: Frame, name: str) -> Held:
     owner, key = _place(frame, name)
     return owner if key == CELL else None
 
 
-def or_else(m: Machine, value: Any, missing: Callable[[], Any]) -> Any:
+def or_else(m: Machine, value: object, missing: Callable[[], Any]) -> Held:
     """A slot's value or, on the paths where it is unset, what `missing` gives."""
     if type(value) is not Choice:
         return missing() if value is UNSET else value
@@ -55,19 +55,19 @@ def or_else(m: Machine, value: Any, missing: Callable[[], Any]) -> Any:
     )
 
 
-def load(m: Machine, frame: Frame, name: str) -> Any:
+def load(m: Machine, frame: Frame, name: str) -> Held:
     return _load(m, frame, name, *_place(frame, name))
 
 
-def load_global(m: Machine, frame: Frame, name: str) -> Any:
+def load_global(m: Machine, frame: Frame, name: str) -> Held:
     return _load(m, frame, name, frame.globals, name)
 
 
-def _load(m: Machine, frame: Frame, name: str, owner: Any, key: str) -> Any:
+def _load(m: Machine, frame: Frame, name: str, owner: object, key: str) -> Held:
     if key == CELL:
         m.outside.labels.setdefault(id(owner), name)
 
-    def missing() -> Any:
+    def missing() -> Held:
         if owner is frame.globals:
             if hasattr(builtins, name):
                 return getattr(builtins, name)
@@ -86,5 +86,5 @@ def _load(m: Machine, frame: Frame, name: str, owner: Any, key: str) -> Any:
 _NO_VALUE = "where it is not associated with a value"
 
 
-def store(m: Machine, frame: Frame, name: str, value: Any) -> None:
+def store(m: Machine, frame: Frame, name: str, value: object) -> None:
     m.memory.store(*_place(frame, name), value)

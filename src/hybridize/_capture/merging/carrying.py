@@ -11,7 +11,7 @@ from typing import Any
 
 from hybridize._capture.atoms import UNSET
 from hybridize._capture.merging import joining, lane_forms, packing, paths
-from hybridize._capture.merging.lane_forms import Form
+from hybridize._capture.merging.lane_forms import Form, LaneType
 from hybridize._capture.merging.meeting import Meeting
 from hybridize._capture.merging.paths import Flag
 from hybridize._capture.state.machine import Exit, Frame, Machine, Path
@@ -284,7 +284,7 @@ class Loop:
             lanes["go_on"][end] = value_of(creation.number(flag, dtypes.bool_))
             lanes |= {key: {end: value} for key, value in self._by_key(self._pack()).items()}
 
-        def add_lane(key: Any, lane: Any) -> None:
+        def add_lane(key: object, lane: LaneType) -> None:
             with trace.inside(self.entry.block):
                 initial[key] = packing.filler(lane)  # type: ignore[assignment]
             trip.parameters[key] = value_of(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from hybridize._capture.atoms import UNSET
+from hybridize._capture.atoms import UNSET, Held
 from hybridize._capture.merging import lane_forms, packing
 from hybridize._capture.merging.lane_forms import Form
 from hybridize._capture.merging.meeting import Meeting
@@ -40,7 +40,7 @@ def slot_form(meeting: Meeting, slot: Slot, states: Sequence[State]) -> Form:
     return lane_forms.Array(first.dtype, first.type.shape, wanted)
 
 
-def install(m: Machine, slot: Slot, value: Any) -> None:
+def install(m: Machine, slot: Slot, value: Held) -> None:
     """Give a slot its merged value on the current path."""
     if slot[1] == VALUE:
         m.trace.install(m.memory.objects[slot[0]], value)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from hybridize._capture.atoms import identity_key, remake_tuple
+from hybridize._capture.atoms import Held, identity_key, remake_tuple
 from hybridize._capture.state.machine import Machine
 from hybridize._capture.state.stand_ins import Conflict, Content, LongTuple, Rows, Text, number_kind
 from hybridize._ir import Dim, DType, dtypes
@@ -126,7 +126,7 @@ class OneOf(Form):
         return [(dtypes.int64, ()), *(lane for part in self.options for lane in part.lanes())]
 
 
-def take_apart(value: Any) -> tuple[Any, Sequence[Any], Callable[[list[Any]], Any]] | None:
+def take_apart(value: object) -> tuple[Any, Sequence[Any], Callable[[list[Any]], Any]] | None:
     """For an immutable value made of others: its kind, its parts, and how to make another."""
     if isinstance(value, tuple):
         return (type(value), len(value)), value, lambda parts: remake_tuple(type(value), parts)
@@ -150,11 +150,11 @@ def take_apart(value: Any) -> tuple[Any, Sequence[Any], Callable[[list[Any]], An
     return (Content, cls, len(data)), data, Content
 
 
-def as_long_tuple(value: Any) -> Any:
+def as_long_tuple(value: object) -> Held:
     return LongTuple(Content(list(value))) if type(value) is tuple else value
 
 
-def group_key(m: Machine, value: Any) -> Any:
+def group_key(m: Machine, value: object) -> Any:
     """Values with the same key can share a form that is no `OneOf`."""
     if isinstance(value, Tensor):
         return Tensor, value.dtype, value.ndim

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from hybridize._capture.atoms import Held
 from hybridize._capture.merging import lane_forms, packing
 from hybridize._capture.merging.lane_forms import Table
 from hybridize._capture.merging.meeting import Meeting
@@ -57,7 +58,7 @@ def joined(m: Machine, lists: Sequence[Content | Rows]) -> Rows:
     return Rows(form, columns, members)
 
 
-def _join_column(a: Any, b: Any) -> Any:
+def _join_column(a: Held, b: Held) -> Any:
     if isinstance(a, UniformList):
         return UniformList(movement.concat([a.items, b.items]))
     is_offset = creation.iota(a.rank + 1) == 0
@@ -88,7 +89,7 @@ def gathered(table: Rows, positions: Tensor) -> Rows:
     return Rows(table.form, columns, table.members)
 
 
-def replaced(m: Machine, table: Rows, position: Tensor, item: Any) -> Rows:
+def replaced(m: Machine, table: Rows, position: Tensor, item: object) -> Rows:
     form, (columns, single), members = _unified(m, [table, Content([item])])
     if all(isinstance(column, UniformList) for column in columns):
         scatter = gathering.Scatter(0, False)
@@ -132,7 +133,7 @@ def stacked(m: Machine, table: Rows, use: str, may_be_empty: bool = False) -> Te
     return _sized(column.stack(), table.form.columns()[0][1])
 
 
-def concatenated(m: Machine, table: Rows, axis: Any, use: str) -> Tensor:
+def concatenated(m: Machine, table: Rows, axis: object, use: str) -> Tensor:
     column = _only_column(m, table, use)
     shape = table.form.columns()[0][1]
     axis = checks.normal_axis(axis, len(shape))

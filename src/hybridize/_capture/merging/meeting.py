@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from hybridize._capture.atoms import identity_key
+from hybridize._capture.atoms import Held, identity_key
 from hybridize._capture.merging import packing
 from hybridize._capture.merging.lane_forms import (
     Array,
@@ -35,7 +35,7 @@ _MOST_OPTIONS = 64
 _DEEPEST = 24
 
 
-def _is_list(value: Any) -> bool:
+def _is_list(value: object) -> bool:
     return type(value) is Rows or (type(value) is Content and type(value.data) is list)
 
 
@@ -55,7 +55,7 @@ class Meeting:
     optional: bool = False
     depth: int = 0
 
-    def but(self, **changes: Any) -> Meeting:
+    def but(self, **changes: Held) -> Meeting:
         return dataclasses.replace(self, **changes)
 
     def broken(self, reason: str, fix: str) -> Broken:
@@ -103,7 +103,7 @@ class Meeting:
                 found.setdefault((Same, id(member[0])) if is_kept else key, []).append(member)
         return found
 
-    def _is_old_choice(self, value: Any) -> bool:
+    def _is_old_choice(self, value: object) -> bool:
         return type(value) is Choice and value.born < self.since and not self.forces
 
     def _combined(self, groups: dict[Any, list[Witness]]) -> Form:
@@ -157,7 +157,7 @@ class Meeting:
             return Broken(Conflict(f"has an item that {item.conflict.reason}"))
         return Table(item)
 
-    def _single(self, key: Any, members: list[Witness]) -> Form:
+    def _single(self, key: Held, members: list[Witness]) -> Form:
         first = members[0][0]
         if key[0] is Parts:
             return self._parts(members)
@@ -172,7 +172,7 @@ class Meeting:
             return Number(key[1])
         return self._array(key[1], members) if key[0] is Tensor else self._record(members)
 
-    def _outlasts(self, value: Any) -> bool:
+    def _outlasts(self, value: object) -> bool:
         """Whether the very object can be used where the paths meet."""
         young = self.repeats and self.m.memory.born_after(id(value), self.since)
         if isinstance(value, Tensor):

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from hybridize._capture.atoms import Held
 from hybridize._capture.merging import lane_forms
 from hybridize._capture.merging.lane_forms import Form, LaneType, Table
 from hybridize._capture.state import memory
@@ -39,7 +40,7 @@ def filler(lane: LaneType) -> Value | None:
     return value
 
 
-def retyped(m: Machine, value: Any, lane: LaneType) -> Any:
+def retyped(m: Machine, value: Held, lane: LaneType) -> Any:
     """The value with the sizes that its lane is known to have."""
     if value is None or lane is None:
         return value
@@ -47,18 +48,18 @@ def retyped(m: Machine, value: Any, lane: LaneType) -> Any:
     return m.trace.retype(value, value.type.with_shape(shape))
 
 
-def pack(m: Machine, form: Form, value: Any) -> list[Lane]:
+def pack(m: Machine, form: Form, value: object) -> list[Lane]:
     """The lanes of a value on the current path."""
     pairs = zip(_pack(m, form, value), form.lanes(), strict=True)
     return [Lane(retyped(m, lane.value, type), lane.sources) for lane, type in pairs]
 
 
-def _source(m: Machine, value: Any) -> frozenset[int]:
+def _source(m: Machine, value: object) -> frozenset[int]:
     m.memory.objects[id(value)] = value
     return frozenset([id(value)])
 
 
-def _pack(m: Machine, form: Form, value: Any) -> list[Lane]:
+def _pack(m: Machine, form: Form, value: object) -> list[Lane]:
     if isinstance(form, lane_forms.Same | lane_forms.Broken):
         return []
     value = m.narrowed(value)
@@ -130,12 +131,14 @@ class Unpacker:
         self._options: dict[Value, int] = {}
         self._options_of: list[dict[Value, int]] = []
 
-    def unpack(self, form: Form, values: Sequence[Any], sources: Iterable[Any]) -> Any:
+    def unpack(self, form: Form, values: Sequence[Any], sources: Iterable[Any]) -> Held:
         """`sources` has, for each lane, its sources on each path."""
         self._lanes = zip(values, sources, strict=False)
         return self._unpack(form)
 
-    def _object(self, form: Form, sources: Any, make: Callable[[], Any]) -> Any:
+    def _object(
+        self, form: Form, sources: tuple[frozenset[int], ...], make: Callable[[], Any]
+    ) -> Held:
         certain = self.shares and any(sources) and all(len(s) < 2 for s in sources)
         if certain and not isinstance(form, lane_forms.Table):
             found = self._by_sources.get(sources)
@@ -150,7 +153,7 @@ class Unpacker:
         self._options_of.append(self._options)
         return made
 
-    def _unpack(self, form: Form) -> Any:
+    def _unpack(self, form: Form) -> Held:
         m = self.m
         if isinstance(form, lane_forms.Same):
             return form.value
@@ -194,7 +197,7 @@ class Unpacker:
             self.m.memory.numberlike.add(id(tensor))
         return tensor
 
-    def _record(self, form: lane_forms.Record, sources: Any) -> Any:
+    def _record(self, form: lane_forms.Record, sources: tuple[frozenset[int], ...]) -> Held:
         store = self.m.memory
         made = self._object(
             form, sources, lambda: store.add(memory.blank(form.sample), True, self.state)
@@ -271,7 +274,7 @@ def _empty(form: Table) -> Columns:
     )
 
 
-def _cells(m: Machine, form: Table, item: Any) -> tuple[list[Tensor], Sources]:
+def _cells(m: Machine, form: Table, item: object) -> tuple[list[Tensor], Sources]:
     """An item as one tensor for each column, and the mutable objects in it."""
     lanes = pack(m, form.item, item)
     wanted = lane_forms.needs_gradient(form.item)
@@ -319,7 +322,7 @@ def pack_list(m: Machine, value: Content | Rows, form: Table) -> tuple[Columns, 
     ), sources
 
 
-def item_at(m: Machine, table: Rows, position: Tensor) -> Any:
+def item_at(m: Machine, table: Rows, position: Tensor) -> Held:
     """The item at a position that is in range."""
     m.memory.require_fresh(table.members, "This list")
     item = table.form.item

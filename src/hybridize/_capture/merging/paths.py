@@ -10,6 +10,7 @@ import functools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+from hybridize._capture.atoms import Held
 from hybridize._capture.merging import joining
 from hybridize._capture.state.machine import Exit, Machine, Path
 from hybridize._capture.state.memory import RESULT
@@ -62,7 +63,7 @@ def branch(
     if_true: Callable[[], Any],
     if_false: Callable[[], Any],
     lenient: bool = False,
-) -> Any:
+) -> Held:
     """The value of one of two functions, with all that they do."""
     flag = known_truth(m, flag)
     if isinstance(flag, bool):
@@ -102,14 +103,14 @@ def is_among(m: Machine, choice: Choice, options: Collection[int]) -> Flag:
     return flag
 
 
-def cases(m: Machine, choice: Choice, function: Callable[[Any], Any]) -> Any:
+def cases(m: Machine, choice: Choice, function: Callable[[Any], Any]) -> Held:
     """The function's value for whichever option the run chooses."""
     possible = m.state.possible(choice)
     if len(possible) == 1:
         m.state.known[choice] = frozenset(possible)
         return function(choice.options[possible[0]])
 
-    def rest() -> Any:
+    def rest() -> Held:
         return cases(m, choice, function)
 
     return branch(m, is_among(m, choice, possible[: len(possible) // 2]), rest, rest, lenient=True)
@@ -119,7 +120,7 @@ def distributes(operation: Marked) -> Marked:
     """Repeat an operation, in a branch, for each option of a `Choice` that it cannot do without."""
 
     @functools.wraps(operation)
-    def repeated(m: Machine, *args: Any, **kwargs: Any) -> Any:
+    def repeated(m: Machine, *args: object, **kwargs: object) -> Held:
         try:
             return operation(m, *args, **kwargs)
         except Undecided as undecided:
@@ -129,7 +130,7 @@ def distributes(operation: Marked) -> Marked:
     return repeated  # type: ignore[return-value]
 
 
-def join(m: Machine, exit: Exit) -> Any:
+def join(m: Machine, exit: Exit) -> Held:
     """Go on from an exit with all the paths that wait there made one. Returns their value."""
     if not exit.paths:
         raise PathEnded

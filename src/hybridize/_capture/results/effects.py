@@ -50,7 +50,7 @@ def written_tensors(m: Machine) -> list[Tensor]:
     ]
 
 
-def _store(target: Any, new: Tensor, with_grad: bool) -> None:
+def _store(target: object, new: Tensor, with_grad: bool) -> None:
     if not isinstance(target, Tensor):
         return  # an array was copied in, as it is in imperative mode
     if mode.trace is not None or (with_grad and mode.grad_enabled):
@@ -107,7 +107,7 @@ def slot_effects(m: Machine, rebuilder: Rebuilder) -> list[OutsideEffect]:
     return effects
 
 
-def _constant(value: Any) -> Builder:
+def _constant(value: object) -> Builder:
     return lambda run: value
 
 
@@ -115,7 +115,7 @@ def _set(target: Builder, key: str, value: Builder, run: Run) -> None:
     rebuilding.set_slot(target(run), key, value(run))
 
 
-def _extend(owner: Any, more: Builder, run: Run) -> None:
+def _extend(owner: object, more: Builder, run: Run) -> None:
     rebuilding.extend(owner, more(run))
 
 
@@ -135,11 +135,11 @@ def expect_changes(m: Machine) -> None:
         raise Restart
 
 
-def _options(value: Any) -> tuple[Any, ...]:
+def _options(value: object) -> tuple[Any, ...]:
     return value.options if type(value) is Choice else (value,)
 
 
-def _expect(m: Machine, key: Any, old: Any, new: Any) -> None:
+def _expect(m: Machine, key: object, old: object, new: object) -> None:
     if identity_key(old) == identity_key(new):
         return
     can_vary = isinstance(old, Tensor | tuple | list | dict) or number_kind(old) in (int, float)
@@ -159,7 +159,7 @@ def _expect(m: Machine, key: Any, old: Any, new: Any) -> None:
             _expect_in_parts(m, key, *contents)
 
 
-def _expect_in_parts(m: Machine, key: Any, old: Content, new: Any) -> None:
+def _expect_in_parts(m: Machine, key: object, old: Content, new: object) -> None:
     before = old.data
     for option in _options(new):
         after = option.data if type(option) is Content else option

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hybridize._capture import structure
+from hybridize._capture.atoms import Held
 from hybridize._capture.merging import paths
 from hybridize._capture.results import effects
 from hybridize._capture.results.rebuilding import Builder, Rebuilder, Run
@@ -47,7 +48,7 @@ class Log:
         while self.written:
             self.written.pop()()
 
-    def once(self, action: Callable[[], Any]) -> Any:
+    def once(self, action: Callable[[], Any]) -> Held:
         if self.position == len(self.outcomes):
             self.outcomes.append(action())
         self.position += 1
@@ -95,7 +96,7 @@ class PythonCall:
 
         self.watched.setdefault((id(owner), key), (label, read))
 
-    def make(self, arrays: Sequence[Array], log: Log) -> Any:
+    def make(self, arrays: Sequence[Array], log: Log) -> Held:
         run = Run([wrap(array) for array in arrays], log.fetched)
         for effect in self.pending:  # the function may look at what the graph has written so far
             log.written.append(effect.undoer(run))
@@ -132,7 +133,7 @@ def _fingerprint(values: list[Any]) -> list[Any]:
     return found
 
 
-def _same(a: Any, b: Any) -> bool:
+def _same(a: Held, b: Held) -> bool:
     return len(a) == len(b) and all(x is y for x, y in zip(a, b, strict=True))
 
 
@@ -171,7 +172,7 @@ class Eager(Op):
         return tuple(array_of(leaf) for leaf in leaves)
 
 
-def call(m: Machine, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def call(m: Machine, function: Held, args: Sequence[Any], kwargs: dict[str, Any]) -> Held:
     site, results = m.site(), m.policy.eager_results
     if site not in results:
         results[site] = None
@@ -201,11 +202,11 @@ def _require_uncaught(m: Machine) -> None:
             )
 
 
-def _flat(kinds: Any) -> list[Any]:
+def _flat(kinds: object) -> list[Any]:
     return [kind for part in kinds for kind in _flat(part)] if isinstance(kinds, tuple) else [kinds]
 
 
-def require_repeatable(inputs: Sequence[Array], fetched: Any) -> None:
+def require_repeatable(inputs: Sequence[Array], fetched: Held) -> None:
     """A graph is to be run again from the start, so what it read must still be the same."""
     pairs = zip(inputs, fetched[0] if fetched else (), strict=False)
     if fetched is None or any(

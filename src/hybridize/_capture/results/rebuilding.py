@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from hybridize._capture.atoms import UNSET, is_atom
+from hybridize._capture.atoms import UNSET, Held, is_atom
 from hybridize._capture.merging import lane_forms, packing
 from hybridize._capture.state import memory
 from hybridize._capture.state.machine import Machine
@@ -36,7 +36,7 @@ class Run:
 Builder = Callable[[Run], Any]
 
 
-def fill_container(container: Any, data: Any) -> None:
+def fill_container(container: Held, data: Held) -> None:
     """Replace the items of a container without running a subclass's code."""
     kind = memory.container_type(container)
     kind.clear(container)
@@ -47,7 +47,7 @@ def fill_container(container: Any, data: Any) -> None:
         (kind.update if kind is set else kind.extend)(container, data)
 
 
-def set_slot(owner: Any, key: str, value: Any) -> None:
+def set_slot(owner: object, key: str, value: object) -> None:
     """Give a real object the value of one of its slots."""
     if key == CONTENT:
         fill_container(owner, value)
@@ -73,11 +73,11 @@ class Rebuilder:
         self.outputs.append(tensor._snapshot())
         return len(self.outputs) - 1
 
-    def fetched(self, stand_in: Any) -> Builder:
+    def fetched(self, stand_in: object) -> Builder:
         index = list(self.m.outside.fetched).index(id(stand_in))
         return lambda run: run.fetched[index]
 
-    def plan(self, value: Any, what: str) -> Builder:
+    def plan(self, value: object, what: str) -> Builder:
         """`what` names the value in a refusal."""
         value = self.m.narrowed(value)
         if (conflict := self.state.conflict(value)) is not None:
@@ -87,7 +87,7 @@ class Rebuilder:
             self._builders[id(value)] = self._plan(value, what)
         return self._builders[id(value)]
 
-    def _plan(self, value: Any, what: str) -> Builder:
+    def _plan(self, value: object, what: str) -> Builder:
         m = self.m
         if isinstance(value, Tensor) and value._trace is not None:
             return self._tensor(value)
@@ -120,7 +120,7 @@ class Rebuilder:
         if original is None and kind is None:
             return lambda run: run.results[index]
 
-        def build(run: Run) -> Any:
+        def build(run: Run) -> Held:
             if original is not None and isinstance(given := original(run), Tensor):
                 return given
             run.results[index].__class__ = kind or Tensor
@@ -133,7 +133,9 @@ class Rebuilder:
         options = {i: self.plan(choice.options[i], what) for i in self.state.possible(choice)}
         return lambda run: options[selector(run)](run)
 
-    def _composite(self, value: Any, parts: list[Builder], assemble: Any) -> Builder:
+    def _composite(
+        self, value: object, parts: list[Builder], assemble: Callable[[list[Held]], Held]
+    ) -> Builder:
         if type(value) is Text:
             return lambda run: checks.fill(value.template, [part(run) for part in parts])
         if type(value) is LongTuple:
@@ -148,13 +150,13 @@ class Rebuilder:
             return lambda run: assemble([part(run) for part in parts]).data
         return lambda run: assemble([part(run) for part in parts])
 
-    def _record(self, value: Any, what: str) -> Builder:
+    def _record(self, value: object, what: str) -> Builder:
         store = self.m.memory
         key = id(value)
         slots: list[tuple[str, Builder]] = []
         make = functools.partial(memory.blank, value)
 
-        def build(run: Run) -> Any:
+        def build(run: Run) -> Held:
             if key not in run.made:
                 made = run.made[key] = make()
                 for name, part in slots:
@@ -197,5 +199,5 @@ def _split(kind: type, parts: list[Tensor]) -> list[Tensor]:
     return items
 
 
-def extend(container: Any, more: Any) -> None:
+def extend(container: Held, more: Held) -> None:
     container.update(more) if isinstance(container, dict) else container.extend(more)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from hybridize._autodiff.tracing import GradientTrace
+from hybridize._capture.atoms import Held
 from hybridize._capture.state import number_choices
 from hybridize._capture.state.memory import STALE, VALUE, State
 from hybridize._capture.state.signals import Restart
@@ -147,7 +148,7 @@ class CaptureTrace(GradientTrace):
         finally:
             self._branchable = outer
 
-    def require_number(self, number: Scalar, use: str) -> Any:
+    def require_number(self, number: Scalar, use: str) -> Held:
         settled = self.m.outside.settled(number)
         if settled is not number:
             return settled

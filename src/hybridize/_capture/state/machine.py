@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NoReturn, Protocol
 
+from hybridize._capture.atoms import Held
 from hybridize._capture.state.capture_trace import CaptureTrace
 from hybridize._capture.state.memory import RESULT, Globals, Memory, State
 from hybridize._capture.state.outside_reads import Outside
@@ -200,7 +201,7 @@ class Machine:
             self.policy.follows_grad_mode = True
             raise Restart
 
-    def note_read(self, owner: Any, key: str) -> None:
+    def note_read(self, owner: object, key: str) -> None:
         if self.eager_calls and self.memory.is_outside(owner):
             for call in self.eager_calls:
                 call.watch(owner, key, self.outside.slot_label(owner, key))
@@ -217,7 +218,7 @@ class Machine:
         *mode.saved_grad_modes, mode.grad_enabled = path.state.grad_modes
         self.trace.restore(path.state)
 
-    def suspend(self, exit: Exit, value: Any = None) -> NoReturn:
+    def suspend(self, exit: Exit, value: object = None) -> NoReturn:
         """Leave the current path waiting at an exit, with a value to hand over."""
         self.memory.objects[id(exit)] = exit
         self.state.heap[id(exit), RESULT] = value
@@ -258,13 +259,13 @@ class Machine:
 
     # Choices.
 
-    def narrowed(self, value: Any) -> Any:
+    def narrowed(self, value: object) -> Held:
         """The option of a `Choice` that this path has settled on, or else the value itself."""
         while type(value) is Choice and len(self.state.known.get(value, ())) == 1:
             value = value.options[self.state.possible(value)[0]]
         return value
 
-    def decided(self, value: Any) -> Any:
+    def decided(self, value: object) -> Held:
         """A value that is no `Choice`. Call it under `distributes`, before any side effect."""
         if type(value) is Choice:
             value = self.narrowed(value)

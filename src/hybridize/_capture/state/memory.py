@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import collections
 import types
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hybridize._capture.atoms import UNSET
+from hybridize._capture.atoms import UNSET, Held
 from hybridize._capture.state.signals import Restart
 from hybridize._capture.state.stand_ins import Choice, Conflict, Content, Rows, clock
 from hybridize._errors import CaptureError
@@ -41,7 +42,7 @@ class State:
     def copy(self) -> State:
         return State(dict(self.heap), dict(self.known), self.facts, self.grad_modes)
 
-    def conflict(self, value: Any) -> Conflict | None:
+    def conflict(self, value: object) -> Conflict | None:
         """Why a value cannot be used on this path, if it cannot."""
         if type(value) is Conflict:
             return value
@@ -59,16 +60,16 @@ class Globals:
     names: dict[str, Any]
 
 
-def real(owner: Any) -> Any:
+def real(owner: object) -> Held:
     return owner.names if isinstance(owner, Globals) else owner
 
 
-def container_type(value: Any) -> Any:
+def container_type(value: object) -> Held:
     """The built-in container that a value is an instance of, or None."""
     return next((kind for kind in CONTAINERS if isinstance(value, kind)), None)
 
 
-def copy_content(container: Any) -> Any:
+def copy_content(container: Held) -> Held:
     """The items in a built-in container (a list for a deque), without running a subclass's code."""
     kind = container_type(container)
     if issubclass(kind, dict):
@@ -76,7 +77,7 @@ def copy_content(container: Any) -> Any:
     return list(kind.__iter__(container)) if kind is collections.deque else kind.copy(container)
 
 
-def native_base(kind: type) -> Any:
+def native_base(kind: type) -> Held:
     """The nearest base class that is not written in Python."""
     return next(base for base in kind.__mro__ if not is_python_class(base))
 
@@ -88,7 +89,7 @@ def is_python_class(kind: type) -> bool:
     )
 
 
-def blank(sample: Any) -> Any:
+def blank(sample: object) -> Held:
     """An empty object of the same class."""
     made = native_base(type(sample)).__new__(type(sample))
     if isinstance(sample, collections.defaultdict):
@@ -98,7 +99,7 @@ def blank(sample: Any) -> Any:
     return made
 
 
-def member_descriptor(owner: Any, key: str) -> Any:
+def member_descriptor(owner: object, key: str) -> Held:
     """The descriptor of an attribute that is declared in `__slots__`, or None."""
     if not isinstance(owner, type):
         for kind in type(owner).__mro__:
@@ -108,7 +109,7 @@ def member_descriptor(owner: Any, key: str) -> Any:
     return None
 
 
-def read_real(owner: Any, key: str) -> Any:
+def read_real(owner: object, key: str) -> Held:
     try:
         if isinstance(owner, types.CellType):
             return owner.cell_contents
@@ -148,7 +149,7 @@ class Memory:
 
     # Objects made during the capture.
 
-    def add(self, made: Any, record: bool = False, state: State | None = None) -> Any:
+    def add(self, made: object, record: bool = False, state: State | None = None) -> Held:
         self.objects[id(made)] = made
         self.births[id(made)] = next(clock)
         if record:
@@ -157,12 +158,12 @@ class Memory:
             (state or self.m.state).heap[id(made), BORN] = True
         return made
 
-    def add_container(self, data: Any) -> Any:
+    def add_container(self, data: object) -> Held:
         made = self.add(blank(data), record=True)
         self.store(made, CONTENT, Content(data))
         return made
 
-    def add_ancient(self, made: Any, slots: dict[str, Any]) -> None:
+    def add_ancient(self, made: object, slots: dict[str, Any]) -> None:
         """An object of the capture that is taken to exist on every path."""
         self.objects[id(made)] = made
         self.births[id(made)] = 0
@@ -170,13 +171,13 @@ class Memory:
         self.keys[id(made)].update(dict.fromkeys(slots))
         self.initial.update({(id(made), key): value for key, value in slots.items()})
 
-    def add_record(self, kind: type, **slots: Any) -> Any:
+    def add_record(self, kind: type, **slots: object) -> Held:
         made = self.add(object.__new__(kind), record=True)
         for key, value in slots.items():
             self.store(made, key, value)
         return made
 
-    def adopt(self, value: Any) -> Any:
+    def adopt(self, value: object) -> Held:
         """Take over what a native call has made."""
         if isinstance(value, tuple):
             for item in value:
@@ -195,10 +196,10 @@ class Memory:
             self.add(value)
         return value
 
-    def is_outside(self, value: Any) -> bool:
+    def is_outside(self, value: object) -> bool:
         return id(value) not in self.births
 
-    def is_observable(self, value: Any) -> bool:
+    def is_observable(self, value: object) -> bool:
         """Whether the caller can see the object after the call."""
         if id(value) in self.m.outside.fetched:
             return True
@@ -209,7 +210,7 @@ class Memory:
 
     # Slots.
 
-    def peek(self, slot: Slot, state: State) -> Any:
+    def peek(self, slot: Slot, state: State) -> Held:
         """The value of a slot on a path, be it a `Conflict`."""
         if slot in state.heap:
             return state.heap[slot]
@@ -221,7 +222,7 @@ class Memory:
             self.initial[slot] = self.m.outside.read_slot(self.objects[slot[0]], slot[1])
         return self.initial[slot]
 
-    def load(self, owner: Any, key: str, name: str = "") -> Any:
+    def load(self, owner: object, key: str, name: str = "") -> Held:
         self.objects[id(owner)] = owner
         if key == CONTENT:
             self.note_read(owner)
@@ -233,18 +234,18 @@ class Memory:
             raise CaptureError(f"{what} {value.reason}")
         return self.m.narrowed(value)
 
-    def is_unread(self, container: Any) -> bool:
+    def is_unread(self, container: object) -> bool:
         """Whether this is an outside container whose content has not been taken in."""
         return self.is_outside(container) and (id(container), CONTENT) not in self.initial
 
-    def note_read(self, container: Any) -> None:
+    def note_read(self, container: object) -> None:
         if id(container) in self.tails:
             self.m.policy.read_containers.add(id(container))
             raise Restart
         self.read_containers.add(id(container))
         self.m.note_read(container, CONTENT)
 
-    def for_adding(self, container: Any) -> Any:
+    def for_adding(self, container: Held) -> Held:
         """Where to add an item. A log that only grows need not be guarded, however long it is."""
         policy = self.m.policy
         is_read = id(container) in policy.read_containers or id(container) in self.read_containers
@@ -256,7 +257,7 @@ class Memory:
             self.add_ancient(tail, {CONTENT: Content(tail.copy())})
         return self.tails.get(id(container), container)
 
-    def store(self, owner: Any, key: str, value: Any) -> None:
+    def store(self, owner: object, key: str, value: object) -> None:
         if key == CONTENT and id(owner) in self.tails:
             self.note_read(owner)  # what was added so far would come after this
         self.objects[id(owner)] = owner
@@ -264,11 +265,11 @@ class Memory:
         self.note_write(owner)
         self.m.state.heap[id(owner), key] = value
 
-    def forget(self, owner: Any) -> None:
+    def forget(self, owner: object) -> None:
         for key in (*self.keys.get(id(owner), ()), BORN):
             self.m.state.heap.pop((id(owner), key), None)
 
-    def attribute_names(self, owner: Any) -> list[str]:
+    def attribute_names(self, owner: object) -> list[str]:
         """The names that an object's `__dict__` may have."""
         outer = self.m.outside.read_names(owner) if self.is_outside(owner) else ()
         names = dict.fromkeys([*outer, *self.keys[id(owner)]])
@@ -281,11 +282,11 @@ class Memory:
             self.aliases[a].add(b)
             self.aliases[b].add(a)
 
-    def reach(self, identities: Any) -> set[int]:
+    def reach(self, identities: Iterable[int]) -> set[int]:
         """These objects, and all that they may be."""
         return {other for one in identities for other in (one, *self.aliases.get(one, ()))}
 
-    def note_write(self, owner: Any) -> None:
+    def note_write(self, owner: object) -> None:
         """After a write, whatever may or may not be the same object has no known value."""
         self.written.add(id(owner))
         if id(owner) not in self.aliases:
@@ -306,7 +307,7 @@ class Memory:
         for other in self.aliases[id(owner)]:
             self.m.state.heap[other, STALE] = stale
 
-    def require_fresh(self, owner: Any, what: str = "This value") -> None:
+    def require_fresh(self, owner: object, what: str = "This value") -> None:
         stale = self.m.state.heap.get((id(owner), STALE), UNSET)
         if stale is not UNSET:
             raise CaptureError(f"{what} {stale.reason}")

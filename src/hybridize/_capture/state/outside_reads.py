@@ -5,12 +5,12 @@ from __future__ import annotations
 import collections
 import dataclasses
 import types
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hybridize._capture.atoms import UNSET, is_constant, remake_tuple
+from hybridize._capture.atoms import UNSET, Held, is_constant, remake_tuple
 from hybridize._capture.guards import kinds
 from hybridize._capture.guards.checking import Guards
 from hybridize._capture.guards.origins import Origin, Root, item_place
@@ -55,7 +55,7 @@ class NumberFeed:
         self.dtype = STORAGE[kind]
         self.last = (UNSET, wrap(None))
 
-    def __call__(self, number: Any) -> Tensor:
+    def __call__(self, number: object) -> Tensor:
         last = self.last
         if number is not last[0]:
             last = self.last = (number, wrap(np.array(number, self.dtype)))
@@ -82,20 +82,20 @@ class Outside:
 
     # Origins.
 
-    def label(self, owner: Any) -> str:
+    def label(self, owner: object) -> str:
         return self.labels.get(id(owner)) or type(owner).__name__
 
-    def slot_label(self, owner: Any, key: str) -> str:
+    def slot_label(self, owner: object, key: str) -> str:
         """How messages name a variable, an attribute or the content of an object."""
         if isinstance(owner, memory.Globals):
             return key
         label = self.fetched[id(owner)][0].label if id(owner) in self.fetched else self.label(owner)
         return label if key.startswith("<") else f"{label}.{key}"
 
-    def origin_of(self, owner: Any) -> Origin:
+    def origin_of(self, owner: object) -> Origin:
         return Origin(id(owner), self.guards.name(owner), self.label(owner), subject=owner)
 
-    def item_origin(self, origin: Origin, key: Any) -> Origin:
+    def item_origin(self, origin: Origin, key: object) -> Origin:
         literal = type(key) in (int, str)
         text = repr(key) if literal else self.guards.name(key)
         label = f"{origin.label}[{text if literal else '...'}]"
@@ -103,7 +103,7 @@ class Outside:
         place = item_place(origin.subject, key)
         return Origin(identity, f"{origin.expression}[{text}]", label, origin.root, place=place)
 
-    def _slot_origin(self, owner: Any, key: str) -> tuple[Origin, kinds.Guard]:
+    def _slot_origin(self, owner: Held, key: str) -> tuple[Origin, kinds.Guard]:
         """The origin of a variable or an attribute, and the guard that it is unset."""
         name = self.guards.name
         identity = (id(memory.real(owner)), key)
@@ -137,7 +137,7 @@ class Outside:
 
     # Reading.
 
-    def read_slot(self, owner: Any, key: str) -> Any:
+    def read_slot(self, owner: object, key: str) -> Held:
         if key == memory.CONTENT:
             return self._read_content(owner)
         origin, unset = self._slot_origin(owner, key)
@@ -147,13 +147,13 @@ class Outside:
             return UNSET
         return self.take(origin, value)
 
-    def read_names(self, owner: Any) -> tuple[str, ...]:
+    def read_names(self, owner: object) -> tuple[str, ...]:
         names = tuple(vars(owner))
         test = f"tuple({self.guards.name(self._namespace(owner))}) == {self.guards.name(names)}"
         self.guards.add(kinds.Holds(self.origin_of(owner), "has the same attributes", test))
         return names
 
-    def _dict_origin(self, owner: Any, key: Any) -> Origin:
+    def _dict_origin(self, owner: object, key: object) -> Origin:
         origin = self.item_origin(self.origin_of(owner), key)
         if type(owner) in _MIRRORED:
             return origin
@@ -162,7 +162,7 @@ class Outside:
         base = memory.container_type(owner)
         return origin.through(f"{name(base)}.get({name(owner)}, {name(key)}, UNSET)")
 
-    def read_item(self, owner: dict[Any, Any], key: Any, changing: bool = False) -> Any:
+    def read_item(self, owner: dict[Any, Any], key: object, changing: bool = False) -> Held:
         """One entry of an outside dict, or UNSET, with no guard on the others."""
         origin = self._dict_origin(owner, key)
         if origin.key not in self.items:
@@ -173,7 +173,7 @@ class Outside:
                 return UNSET
         return self.items[origin.key]
 
-    def _read_content(self, owner: Any) -> Content:
+    def _read_content(self, owner: Held) -> Content:
         origin = self.origin_of(owner)
         kind = memory.container_type(owner)
         data = memory.copy_content(owner)
@@ -192,7 +192,7 @@ class Outside:
         elif isinstance(value, tuple | list):
             self.guards.add(kinds.HasLength(origin, f"has {len(value)} items", len(value)))
 
-    def take(self, origin: Origin, value: Any, changing: bool = False) -> Any:
+    def take(self, origin: Origin, value: object, changing: bool = False) -> Held:
         """What the interpreter sees for an outside value."""
         changing = changing or origin.key in self.policy.changing
         may_vary = origin.key not in self.policy.pinned
@@ -212,7 +212,7 @@ class Outside:
         self.guard_value(origin, value)
         return value
 
-    def guard_value(self, origin: Origin, value: Any) -> None:
+    def guard_value(self, origin: Origin, value: object) -> None:
         if value is None or type(value) is bool:
             self.guards.add(kinds.Is(origin, f"is {value}", value))
         elif type(value) is str:
@@ -232,7 +232,7 @@ class Outside:
             type = tensor.type
             self.guards.add(kinds.HasTensorType(self.origin_of(tensor), f"is {type}", type))
 
-    def _take_number(self, origin: Origin, value: Any, changing: bool, may_vary: bool) -> Any:
+    def _take_number(self, origin: Origin, value: object, changing: bool, may_vary: bool) -> Held:
         kind: Any = number_kind(value)
         if self.policy.portable:
             proven, steady = origin.is_argument, False
@@ -263,7 +263,7 @@ class Outside:
         module = self.m.frames[-1].globals.names.get("__name__", "") if self.m.frames else ""
         return module not in LAYER_MODULES and origin.root is not Root.DEFAULTS
 
-    def settled(self, value: Any) -> Any:
+    def settled(self, value: object) -> Held:
         """The number itself, under a guard, for a float that has not been seen to change."""
         if type(value) is not Scalar or value.value not in self.steady:
             return value
@@ -272,7 +272,7 @@ class Outside:
             self.guard_value(entry.origin, entry.sample)
         return number
 
-    def take_tensor(self, origin: Origin, value: Any, type: TensorType | None = None) -> Tensor:
+    def take_tensor(self, origin: Origin, value: Held, type: TensorType | None = None) -> Tensor:
         """A graph input for a tensor or an array that is fetched on each call."""
         if self.policy.shares_aliases and id(value) in self.shared:
             self.fetched[id(origin)] = (origin, value)
@@ -294,7 +294,7 @@ class Outside:
         self.shared[id(value)] = tensor
         return tensor
 
-    def add_input(self, origin: Origin, type: TensorType, fetch: str, sample: Any) -> Tensor:
+    def add_input(self, origin: Origin, type: TensorType, fetch: str, sample: Held) -> Tensor:
         trace = self.m.trace
         tensor = trace.parameter(type, origin.label)
         entry = Input(origin, value_of(tensor), fetch, sample, tensor)
@@ -333,21 +333,23 @@ class Outside:
             self.guards.add(kinds.HasSize(origin, claim, axis, dim, shape))
         return dim
 
-    def _take_tuple(self, origin: Origin, value: tuple[Any, ...], changing: bool) -> Any:
+    def _take_tuple(self, origin: Origin, value: tuple[Any, ...], changing: bool) -> Held:
         self.guard_layout(origin, value)
         items = [self.take(self.item_origin(origin, i), v, changing) for i, v in enumerate(value)]
         unchanged = all(new is old for new, old in zip(items, value, strict=True))
         return value if unchanged else remake_tuple(type(value), items)
 
-    def guard_layout(self, origin: Origin, value: Any) -> None:
+    def guard_layout(self, origin: Origin, value: object) -> None:
         self.guards.add(kinds.HasClass(origin, f"is a {type(value).__name__}", type(value)))
         self._guard_items(origin, value)
 
-    def _mirror(self, origin: Origin, value: Any) -> Any:
+    def _mirror(self, origin: Origin, value: object) -> Held:
         """A stand-in for a container whose identity does not matter, only what it holds."""
         return self.mirror(origin, value, lambda at, key, item: self.take(at, item, True))
 
-    def mirror(self, origin: Origin, value: Any, take: Any) -> Any:
+    def mirror(
+        self, origin: Origin, value: Held, take: Callable[[Origin, Held, Held], Held]
+    ) -> Held:
         if id(value) in self.shared and self.policy.shares_aliases:
             self.fetched[id(origin)] = (origin, value)
             return self.shared[id(value)]
@@ -369,13 +371,13 @@ class Outside:
 
     # Arrays that are found by identity.
 
-    def guard_array(self, array: Any) -> None:
+    def guard_array(self, array: np.ndarray) -> None:
         me = self.guards.name(array)
         test = f"{me}.shape == {array.shape} and {me}.dtype == {self.guards.name(array.dtype)}"
         claim = f"is {array.dtype} of shape {array.shape}"
         self.guards.add(kinds.Holds(self.origin_of(array), claim, test))
 
-    def array_input(self, array: Any) -> Tensor:
+    def array_input(self, array: np.ndarray) -> Tensor:
         """An outside NumPy array as a graph input, so that changes to its elements are seen."""
         if id(array) not in self.arrays:
             self.guard_array(array)
@@ -387,7 +389,7 @@ class Outside:
             )
         return self.arrays[id(array)]._snapshot()
 
-    def array_constant(self, array: Any) -> Any:
+    def array_constant(self, array: np.ndarray) -> Held:
         """A copy of an outside NumPy array for NumPy itself to read, guarded by its elements."""
         key = ("array", id(array))
         if key not in self.items:

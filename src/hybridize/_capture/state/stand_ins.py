@@ -76,7 +76,7 @@ class Generator:
     frame: Any
 
 
-def number_kind(value: Any) -> type | None:
+def number_kind(value: object) -> type | None:
     """`bool`, `int` or `float` for a Python number that a graph can hold, else None."""
     if type(value) is Scalar:
         return value.kind
@@ -85,7 +85,7 @@ def number_kind(value: Any) -> type | None:
     return bool if type(value) is bool else float if type(value) in (float, np.float64) else None
 
 
-def type_of(value: Any) -> type:
+def type_of(value: object) -> type:
     """The type that the value has in imperative mode."""
     if type(value) is Scalar:
         return value.kind
