@@ -86,3 +86,12 @@ def test_a_loaded_model_sees_a_weight_that_is_replaced_between_calls(tmp_path):
     getattr(getattr(loaded, "0"), "0").train()
     with pytest.raises(hz.HybridizeError, match="one mode"):
         loaded(X)
+
+
+def test_native_code_checks_all_that_a_model_reads_of_its_layers():
+    _, static = made()
+    guards = static.entries[0].guards
+    in_python = {guard.origin.label for guard in guards.all.values() if not guard.probes()}
+    assert in_python == {"the call", "input"}
+    table = guards.namespace["probed"].table
+    assert table.first_failure(0) == table.end

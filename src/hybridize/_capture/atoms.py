@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import types
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,6 +15,8 @@ from hybridize._ops.scalar import Scalar
 # Whatever captured code can hold: any Python object, or the interpreter's stand-in for one. It is for
 # places where only tests that mypy cannot follow tell the type. Elsewhere `object` says the same.
 Held: TypeAlias = Any
+Positional = Sequence[Held]
+Keywords = dict[str, Held]
 
 
 class _Unset:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hybridize._capture.atoms import Held, remake_tuple
+from hybridize._capture.atoms import Held, Keywords, Positional, remake_tuple
 from hybridize._capture.guards import kinds
 from hybridize._capture.guards.origins import THE_CALL, Origin, Root
 from hybridize._capture.spec import InputSpec, type_of
@@ -59,7 +59,7 @@ class Arguments:
         self.symbols: dict[str, Symbol] = {}
         self.sizes: dict[str, Any] = {}
 
-    def take(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+    def take(self, args: Positional, kwargs: Keywords) -> tuple[list[Any], dict[str, Any]]:
         guards = self.m.outside.guards
         guards.add(kinds.HasLength(THE_CALL, f"has {len(args)} positional arguments", len(args)))
         test = f"list(kwargs) == {list(kwargs)}" if kwargs else "not kwargs"

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from hybridize._capture.atoms import Keywords, Positional
 from hybridize._capture.driver import saved_structure, tracebacks
 from hybridize._capture.driver.arguments import Arguments
 from hybridize._capture.driver.entries import CacheEntry
@@ -38,8 +39,8 @@ _RECURSION_LIMIT = 20_000
 @dataclass
 class Request:
     function: Any
-    args: Sequence[Any]
-    kwargs: dict[str, Any]
+    args: Positional
+    kwargs: Keywords
     names: Sequence[str]
     specs: dict[str, Any]
     options: Options

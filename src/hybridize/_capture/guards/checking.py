@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hybridize._capture.atoms import UNSET, Held, identity_key
+from hybridize._capture.atoms import UNSET, Held, Keywords, Positional, identity_key
 from hybridize._capture.guards.kinds import Guard
 from hybridize._host.probes import Probe
 from hybridize._ops import creation
@@ -85,19 +85,17 @@ class Guards:
     def evaluate(self, expression: str, args: Held = (), kwargs: Held = None) -> Held:
         return eval(expression, self.namespace, {"args": args, "kwargs": kwargs})
 
-    def failures(self, args: Sequence[Held], kwargs: dict[str, Held]) -> list[Guard]:
+    def failures(self, args: Positional, kwargs: Keywords) -> list[Guard]:
         """The guards that do not hold. This is the slow path, for learning and for messages."""
         return [guard for test, guard in self.all.items() if not self._holds(test, args, kwargs)]
 
-    def shape_now(
-        self, guard: Guard, args: Sequence[Held], kwargs: dict[str, Held]
-    ) -> tuple[int, ...]:
+    def shape_now(self, guard: Guard, args: Positional, kwargs: Keywords) -> tuple[int, ...]:
         try:
             return tuple(self.evaluate(guard.origin.expression, args, kwargs).shape)
         except Exception:
             return ()
 
-    def _holds(self, test: str, args: Sequence[Held], kwargs: dict[str, Held]) -> bool:
+    def _holds(self, test: str, args: Positional, kwargs: Keywords) -> bool:
         try:
             return bool(self.evaluate(test, args, kwargs))
         except Exception:

@@ -14,7 +14,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from hybridize._capture.atoms import UNSET, Held
+from hybridize._capture.atoms import UNSET, Held, Keywords
 from hybridize._capture.interpreter import (
     attributes,
     calls,
@@ -274,7 +274,7 @@ class _Activation:
     def do_call_function_ex(self, step: dis.Instruction) -> None:
         count = 3 + (step.arg is None or step.arg & 1)
         function, args, *named = (item for item in self.pop(count) if item is not _NULL)
-        kwargs: dict[str, Any] = {}
+        kwargs: Keywords = {}
         for mapping in named:
             calls.add_keywords(self.m, kwargs, None, mapping)
         self.stack.append(calls.call(self.m, function, iteration.fixed_items(self.m, args), kwargs))

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import inspect
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from hybridize import _marks
 from hybridize._array.generator import Generator
-from hybridize._capture.atoms import Held
+from hybridize._capture.atoms import Held, Keywords, Positional
 from hybridize._capture.guards import kinds
 from hybridize._capture.interpreter import calls, native_calls, raising
 from hybridize._capture.state.machine import Machine
@@ -105,9 +105,7 @@ def read_mode(m: Machine, name: str) -> Held:
     return raising.native(m, getattr, mode, name)
 
 
-def make_native_object(
-    m: Machine, kind: type, args: Sequence[Held], kwargs: dict[str, Held]
-) -> Held:
+def make_native_object(m: Machine, kind: type, args: Positional, kwargs: Keywords) -> Held:
     """An instance of one of the library's own classes. Tensors that it makes start afresh."""
     if kind is Generator and all(value is None for value in (*args, *kwargs.values())):
         raise CaptureError("A Generator made in a graph needs a seed. Create it outside.")
@@ -118,7 +116,7 @@ def make_native_object(
 
 
 def _real_arguments(
-    m: Machine, args: Sequence[Held], kwargs: dict[str, Held]
+    m: Machine, args: Positional, kwargs: Keywords
 ) -> tuple[list[Any], dict[str, Any]]:
     def real(value: object) -> Held:
         value = m.narrowed(value)
@@ -131,9 +129,7 @@ def _real_arguments(
     return [real(value) for value in args], {key: real(value) for key, value in kwargs.items()}
 
 
-def call_outside_graph(
-    m: Machine, function: Held, args: Sequence[Held], kwargs: dict[str, Held]
-) -> Held:
+def call_outside_graph(m: Machine, function: Held, args: Positional, kwargs: Keywords) -> Held:
     """Run a function for real. If that changes what has been read, the capture starts again."""
     given, named = _real_arguments(m, args, kwargs)
     result = raising.native(m, function, *given, **named)
@@ -142,7 +138,7 @@ def call_outside_graph(
 
 
 def call_guarded(
-    m: Machine, function: Held, args: Sequence[Held], kwargs: dict[str, Held], test: str = "=="
+    m: Machine, function: Held, args: Positional, kwargs: Keywords, test: str = "=="
 ) -> Held:
     given, named = _real_arguments(m, args, kwargs)
     with eagerly():
@@ -160,7 +156,7 @@ def call_guarded(
 # Capture's versions of the functions that are marked as shortcuts.
 
 
-def _begin_call(m: Machine, module: object, args: Sequence[Held], kwargs: dict[str, Held]) -> Held:
+def _begin_call(m: Machine, module: object, args: Positional, kwargs: Keywords) -> Held:
     def converted(value: Held) -> Held:
         is_array = isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
         return native_calls.as_tensor(m, value) if is_array else value

@@ -7,14 +7,13 @@ import enum
 import functools
 import inspect
 import types
-from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
 from hybridize import _marks
 from hybridize._capture import eager_calls
-from hybridize._capture.atoms import Held, is_constant
+from hybridize._capture.atoms import Held, Keywords, Positional, is_constant
 from hybridize._capture.guards import kinds
 from hybridize._capture.interpreter import (
     attributes,
@@ -46,7 +45,6 @@ _DESCRIPTORS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 _BOUND_NATIVES = (types.BuiltinFunctionType, types.MethodWrapperType)
 _MOST_FRAMES = 600
 _MOST_UNDECIDED_RECURSION = 20
-Keywords = dict[str, Any]
 
 
 def call_method(m: Machine, owner: object, name: str, *args: object) -> Held:
@@ -68,7 +66,7 @@ def add_keywords(m: Machine, kwargs: Keywords, name: str | None, value: object) 
 
 
 @distributes
-def call(m: Machine, function: object, args: Sequence[Any], kwargs: Keywords) -> Held:
+def call(m: Machine, function: object, args: Positional, kwargs: Keywords) -> Held:
     function = m.decided(function)
     if type(function) is types.MethodType:
         return call(m, function.__func__, [function.__self__, *args], kwargs)
@@ -93,7 +91,7 @@ def _unbound(method: Held) -> Held:
     return found if is_instance and isinstance(found, _DESCRIPTORS) else None
 
 
-def _call_model(m: Machine, model: Held, args: Sequence[Any], kwargs: Keywords) -> Held:
+def _call_model(m: Machine, model: Held, args: Positional, kwargs: Keywords) -> Held:
     is_interpreted = builtin_models.is_interpreted(model)
     try:  # a model may take fewer arguments than the built-in does, which is no TypeError
         _signature(model).bind(*(args if is_interpreted else (m, *args)), **kwargs)
@@ -105,7 +103,7 @@ def _call_model(m: Machine, model: Held, args: Sequence[Any], kwargs: Keywords) 
 _signature = functools.lru_cache(maxsize=1024)(inspect.signature)
 
 
-def _call_function(m: Machine, function: Held, args: Sequence[Any], kwargs: Keywords) -> Held:
+def _call_function(m: Machine, function: Held, args: Positional, kwargs: Keywords) -> Held:
     code = function.__code__
     if code in _marks.SHORTCUTS:
         return call_rules.SHORTCUTS[_marks.SHORTCUTS[code]](m, *args, **kwargs)
@@ -127,7 +125,7 @@ def _call_function(m: Machine, function: Held, args: Sequence[Any], kwargs: Keyw
     return interpret(m, function, args, kwargs)
 
 
-def _call_native(m: Machine, function: object, args: Sequence[Any], kwargs: Keywords) -> Held:
+def _call_native(m: Machine, function: object, args: Positional, kwargs: Keywords) -> Held:
     if not call_rules.is_pure(function):
         raise call_rules.refuse_call(function)
     given = [m.outside.settled(m.decided(value)) for value in args]
@@ -140,7 +138,7 @@ def _call_native(m: Machine, function: object, args: Sequence[Any], kwargs: Keyw
     return native_calls.call_pure(m, function, given, kwargs)
 
 
-def _call_object(m: Machine, function: Held, args: Sequence[Any], kwargs: Keywords) -> Held:
+def _call_object(m: Machine, function: Held, args: Positional, kwargs: Keywords) -> Held:
     kind = type(function)
     if call_rules.is_transparent(kind):
         return call(m, function.function, args, kwargs)
@@ -183,7 +181,7 @@ def module_path(m: Machine, module: Held) -> str:
 # Classes.
 
 
-def _construct(m: Machine, kind: type, args: Sequence[Any], kwargs: Keywords) -> Held:
+def _construct(m: Machine, kind: type, args: Positional, kwargs: Keywords) -> Held:
     if issubclass(kind, Tensor) and kind is not Tensor:
         raise CaptureError(
             f"A {kind.__name__} cannot be created inside a graph. Create it in __init__, or call "
@@ -263,7 +261,7 @@ def _defaults(m: Machine, function: Held) -> tuple[tuple[Any, ...], Keywords]:
     return attributes.get_attribute(m, function, "__defaults__") or (), keywords
 
 
-def _bind(m: Machine, function: Held, args: Sequence[Any], kwargs: Keywords) -> Keywords:
+def _bind(m: Machine, function: Held, args: Positional, kwargs: Keywords) -> Keywords:
     code = function.__code__
     count = code.co_argcount
     names = code.co_varnames
@@ -314,7 +312,7 @@ def run_body(m: Machine, frame: Frame) -> None:
         m.run_to(frame.jumps["return"], lambda: statements.run_block(m, frame, body))
 
 
-def interpret(m: Machine, function: Held, args: Sequence[Any], kwargs: Keywords) -> Held:
+def interpret(m: Machine, function: Held, args: Positional, kwargs: Keywords) -> Held:
     code = function.__code__
     if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
         raise CaptureError(f"{code.co_name}() is async, which a graph cannot be. Use a plain def.")

@@ -7,7 +7,7 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from hybridize._capture.atoms import Held
+from hybridize._capture.atoms import Held, Keywords
 from hybridize._capture.interpreter import (
     attributes,
     calls,
@@ -169,7 +169,7 @@ def _call(m: Machine, frame: Frame, node: ast.Call) -> Held:
         )
     else:
         args = list(_items(m, frame, node.args))
-    kwargs: dict[str, Any] = {}
+    kwargs: Keywords = {}
     for keyword in node.keywords:
         value = evaluate(m, frame, keyword.value)
         calls.add_keywords(m, kwargs, keyword.arg, value)

@@ -8,12 +8,11 @@ import functools
 import operator
 import re
 import types
-from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
-from hybridize._capture.atoms import UNSET, Held, is_atom, remake_tuple
+from hybridize._capture.atoms import UNSET, Held, Keywords, Positional, is_atom, remake_tuple
 from hybridize._capture.interpreter import call_rules, calls, generators, iteration, loops, raising
 from hybridize._capture.merging import lane_forms, long_lists
 from hybridize._capture.merging.paths import distributes
@@ -33,6 +32,7 @@ _INERT = (
     types.GenericAlias, frozenset, re.Pattern, re.Match, np.ufunc, np.finfo, np.iinfo,
     int, float, str,
 )  # fmt: skip
+# Public names, which NumPy's and the adapters' functions of the same meaning share.
 _CONVERTERS = ("tensor", "asarray", "as_tensor", "Tensor")
 # A container is exported as one of these, so text that is made from any other would be wrong.
 _PLAIN_CONTAINERS = (list, dict, set, collections.deque, collections.OrderedDict)
@@ -145,7 +145,7 @@ class Exporter:
         return self.m.memory.adopt(value)
 
 
-def _listed(m: Machine, args: Sequence[Any]) -> list[Any]:
+def _listed(m: Machine, args: Positional) -> list[Any]:
     iterators = (generators.Generator, py_builtins.Cursor, LongTuple)
     return [iteration.as_list(m, x) if type(x) in iterators else x for x in args]
 
@@ -154,13 +154,13 @@ def name_of(function: object) -> str:
     return str(getattr(function, "__name__", type(function).__name__))
 
 
-def call_pure(m: Machine, function: object, args: Sequence[Any], kwargs: dict[str, Any]) -> Held:
+def call_pure(m: Machine, function: object, args: Positional, kwargs: Keywords) -> Held:
     """Call a function that only computes a result, now, on values that are known."""
     return _call_pure(m, function, _listed(m, args), kwargs)
 
 
 @distributes
-def _call_pure(m: Machine, function: Held, args: Sequence[Any], kwargs: dict[str, Any]) -> Held:
+def _call_pure(m: Machine, function: Held, args: Positional, kwargs: Keywords) -> Held:
     export = Exporter(m, False, f"{name_of(function)}()")
     export.is_for_text = any(function is maker for maker in _MAKERS_OF_TEXT)
     given, named = export.value(tuple(args)), {k: export.value(v) for k, v in kwargs.items()}
@@ -206,7 +206,7 @@ def as_index(m: Machine, key: object) -> Held:
 
 
 def call_trusted(
-    m: Machine, function: object, args: Sequence[Any], kwargs: dict[str, Any], name: str = ""
+    m: Machine, function: object, args: Positional, kwargs: Keywords, name: str = ""
 ) -> Held:
     """Call one of the library's functions, which adds its nodes to the graph."""
     return _call_trusted(
@@ -216,7 +216,7 @@ def call_trusted(
 
 @distributes
 def _call_trusted(
-    m: Machine, function: Held, args: Sequence[Any], kwargs: dict[str, Any], name: str
+    m: Machine, function: Held, args: Positional, kwargs: Keywords, name: str
 ) -> Held:
     export = Exporter(m, True, f"{name}()")
     tables = [_table(m, value) for value in args]
@@ -274,7 +274,7 @@ def _call_on_rows(
     name: str,
     tables: list[Any],
     args: list[Any],
-    kwargs: dict[str, Any],
+    kwargs: Keywords,
 ) -> Held:
     """A call that is given a list whose length only the run knows."""
     use = f"{name}()"

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from hybridize._capture.atoms import UNSET, Held, is_atom
+from hybridize._capture.atoms import UNSET, Held, Positional, is_atom
 from hybridize._capture.interpreter import attributes, calls, native_calls, operators, raising
 from hybridize._capture.merging.paths import distributes
 from hybridize._capture.prelude import py_builtins, py_numbers
@@ -171,7 +171,7 @@ def _require_in_domain(name: str, operands: list[Tensor], result: Tensor) -> Non
     checks.check(had_infinity | ~_TESTS["isinf"](result), error, f"math {what} error")
 
 
-def ufunc_on_numbers(m: Machine, function: np.ufunc, args: Sequence[Any]) -> Held:
+def ufunc_on_numbers(m: Machine, function: np.ufunc, args: Positional) -> Held:
     """`np.sqrt(n)` and the like, for a size or another Python number."""
     kinds = [x.kind if type(x) is Scalar else type(x) for x in args]
     dtype = function(*(kind(1) for kind in kinds)).dtype

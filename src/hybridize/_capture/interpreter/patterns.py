@@ -85,11 +85,12 @@ def _matches(m: Machine, frame: Frame, pattern: ast.pattern, subject: object) ->
         if pattern.name:
             paths.when(m, flag, lambda: variables.store(m, frame, pattern.name or "", subject))
         return flag
+    tests: dict[type, Callable[..., list[Test]]]
     tests = {ast.MatchSequence: _sequence, ast.MatchMapping: _mapping, ast.MatchClass: _instance}
     return _all(m, tests[type(pattern)](m, frame, pattern, subject))
 
 
-def _sequence(m: Machine, frame: Frame, pattern: Any, subject: object) -> list[Test]:
+def _sequence(m: Machine, frame: Frame, pattern: ast.MatchSequence, subject: object) -> list[Test]:
     kind = type_of(subject)
     parts = pattern.patterns
     if not issubclass(kind, collections.abc.Sequence) or issubclass(kind, str | bytes):
@@ -110,7 +111,7 @@ def _sequence(m: Machine, frame: Frame, pattern: Any, subject: object) -> list[T
     return tests
 
 
-def _mapping(m: Machine, frame: Frame, pattern: Any, subject: object) -> list[Test]:
+def _mapping(m: Machine, frame: Frame, pattern: ast.MatchMapping, subject: object) -> list[Test]:
     if not isinstance(subject, collections.abc.Mapping):
         return [lambda: False]
     keys = [expressions.evaluate(m, frame, key) for key in pattern.keys]
@@ -122,13 +123,13 @@ def _mapping(m: Machine, frame: Frame, pattern: Any, subject: object) -> list[Te
         rest = calls.call(m, dict, [subject], {})
         for key in keys:
             operators.call_special(m, rest, "__delitem__", key)
-        variables.store(m, frame, pattern.rest, rest)
+        variables.store(m, frame, str(pattern.rest), rest)
         return True
 
     return [*tests, bind_rest] if pattern.rest else tests
 
 
-def _instance(m: Machine, frame: Frame, pattern: Any, subject: Held) -> list[Test]:
+def _instance(m: Machine, frame: Frame, pattern: ast.MatchClass, subject: Held) -> list[Test]:
     kind = expressions.evaluate(m, frame, pattern.cls)
     if not calls.call(m, isinstance, [subject, kind], {}):
         return [lambda: False]

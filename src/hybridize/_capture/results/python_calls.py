@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hybridize._capture import structure
-from hybridize._capture.atoms import Held
+from hybridize._capture.atoms import Held, Keywords, Positional
 from hybridize._capture.merging import paths
 from hybridize._capture.results import effects
 from hybridize._capture.results.rebuilding import Builder, Rebuilder, Run
@@ -172,7 +172,7 @@ class Eager(Op):
         return tuple(array_of(leaf) for leaf in leaves)
 
 
-def call(m: Machine, function: Held, args: Sequence[Any], kwargs: dict[str, Any]) -> Held:
+def call(m: Machine, function: Held, args: Positional, kwargs: Keywords) -> Held:
     site, results = m.site(), m.policy.eager_results
     if site not in results:
         results[site] = None
