@@ -6,7 +6,9 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper
-from onnx_import.support import assert_matches_runtime, floats, parse
+from onnx_import.support import assert_matches_runtime, floats, load, parse
+
+import hybridize as hz
 
 pytestmark = pytest.mark.usefixtures("without_compiling")
 
@@ -190,3 +192,11 @@ def test_unique_rows(is_sorted):
 
 def test_determinant():
     check("Det", [[floats(3, 5, 5)], [floats(2, 1, 1)], [np.float32([[[0, 1], [1, 0]]])]])
+
+
+@pytest.mark.parametrize("node", ["LeakyRelu<alpha=0.25>(x)", "PRelu(x, slope)"])
+def test_the_gradient_of_a_leaky_relu_at_zero_is_its_slope(node):
+    text = f"g (float[3] x) => (float[3] y) {{ y = {node} }}"
+    x = hz.tensor([-1.0, 0.0, 1.0], requires_grad=True)
+    load(parse(text, slope=np.float32([0.25])))(x).sum().backward()
+    assert x.grad.tolist() == [0.25, 0.25, 1]

@@ -174,8 +174,9 @@ def group_norm(
     each = sizes.floor_div(shape[1], groups)
     message = f"group_norm cannot split the channels of shape {{}} into {groups} equal groups."
     checks.require_equal(shape[1], each * groups, message, shape)
-    split = movement.reshape_unchecked(x, (shape[0], groups, each, *shape[2:]))
-    y = _standardized(split, *moments(split, tuple(range(2, split.ndim))), eps)
+    # As one row, a group is normalised by one kernel.
+    rows = movement.reshape_unchecked(x, (shape[0], groups, each * sizes.product(shape[2:])))
+    y = _standardized(rows, *moments(rows, (2,)), eps)
     return _scaled(movement.reshape_unchecked(y, shape), weight, bias)
 
 

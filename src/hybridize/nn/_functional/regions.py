@@ -1,28 +1,31 @@
-"""Pooling regions of images. All regions advance together, by one sample in each trip of a loop."""
+"""Pooling regions of images."""
 
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Sequence
 
 from hybridize._errors import ArgumentError
+from hybridize._ir import Dim
 from hybridize._ops import (
     Tensor,
     checks,
     control,
     creation,
+    dispatch,
     gathering,
     movement,
     reductions,
+    scalar,
 )
 from hybridize._ops import elementwise as e
 from hybridize.nn._functional import arrays
 from hybridize.nn._functional.arguments import Sizes, integers
-from hybridize.nn._functional.sampling import Tap, corners, linear_taps, sample
+from hybridize.nn._functional.recurrent import scan
+from hybridize.nn._functional.sampling import Tap, corners, linear_taps, pixel_rows, sample
 from hybridize.nn._functional.suppression import as_boxes
 
-_MOST_SAMPLES = 1 << 24
+_LONGEST_SIDE = 1 << 20
 
 
 def _greatest(x: Tensor) -> Tensor:
@@ -30,9 +33,20 @@ def _greatest(x: Tensor) -> Tensor:
     return reductions.max(movement.pad(arrays.flat(arrays.as_indices(x)), [1], [0]))
 
 
-def _regions(image: Tensor, batch: Tensor, boxes: Tensor) -> tuple[Tensor, list[Tensor]]:
-    batch = gathering.valid_indices(arrays.as_indices(batch), image.type.shape[0], wraps=False)
-    return arrays.along(batch, 0, 3), [arrays.along(c, 0, 3) for c in arrays.columns(boxes, 4)]
+def _bin_taps(
+    start: Tensor, length: Tensor, bins: int, samples: Dim, size: Dim, axis: int
+) -> list[Tap]:
+    """Taps whose bins lie along `axis` of four, and their samples along the next.
+
+    A place up to one pixel outside the image counts as on its edge.
+    """
+    bin = arrays.count_up(bins, start.dtype, axis, 4)
+    within = arrays.count_up(samples, start.dtype, axis + 1, 4) + 0.5
+    width = length / bins
+    places = start + bin * width + within * width / creation.number(samples, start.dtype)
+    near = (places >= -1) & e.less_equal(places, size)
+    taps = linear_taps(arrays.clip(places, 0, size - 1))
+    return [Tap(place, e.where(near, weight, 0)) for place, weight in taps]
 
 
 def align_regions(
@@ -48,38 +62,40 @@ def align_regions(
 
     `largest` takes the greatest of the weighted pixels instead.
     """
-    batch, (left, top, right, bottom) = _regions(image, batch, boxes - 0.5 if aligned else boxes)
-    extents = [bottom - top, right - left]
-    bins = [(d if aligned else e.maximum(d, 1)) / n for d, n in zip(extents, size, strict=True)]
-    counts = [creation.full_like(d, samples) if samples > 0 else e.ceil(d) for d in bins]
-    total = e.maximum(counts[0], 0) * e.maximum(counts[1], 0)
-    message = "A region is too large to sample each pixel. Clip the boxes to the image."
-    checks.check(~reductions.any(total > _MOST_SAMPLES), ArgumentError, message)
-    across = e.maximum(_greatest(counts[1]), 1)
+    n, channels, *extents = image.type.shape
+    batch = gathering.valid_indices(arrays.as_indices(batch), n, wraps=False)
+    boxes = boxes - 0.5 if aligned else boxes
+    if samples <= 0:
+        message = "A region is too large to sample each pixel. Clip the boxes to the image."
+        too_large = boxes[:, 2:] - boxes[:, :2] > _LONGEST_SIDE
+        checks.check(~reductions.any(too_large), ArgumentError, message)
+    pixels = pixel_rows(image)
 
-    def place(axis: int, start: Tensor, index: Tensor) -> tuple[list[Tap], Tensor]:
-        """A place up to one pixel outside the image counts as on its edge."""
-        limit = image.type.shape[2 + axis]
-        cells = arrays.count_up(size[axis], image.dtype, 1 + axis, 3)
-        at = start + cells * bins[axis] + (index + 0.5) * bins[axis] / e.maximum(counts[axis], 1)
-        return linear_taps(arrays.clip(at, 0, limit - 1)), (at >= -1) & e.less_equal(at, limit)
+    def one_region(index: Tensor, _: list[Tensor]) -> list[Tensor]:
+        box, number = (dispatch.apply(gathering.Take(0), t, index) for t in (boxes, batch))
+        taps = []
+        total = creation.size_value(1)
+        for axis, bins in enumerate(size):
+            start = box[1 - axis]
+            length = box[3 - axis] - start if aligned else e.maximum(box[3 - axis] - start, 1)
+            count: Dim = samples
+            if samples <= 0:
+                count = scalar.as_size(arrays.as_indices(e.ceil(length / bins)), signed=False)
+            taps.append(_bin_taps(start, length, bins, count, extents[axis], 2 * axis))
+            total = total * creation.size_value(count)
+        parts = corners(pixels, extents, number, taps)
+        if largest:
+            best = dispatch.apply(
+                reductions.Reduce("max", (1, 3)), functools.reduce(e.maximum, parts)
+            )
+            pooled = e.where(total > 0, arrays.squeeze(best, (1, 3)), 0)
+        else:
+            divisor = e.astype(e.maximum(total, 1), image.dtype)
+            pooled = reductions.sum(functools.reduce(e.add, parts), (1, 3)) / divisor
+        return [movement.move_axis(pooled, 2, 0)]
 
-    def see_sample(index: Tensor, state: list[Tensor]) -> tuple[bool, list[Tensor]]:
-        row, column = (e.astype(at, image.dtype) for at in (index // across, index % across))
-        y, y_is_near = place(0, top, row)
-        x, x_is_near = place(1, left, column)
-        seen = functools.reduce(combine, corners(image, batch, [y, x]))
-        seen = e.where(movement.expand_dims(y_is_near & x_is_near, -1), seen, 0)
-        wanted = movement.expand_dims((row < counts[0]) & (column < counts[1]), -1)
-        return True, [combine(state[0], e.where(wanted, seen, neutral))]
-
-    combine = e.maximum if largest else e.add
-    neutral = -math.inf if largest else 0.0
-    start = creation.full((boxes.type.shape[0], *size, image.type.shape[1]), neutral, image.dtype)
-    _, (pooled,) = control.loop(see_sample, [start], limit=_greatest(counts[0]) * across)
-    pooled = movement.move_axis(pooled, -1, 1)
-    total = arrays.along(total, 0, 4)
-    return e.where(total > 0, pooled, 0) if largest else pooled / e.maximum(total, 1)
+    blank = creation.full((channels, *size), 0, image.dtype)
+    return scan(one_region, creation.iota(boxes.type.shape[0]), [blank])[0]
 
 
 def _pixels(image: Tensor, batch: Tensor, y: Tensor, x: Tensor) -> Tensor:
@@ -88,7 +104,10 @@ def _pixels(image: Tensor, batch: Tensor, y: Tensor, x: Tensor) -> Tensor:
 
 def pool_regions(image: Tensor, batch: Tensor, boxes: Tensor, size: Sequence[int]) -> Tensor:
     """The maximum over each bin of each box, and zero for an empty bin."""
-    batch, (left, top, right, bottom) = _regions(image, batch, arrays.round_half_away(boxes))
+    batch = gathering.valid_indices(arrays.as_indices(batch), image.type.shape[0], wraps=False)
+    batch = arrays.along(batch, 0, 3)
+    edges = arrays.columns(arrays.round_half_away(boxes), 4)
+    left, top, right, bottom = (arrays.along(edge, 0, 3) for edge in edges)
 
     def span(axis: int, start: Tensor, end: Tensor) -> list[Tensor]:
         step = e.maximum(end - start + 1, 1) / size[axis]

@@ -45,18 +45,24 @@ def _cubic_taps(places: Tensor) -> list[Tap]:
     return [Tap(at, cubic_weight(abs(at - places))) for at in neighbours]
 
 
-def corners(x: Tensor, image: Tensor, taps: Sequence[Sequence[Tap]]) -> list[Tensor]:
-    """The weighted pixels of each combination of taps, with the channels last.
-
-    `x` is (batch, channels, ...), and `image` holds the batch index of each place.
-    """
+def pixel_rows(x: Tensor) -> Tensor:
+    """`(batch, channels, ...) -> (pixels, channels)`."""
     n, channels, *extents = x.type.shape
     checks.require_at_least(sizes.product(extents), 1, "An empty image cannot be sampled.")
-    pixels = reshape_unchecked(movement.move_axis(x, 1, -1), (n * sizes.product(extents), channels))
+    return reshape_unchecked(movement.move_axis(x, 1, -1), (n * sizes.product(extents), channels))
+
+
+def corners(
+    pixels: Tensor, extents: Sequence[Dim], image: Tensor, taps: Sequence[Sequence[Tap]]
+) -> list[Tensor]:
+    """The weighted `pixel_rows` of each combination of taps, with the channels last.
+
+    `image` holds the batch index of each place.
+    """
     found = []
     for corner in itertools.product(*taps):
         offsets = image
-        weight = creation.number(1, x.dtype)
+        weight = creation.number(1, pixels.dtype)
         inside = creation.number(True, dtypes.bool_)
         for tap, extent in zip(corner, extents, strict=True):
             index = e.astype(tap.place, dtypes.int64)
@@ -67,12 +73,12 @@ def corners(x: Tensor, image: Tensor, taps: Sequence[Sequence[Tap]]) -> list[Ten
         seen = e.where(
             movement.expand_dims(inside, -1), dispatch.apply(Take(0), pixels, offsets), 0
         )
-        found.append(seen * movement.expand_dims(e.astype(weight, x.dtype), -1))
+        found.append(seen * movement.expand_dims(e.astype(weight, pixels.dtype), -1))
     return found
 
 
 def sample(x: Tensor, image: Tensor, taps: Sequence[Sequence[Tap]]) -> Tensor:
-    return functools.reduce(operator.add, corners(x, image, taps))
+    return functools.reduce(operator.add, corners(pixel_rows(x), x.type.shape[2:], image, taps))
 
 
 def _reflected(places: Tensor, low: float, high: Tensor) -> Tensor:
