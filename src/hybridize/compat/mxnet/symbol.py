@@ -148,7 +148,7 @@ class _Exported(Symbol):
         return [*self._inputs, *self._loaded.state_dict()]
 
     def list_outputs(self) -> list[str]:
-        return [spec.name for spec in self._loaded.outputs]
+        return [str(spec.name) for spec in self._loaded.outputs]
 
     def _weights(self, file: Any) -> dict[str, NDArray]:
         if as_path(file).exists() and as_path(file).suffix != ".hz":
