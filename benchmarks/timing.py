@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 import hybridize as hz
-from hybridize._cpu import units
-from hybridize._cpu.builder import Builder
+from hybridize._cpu.codegen import units
+from hybridize._cpu.codegen.builder import Builder
 from hybridize._cpu.target import host_target
 
 OURS = "hybridize"

@@ -10,7 +10,7 @@ import os
 
 import numpy as np
 
-from hybridize._cpu import function, heap, runtime
+from hybridize._cpu.runtime import abi, heap, loaded_code
 
 BEFORE = os.environ.get("GUARD_SIDE") == "before"
 _libc = ctypes.CDLL(None)
@@ -57,10 +57,10 @@ _callbacks = {
     for name, (replacement, count) in _REPLACEMENTS.items()
 }
 for name, callback in _callbacks.items():
-    runtime.runtime()._loaded.addresses[name] = ctypes.cast(callback, ctypes.c_void_p).value
-runtime.runtime().release = lambda block: None
-_call = function.Function.__call__
-function.dense = guarded_copy
+    abi.runtime()._loaded.addresses[name] = ctypes.cast(callback, ctypes.c_void_p).value
+abi.runtime().release = lambda block: None
+_call = loaded_code.LoadedGraph.__call__
+loaded_code.dense = guarded_copy
 
 
 def call_on_copies(self, arrays, table, *rest):
@@ -70,7 +70,7 @@ def call_on_copies(self, arrays, table, *rest):
     return _call(self, copies, table, *rest)
 
 
-function.Function.__call__ = call_on_copies
+loaded_code.LoadedGraph.__call__ = call_on_copies
 
 
 def pytest_runtest_setup():

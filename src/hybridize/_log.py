@@ -14,10 +14,10 @@ from hybridize._array.generator import Generator
 from hybridize._errors import ArgumentError, user_location
 from hybridize._inspect import compile_options, detect_nan
 from hybridize._inspect.kernels import KernelReport, reports_by_kernel
-from hybridize._inspect.watching import Run, Watcher
 from hybridize._inspect.wording import array_types, counted, place, user_name
 from hybridize._ops.op import Array, Op
 from hybridize._printable import printable
+from hybridize._runtime.watching import Run, Watcher
 
 _LOGGERS = {name: logging.getLogger(f"hybridize.{name}") for name in ("ops", "kernels", "capture")}
 _LEVELS = {"debug": 10, "info": 20, "warning": 30, "error": 40, "off": 100}

@@ -99,7 +99,7 @@ def test_bfloat16_is_close_and_only_used_when_asked():
 
 
 def test_a_loop_with_a_product_and_a_branch_is_one_native_call(monkeypatch):
-    from hybridize._cpu.function import Function
+    from hybridize._cpu.runtime.loaded_code import LoadedGraph
 
     def function(x, w):
         def body(n, h):
@@ -112,8 +112,8 @@ def test_a_loop_with_a_product_and_a_branch_is_one_native_call(monkeypatch):
         (normal(3, 5), normal(5, 5)),
         hz.to_static(function),
         [],
-        Function.__call__,
+        LoadedGraph.__call__,
     )
-    monkeypatch.setattr(Function, "__call__", lambda *args: calls.append(1) or call(*args))
+    monkeypatch.setattr(LoadedGraph, "__call__", lambda *args: calls.append(1) or call(*args))
     assert_same([static(*inputs).numpy()], [function(*map(hz.tensor, inputs)).numpy()])
     assert len(calls) == 1

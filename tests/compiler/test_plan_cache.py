@@ -3,17 +3,19 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 from native import assert_same, normal
 
 import hybridize as hz
-from hybridize._cpu import plan
+from hybridize._compiler import pipeline
 from hybridize._host import code_cache
 from hybridize._ir import Symbol, TensorType
 from hybridize._ops.replay import evaluate_graph
 from hybridize._ops.trace import trace_function
+from hybridize._runtime import plan_cache
 from hybridize._runtime.executable import Executable
 
 ARRAYS = [normal(3, 5), normal(5, 5), np.array([0, 2])]
@@ -22,9 +24,9 @@ ARRAYS = [normal(3, 5), normal(5, 5), np.array([0, 2])]
 @pytest.fixture
 def plans(monkeypatch, tmp_path):
     """Counts the runs of the compiler, on an empty cache."""
-    made, make = [], plan.make_plan
+    made, make = [], pipeline.make_plan
     monkeypatch.setenv("HYBRIDIZE_CACHE", str(tmp_path))
-    monkeypatch.setattr(plan, "make_plan", lambda *args: made.append(1) or make(*args))
+    monkeypatch.setattr(pipeline, "make_plan", lambda *args: made.append(1) or make(*args))
     return made
 
 
@@ -115,3 +117,8 @@ def test_a_full_cache_loses_its_oldest_entries_and_nothing_else(plans, tmp_path,
     monkeypatch.setattr(code_cache, "LIMIT_BYTES", 300)
     code_cache.write("0" * 40 + ".o", bytes(68))
     assert sorted(os.listdir(tmp_path)) == ["0" * 40 + ".o", *names[:2], "notes.txt"]
+
+
+def test_the_stamp_covers_every_source_file():
+    stamped = {Path(path) for path, _, _ in plan_cache._source_stamp()}
+    assert stamped == set(Path(hz.__file__).parent.rglob("*.py"))

@@ -13,8 +13,7 @@ import pytest
 from native import assert_same, compiled, normal
 
 import hybridize as hz
-from hybridize._cpu import host
-from hybridize._host import threads
+from hybridize._host import deadlines, threads
 
 PRELUDE = """
 import gc, os, sys, time, numpy as np, hybridize as hz
@@ -211,7 +210,10 @@ def test_a_deadline_stops_an_endless_loop():
         return x
 
     static = hz.to_static(spin)
-    with host.deadline(time.monotonic() + 0.05), pytest.raises(hz.HybridizeError, match="deadline"):
+    with (
+        deadlines.deadline(time.monotonic() + 0.05),
+        pytest.raises(hz.HybridizeError, match="deadline"),
+    ):
         static(hz.tensor(1.0))
     assert static(hz.tensor(-1.0)).item() == -1
 

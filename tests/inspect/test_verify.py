@@ -4,7 +4,7 @@ import pytest
 import hybridize as hz
 from hybridize import nn
 from hybridize._compiler import batch_norm, fusion
-from hybridize._cpu import arithmetic
+from hybridize._cpu.codegen import arithmetic
 from hybridize._inspect.comparing import Tolerance
 from hybridize._inspect.preserving import Snapshot
 from hybridize._ops.elementwise import Elementwise

@@ -12,7 +12,6 @@ import pytest
 import hybridize as hz
 from hybridize import _log
 from hybridize._ops import dispatch
-from hybridize._runtime import executable
 
 BOTH_MODES = pytest.mark.parametrize("mode", [lambda f: f, hz.to_static], ids=["eager", "graph"])
 
@@ -21,7 +20,7 @@ BOTH_MODES = pytest.mark.parametrize("mode", [lambda f: f, hz.to_static], ids=["
 def hooks_are_unset_afterwards():
     yield
     hz.set_log("")
-    assert executable.hooks.call is None and dispatch.hooks.observe is None
+    assert dispatch.hooks.run_graph is None and dispatch.hooks.observe is None
 
 
 def test_a_profile_counts_every_trip_of_a_loop(tmp_path, line_of):

@@ -16,6 +16,7 @@ from hybridize._ops.replay import rebuild
 from hybridize._ops.tensor import Tensor, value_of
 from hybridize._ops.trace import Trace
 from hybridize._rewrites import editing
+from hybridize._rewrites.dead_code import needed_by, remove_dead_code
 from hybridize._rewrites.loop_products import streamline_loops
 
 
@@ -56,7 +57,7 @@ def inputs_behind(graph: Graph, results: Sequence[int]) -> list[int]:
         # An updated parameter hands its gradient straight on, so the optimiser's state is not kept.
         if value.producer is not None and isinstance(value.producer.op, activity.Reattach):
             values[position] = value.producer.operands[1]
-    used = {*values, *(v for n in editing.live_nodes(graph.nodes, values) for v in n.reads())}
+    used = needed_by(graph, values)
     return [i for i, value in enumerate(graph.parameters) if value in used or value.defines]
 
 
@@ -152,7 +153,7 @@ def recomputing(graph: Graph, needed: Sequence[bool], seeded: Sequence[int]) -> 
     done = {node for node in graph.walk() if node.op.has_effect}
     with work.trace.active():
         reached, flagged = work.write(needed, seeded, flags=False)
-    editing.prune(graph, silenced=done)
+    used = remove_dead_code(graph, silenced=done)
     for node in graph.walk():
         if node in done:
             raise GradientError(
@@ -160,7 +161,6 @@ def recomputing(graph: Graph, needed: Sequence[bool], seeded: Sequence[int]) -> 
                 "second time. Take first derivatives in training mode, or run imperatively.",
                 location=node.source.location,
             )
-    used = {*graph.results, *(value for node in graph.nodes for value in node.reads())}
     inputs = [i for i, value in enumerate(work.parameters) if value in used or value.defines]
     graph.parameters[: len(work.parameters)] = [work.parameters[i] for i in inputs]
     return Backward(graph, inputs, reached, flagged)

@@ -15,6 +15,7 @@ from hybridize._ops.lists import UniformList
 from hybridize._ops.tensor import Tensor, value_of
 from hybridize._ops.trace import Trace
 from hybridize._rewrites import editing
+from hybridize._rewrites.dead_code import remove_dead_code
 
 # A value is computed again if that takes at most this many passes of simple arithmetic.
 _BUDGET = 4.0
@@ -55,7 +56,7 @@ class Residuals:
 
     def connect(self) -> None:
         reverse = self.reverse
-        editing.prune(reverse)
+        remove_dead_code(reverse)
         wanted = [value for value in reverse.free_values() if value.block is self.forward]
         symbols = editing.symbols_used(reverse.nodes, reverse.results)
         self._choose(wanted)

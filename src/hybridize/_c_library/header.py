@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from hybridize._c_library.layout import MOST_AXES, Function, Library
-from hybridize._cpu.runtime import Status
+from hybridize._c_library.layout import MOST_AXES, Library, LibraryEntry
+from hybridize._cpu.runtime.abi import Status
 from hybridize._ir import TensorType, dtypes
 from hybridize._ir.printer import Printer
 
@@ -46,7 +46,7 @@ def identifier(text: str) -> str:
     return "model_" + name if name[0].isdigit() or name == "hz" else name
 
 
-def run_name(library: Library, function: Function) -> str:
+def run_name(library: Library, function: LibraryEntry) -> str:
     return f"{library.name}_run" + (f"_{identifier(function.name)}" if function.name else "")
 
 
@@ -59,7 +59,7 @@ def _ports(printer: Printer, array: str, names: Sequence[str], types: Sequence[T
     return "".join("\n   " + re.sub(r"[^ -~]|(?<=\*)/|[\\?]", "_", line) for line in lines)
 
 
-def _declaration(library: Library, function: Function) -> str:
+def _declaration(library: Library, function: LibraryEntry) -> str:
     printer, entry, routine = Printer(), function.entry, function.routine
     ports = _ports(printer, "inputs", [port.name for port in entry.inputs], routine.input_types)
     ports += _ports(printer, "outputs", entry.output_names, routine.output_types)

@@ -12,11 +12,12 @@ from dataclasses import replace
 from typing import Any
 
 from hybridize._c_library import header
-from hybridize._c_library.layout import ALIGNMENT, MOST_AXES, Function, Library
-from hybridize._cpu import heap, pool, runtime, units
-from hybridize._cpu.builder import Builder, Val
-from hybridize._cpu.driver import Module
-from hybridize._cpu.runtime import Status
+from hybridize._c_library.layout import ALIGNMENT, MOST_AXES, Library, LibraryEntry
+from hybridize._cpu.codegen import units
+from hybridize._cpu.codegen.builder import Builder, Val
+from hybridize._cpu.driver import GraphCode
+from hybridize._cpu.runtime import abi, heap, pool
+from hybridize._cpu.runtime.abi import Status
 from hybridize._ir import Node, TensorType, dtypes
 from hybridize._ops.checks import Check, CheckSize
 
@@ -38,7 +39,7 @@ def _kind(type: TensorType) -> int:
     return dtypes.ALL.index(type.dtype) | type.rank << 32
 
 
-def _result_words(module: Module) -> list[int]:
+def _result_words(module: GraphCode) -> list[int]:
     """Where each result starts, and then the end."""
     starts = [0]
     for value in module.schedule.graph.results:
@@ -46,23 +47,20 @@ def _result_words(module: Module) -> list[int]:
     return starts
 
 
-def _call(b: Builder, module: Module, *arguments: Any) -> Val:
+def _call(b: Builder, module: GraphCode, *arguments: Any) -> Val:
     return b.call(module.unit.exports[0], "i64", *arguments)
 
 
 class _Entry:
     """The code for one entry point, whose part of the model begins at word `start`."""
 
-    def __init__(self, function: Function, start: int) -> None:
-        self.function, self.prologue, self.main = (
-            function,
-            function.plan.prologue,
-            function.plan.main,
-        )
+    def __init__(self, function: LibraryEntry, start: int) -> None:
+        self.function = function
+        self.prologue, self.main = function.plan.prologue, function.plan.main
         self.derived = _result_words(self.prologue)
         self.prologue_context = start
-        self.context = start + runtime.SLOTS + len(self.prologue.slots.all)
-        self.table = self.context + runtime.SLOTS + len(self.main.slots.all)
+        self.context = start + abi.SLOTS + len(self.prologue.slots.all)
+        self.table = self.context + abi.SLOTS + len(self.main.slots.all)
         self.results = self.table + len(function.weights + function.constants + self.derived)
         self.end = self.results + self.derived[-1]
 
@@ -72,7 +70,7 @@ class _Entry:
             for word, value in (
                 (heap.PREVIOUS, context),
                 (heap.NEXT, context),
-                (runtime.THREADS, threads),
+                (abi.THREADS, threads),
             ):
                 b.store(value, context.at(word))
         offsets = function.weights + function.prologue_constants
@@ -92,8 +90,8 @@ class _Entry:
         return status
 
     @staticmethod
-    def _free_slots(b: Builder, context: Val, module: Module) -> None:
-        with b.loop(runtime.SLOTS, runtime.SLOTS + len(module.slots.all)) as word:
+    def _free_slots(b: Builder, context: Val, module: GraphCode) -> None:
+        with b.loop(abi.SLOTS, abi.SLOTS + len(module.slots.all)) as word:
             b.call("hz_release", "void", b.load(context.at(word), "ptr"))
 
     def close(self, b: Builder, model: Val) -> None:
@@ -115,7 +113,7 @@ class _Entry:
         )
         with b.when(status.ne(0)):
             b.store(
-                self._reason(b, status, b.load(model.at(self.context + runtime.FAILED_SITE))),
+                self._reason(b, status, b.load(model.at(self.context + abi.FAILED_SITE))),
                 model.at(_ERROR),
             )
             b.finish(status.to("i32", "trunc"))
@@ -154,7 +152,7 @@ class _Entry:
             if isinstance(node, Node) and isinstance(node.op, Check | CheckSize):
                 message = re.sub(r"\{[^{}]*\}", "...", node.op.message) or node.op.error.__name__
                 reason = b.select(site.eq(index), _text(b, f"{node.source}: {message}"), reason)
-        for code, (_, message) in runtime.FAILURES.items():
+        for code, (_, message) in abi.FAILURES.items():
             reason = b.select(status.eq(int(code)), _text(b, message), reason)
         return reason
 

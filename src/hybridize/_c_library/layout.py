@@ -9,7 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from hybridize._compiler.options import Options
-from hybridize._cpu.plan import Plan, make_plan
+from hybridize._compiler.pipeline import Plan, make_plan
+from hybridize._cpu.backend import CpuBackend
+from hybridize._cpu.driver import GraphCode
 from hybridize._cpu.target import Target
 from hybridize._errors import ArgumentError, UnsupportedError
 from hybridize._formats.hz.guards import with_guards
@@ -53,13 +55,13 @@ class WeightsFile:
 
 
 @dataclass
-class Function:
+class LibraryEntry:
     """One entry point. The lists hold offsets in the weights file."""
 
     name: str
     entry: Entry
     routine: Routine
-    plan: Plan
+    plan: Plan[GraphCode]
     weights: list[int]
     prologue_constants: list[int]
     constants: list[int]
@@ -81,15 +83,15 @@ class Library:
             for key, routine in routines.items()
         ]
 
-    def _function(self, name: str, entry: Entry, routine: Routine) -> Function:
+    def _function(self, name: str, entry: Entry, routine: Routine) -> LibraryEntry:
         graph = with_guards(routine.graph) if routine.is_stored else routine.graph
         places = {
             key: self.weights.offset(self._arrays[key]) for key in routine.state + routine.writes
         }
         state = dict(enumerate(routine.state, len(routine.input_types)))
         fixed = [position for position, key in state.items() if key not in self._written]
-        plan = make_plan(graph, fixed, Options(), self.target, dense_results=True)
-        return Function(
+        plan = make_plan(graph, fixed, Options(), CpuBackend(self.target), dense_results=True)
+        return LibraryEntry(
             name,
             entry,
             routine,

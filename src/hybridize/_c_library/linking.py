@@ -12,7 +12,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from hybridize._cpu import units
+from hybridize._cpu.codegen import units
 from hybridize._errors import UnsupportedError
 
 _SYSTEM_LIBRARIES = ("libc.so.6", "libm.so.6", "libpthread.so.0")

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from hybridize._compiler.rewriting import Pass, SimplifyingTrace
+from hybridize._compiler.rewriting import Declined, Pass, SimplifyingTrace
 from hybridize._compiler.simplify import made_by
 from hybridize._ir import Node, Value
 from hybridize._ops.checks import Check
@@ -28,8 +28,14 @@ class Simplify(Pass):
 
 
 class DecomposingTrace(SimplifyingTrace):
+    def __init__(
+        self, keeps_whole: Callable[[Composite], bool] = lambda op: False, *, strict: bool = False
+    ) -> None:
+        super().__init__(strict=strict)
+        self._keeps_whole = keeps_whole
+
     def emit(self, op: Op, operands: Sequence[Value]) -> Sequence[Value]:
-        if not isinstance(op, Composite):
+        if not isinstance(op, Composite) or self._keeps_whole(op):
             return super().emit(op, operands)
         op = op.substitute(self.scope.facts)
         op.infer(*(self.refine_type(value.type) for value in operands))
@@ -38,5 +44,9 @@ class DecomposingTrace(SimplifyingTrace):
 
 
 class Decompose(Pass):
+    def __init__(self, declined: list[Declined], keeps_whole: Callable[[Composite], bool]) -> None:
+        super().__init__(declined)
+        self._keeps_whole = keeps_whole
+
     def new_trace(self) -> SimplifyingTrace:
-        return DecomposingTrace(strict=True)
+        return DecomposingTrace(self._keeps_whole, strict=True)

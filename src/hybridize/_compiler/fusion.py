@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 
 from hybridize._compiler import joining
+from hybridize._compiler.backend import FusionLimits
 from hybridize._compiler.placement import (
     POINTWISE,
     VIEWS,
@@ -32,14 +34,17 @@ def _needs_no_kernel(node: Node) -> bool:
 
 
 class _Scheduler:
-    def __init__(self, graph: Graph, declined: list[Declined], fuse: bool) -> None:
-        self.placement = Placement(graph, declined, fuse)
+    def __init__(
+        self, graph: Graph, limits: FusionLimits, declined: list[Declined], fuse: bool
+    ) -> None:
+        self.limits = limits
+        self.placement = Placement(graph, limits, declined, fuse)
         self.stored = self.placement.stored
         self.order = {node: position for position, node in enumerate(graph.walk())}
         self.steps: dict[Block, list[Step]] = {}
         self._schedule(graph)
         if fuse:
-            self.steps[graph] = joining.with_last_loops_grouped(self.steps[graph])
+            self.steps[graph] = joining.with_last_loops_grouped(self.steps[graph], limits)
 
     def _schedule(self, block: Block) -> None:
         epilogues = self.placement.epilogues
@@ -65,10 +70,11 @@ class _Scheduler:
         self.steps[block] = steps
         self._drop_unread_stores(block)
         if self.placement.fuse:
+            by_rows = functools.partial(joining.joined_by_rows, limits=self.limits)
             self.steps[block] = []
             for step in steps:
                 self.steps[block].append(step)
-                while joining.merge_last(self.steps[block], joining.joined_by_rows):
+                while joining.merge_last(self.steps[block], by_rows):
                     pass
             self._hide_private_values(block)
 
@@ -130,7 +136,7 @@ class _Scheduler:
         kernel = Kernel("special", [anchor], list(last.results), anchor, nodes=[anchor])
         kernel.base = next(iter(overwritten(anchor)), None)
         for position, operand in enumerate(anchor.operands):
-            if position in getattr(anchor.op, "strided_operands", ()):
+            if position in anchor.op.strided_operands:
                 resolver = Resolver(operand.shape, self.stored)
                 load = resolver.program.instructions[resolver.value(operand, resolver.point)]
                 value = load.subject if load.kind == "load" else behind(operand, VIEWS)
@@ -148,9 +154,9 @@ class _Scheduler:
         return kernel
 
     def _joined(self, first: Kernel, second: Kernel) -> Kernel | None:
-        if joining.can_summarize(first, second):
+        if joining.can_summarize(first, second, self.limits):
             return self._with_summary(first, self._reduction(first.roots[1:] + second.roots))
-        if not joining.can_merge(first, second):
+        if not joining.can_merge(first, second, self.limits):
             return None
         return (self._loop if first.kind == "loop" else self._reduction)(first.roots + second.roots)
 
@@ -194,6 +200,8 @@ def _append(steps: list[Step], step: Step, waiting: dict[Value, Node]) -> None:
     steps.append(step)
 
 
-def schedule(graph: Graph, declined: list[Declined], fuse: bool = True) -> Schedule:
-    scheduler = _Scheduler(graph, declined, fuse)
+def schedule(
+    graph: Graph, limits: FusionLimits, declined: list[Declined], fuse: bool = True
+) -> Schedule:
+    scheduler = _Scheduler(graph, limits, declined, fuse)
     return Schedule(graph, scheduler.steps, scheduler.placement.aliases)

@@ -4,49 +4,53 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from hybridize._compiler.backend import FusionLimits
 from hybridize._compiler.program import Access
 from hybridize._compiler.schedule import Kernel, Step, step_reads
 from hybridize._ir import Value
 
 _SMALLEST_GROUP = 2
-_LARGEST_GROUP = 512  # their arguments are all on the stack at once
 _LOOK_BACK = 12
-_LARGEST_MERGE = 96
-_MOST_STAGES = 10
-# Shorter rows would leave lanes idle, and longer ones are better shared among threads.
-_ROW_LENGTHS = range(8, 1 << 16)
 
 
-def can_merge(first: Kernel, second: Kernel) -> bool:
+def can_merge(first: Kernel, second: Kernel, limits: FusionLimits) -> bool:
     if first.anchor or second.anchor or first.kind != second.kind:
         return False
     domain = first.programs[0].domain
-    if domain != second.programs[0].domain or len(first.nodes + second.nodes) > _LARGEST_MERGE:
+    if (
+        domain != second.programs[0].domain
+        or len(first.nodes + second.nodes) > limits.largest_merge
+    ):
         return False
     passed = [value for value in first.outputs if value in second.reads]
-    if first.kind == "reduce" and (passed or first.roots[0].op.axes != second.roots[0].op.axes):
+    if first.kind == "reduce" and (passed or first.reduced_axes != second.reduced_axes):
         return False
     shared = any(value.shape == domain and value in second.reads for value in first.reads)
     return bool(passed or shared) and all(second.reads[value] for value in passed)
 
 
-def _works_on_rows(kernel: Kernel) -> bool:
+def _works_on_rows(kernel: Kernel, limits: FusionLimits) -> bool:
     if kernel.anchor is not None:
         return False
     *rows, length = kernel.programs[0].domain or (1,)
-    if kernel.kind == "reduce" and kernel.roots[0].op.axes != (len(rows),):
+    if kernel.kind == "reduce" and kernel.reduced_axes != (len(rows),):
         return False
-    return bool(rows) and (not isinstance(length, int) or length == 1 or length in _ROW_LENGTHS)
+    return bool(rows) and (
+        not isinstance(length, int) or length == 1 or length in limits.row_lengths
+    )
 
 
-def joined_by_rows(first: Kernel, second: Kernel) -> Kernel | None:
+def joined_by_rows(first: Kernel, second: Kernel, limits: FusionLimits) -> Kernel | None:
     """One kernel, if each row of the second needs only the same row of the first."""
     if first.kind == second.kind == "loop" or not (
-        _works_on_rows(first) and _works_on_rows(second)
+        _works_on_rows(first, limits) and _works_on_rows(second, limits)
     ):
         return None
     programs = first.programs + second.programs
-    if len({program.domain[:-1] for program in programs}) > 1 or len(programs) > _MOST_STAGES:
+    if (
+        len({program.domain[:-1] for program in programs}) > 1
+        or len(programs) > limits.most_row_stages
+    ):
         return None
     written = {s.target: s.access for program in first.programs for s in program.stores}
     loads = [i for p in second.programs for i in p.instructions if i.kind == "load"]
@@ -84,21 +88,23 @@ def merge_last(steps: list[Step], join: Callable[[Kernel, Kernel], Kernel | None
     return False
 
 
-def can_summarize(first: Kernel, second: Kernel) -> bool:
+def can_summarize(first: Kernel, second: Kernel, limits: FusionLimits) -> bool:
     """Whether the second reduces the columns of what a product or window, the first, gives."""
     if first.kind != "special" or not first.programs or second.kind != "reduce":
         return False
     result, *summaries = first.outputs
-    if second.roots[0].op.axes != tuple(range(result.type.rank - 1)):
+    if second.reduced_axes != tuple(range(result.type.rank - 1)):
         return False
-    is_small = len(first.nodes + second.nodes) <= _LARGEST_MERGE
+    is_small = len(first.nodes + second.nodes) <= limits.largest_merge
     return is_small and second.reads.get(result, False) and not second.reads.keys() & summaries
 
 
-def with_last_loops_grouped(steps: list[Step]) -> list[Step]:
+def with_last_loops_grouped(steps: list[Step], limits: FusionLimits) -> list[Step]:
     """Join the loops at the end that nothing waits for, such as an optimiser's for each weight."""
-    start, read, found = len(steps), set[Value](), list[Kernel]()
-    while start and len(found) < _LARGEST_GROUP and _may_be_passed(step := steps[start - 1]):
+    start = len(steps)
+    read: set[Value] = set()
+    found: list[Kernel] = []
+    while start and len(found) < limits.largest_group and _may_be_passed(step := steps[start - 1]):
         if isinstance(step, Kernel) and step.kind == "loop" and read.isdisjoint(step.outputs):
             found.append(step)
         read.update(step_reads(step))
@@ -112,7 +118,9 @@ def with_last_loops_grouped(steps: list[Step]) -> list[Step]:
         group.nodes += member.nodes
         group.reads |= dict.fromkeys(member.reads, False)
     rest = [step for step in steps if step not in group.members]
-    return [*(with_last_loops_grouped(rest) if len(found) == _LARGEST_GROUP else rest), group]
+    if len(found) == limits.largest_group:
+        rest = with_last_loops_grouped(rest, limits)
+    return [*rest, group]
 
 
 def _may_be_passed(step: Step) -> bool:

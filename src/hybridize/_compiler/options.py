@@ -11,12 +11,15 @@ from hybridize._ir import Graph
 # The axes of an image as users see it and with its channels last, from one to the other.
 TO_LAST, TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 # The passes without which the result is slower but the same.
-OPTIONAL_PASSES = ("fold_batch_norm", "winograd", "skip_zeros", "hoist", "prologue", "fuse")
+OPTIONAL_PASSES = (
+    "loop_products", "fold_batch_norm", "winograd", "skip_zeros", "hoist", "prologue", "fuse",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
 class Options:
     precision: str = "float32"
+    device: str = "cpu"
     disabled: frozenset[str] = frozenset()
     # Called after each pass with its name and a graph that takes and gives what the first did.
     after_pass: Callable[[str, Graph], None] | None = None

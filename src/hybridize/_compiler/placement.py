@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any
 
+from hybridize._compiler.backend import FusionLimits
 from hybridize._compiler.program import split_axes
 from hybridize._compiler.rewriting import Declined, describe_user
 from hybridize._ir import Block, Node, Size, Value, sizes
@@ -18,8 +19,6 @@ from hybridize._ops.reductions import Reduce
 POINTWISE = (Elementwise, Where, Cast)
 VIEWS = (Reshape, Transpose, BroadcastTo, Slice)
 _CHEAP = {"add", "subtract", "multiply", "negative", "relu", "less", "less_equal", "equal"}
-_DEEPEST = 48  # keeps kernels, and the recursion that builds them, of a sane size
-_LONGEST_EPILOGUE = 32
 
 Users = dict[Value, list[Node | Block]]
 
@@ -63,9 +62,13 @@ def _is_contiguous(node: Node) -> bool:
 class Placement:
     """Decides `stored`, `aliases` and `epilogues` for every block of a graph."""
 
-    def __init__(self, graph: Block, declined: list[Declined], fuse: bool) -> None:
+    def __init__(
+        self, graph: Block, limits: FusionLimits, declined: list[Declined], fuse: bool
+    ) -> None:
         self.users: Users = graph.users()
-        self.declined, self.fuse = declined, fuse
+        self.limits = limits
+        self.declined = declined
+        self.fuse = fuse
         self.stored: set[Value] = set()
         # Nodes whose result points into their operand's memory.
         self.aliases: set[Node] = set()
@@ -87,7 +90,7 @@ class Placement:
         for node in block.nodes:
             for region in node.regions:
                 self._place(region)
-            if getattr(node.op, "takes_epilogue", False):
+            if node.op.takes_epilogue:
                 self._choose_epilogue(node, order)
         for node in reversed(block.nodes):
             if node in self._in_epilogue:
@@ -101,7 +104,7 @@ class Placement:
         """The longest run of elementwise users after which only one value is still needed."""
         chosen: list[Node] = []
         best, waiting = 0, list(self.users[anchor.result])
-        while self.fuse and waiting and len(chosen) < _LONGEST_EPILOGUE:
+        while self.fuse and waiting and len(chosen) < self.limits.longest_epilogue:
             if not all(user in order for user in waiting):
                 break
             node = min((u for u in waiting if isinstance(u, Node)), key=order.__getitem__)
@@ -142,7 +145,7 @@ class Placement:
         for position, operand in enumerate(node.operands):
             if inlines and not (position == 0 and overwritten(node)):
                 self._readers[operand].add((node, position))
-            elif position in getattr(node.op, "strided_operands", ()):
+            elif position in node.op.strided_operands:
                 self._read_as_view(operand, node)
             else:
                 self.stored.add(operand)
@@ -178,7 +181,7 @@ class Placement:
 
     def _needs_memory(self, node: Node) -> bool:
         value = node.result
-        if not self.fuse or not value.shape or self._depth[value] > _DEEPEST:
+        if not self.fuse or not value.shape or self._depth[value] > self.limits.deepest_chain:
             return True
         if self._reads_mutable(node):
             return True
@@ -190,8 +193,9 @@ class Placement:
 
     def _is_cheap_to_repeat(self, node: Node) -> bool:
         """One cheap op on one large operand that several nodes read, and so is in memory anyway."""
+        op = node.op
         large = [x for x in node.operands if x.shape == node.result.shape]
-        is_cheap = isinstance(node.op, Cast) or getattr(node.op, "function", None) in _CHEAP
+        is_cheap = isinstance(op, Cast) or (isinstance(op, Elementwise) and op.function in _CHEAP)
         if not is_cheap or len(large) != 1:
             return False
         if large[0].producer is not None and len(self.users[large[0]]) < 2:

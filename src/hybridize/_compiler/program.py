@@ -56,7 +56,7 @@ class Store:
 
 
 @dataclass
-class Program:
+class KernelProgram:
     domain: Shape
     instructions: list[Instruction] = field(default_factory=list)
     stores: list[Store] = field(default_factory=list)
@@ -65,7 +65,7 @@ class Program:
         items: list[Any] = [*self.instructions, *self.stores]
         return [item.access for item in items if item.access is not None]
 
-    def regrouped(self, groups: Sequence[Sequence[int]]) -> Program:
+    def regrouped(self, groups: Sequence[Sequence[int]]) -> KernelProgram:
         """The program over a domain with one axis for each group of this one's axes."""
 
         def merged(item: Any) -> Any:
@@ -75,7 +75,7 @@ class Program:
             return replace(item, access=replace(item.access, strides=strides))
 
         domain = tuple(sizes.product(self.domain[axis] for axis in group) for group in groups)
-        return Program(domain, [*map(merged, self.instructions)], [*map(merged, self.stores)])
+        return KernelProgram(domain, [*map(merged, self.instructions)], [*map(merged, self.stores)])
 
 
 def merge_axes(domain: Shape, accesses: Sequence[Access], axes: Sequence[int]) -> list[list[int]]:
@@ -129,7 +129,7 @@ class Resolver:
     def __init__(
         self, domain: Shape, stored: Collection[Value], local: Collection[Value] = ()
     ) -> None:
-        self.program = Program(domain)
+        self.program = KernelProgram(domain)
         self.stored, self.local = stored, local
         self._axes = [Symbol() for _ in domain]
         self.point: Index = tuple(

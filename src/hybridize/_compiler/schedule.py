@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from hybridize._compiler.placement import VIEWS
-from hybridize._compiler.program import Access, Program
+from hybridize._compiler.program import Access, KernelProgram
 from hybridize._ir import Block, Graph, Node, Source, Value
+from hybridize._ops.reductions import Reduce
 
 
 @dataclass(eq=False)
@@ -27,7 +28,7 @@ class Kernel:
     roots: list[Node]
     outputs: list[Value]
     anchor: Node | None = None
-    programs: list[Program] = field(default_factory=list)
+    programs: list[KernelProgram] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
     reads: dict[Value, bool] = field(default_factory=dict)
     # For each strided operand of the anchor, the value in memory and how it is stepped through.
@@ -37,6 +38,11 @@ class Kernel:
     # What the programs of a `rows` kernel pass to one another, and nothing else reads.
     private: list[Value] = field(default_factory=list)
     members: list[Kernel] = field(default_factory=list)
+
+    @property
+    def reduced_axes(self) -> tuple[int, ...]:
+        """Those of a `reduce` kernel, which are the same for all its roots."""
+        return self.roots[0].op_as(Reduce).axes
 
     @property
     def sources(self) -> list[Source]:

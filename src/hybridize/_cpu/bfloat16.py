@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from hybridize._compiler.rewriting import own_operation
-from hybridize._cpu.builder import Val
+from hybridize._cpu.codegen.builder import Val
 from hybridize._ir import dtypes
 from hybridize._ops import dispatch, elementwise, movement
 from hybridize._ops.op import Array

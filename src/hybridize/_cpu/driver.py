@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from hybridize._compiler import memory
 from hybridize._compiler.program import flat_offset
 from hybridize._compiler.schedule import Kernel, Schedule, Step
-from hybridize._cpu import arithmetic, heap, kernels, pool, runtime, units
-from hybridize._cpu.builder import Builder, Val, element_type
+from hybridize._cpu import kernels
+from hybridize._cpu.codegen import arithmetic, units
+from hybridize._cpu.codegen.builder import Builder, Val, element_type
 from hybridize._cpu.frame import Buffer, Carrier, Frame, Held, byte_size
-from hybridize._cpu.function import Binary
-from hybridize._cpu.host import Site
 from hybridize._cpu.kernels.base import Code, Launch, Temporary
 from hybridize._cpu.kernels.twins import Twins
-from hybridize._cpu.runtime import Status
+from hybridize._cpu.runtime import abi, heap, pool
+from hybridize._cpu.runtime.abi import Status
+from hybridize._cpu.runtime.callbacks import Site
+from hybridize._cpu.runtime.loaded_code import Binary
 from hybridize._cpu.target import Target
-from hybridize._ir import Block, Node, Value, sizes
+from hybridize._ir import Block, Dim, Node, Symbol, Value, sizes
 from hybridize._ops.checks import Check, CheckSize
 from hybridize._ops.control import If, While
 from hybridize._ops.creation import Constant, SizeValue
@@ -33,7 +35,7 @@ _USUAL_WORKSPACE = 320 << 10
 
 
 @dataclass
-class Module:
+class GraphCode:
     """A compiled graph, not yet loaded."""
 
     unit: units.Unit
@@ -46,6 +48,9 @@ class Module:
     codes: dict[Kernel, Code]
     slots: memory.Slots
 
+    def scratch_bytes(self, known: Mapping[Symbol, Dim]) -> int:
+        return self.slots.total_bytes(known)
+
     def binary(self) -> Binary:
         inputs, results = (
             [(value.dtype, value.type.rank) for value in values]
@@ -56,7 +61,7 @@ class Module:
 
 
 @dataclass
-class _Driver:
+class Driver:
     target: Target
     schedule: Schedule
     monitored: bool
@@ -64,7 +69,8 @@ class _Driver:
     sites: list[Site] = field(default_factory=list)
     codes: dict[Kernel, Code] = field(default_factory=dict)
 
-    def build(self, fixed: Sequence[Value]) -> Module:
+    def build(self, fixed: Sequence[Value]) -> GraphCode:
+        """The `fixed` parameters come from the table of that name, in order."""
         b = self.b = Builder(["ptr"] * 4, "i64")
         self.context, arguments, self.fixed, results = b.parameters
         self.frame = Frame(b, self.context)
@@ -88,10 +94,8 @@ class _Driver:
         needs = [unit for launch in launches for unit in launch.all_units]
         # Straight-line code between kernels takes no time to run, but much to optimise.
         loops = any(isinstance(node.op, While) for node in graph.walk())
-        unit = units.function_unit(
-            self.target, b, [runtime.runtime_unit(self.target), *needs], loops
-        )
-        return Module(
+        unit = units.function_unit(self.target, b, [abi.runtime_unit(self.target), *needs], loops)
+        return GraphCode(
             unit,
             self.schedule,
             inputs,
@@ -104,7 +108,7 @@ class _Driver:
 
     def _read_arguments(self, inputs: Sequence[Value], words: Val) -> Val:
         b, frame = self.b, self.frame
-        given: list[tuple[Val, sizes.Dim]] = []
+        given: list[tuple[Val, Dim]] = []
         for value in inputs:
             extents = [b.load(words.at(1 + axis)) for axis in range(value.type.rank)]
             frame.bind(value, frame.from_address(value, b.load(words, "ptr")), extents)
@@ -197,7 +201,7 @@ class _Driver:
         if not self.monitored:
             return None
         b, time = self.b, self.b.stack("i64", 2)
-        b.call("clock_gettime", "i32", b.value(runtime.CLOCK, "i32"), time)
+        b.call("clock_gettime", "i32", b.value(abi.CLOCK, "i32"), time)
         return b.load(time) * 1_000_000_000 + b.load(time.at(1))
 
     def _output(self, kernel: Kernel, value: Value, dead: list[Value]) -> Buffer:
@@ -223,7 +227,7 @@ class _Driver:
         return frame.claim(old, byte_size(base.type), byte_size(value.type))
 
     def _launch(self, launch: Launch, buffers: dict[Any, Buffer]) -> None:
-        b, words = self.b, [self.b.load(self.context.at(runtime.THREADS))]
+        b, words = self.b, [self.b.load(self.context.at(abi.THREADS))]
         for item in launch.arguments:
             if isinstance(item, Temporary) or item in buffers:
                 words.append(buffers[item].data)
@@ -309,7 +313,7 @@ class _Driver:
         for value in values:
             words += [frame.address(value), *map(frame.size, value.shape)]
         message = self._pack([*words, *extra], room)
-        b.store(message, self.context.at(runtime.MESSAGE))
+        b.store(message, self.context.at(abi.MESSAGE))
         self.sites.append(Site(step, symbols, values))
         self._ask_host(
             len(self.sites) - 1, isinstance(step, Node) and isinstance(step.op, Check | CheckSize)
@@ -318,8 +322,8 @@ class _Driver:
 
     def _ask_host(self, site: int, is_fatal: bool) -> None:
         b, stopped = self.b, self.frame.exits[Status.STOPPED]
-        b.store(site, self.context.at(runtime.FAILED_SITE))
-        host = b.load(self.context.at(runtime.HOST), "ptr")
+        b.store(site, self.context.at(abi.FAILED_SITE))
+        host = b.load(self.context.at(abi.HOST), "ptr")
         with b.when(host.ne(0)):
             b.leave_if(b.call(host, "i64", site).ne(1), stopped)
         if is_fatal:
@@ -395,18 +399,11 @@ class _Driver:
             carrier.take(result)
 
     def _poll(self, trips: Val, is_slow: bool) -> None:
-        b, last = self.b, self.context.at(runtime.LAST_POLL)
+        b, last = self.b, self.context.at(abi.LAST_POLL)
         with b.when((trips & (0 if is_slow else 1023)).eq(0)):
             now = b.call("llvm.readcyclecounter", "i64")
             with b.when(
                 ~(now - b.load(last)).within(_POLL_EVERY >> (0 if self.target.is_x86 else 5))
             ):
                 b.store(now, last)
-                self._ask_host(runtime.POLL, False)
-
-
-def build_module(
-    target: Target, schedule: Schedule, fixed: Collection[Value], monitored: bool = False
-) -> Module:
-    """Generate a graph's code. The `fixed` parameters come from the table of that name, in order."""
-    return _Driver(target, schedule, monitored).build(list(fixed))
+                self._ask_host(abi.POLL, False)

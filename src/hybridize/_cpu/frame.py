@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hybridize._compiler.memory import Slot, Slots
-from hybridize._cpu import heap, runtime
-from hybridize._cpu.builder import Builder, Val, Variable, element_type
-from hybridize._cpu.runtime import Status
-from hybridize._cpu.size_code import SizeCode
+from hybridize._cpu.codegen.builder import Builder, Val, Variable, element_type
+from hybridize._cpu.codegen.size_code import SizeCode
+from hybridize._cpu.runtime import abi, heap
+from hybridize._cpu.runtime.abi import Status
 from hybridize._ir import Dim, TensorType, Value
 
 
@@ -59,7 +59,7 @@ class Frame:
             block = self.b.call("hz_allocate", "ptr", self.context, self.size(size))
             return self.of_block(self._or_fail(block))
         slot = self.slots.take(size, steps)
-        place = self.context.at(runtime.SLOTS + slot.index)
+        place = self.context.at(abi.SLOTS + slot.index)
         return Buffer(
             self._or_fail(self.b.call("hz_reserve", "ptr", place, self.size(size))), None, slot
         )

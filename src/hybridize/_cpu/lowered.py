@@ -55,6 +55,7 @@ class PackMatrix(Op):
 
     name = "pack_matrix"
     strided_operands = (0,)
+    only_packs = True
     width: int
 
     def infer(self, x: TensorType) -> TensorType:
@@ -92,6 +93,7 @@ class PackFilters(Op):
 
     name = "pack_filters"
     strided_operands = (0,)
+    only_packs = True
     width: int
     groups: int = 1
     tile: int = 0

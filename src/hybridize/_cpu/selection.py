@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from hybridize._compiler import hoisting
+from hybridize._compiler import weight_work
 from hybridize._compiler.decompose import DecomposingTrace
 from hybridize._compiler.layout import ChannelsLast
 from hybridize._compiler.options import TO_FIRST, Options
@@ -82,7 +82,7 @@ class SelectAlgorithms(Pass):
         self._expects_zeros = False  # of the node at hand
 
     def run(self, graph: Graph) -> Graph:
-        self._fixed = hoisting.fixed_values(graph, self._weights)
+        self._fixed = weight_work.fixed_values(graph, self._weights)
         return super().run(graph)
 
     def new_trace(self) -> DecomposingTrace:

@@ -1,1 +1,1 @@
-"""What all back ends share in this process: the thread count, the code cache and probes."""
+"""What all back ends share in this process: threads, deadlines, the code cache and probes."""

@@ -10,8 +10,7 @@ from hybridize._compiler.schedule import Kernel
 from hybridize._errors import HybridizeError
 from hybridize._inspect.comparing import Tolerance
 from hybridize._inspect.kernels import KernelReport, describe_kernels, known_sizes
-from hybridize._inspect.stages import channels_last_inputs, graphs_after_passes
-from hybridize._inspect.watching import recompiled
+from hybridize._inspect.stages import graphs_after_passes
 from hybridize._ir import Graph, Node, Source, Value
 from hybridize._ir.printer import Printer
 from hybridize._ops.mode import mode, no_grad
@@ -19,6 +18,7 @@ from hybridize._ops.op import Array
 from hybridize._ops.replay import Replay, evaluate_graph
 from hybridize._ops.tensor import Tensor, array_of, wrap
 from hybridize._runtime.executable import Executable
+from hybridize._runtime.watching import recompiled
 
 CODE_GENERATION = "code_generation"
 # In a loop, only this many trips of each node are kept and compared.
@@ -58,7 +58,7 @@ class Reference(Replay):
 def guilty_pass(
     executable: Executable, arrays: Sequence[Array], expected: list[Array], tolerance: Tolerance
 ) -> str:
-    last = channels_last_inputs(executable, arrays)
+    last = executable.channels_last_inputs(arrays)
     moved = [a.transpose(TO_LAST) if i in last else a for i, a in enumerate(arrays)]
     for name, graph in graphs_after_passes(executable, last):
         try:
@@ -69,7 +69,7 @@ def guilty_pass(
     # These two leave no graph that NumPy could evaluate, so each is tried by leaving it out.
     for name in ("prologue", "fuse"):
         disabled = executable.options.disabled | {name}
-        without = recompiled(executable, executable.options, disabled=disabled)
+        without = recompiled(executable, disabled=disabled)
         if tolerance.agree(without.run(arrays), expected):
             return name
     return CODE_GENERATION

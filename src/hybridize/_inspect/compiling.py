@@ -13,12 +13,12 @@ from pathlib import Path
 from hybridize._compiler.options import Options
 from hybridize._files import FileError, PathLike
 from hybridize._inspect.dot import to_dot
-from hybridize._inspect.stages import Stage, channels_last_inputs
+from hybridize._inspect.stages import Stage
 from hybridize._inspect.text import kernel_lines
-from hybridize._inspect.watching import Run, Watcher
 from hybridize._ir import format_graph
 from hybridize._printable import printable
 from hybridize._runtime.executable import Executable
+from hybridize._runtime.watching import Run, Watcher
 
 
 class compile_options(Watcher):
@@ -40,7 +40,7 @@ class compile_options(Watcher):
     @contextmanager
     def _around_graph(self, run: Run) -> Iterator[None]:
         if self._folder is not None and run.executable not in self._dumped:
-            stage = Stage(run.executable, channels_last_inputs(run.executable, run.arrays), {})
+            stage = Stage(run.executable, run.executable.channels_last_inputs(run.arrays), {})
             write_passes(stage, self._folder)
             self._dumped.add(run.executable)
         yield

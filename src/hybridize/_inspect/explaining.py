@@ -6,12 +6,12 @@ from typing import Any
 
 from hybridize._inspect.kernels import known_sizes
 from hybridize._inspect.report import Report
-from hybridize._inspect.stages import Stage, channels_last_inputs
+from hybridize._inspect.stages import Stage
 from hybridize._inspect.subjects import name_of, require_callable, subject_of
-from hybridize._inspect.watching import hidden, with_ambient_options
 from hybridize._ops.mode import eagerly
 from hybridize._ops.tensor import array_of
 from hybridize._runtime.runner import Training
+from hybridize._runtime.watching import hidden, with_ambient_options
 
 
 def explain(model: Any, /, *inputs: Any, input_spec: Any = None, **named_inputs: Any) -> Report:
@@ -29,7 +29,7 @@ def explain(model: Any, /, *inputs: Any, input_spec: Any = None, **named_inputs:
         )
         arrays = [array_of(tensor) for tensor in subject.examples or ()]
         known = known_sizes(executable.graph, arrays)
-        call = Stage(executable, channels_last_inputs(executable, arrays), known)
+        call = Stage(executable, executable.channels_last_inputs(arrays) if arrays else (), known)
         backward = _backward(training, call) if training else None
         return Report(name_of(model), subject, call, backward)
 

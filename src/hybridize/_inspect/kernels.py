@@ -8,12 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from hybridize._compiler.backend import GeneratedCode, KernelCode
 from hybridize._compiler.placement import VIEWS
 from hybridize._compiler.schedule import Kernel, Schedule
-from hybridize._cpu import units
-from hybridize._cpu.driver import Module
-from hybridize._cpu.kernels.base import Code
-from hybridize._cpu.lowered import PackFilters, PackMatrix
 from hybridize._errors import Location
 from hybridize._inspect.wording import chain, place, user_name
 from hybridize._ir import Block, Dim, Graph, Node, Source, Symbol, sizes
@@ -27,7 +24,6 @@ from hybridize._runtime.executable import Variant
 
 Known = Mapping[Symbol, Dim]
 BOOKKEEPING = (Constant, SizeValue, CheckSize, Check)
-_MOVES = (*VIEWS, PackFilters, PackMatrix)
 _described: WeakKeyDictionary[Variant, dict[Kernel, KernelReport]] = WeakKeyDictionary()
 
 
@@ -55,7 +51,7 @@ class KernelReport:
     flops: int | None
     bytes: int | None
     _kernel: Kernel = field(repr=False)
-    _code: Code = field(repr=False)
+    _code: KernelCode = field(repr=False)
 
     @property
     def ops(self) -> tuple[str, ...]:
@@ -74,16 +70,12 @@ class KernelReport:
         return _lead_source(self._kernel)
 
     @property
-    def _units(self) -> list[units.Unit]:
-        return [unit for launch in self._code.launches for unit in launch.all_units]
-
-    @property
     def llvm_ir(self) -> str:
-        return "\n\n".join(unit.text for unit in self._units)
+        return self._code.source()
 
     @property
     def assembly(self) -> str:
-        return "\n".join(map(units.assembly, self._units))
+        return self._code.assembly()
 
     def __str__(self) -> str:
         return printable(f"#{self.index} {chain(self.ops)}{place(self.module, self.location)}")
@@ -110,10 +102,14 @@ def _lead_source(kernel: Kernel) -> Source:
     return kernel.anchor.source if kernel.anchor else kernel.sources[0]
 
 
+def _only_moves(node: Node) -> bool:
+    return isinstance(node.op, VIEWS) or node.op.only_packs
+
+
 def _operations(kernel: Kernel, computing: set[Source]) -> tuple[Operation, ...]:
     """A kernel that only lays data out for an operation does not carry that operation out."""
     sources = kernel.sources
-    if all(isinstance(node.op, _MOVES) for node in kernel.nodes):
+    if all(map(_only_moves, kernel.nodes)):
         sources = [source for source in sources if source not in computing]
     if not sources:
         lead = _lead_source(kernel)
@@ -173,10 +169,12 @@ def _nested(
             yield from _nested(schedule, region, (*within, name))
 
 
-def describe_kernels(module: Module, known: Known, printer: Printer) -> list[KernelReport]:
+def describe_kernels(module: GeneratedCode, known: Known, printer: Printer) -> list[KernelReport]:
     reports, nodes = [], module.schedule.graph.walk()
     known = with_first_trips(module.schedule.graph, known)
-    computing = {node.source for node in nodes if not isinstance(node.op, (*_MOVES, *BOOKKEEPING))}
+    computing = {
+        node.source for node in nodes if not (_only_moves(node) or isinstance(node.op, BOOKKEEPING))
+    }
     for index, (kernel, within) in enumerate(_nested(module.schedule, module.schedule.graph, ())):
         code = module.codes[kernel]
         reports.append(

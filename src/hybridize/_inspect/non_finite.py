@@ -10,7 +10,6 @@ import numpy as np
 from hybridize._compiler.schedule import Kernel
 from hybridize._errors import HybridizeError
 from hybridize._inspect.kernels import reports_by_kernel
-from hybridize._inspect.watching import Run, Watcher
 from hybridize._inspect.wording import array_types, chain, user_name
 from hybridize._ir import Graph, Node, Source, Value
 from hybridize._ops.checks import Print
@@ -18,6 +17,7 @@ from hybridize._ops.mode import eagerly, no_grad
 from hybridize._ops.op import Array, Op
 from hybridize._ops.replay import Replay
 from hybridize._ops.tensor import Tensor, array_of, wrap
+from hybridize._runtime.watching import Run, Watcher
 
 
 class NonFiniteError(HybridizeError, FloatingPointError):

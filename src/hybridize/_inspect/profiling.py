@@ -27,10 +27,10 @@ from hybridize._inspect.kernels import (
 from hybridize._inspect.preserving import Snapshot
 from hybridize._inspect.saving import save_by_suffix
 from hybridize._inspect.subjects import compiled, require_callable
-from hybridize._inspect.watching import Run, Watcher
 from hybridize._ir import Shape, Symbol
 from hybridize._ops.op import Array
 from hybridize._runtime.executable import Variant
+from hybridize._runtime.watching import Run, Watcher
 
 # Totals count every run of a kernel. The trace keeps only this many, which Perfetto still opens.
 _MOST_EVENTS = 500_000

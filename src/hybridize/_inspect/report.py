@@ -84,7 +84,7 @@ class Report:
             if value.name or len(arguments) == 1
         ]
         self.sizes: dict[str, Any] = {call.printer.symbol(s): n for s, n in call.known.items()}
-        self.target: str = call.plan.target.name
+        self.target: str = call.plan.target
         self.profile: Profile | None = None
 
     @property
@@ -104,7 +104,7 @@ class Report:
         dims = [dim for value in self._captured.parameters for dim in value.shape]
         if not set(sizes.symbols_in(dims)) <= set(self._call.known):
             return None
-        return self._call.plan.main.slots.total_bytes(self._call.known)
+        return self._call.plan.main.scratch_bytes(self._call.known)
 
     def summary(self) -> str:
         """The part of the text that fits a screen."""

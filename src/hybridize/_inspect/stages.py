@@ -2,36 +2,17 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from collections.abc import Sequence
 
-from hybridize._compiler.options import TO_LAST
-from hybridize._compiler.pipeline import compile_graph, with_channels_last_inputs
-from hybridize._cpu.plan import make_plan
-from hybridize._cpu.selection import SelectAlgorithms
-from hybridize._cpu.target import host_target
 from hybridize._inspect.diagram import Box, draw_graph, draw_kernels
 from hybridize._inspect.kernels import Known, describe_kernels
-from hybridize._inspect.watching import hidden
 from hybridize._ir import Graph, format_graph
 from hybridize._ir.printer import Printer
-from hybridize._ops.op import Array
 from hybridize._runtime.executable import Executable
+from hybridize._runtime.watching import hidden, recompiled
 
 _MOST_INPUTS = 8
-
-
-def channels_last_inputs(executable: Executable, arrays: Sequence[Array]) -> tuple[int, ...]:
-    weights = set(executable.weights)
-    return tuple(
-        position
-        for position, array in enumerate(arrays)
-        if position not in weights
-        and array.ndim == 4
-        and not array.flags.c_contiguous
-        and array.transpose(TO_LAST).flags.c_contiguous
-    )
 
 
 def graphs_after_passes(
@@ -39,16 +20,9 @@ def graphs_after_passes(
 ) -> list[tuple[str, Graph]]:
     """Each pass's name and result, from compiling once more."""
     found: list[tuple[str, Graph]] = []
-    options = dataclasses.replace(executable.options, after_pass=lambda *made: found.append(made))
-    graph = executable.graph
+    observed = recompiled(executable, after_pass=lambda *made: found.append(made))
     with hidden():
-        compile_graph(
-            with_channels_last_inputs(graph, channels_last) if channels_last else graph,
-            executable.weights,
-            options,
-            lambda declined: SelectAlgorithms(declined, host_target(), options, executable.weights),
-            False,
-        )
+        observed.planner(channels_last)()
     return found
 
 
@@ -58,10 +32,10 @@ class Stage:
     def __init__(
         self, executable: Executable, channels_last: tuple[int, ...], known: Known
     ) -> None:
-        self.executable, self.channels_last, self.known = executable, channels_last, known
-        self.plan = make_plan(
-            executable.graph, executable.weights, executable.options, host_target(), channels_last
-        )
+        self.executable = executable
+        self.channels_last = channels_last
+        self.known = known
+        self.plan = executable.planner(channels_last)()
         self.printer = Printer()
         for value in executable.graph.parameters:  # so that the inputs' sizes get the first names
             self.printer.attribute(value.type)

@@ -18,12 +18,12 @@ from hybridize._inspect.comparing import Tolerance, is_rounding
 from hybridize._inspect.kernels import KernelReport
 from hybridize._inspect.preserving import Snapshot
 from hybridize._inspect.subjects import compiled, require_callable
-from hybridize._inspect.watching import Run, Watcher, hidden
 from hybridize._inspect.wording import counted
 from hybridize._ops import Tensor
 from hybridize._ops.replay import evaluate_graph
 from hybridize._ops.tensor import array_of, set_array, wrap
 from hybridize._printable import printable
+from hybridize._runtime.watching import Run, Watcher, hidden
 
 _CAPTURE = "capture"
 _DISABLE = "HYBRIDIZE_DISABLE"

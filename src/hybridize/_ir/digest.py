@@ -68,8 +68,8 @@ class _Writer:
             return f"{item.dtype.str}{item.shape}{hashlib.sha256(item.tobytes()).hexdigest()}"
         if isinstance(item, type) and issubclass(item, BaseException):
             return "error"  # which one is raised makes no difference to what is computed
-        kind = type(item)
-        if isinstance(item, Operation) and kind.__module__.startswith("hybridize._ops."):
+        if isinstance(item, Operation):
+            kind = type(item)
             fields = tuple(getattr(item, field.name) for field in dataclasses.fields(item))
             return f"{kind.__module__}.{kind.__qualname__}{self._text(fields)}"
         raise _Opaque

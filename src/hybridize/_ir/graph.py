@@ -10,11 +10,13 @@ import dataclasses
 import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 from hybridize._errors import Location
 from hybridize._ir.dtypes import DType
 from hybridize._ir.sizes import Dim, Shape, Size, Symbol, product, substitute, symbols_in
+
+Kind = TypeVar("Kind")
 
 
 class TensorType(NamedTuple):
@@ -138,6 +140,11 @@ class Node:
     def result(self) -> Value:
         (only,) = self.results
         return only
+
+    def op_as(self, kind: type[Kind]) -> Kind:
+        """The op, for a caller that knows its class."""
+        assert isinstance(self.op, kind)
+        return self.op
 
     @property
     def has_effect(self) -> bool:

@@ -14,10 +14,14 @@ from hybridize._ops.tensor import Tensor, wrap
 
 
 class _Hooks:
-    # Runs one op as native code. The back end is a higher layer, so the package root supplies it.
+    """The package root supplies `run_kernel`, from a higher layer. Watchers set all three."""
+
+    # Runs one op as native code.
     run_kernel: Callable[[Op, Sequence[Array]], Sequence[Array]] | None = None
     # Sees every eager op with its operands and results, for logs and debugging modes.
     observe: Callable[[Op, Sequence[Array], Sequence[Array]], None] | None = None
+    # Stands in for each call of an executable, which is its first argument.
+    run_graph: Callable[..., list[Array]] | None = None
 
 
 hooks = _Hooks()

@@ -34,6 +34,11 @@ class Op(Operation):
     # The operands whose shapes choose the algorithm: a one-op kernel is compiled for those shapes.
     weight_operands: ClassVar[tuple[int, ...]] = ()
 
+    # What fusion may count on, of an op that has a kernel of its own.
+    takes_epilogue: ClassVar[bool] = False  # it applies elementwise ops before it stores
+    strided_operands: ClassVar[tuple[int, ...]] = ()  # it reads these through any view
+    only_packs: ClassVar[bool] = False  # it lays data out for another kernel, and computes nothing
+
     def __init_subclass__(cls) -> None:
         if isinstance(cls.__dict__.get("name"), str):
             OPS[cls.name] = cls

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 from hybridize._ir import Block, Dim, Node, Symbol, TensorType, Value, sizes
@@ -47,35 +47,6 @@ def symbols_used(nodes: Iterable[Node], values: Iterable[Value] = ()) -> list[Sy
         for region in node.regions:
             found += symbols_used(region.nodes, [*region.parameters, *region.results])
     return list(dict.fromkeys(found))
-
-
-def live_nodes(
-    nodes: Sequence[Node], results: Iterable[Value], kept: Collection[Node] = ()
-) -> list[Node]:
-    """The `kept` nodes, and those that they and the results are computed from."""
-    values = set(results)
-    symbols, live = set(symbols_used((), values)), []
-    for node in reversed(nodes):
-        is_used = any(v in values or not symbols.isdisjoint(v.defines) for v in node.results)
-        if is_used or node in kept:
-            live.append(node)
-            values.update(node.reads())
-            symbols.update(symbols_used([node]))
-    return live[::-1]
-
-
-def prune(block: Block, silenced: Collection[Node] = ()) -> bool:
-    """Drop the nodes that no result and no effect needs. The `silenced` effects do not count.
-
-    Returns whether the block has an effect that does.
-    """
-    kept = set()
-    for node in block.nodes:
-        inner = [prune(region, silenced) for region in node.regions]
-        if any(inner) or (node.op.has_effect and node not in silenced):
-            kept.add(node)
-    block.nodes = live_nodes(block.nodes, block.results, kept)
-    return bool(kept)
 
 
 def substitute(block: Block, values: Mapping[Value, Value], known: Mapping[Symbol, Dim]) -> None:

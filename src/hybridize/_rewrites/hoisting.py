@@ -1,24 +1,16 @@
-"""Moving what is the same on every trip out of a loop, so that its gradient is taken only once."""
+"""Moving nodes out of the region of a loop or a branch. Callers say which are worth it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 
 from hybridize._errors import HybridizeError
-from hybridize._ir import Block, Node, Symbol, TensorType
-from hybridize._ops import checks, creation, elementwise, movement, products, reductions
+from hybridize._ir import Block, Node, Symbol, TensorType, Value
+from hybridize._ops import checks
+from hybridize._ops.gathering import Take
 from hybridize._ops.op import Op
 from hybridize._ops.trace import Scope, Trace
-from hybridize._rewrites import editing
-
-# Ops that cannot fail on operands that their type rule accepts. Fills are cheaper where they are.
-_HARMLESS = (
-    *(creation.Constant, creation.SizeValue),
-    *(elementwise.Elementwise, elementwise.Where, elementwise.Cast),
-    *(movement.Reshape, movement.Transpose, movement.Slice, movement.Concat),
-    *(products.MatMul, reductions.Reduce),
-)
 
 
 def knowledge_after(passed: Iterable[checks.CheckSize]) -> Scope:
@@ -42,30 +34,35 @@ def needs_no_check(op: Op, types: Iterable[TensorType], known: Scope | None = No
     return not trace.graph.nodes
 
 
-def are_outer(trace: Trace, body: Block, symbols: Iterable[Symbol]) -> bool:
-    return all(trace.definitions[symbol].block is not body for symbol in symbols)
+def cannot_fail(node: Node, known: Scope | None = None) -> bool:
+    """Whether a node is safe to run early and needlessly, given only what is `known` of sizes."""
+    if node.regions or node.op.has_effect or node.op.runs_on_host or isinstance(node.op, Take):
+        return False
+    if any(result.defines for result in node.results):
+        return False
+    return not node.symbols() or needs_no_check(node.op, [x.type for x in node.operands], known)
 
 
-def hoist_invariants(trace: Trace, loop: Node, known: Scope) -> None:
-    body, outside = loop.regions[0], editing.block_of(loop)
-    state = zip(loop.operands[2:], body.parameters[1:], body.results[1:], strict=True)
-    unchanged = {
-        now: first for first, now, after in state if now is after and now.type == first.type
-    }
-    if unchanged:
-        editing.substitute(body, unchanged, {})
-    staying, leaving = [], []
-    for node in body.nodes:
-        if (
-            isinstance(node.op, _HARMLESS)
-            and all(value.block is not body for value in node.operands)
-            and are_outer(trace, body, node.symbols())
-            and needs_no_check(node.op, [value.type for value in node.operands], known)
-        ):
-            node.result.block = outside
-            leaving.append(node)
+def needs_of(node: Node, definitions: Mapping[Symbol, Value]) -> list[Value]:
+    """A node's operands, and the values that define its sizes."""
+    return [*node.operands, *(definitions[symbol] for symbol in node.symbols())]
+
+
+def lift_out(
+    region: Block,
+    outer: Block,
+    definitions: Mapping[Symbol, Value],
+    known: Scope,
+    is_wanted: Callable[[Node], bool],
+) -> Iterator[Node]:
+    """Take out of a region the wanted nodes that can run before it, for the caller to place there."""
+    staying = []
+    for node in region.nodes:
+        is_ready = all(value.block is not region for value in needs_of(node, definitions))
+        if is_ready and is_wanted(node) and cannot_fail(node, known):
+            for result in node.results:
+                result.block = outer
+            yield node
         else:
             staying.append(node)
-    position = outside.nodes.index(loop)
-    outside.nodes[position:position] = leaving
-    body.nodes = staying
+    region.nodes = staying

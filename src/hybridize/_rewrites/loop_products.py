@@ -10,20 +10,23 @@ from hybridize._ir import Dim, Graph, Node, Size, Symbol, Value, sizes
 from hybridize._ops import control, creation, dispatch, elementwise, movement, products, scalar
 from hybridize._ops.checks import CheckSize
 from hybridize._ops.gathering import Take
+from hybridize._ops.reductions import Reduce
 from hybridize._ops.replay import rebuild
 from hybridize._ops.tensor import Tensor, value_of
-from hybridize._ops.trace import Trace
+from hybridize._ops.trace import Scope, Trace
 from hybridize._rewrites import editing
-from hybridize._rewrites.hoisting import (
-    are_outer,
-    hoist_invariants,
-    knowledge_after,
-    needs_no_check,
-)
+from hybridize._rewrites.dead_code import needed_by
+from hybridize._rewrites.hoisting import knowledge_after, lift_out, needs_no_check
 
 # The results of all trips are held at once, so a count that no tensor's size bounds must be small.
 _MOST_TRIPS = 4096
 _POINTWISE = (elementwise.Elementwise, elementwise.Where, elementwise.Cast)
+# Fills are cheaper where they are, and composites may hide checks.
+_WORTH_LIFTING = (
+    *(creation.Constant, creation.SizeValue, *_POINTWISE),
+    *(movement.Reshape, movement.Transpose, movement.Slice, movement.Concat),
+    *(products.MatMul, Reduce),
+)
 _CALLS = {"min": elementwise.minimum, "max": elementwise.maximum}
 
 
@@ -48,8 +51,24 @@ def streamline_loops(trace: Trace, nodes: Sequence[Node], passed: Sequence[Check
         for region in node.regions:
             streamline_loops(trace, region.nodes, passed)
         if isinstance(node.op, control.While):
-            hoist_invariants(trace, node, knowledge_after(passed))
+            _lift_invariants(trace, node, knowledge_after(passed))
             _batch_products(trace, node)
+
+
+def _lift_invariants(trace: Trace, loop: Node, known: Scope) -> None:
+    """So that products find their weights outside, and each invariant's gradient is taken once."""
+    body = loop.regions[0]
+    state = zip(loop.operands[2:], body.parameters[1:], body.results[1:], strict=True)
+    unchanged = {
+        now: first for first, now, after in state if now is after and now.type == first.type
+    }
+    if unchanged:
+        editing.substitute(body, unchanged, {})
+    outer = editing.block_of(loop)
+    position = outer.nodes.index(loop)
+    outer.nodes[position:position] = lift_out(
+        body, outer, trace.definitions, known, lambda node: isinstance(node.op, _WORTH_LIFTING)
+    )
 
 
 def _trip_count(trace: Trace, loop: Node) -> Dim | None:
@@ -74,8 +93,9 @@ def _batch_products(trace: Trace, loop: Node) -> None:
     found = [n for n in body.nodes if isinstance(n.op, products.MatMul) and n.result in trips.known]
     if not found:
         return
+    needed = needed_by(body, found)
     with editing.inserting(trace, editing.block_of(loop), loop):
-        trips.compute(editing.live_nodes(body.nodes, [node.result for node in found]), count)
+        trips.compute([node for node in body.nodes if node in needed], count)
     for node in found:
         node.op, node.operands = Take(0), (value_of(trips.batched[node.result]), body.parameters[0])
 
@@ -103,7 +123,7 @@ class _AllTrips:
         return value.block is not self.body
 
     def _are_outer(self, dims: Iterable[Dim]) -> bool:
-        return are_outer(self.trace, self.body, sizes.symbols_in(dims))
+        return all(self._is_outer(self.trace.definitions[s]) for s in sizes.symbols_in(dims))
 
     def _reads_known(self, node: Node) -> bool:
         origins = [self.trace.definitions[s] for s in sizes.symbols_in(node.op.sizes())]
@@ -210,7 +230,8 @@ def _other_call(function: str, a: Tensor, b: Tensor) -> Tensor:
 
 def _whole_along(node: Node, axis: int) -> movement.Slice:
     """A slice's window, widened to all of one axis."""
-    parts = (node.op.starts, node.op.steps, node.op.shape)
+    op = node.op_as(movement.Slice)
+    parts = (op.starts, op.steps, op.shape)
     whole = (0, 1, node.operands[0].shape[axis])
     return movement.Slice(
         *((*part[:axis], dim, *part[axis + 1 :]) for part, dim in zip(parts, whole, strict=True))

@@ -2,10 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from hybridize._cpu.probes import Probes
+from hybridize._compiler.backend import Backend, GeneratedCode
+from hybridize._cpu.backend import CpuBackend
+from hybridize._cpu.runtime.probes import Probes
+from hybridize._cpu.target import host_target
 from hybridize._host.probes import Probe, ProbeTable
+
+# By `Options.device`. Each is asked anew for every graph, since the environment chooses the target.
+BACKENDS: dict[str, Callable[[], Backend[GeneratedCode]]] = {
+    "cpu": lambda: CpuBackend(host_target()),
+}
 
 
 def probe_table(probes: Sequence[Probe]) -> ProbeTable:

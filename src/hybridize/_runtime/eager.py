@@ -7,7 +7,6 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from hybridize._cpu.function import Table
 from hybridize._ir import Dim, Symbol, TensorType
 from hybridize._ops import dispatch
 from hybridize._ops.convolution import Conv2d, ConvTranspose2d
@@ -16,7 +15,7 @@ from hybridize._ops.trace import trace_function
 from hybridize._runtime.executable import Executable, Variant
 
 # Packed filters by the id of the weight, for as long as that lives.
-_packed: dict[int, dict[Any, Table]] = {}
+_packed: dict[int, dict[Variant, object]] = {}
 
 
 def _pattern(op: Op, arrays: Sequence[Array]) -> tuple[Any, ...]:
@@ -50,7 +49,7 @@ def _executable(op: Op, pattern: tuple[Any, ...]) -> Executable:
     return Executable(graph, op.weight_operands if isinstance(op, Conv2d) else ())
 
 
-def _table(variant: Variant, weight: Array) -> Table:
+def _table(variant: Variant, weight: Array) -> object:
     if variant.binaries.reads_weights[0]:  # the table would keep the weight, and so itself, alive
         return variant.prepare([weight])
     if id(weight) not in _packed:

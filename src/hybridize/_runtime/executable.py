@@ -1,4 +1,4 @@
-"""A graph compiled for this CPU."""
+"""A graph that compiles on first use, for the back end that its options name."""
 
 from __future__ import annotations
 
@@ -8,97 +8,93 @@ import threading
 from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, NoReturn
 
+import numpy as np
+
+from hybridize._compiler.backend import Evicted, GeneratedCode, Monitor, NeedsPlan
 from hybridize._compiler.options import DEFAULTS, TO_FIRST, TO_LAST, Options
-from hybridize._cpu import binaries, units
-from hybridize._cpu.function import Function, NeedsPlan, Table, dense
-from hybridize._cpu.host import Monitor
-from hybridize._cpu.target import host_target
 from hybridize._errors import ArgumentError, ShapeError
 from hybridize._ir import Graph, sizes
+from hybridize._ops.dispatch import hooks
 from hybridize._ops.op import Array
 from hybridize._ops.replay import evaluate_graph
+from hybridize._runtime import plan_cache
+from hybridize._runtime.backends import BACKENDS
 
 if TYPE_CHECKING:
-    from hybridize._cpu.plan import Plan
+    from hybridize._compiler.pipeline import Plan
 
 _MOST_LAYOUTS = 8
 
 
-class _Hooks:
-    # Stands in for every call of every executable, for logs, profiles and debugging modes.
-    call: Callable[[Executable, Sequence[Array]], list[Array]] | None = None
-
-
-hooks = _Hooks()
+def _binaries(plan: Plan[GeneratedCode]) -> plan_cache.Binaries:
+    prologue = plan.prologue.binary() if plan.prologue.schedule.graph.results else None
+    return plan_cache.Binaries(
+        prologue, plan.main.binary(), plan.channels_last_results, plan.reads_weights
+    )
 
 
 class Variant:
     """The code for one layout of the inputs. If that is in the cache, the plan is made on demand."""
 
     def __init__(
-        self,
-        graph: Graph,
-        weights: Sequence[int],
-        options: Options,
-        channels_last: tuple[int, ...],
-        monitored: bool,
-        use_cache: bool,
+        self, owner: Executable, channels_last: tuple[int, ...], monitored: bool, use_cache: bool
     ) -> None:
-        self.weights, self._count = weights, len(graph.parameters)
-        target, self._lock = host_target(), threading.RLock()
-        self._request = (graph, weights, options, target, channels_last, monitored)
-        self._plan: Plan | None = None
-        # The weights last seen, and the table made from them.
-        self.prepared: tuple[Sequence[Array], Table] | None = None
+        self._weights = owner.weights
+        self._count = len(owner.graph.parameters)
+        self._make_plan = owner.planner(channels_last, monitored)
+        self._plan: Plan[GeneratedCode] | None = None
+        self._lock = threading.RLock()
+        # The weights last seen, and what `prepare` made of them.
+        self.prepared: tuple[Sequence[Array], object] | None = None
+        options = owner.options
+        backend = BACKENDS[options.device]()
         name = None
         if use_cache and not monitored and options.after_pass is None:
-            settings = (weights, options.precision, sorted(options.disabled), channels_last)
-            name = binaries.entry_name(graph, target, *settings)
-        if name and (found := binaries.find(name)):
-            with contextlib.suppress(units.Evicted):
+            settings = (owner.weights, options.precision, sorted(options.disabled), channels_last)
+            name = plan_cache.entry_name(owner.graph, backend, *settings)
+        if name and (found := plan_cache.find(name, backend)):
+            with contextlib.suppress(Evicted):
                 self._load(found)
                 return
-        self._load(self.plan.binaries())
+        self._load(_binaries(self.plan))
         if name:
-            binaries.store(name, self.binaries)
+            plan_cache.store(name, self.binaries)
 
     @property
-    def plan(self) -> Plan:
-        # Importing the compiler takes a good part of a start that does not need it.
-        from hybridize._cpu.plan import make_plan
-
+    def plan(self) -> Plan[GeneratedCode]:
         with self._lock:
             if self._plan is None:
-                self._plan = make_plan(*self._request)
+                self._plan = self._make_plan()
             return self._plan
 
-    def _load(self, code: binaries.Binaries) -> None:
-        self.binaries, self.main = code, Function(code.main)
-        self._prologue = None if code.prologue is None else Function(code.prologue)
-        self._transposes = any(code.channels_last_results)
+    def _load(self, binaries: plan_cache.Binaries) -> None:
+        self.binaries = binaries
+        self.main = binaries.main.load()
+        self._prologue = None if binaries.prologue is None else binaries.prologue.load()
+        self._transposes = any(binaries.channels_last_results)
 
-    def prepare(self, weights: Sequence[Array]) -> Table:
+    def prepare(self, weights: Sequence[Array]) -> object:
         derived: list[Array] | None = []
         if self._prologue is not None:
-            derived = self._prologue([], Table([*weights, *self._prologue.binary.constants]))
+            derived = self._prologue([], self._prologue.bind(weights))
             self._prologue.free_scratch()
         assert derived is not None
         pairs = zip(weights, self.binaries.reads_weights, strict=True)
         read = [weight if is_read else None for weight, is_read in pairs]
         expected = [0] * self._count
-        for position, weight in zip(self.weights, weights, strict=True):
+        for position, weight in zip(self._weights, weights, strict=True):
             expected[position] = id(weight)
-        return Table([*read, *derived, *self.main.binary.constants], expected)
+        return self.main.bind([*read, *derived], expected)
 
     def run(
         self,
         arrays: list[Array],
-        table: Table,
+        prepared: object,
         monitor: Monitor | None = None,
         spent: Collection[int] = (),
     ) -> list[Array] | None:
-        """None if the arrays do not fit this variant and this table."""
-        results = self.main(arrays, table, monitor, spent)
+        """None if the arrays do not fit this variant and these weights."""
+        results = self.main(arrays, prepared, monitor, spent)
         if not self._transposes or results is None:
             return results
         flagged = zip(results, self.binaries.channels_last_results, strict=True)
@@ -130,18 +126,31 @@ class Executable:
         self._plain: Variant | None = None  # for contiguous inputs, once it has run
         self._lock = threading.RLock()
 
+    def planner(
+        self, channels_last: Sequence[int] = (), monitored: bool = False
+    ) -> Callable[[], Plan[GeneratedCode]]:
+        """What makes a plan for these inputs. It does not keep this executable alive."""
+        backend = BACKENDS[self.options.device]()
+        request = (self.graph, self.weights, self.options, backend, channels_last, monitored)
+
+        def make() -> Plan[GeneratedCode]:
+            # Importing the compiler takes a good part of a start that does not need it.
+            from hybridize._compiler.pipeline import make_plan
+
+            return make_plan(*request)
+
+        return make
+
     def variant(self, channels_last: tuple[int, ...] = (), monitored: bool = False) -> Variant:
         key = (channels_last, monitored)
         if key not in self._variants:
             with self._lock:
                 if key not in self._variants:
-                    self._variants[key] = Variant(
-                        self.graph, self.weights, self.options, *key, self._use_cache
-                    )
+                    self._variants[key] = Variant(self, *key, self._use_cache)
         return self._variants[key]
 
     @property
-    def plan(self) -> Plan:
+    def plan(self) -> Plan[GeneratedCode]:
         """The plan for contiguous inputs."""
         return self.variant().plan
 
@@ -153,25 +162,26 @@ class Executable:
             raise ArgumentError(
                 f"The graph takes {len(self.graph.parameters)} inputs, not {len(arrays)}."
             )
-        laid_out = list(arrays)
-        last: tuple[int, ...] = ()
-        for position, dtype, rank in self._inputs:
-            array = arrays[position]
-            if array.ndim != rank or array.dtype != dtype:
-                self._reject(arrays)
-            if not array.flags.c_contiguous:
-                if rank == 4 and (moved := array.transpose(TO_LAST)).flags.c_contiguous:
-                    array, last = moved, (*last, position)
-                laid_out[position] = dense(array)
-        if (
-            last
-            and (last, monitored) not in self._variants
-            and len(self._variants) >= _MOST_LAYOUTS
+        if any(
+            arrays[i].ndim != rank or arrays[i].dtype != dtype for i, dtype, rank in self._inputs
         ):
-            for position in last:
-                laid_out[position] = dense(arrays[position])
+            self._reject(arrays)
+        last = self.channels_last_inputs(arrays)
+        if (last, monitored) not in self._variants and len(self._variants) >= _MOST_LAYOUTS:
             last = ()
+        laid_out = list(arrays)
+        for position, _, _ in self._inputs:
+            array = arrays[position]
+            moved = array.transpose(TO_LAST) if position in last else array
+            laid_out[position] = np.asarray(moved, order="C")
         return self.variant(last, monitored), laid_out
+
+    def channels_last_inputs(self, arrays: Sequence[Array]) -> tuple[int, ...]:
+        """The positions of the arguments that are NHWC in memory."""
+        images = (
+            i for i, _, rank in self._inputs if rank == 4 and not arrays[i].flags.c_contiguous
+        )
+        return tuple(i for i in images if arrays[i].transpose(TO_LAST).flags.c_contiguous)
 
     def __call__(
         self, arrays: Sequence[Array], monitor: Monitor | None = None, spent: Collection[int] = ()
@@ -179,8 +189,8 @@ class Executable:
         """Results may be written over the arrays whose ids are in `spent`, once all checks pass."""
         if monitor is not None:
             return self.run(arrays, monitor, spent)
-        if hooks.call is not None:
-            return hooks.call(self, arrays)
+        if hooks.run_graph is not None:
+            return hooks.run_graph(self, arrays)
         # A call like the last one needs no look at its arguments here: native code checks them.
         variant = self._plain
         if variant is not None and (prepared := variant.prepared) and type(arrays) is list:
@@ -223,9 +233,7 @@ class Executable:
             if self._use_cache:
                 self._use_cache, self._plain = False, None
                 for key in self._variants:
-                    self._variants[key] = Variant(
-                        self.graph, self.weights, self.options, *key, False
-                    )
+                    self._variants[key] = Variant(self, *key, False)
         try:
             return self.run(arrays)
         except BaseException as cause:

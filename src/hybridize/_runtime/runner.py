@@ -18,7 +18,6 @@ from hybridize._ops.mode import mode
 from hybridize._ops.op import Array, Op
 from hybridize._ops.replay import run_graph
 from hybridize._ops.tensor import Tensor, array_of, wrap
-from hybridize._rewrites.loop_products import batch_loop_products
 from hybridize._runtime.executable import Executable
 
 Mask = tuple[bool, ...]
@@ -103,7 +102,7 @@ class GraphRunner:
         return self._memo.get(self._compile_training, tuple(needed))
 
     def _compile(self) -> Executable:
-        return Executable(batch_loop_products(self.graph), self.weights, self.options)
+        return Executable(self.graph, self.weights, self.options)
 
     def _compile_training(self, needed: Mask) -> Training | None:
         try:

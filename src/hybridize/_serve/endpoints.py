@@ -15,7 +15,7 @@ from hybridize._formats.running.module import EntryPoint, LoadedModel
 from hybridize._ir import TensorType
 from hybridize._ops.op import Array
 from hybridize._serve.limits import Limits, Refusal, public_text
-from hybridize._serve.program import Program
+from hybridize._serve.served_graph import ServedGraph
 from hybridize.nn import Module
 
 log = logging.getLogger("hybridize.serve")
@@ -31,7 +31,7 @@ class Endpoint:
 
     def __init__(self, name: str, ports: list[Port], outputs: list[Port], limits: Limits) -> None:
         self.name, self.ports, self.outputs, self.limits = name, ports, outputs, limits
-        self.programs: list[Program] = []
+        self.programs: list[ServedGraph] = []
         self._compiling = threading.Lock()
 
     @property
@@ -41,10 +41,10 @@ class Endpoint:
             return self.ports, self.outputs
         return self.programs[0].inputs, self.programs[0].outputs
 
-    def find(self, arrays: Sequence[Array]) -> Program | None:
+    def find(self, arrays: Sequence[Array]) -> ServedGraph | None:
         return next((program for program in self.programs if program.accepts(arrays)), None)
 
-    def compile(self, arrays: Sequence[Array]) -> Program:
+    def compile(self, arrays: Sequence[Array]) -> ServedGraph:
         """The program for inputs of a kind that has not been seen before."""
         with self._compiling:
             if program := self.find(arrays):
@@ -65,10 +65,10 @@ class Endpoint:
                 reason = public_text(error, self.source)
                 raise Refusal(400, f"Input {given} was rejected: {reason}") from None
 
-    def _build(self, types: list[TensorType]) -> Program:
+    def _build(self, types: list[TensorType]) -> ServedGraph:
         raise NotImplementedError
 
-    def _add(self, program: Program) -> Program:
+    def _add(self, program: ServedGraph) -> ServedGraph:
         self.programs.append(program)
         if program.unbatched_because:
             log.info("%s is not batched: %s.", self.name, program.unbatched_because)
@@ -98,10 +98,10 @@ class GraphEndpoint(Endpoint):
         if entry.inference is None:
             self._defer()
         else:
-            self.ports = self._add(Program(point, entry.inference, limits)).inputs
+            self.ports = self._add(ServedGraph(point, entry.inference, limits)).inputs
 
-    def _build(self, types: list[TensorType]) -> Program:
-        return Program(self.point, self.function.routine(types, False), self.limits)
+    def _build(self, types: list[TensorType]) -> ServedGraph:
+        return ServedGraph(self.point, self.function.routine(types, False), self.limits)
 
 
 class PythonEndpoint(Endpoint):
@@ -118,7 +118,7 @@ class PythonEndpoint(Endpoint):
         self.capture = capture
         self._defer()
 
-    def _build(self, types: list[TensorType]) -> Program:
+    def _build(self, types: list[TensorType]) -> ServedGraph:
         """Leave every size free if the model can do so, else the first, else none."""
         for free in (slice(None), slice(1)):
             try:
@@ -127,7 +127,7 @@ class PythonEndpoint(Endpoint):
                 continue
         return self._program(types, slice(0))
 
-    def _program(self, types: list[TensorType], free: slice) -> Program:
+    def _program(self, types: list[TensorType], free: slice) -> ServedGraph:
         specs = []
         for port, type in zip(self.ports, types, strict=True):
             shape: list[Any] = list(type.shape)
@@ -135,7 +135,7 @@ class PythonEndpoint(Endpoint):
             specs.append(InputSpec(shape, type.dtype, port.name))
         point = self.capture(specs).entry_point()
         routine = point.model._program.functions[point.name].routine(types, False)
-        return Program(point, routine, self.limits)
+        return ServedGraph(point, routine, self.limits)
 
 
 def _argument_names(target: Any) -> list[str]:

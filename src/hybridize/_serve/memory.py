@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from hybridize._cpu.plan import Plan
+from hybridize._compiler.backend import GeneratedCode
 from hybridize._errors import AllocationError
 from hybridize._ir import Dim, Graph, Node, Size, Symbol, Value, sizes
 from hybridize._ops import Tensor, checks
@@ -31,15 +31,16 @@ def _known(inputs: Sequence[Value], shapes: Shapes) -> dict[Symbol, Dim]:
 class Footprint:
     """The greater of a graph's scratch memory and its largest tensor, from its inputs' shapes."""
 
-    def __init__(self, graph: Graph, plan: Plan) -> None:
-        self.graph, self.module = graph, plan.main
+    def __init__(self, graph: Graph, code: GeneratedCode) -> None:
+        self.graph = graph
+        self.code = code
         given, found = _input_symbols(graph), {_bytes(value) for value in graph.values()}
         self.tensors = [d for d in found if isinstance(d, Size) and given.issuperset(d.symbols)]
 
     def __call__(self, shapes: Shapes) -> int:
         known = _known(self.graph.parameters, shapes)
         tensors = [sizes.substitute(dim, known) for dim in self.tensors]
-        scratch = self.module.slots.total_bytes(_known(self.module.inputs, shapes))
+        scratch = self.code.scratch_bytes(_known(self.code.inputs, shapes))
         return max([scratch, *(size for size in tensors if isinstance(size, int))])
 
 

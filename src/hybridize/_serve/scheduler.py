@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from hybridize._ops.op import Array
 from hybridize._serve.limits import Limits, Refusal, too_late
-from hybridize._serve.program import Program
+from hybridize._serve.served_graph import ServedGraph
 
 # One call has all the cores, so calls take turns. But a loop may run until its deadline: after
 # this many seconds it no longer holds up the requests behind it.
@@ -23,7 +23,7 @@ Outcome = list[Array] | Exception
 
 @dataclass(eq=False, slots=True)
 class _Job:
-    program: Program
+    program: ServedGraph
     arrays: Sequence[Array]
     deadline: float
     answer: asyncio.Future[Outcome]
@@ -44,7 +44,9 @@ class Scheduler:
         for number in range(_WORKERS):
             threading.Thread(target=self._work, args=(number,), daemon=True).start()
 
-    async def run(self, program: Program, arrays: Sequence[Array], deadline: float) -> list[Array]:
+    async def run(
+        self, program: ServedGraph, arrays: Sequence[Array], deadline: float
+    ) -> list[Array]:
         answer: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
         job = _Job(program, arrays, deadline, answer, time.monotonic(), *program.grouping(arrays))
         with self._lock:

@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from hybridize._cpu import pool, units
-from hybridize._cpu.builder import Builder, Int, Val
+from hybridize._cpu.codegen import units
+from hybridize._cpu.codegen.builder import Builder, Int, Val
+from hybridize._cpu.runtime import pool
 from hybridize._cpu.target import Target
 from hybridize._errors import UnsupportedError
 from hybridize._ir import Dim, DType, Shape, Size, TensorType, Value, sizes
@@ -49,6 +50,15 @@ class Code:
     flops: Dim = 0
     # Receives the size of a result that depends on the data.
     count: Temporary | None = None
+
+    def _units(self) -> list[units.Unit]:
+        return [unit for launch in self.launches for unit in launch.all_units]
+
+    def source(self) -> str:
+        return "\n\n".join(unit.text for unit in self._units())
+
+    def assembly(self) -> str:
+        return "\n".join(map(units.assembly, self._units()))
 
 
 class KernelBuilder(Builder):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, cast
 
-from hybridize._cpu.builder import Int, Val, element_type
+from hybridize._cpu.codegen.builder import Int, Val, element_type
 from hybridize._cpu.kernels import sparse
 from hybridize._cpu.kernels.base import KernelBuilder, divides
 from hybridize._cpu.kernels.tiles import Operands, Tile, tile_unit

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 
-from hybridize._compiler.program import Program, merge_axes
+from hybridize._compiler.program import KernelProgram, merge_axes
 from hybridize._compiler.schedule import Kernel
-from hybridize._cpu.builder import Int, Val, element_type
+from hybridize._cpu.codegen.builder import Int, Val, element_type
 from hybridize._cpu.kernels.base import KernelBuilder, Launch, Temporary
 from hybridize._cpu.kernels.programs import Evaluator, is_costly, program_lanes
 from hybridize._cpu.kernels.reductions import Totals, fold_parts
@@ -17,7 +17,7 @@ Spans = Callable[[], Iterable[tuple[Int, Int]]]
 _SHORT = 14  # instructions
 
 
-def _as_rows(program: Program) -> Program:
+def _as_rows(program: KernelProgram) -> KernelProgram:
     last = len(program.domain) - 1
     groups = merge_axes(program.domain, program.accesses(), range(last))
     return program.regrouped([*groups, [last]])
@@ -26,7 +26,7 @@ def _as_rows(program: Program) -> Program:
 class Epilogue:
     """Finishes and stores the output."""
 
-    def __init__(self, k: KernelBuilder, program: Program, lanes: int) -> None:
+    def __init__(self, k: KernelBuilder, program: KernelProgram, lanes: int) -> None:
         self.k, self.evaluator = k, Evaluator(k, _as_rows(program), lanes)
         self.extents = [k.loose(extent) for extent in self.evaluator.program.domain[:-1]]
         self.is_short = len(program.instructions) <= _SHORT and not any(

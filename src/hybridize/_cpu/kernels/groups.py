@@ -11,10 +11,11 @@ import functools
 from typing import Any
 
 from hybridize._compiler.schedule import Kernel
-from hybridize._cpu import pool, units
-from hybridize._cpu.builder import Builder, Val
+from hybridize._cpu.codegen import units
+from hybridize._cpu.codegen.builder import Builder, Val
 from hybridize._cpu.kernels.base import Code, Launch
 from hybridize._cpu.kernels.loops import loop_code
+from hybridize._cpu.runtime import pool
 from hybridize._cpu.target import Target
 
 

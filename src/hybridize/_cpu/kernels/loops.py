@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import cast
 
-from hybridize._compiler.program import Program, merge_axes
+from hybridize._compiler.program import KernelProgram, merge_axes
 from hybridize._compiler.schedule import Kernel
-from hybridize._cpu.builder import Val
+from hybridize._cpu.codegen.builder import Val
 from hybridize._cpu.kernels.base import (
     Code,
     KernelBuilder,
@@ -28,7 +28,7 @@ from hybridize._ir import sizes
 _MOST_PLANES = 4
 
 
-def _interleaves(program: Program) -> bool:
+def _interleaves(program: KernelProgram) -> bool:
     """Whether a few planes become the short last axis, as the colours of an image do."""
     count = program.domain[-1]
     if len(program.domain) < 2 or not isinstance(count, int) or not 2 <= count <= _MOST_PLANES:
@@ -38,7 +38,7 @@ def _interleaves(program: Program) -> bool:
     return are_planes and all(s.access.strides[-2:] == (count, 1) for s in program.stores)
 
 
-def _interleaving_loop(target: Target, program: Program) -> Launch:
+def _interleaving_loop(target: Target, program: KernelProgram) -> Launch:
     """Vectors run along the planes, and are shuffled together before they are stored."""
     *outer, length, count = program.domain
     planes, last = cast(int, count), len(outer) + 1
@@ -77,7 +77,7 @@ def _interleaved(k: KernelBuilder, vectors: Sequence[Val]) -> list[Val]:
     return made or list(vectors)
 
 
-def _loop(target: Target, program: Program) -> Launch:
+def _loop(target: Target, program: KernelProgram) -> Launch:
     groups = merge_axes(program.domain, program.accesses(), range(len(program.domain)))
     program = program.regrouped(groups or [[]])
     if _interleaves(program):

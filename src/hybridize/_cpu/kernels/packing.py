@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from hybridize._compiler.schedule import Kernel
-from hybridize._cpu.builder import Int, Val, element_type
+from hybridize._cpu.codegen.builder import Int, Val, element_type
 from hybridize._cpu.kernels.base import Code, KernelBuilder, divides
 from hybridize._cpu.kernels.winograd import sandwich
 from hybridize._cpu.lowered import WINOGRAD

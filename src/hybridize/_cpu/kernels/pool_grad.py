@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from hybridize._compiler.schedule import Kernel
-from hybridize._cpu.builder import element_type
+from hybridize._cpu.codegen.builder import element_type
 from hybridize._cpu.kernels.base import Code, KernelBuilder, divides
 from hybridize._cpu.kernels.products import Image
 from hybridize._cpu.target import Target

@@ -8,7 +8,7 @@ from typing import Any
 
 from hybridize._compiler.program import Access, merge_axes
 from hybridize._compiler.schedule import Kernel
-from hybridize._cpu.builder import Int, Val, element_type
+from hybridize._cpu.codegen.builder import Int, Val, element_type
 from hybridize._cpu.kernels.base import Code, KernelBuilder
 from hybridize._cpu.kernels.blocking import Product
 from hybridize._cpu.kernels.epilogues import Epilogue, launches_with, summary_of

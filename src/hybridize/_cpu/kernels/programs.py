@@ -6,9 +6,9 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from hybridize._compiler.program import Access, Instruction, Program
-from hybridize._cpu import arithmetic
-from hybridize._cpu.builder import Int, Val, element_type
+from hybridize._compiler.program import Access, Instruction, KernelProgram
+from hybridize._cpu.codegen import arithmetic
+from hybridize._cpu.codegen.builder import Int, Val, element_type
 from hybridize._cpu.kernels.base import KernelBuilder, divides
 from hybridize._cpu.target import Target
 from hybridize._ir import Dim, sizes
@@ -27,18 +27,18 @@ def is_costly(item: Instruction, uniform: Container[int] = ()) -> bool:
     return item.kind == "apply" and item.subject.name not in _FREE
 
 
-def is_long(program: Program) -> bool:
+def is_long(program: KernelProgram) -> bool:
     """Whether it has a function such as `exp`, whose latency two vectors at a time would hide."""
     return any(item.kind == "apply" and item.subject.name in _LONG for item in program.instructions)
 
 
-def point_cost(program: Program) -> int:
+def point_cost(program: KernelProgram) -> int:
     """Roughly the time for one point, in copies of an element."""
     costly = sum(item.kind == "apply" and is_costly(item) for item in program.instructions)
     return 1 + min(costly, 3) + len(program.instructions) // 8
 
 
-def program_flops(program: Program) -> Dim:
+def program_flops(program: KernelProgram) -> Dim:
     count = sum(item.kind == "apply" for item in program.instructions)
     return sizes.product(program.domain) * (count + sum(bool(s.kind) for s in program.stores))
 
@@ -47,7 +47,7 @@ def last_extent(k: KernelBuilder, extent: Dim) -> Int:
     return extent if isinstance(extent, int) and extent <= 16 else k.loose(extent)
 
 
-def program_lanes(target: Target, program: Program) -> int:
+def program_lanes(target: Target, program: KernelProgram) -> int:
     """Lanes for a program along its last axis: a vector of its floats, narrower for a short axis."""
     floats = [item.dtype for item in program.instructions if item.dtype.kind == "f"]
     lanes = min(target.lanes(dtype) for dtype in floats or [i.dtype for i in program.instructions])
@@ -63,7 +63,7 @@ class Evaluator:
     """Emits a program for `lanes` neighbouring points along its last axis."""
 
     k: KernelBuilder
-    program: Program
+    program: KernelProgram
     lanes: int
     invariant: dict[int, Val] = field(default_factory=dict)
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from hybridize._compiler.program import Access, Instruction, Program, Store, merge_axes
+from hybridize._compiler.program import Access, Instruction, KernelProgram, Store, merge_axes
 from hybridize._compiler.schedule import Kernel
-from hybridize._cpu import arithmetic
-from hybridize._cpu.builder import Int, Val, Variable, element_type
+from hybridize._cpu.codegen import arithmetic
+from hybridize._cpu.codegen.builder import Int, Val, Variable, element_type
 from hybridize._cpu.kernels.base import (
     TASK_ELEMENTS,
     Code,
@@ -33,7 +33,7 @@ _ROWS_TOGETHER = 8  # enough to overlap their latencies, and few enough to stay 
 class Totals:
     """One vector accumulator for each store of a reduction."""
 
-    def __init__(self, k: KernelBuilder, program: Program, lanes: int) -> None:
+    def __init__(self, k: KernelBuilder, program: KernelProgram, lanes: int) -> None:
         self.k, self.lanes = k, lanes
         self.folds: list[tuple[str, DType]] = [
             (store.kind, program.instructions[store.instruction].dtype) for store in program.stores
@@ -63,7 +63,7 @@ class Totals:
 
 def _store_totals(
     k: KernelBuilder,
-    program: Program,
+    program: KernelProgram,
     point: list[Int],
     part: Int,
     size: Dim,
@@ -75,7 +75,7 @@ def _store_totals(
         k.store(value, k.pointer(store.target).at(offset, value.element), mask)
 
 
-def _reduce_rows(target: Target, program: Program, kept: int, parts: Dim) -> Launch:
+def _reduce_rows(target: Target, program: KernelProgram, kept: int, parts: Dim) -> Launch:
     """The last axis is reduced: vectors run along it. The first `kept` axes stay."""
     k, lanes, inner = KernelBuilder(target), program_lanes(target, program), program.domain[-1]
     outer, middle = program.domain[:kept], program.domain[kept:-1]
@@ -107,7 +107,7 @@ def _reduce_rows(target: Target, program: Program, kept: int, parts: Dim) -> Lau
     return k.launch()
 
 
-def _reduce_columns(target: Target, program: Program, kept: int, parts: Dim) -> Launch:
+def _reduce_columns(target: Target, program: KernelProgram, kept: int, parts: Dim) -> Launch:
     """The last axis stays, as do the first `kept`: vectors hold neighbouring results."""
     k, lanes, inner = KernelBuilder(target), program_lanes(target, program), program.domain[-1]
     outer, middle = program.domain[:kept], program.domain[kept:-1]
@@ -141,7 +141,7 @@ def _reduce_columns(target: Target, program: Program, kept: int, parts: Dim) -> 
 def fold_parts(target: Target, stores: list[Store], partials: list[Temporary]) -> list[Launch]:
     """Finish reductions from partial results of shape `(parts, size)`."""
     parts, size = partials[0].type.shape
-    program = Program((parts, size))
+    program = KernelProgram((parts, size))
     for position, (store, partial) in enumerate(zip(stores, partials, strict=True)):
         load = Instruction("load", partial.type.dtype, partial, (), Access(0, (size, 1)))
         program.instructions.append(load)
@@ -158,7 +158,7 @@ def reduce_code(target: Target, kernel: Kernel) -> Code:
     return Code(algorithm, launches, program_flops(program))
 
 
-def _reduce(target: Target, program: Program, axes: tuple[int, ...]) -> list[Launch]:
+def _reduce(target: Target, program: KernelProgram, axes: tuple[int, ...]) -> list[Launch]:
     others = [axis for axis in range(len(program.domain)) if axis not in axes]
     kept, reduced = (merge_axes(program.domain, program.accesses(), a) for a in (others, axes))
     by_columns = bool(kept and reduced and kept[-1][-1] > reduced[-1][-1])

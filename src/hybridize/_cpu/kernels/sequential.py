@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from hybridize._compiler.schedule import Kernel
-from hybridize._cpu import arithmetic
-from hybridize._cpu.builder import Val, element_type
+from hybridize._cpu.codegen import arithmetic
+from hybridize._cpu.codegen.builder import Val, element_type
 from hybridize._cpu.kernels.base import Code, KernelBuilder, Temporary, divides
 from hybridize._cpu.target import Target
 from hybridize._ir import Shape, TensorType, dtypes, sizes

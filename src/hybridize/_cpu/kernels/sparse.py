@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from hybridize._cpu.builder import Val, Variable
+from hybridize._cpu.codegen.builder import Val, Variable
 from hybridize._cpu.target import Target
 from hybridize._ir import Dim
 

@@ -11,8 +11,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from hybridize._cpu import bfloat16, units
-from hybridize._cpu.builder import Builder, Int, Val, Variable, element_type
+from hybridize._cpu import bfloat16
+from hybridize._cpu.codegen import units
+from hybridize._cpu.codegen.builder import Builder, Int, Val, Variable, element_type
 from hybridize._cpu.target import Target
 from hybridize._ir import DType, dtypes
 

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from hybridize._compiler.program import Instruction, Program
+from hybridize._compiler.program import Instruction, KernelProgram
 from hybridize._compiler.schedule import Kernel
 from hybridize._cpu.kernels.base import Code
 from hybridize._ir import Value
@@ -25,7 +25,7 @@ def _form(kernel: Kernel, places: dict[Value, int]) -> Hashable:
             return repr(item.subject)  # which tells the zeros apart
         return places[item.subject] if item.kind == "load" else item.subject
 
-    def program(p: Program) -> Hashable:
+    def program(p: KernelProgram) -> Hashable:
         instructions = [(i.kind, i.dtype, subject(i), i.operands, i.access) for i in p.instructions]
         stores = [(s.instruction, places[s.target], s.access, s.kind) for s in p.stores]
         return p.domain, tuple(instructions), tuple(stores)

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from hybridize._compiler.schedule import Kernel
-from hybridize._cpu.builder import Val, element_type
+from hybridize._cpu.codegen.builder import Val, element_type
 from hybridize._cpu.kernels.base import Code, KernelBuilder
 from hybridize._cpu.kernels.products import Image, window_runs
 from hybridize._cpu.kernels.tiles import accumulate, tile_rows

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import cast
 
 from hybridize._compiler.schedule import Kernel
-from hybridize._cpu import arithmetic
-from hybridize._cpu.builder import Int, Val, Variable, element_type
+from hybridize._cpu.codegen import arithmetic
+from hybridize._cpu.codegen.builder import Int, Val, Variable, element_type
 from hybridize._cpu.kernels.base import Code, KernelBuilder, Launch, divides
 from hybridize._cpu.kernels.epilogues import Epilogue, launches_with, summary_of
 from hybridize._cpu.kernels.products import Image

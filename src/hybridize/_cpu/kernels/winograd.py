@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from hybridize._compiler.schedule import Kernel
-from hybridize._cpu.builder import Val
+from hybridize._cpu.codegen.builder import Val
 from hybridize._cpu.kernels.base import Code, KernelBuilder, Launch, Temporary
 from hybridize._cpu.kernels.blocking import Block, Product
 from hybridize._cpu.kernels.epilogues import Epilogue, Summary, launches_with, summary_of

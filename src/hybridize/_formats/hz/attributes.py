@@ -20,8 +20,15 @@ from hybridize._ir import Dim, DType, Size, dtypes
 from hybridize._ops import OPS, checks
 from hybridize._ops.op import Array, Op
 
-# Ops defined elsewhere may change or be absent when the file is read.
-STORED_OPS = {name: op for name, op in OPS.items() if op.__module__.startswith("hybridize._ops.")}
+# The format's vocabulary. Any other op may change or be absent when the file is read.
+_STORED_NAMES = """
+    arg_reduce argsort as_size astype attention batch_norm batch_norm_grad batch_norm_training
+    broadcast_to check check_size concat constant conv2d conv2d_weight_grad conv_transpose2d
+    cumulative elementwise flat_nonzero gelu if iota layer_norm log_softmax matmul pad pool2d
+    pool2d_grad print reduce reshape scatter size slice softmax take transpose update_slice where
+    while
+"""
+STORED_OPS = {name: OPS[name] for name in _STORED_NAMES.split()}
 _OP_NAMES = {op: name for name, op in STORED_OPS.items()}
 DTYPES = {dtype.name: dtype for dtype in dtypes.ALL}
 

@@ -20,7 +20,7 @@ from hybridize._runtime.runner import GraphRunner
 _TENSOR = {"kind": "tensor"}
 
 
-class Function:
+class EntryCall:
     """An entry point with its compiled graphs. It holds no weights, so copies can share it."""
 
     def __init__(self, entry: Entry, source: str, default_float: dtypes.DType) -> None:

@@ -14,7 +14,7 @@ from hybridize._errors import ArgumentError
 from hybridize._formats.hz.archive import read_archive, write_archive
 from hybridize._formats.model import MAIN, RANDOM_STATE, Entry, Model, Port, Routine
 from hybridize._formats.random_state import random_state
-from hybridize._formats.running.entry_call import Function
+from hybridize._formats.running.entry_call import EntryCall
 from hybridize._host.probes import Fact, Probe
 from hybridize._ir import TensorType, dtypes
 from hybridize._ops import Tensor
@@ -26,16 +26,16 @@ from hybridize.nn import Module, Parameter
 _DEEPEST = 64
 
 
-class _Program:
+class _Contents:
     """The graphs of a loaded model and their compiled code, which its copies share."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
         doubles = any(tensor.dtype == dtypes.float64 for tensor in model.tensors.values())
         default = dtypes.float64 if doubles else dtypes.float32
-        self.functions = {k: Function(e, model.source, default) for k, e in model.entries.items()}
+        self.functions = {k: EntryCall(e, model.source, default) for k, e in model.entries.items()}
 
-    def __deepcopy__(self, memo: Any) -> _Program:
+    def __deepcopy__(self, memo: Any) -> _Contents:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -65,8 +65,8 @@ class _Program:
         return outputs if flat else structure.unflatten(function.results, outputs)
 
 
-def _unpickle(data: bytes, source: str) -> _Program:
-    return _Program(read_archive(io.BytesIO(data), source))
+def _unpickle(data: bytes, source: str) -> _Contents:
+    return _Contents(read_archive(io.BytesIO(data), source))
 
 
 class Weights(Module):
@@ -144,7 +144,7 @@ class LoadedModel(Module):
 
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self._program = _Program(model)
+        self._program = _Contents(model)
         self._places: dict[str, tuple[tuple[str, ...], str]] = {}
         self._unlisted = {name: _cell(model, name) for name in model.tensors}
         for key, name in model.keys.items():
@@ -288,7 +288,7 @@ def _cell(model: Model, name: str) -> Tensor:
     return Parameter(tensor, requires_grad=name not in model.frozen)
 
 
-def _complete(function: Function, with_training: bool) -> Entry:
+def _complete(function: EntryCall, with_training: bool) -> Entry:
     """The entry with its routines built, for the ranks of the last call if the file has none."""
     from hybridize._formats.making.narrowing import completed  # loading alone does not need it
 

@@ -11,9 +11,10 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from hybridize._cpu import cpython, heap, runtime, units
-from hybridize._cpu.builder import Builder, Val
-from hybridize._cpu.cpython import PythonBuilder
+from hybridize._cpu.codegen import cpython, units
+from hybridize._cpu.codegen.builder import Builder, Val
+from hybridize._cpu.codegen.cpython import PythonBuilder
+from hybridize._cpu.runtime import abi, heap
 from hybridize._cpu.target import host_target
 from hybridize._ir import DType
 from hybridize._ops.op import Array
@@ -53,7 +54,7 @@ class _Call(PythonBuilder):
         self._take_arrays(misfit)
         self._offer_blocks()
         context, fixed = self._pointer(_CONTEXT), self.load(self.table, "ptr")
-        self.store(self.integer(self.argument(2)), context.at(runtime.THREADS))
+        self.store(self.integer(self.argument(2)), context.at(abi.THREADS))
         arguments = (context, self._pointer(_ARGUMENTS), fixed, self._pointer(_RESULTS))
         thread = self.call("PyEval_SaveThread", "ptr")
         status = self.call(self._pointer(_CODE), "i64", *arguments)
@@ -164,7 +165,7 @@ class _Call(PythonBuilder):
 
 @functools.cache
 def _binder() -> Callable[[Array], Any]:
-    library = runtime.runtime_unit(host_target())
+    library = abi.runtime_unit(host_target())
     functions = {"hz_call": _Call(), "hz_drop_block": _drop_block()}
     loaded = units.load(units.library_unit(library.target, functions, [library]))
     cpython.keep_forever(loaded)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from hybridize._cpu import bfloat16, vector_math
-from hybridize._cpu.builder import Val, element_type
+from hybridize._cpu import bfloat16
+from hybridize._cpu.codegen import vector_math
+from hybridize._cpu.codegen.builder import Val, element_type
 from hybridize._ir import DType
 from hybridize._ops.elementwise import Cast, Where
 from hybridize._ops.op import Op

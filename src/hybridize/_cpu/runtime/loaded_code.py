@@ -8,15 +8,16 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from hybridize._cpu import bridge, cpython, runtime, units
-from hybridize._cpu.host import Context, Monitor, Site
-from hybridize._cpu.runtime import Status
+from hybridize._compiler.backend import Monitor, NeedsPlan, Record
+from hybridize._cpu.codegen import cpython, units
+from hybridize._cpu.runtime import abi, bridge
+from hybridize._cpu.runtime.abi import Status
+from hybridize._cpu.runtime.callbacks import Context, Site
 from hybridize._host import threads
+from hybridize._ops.checks import Check, CheckSize
 from hybridize._ops.op import Array
 
-
-class NeedsPlan(Exception):
-    """Code from the cache has failed, and only its plan can say why. It has changed nothing."""
+_MOST_CACHED_BYTES = 4 << 20  # of constants
 
 
 @dataclass
@@ -32,17 +33,43 @@ class Binary:
     constants: Sequence[Array]
     sites: Sequence[Site] | None
 
+    def load(self) -> LoadedGraph:
+        return LoadedGraph(self)
+
+    def record(self) -> Record | None:
+        assert isinstance(self.unit, units.Unit) and self.sites is not None
+        steps = (site.step for site in self.sites)
+        only_checks = all(type(getattr(step, "op", None)) in (Check, CheckSize) for step in steps)
+        if not only_checks or sum(array.nbytes for array in self.constants) > _MOST_CACHED_BYTES:
+            return None
+        return {
+            "units": [[u.key, u.exports, [n.key for n in u.needs]] for u in self.unit.closure()],
+            "inputs": [(dtype.str, rank) for dtype, rank in self.inputs],
+            "results": [(dtype.str, rank) for dtype, rank in self.results],
+            "reusable": self.reusable,
+            "slots": self.slots,
+            "constants": [(a.dtype.str, a.shape, a.tobytes().hex()) for a in self.constants],
+        }
+
+    @staticmethod
+    def restored(record: Record) -> Binary:
+        known: dict[str, units.Cached] = {}
+        for key, exports, needs in record["units"]:
+            unit = known[key] = units.Cached(key, tuple(exports), tuple(known[n] for n in needs))
+        inputs, results = ([(np.dtype(d), r) for d, r in record[k]] for k in ("inputs", "results"))
+        constants = [
+            np.frombuffer(bytes.fromhex(data), dtype).reshape(shape)
+            for dtype, shape, data in record["constants"]
+        ]
+        return Binary(unit, inputs, results, record["reusable"], record["slots"], constants, None)
+
 
 def dense(array: Array) -> Array:
     return array if array.flags.c_contiguous else np.asarray(array, order="C")
 
 
 class Table:
-    """The addresses of fixed arrays, which it keeps alive, for calls with certain weights.
-
-    `expected` has, for each array of such a call, its id, or 0 for an input. The table must not
-    outlive those weights.
-    """
+    """The addresses of fixed arrays, which it keeps alive. It must not outlive the weights."""
 
     def __init__(self, arrays: Sequence[Array | None], expected: Sequence[int] = ()) -> None:
         self.arrays = [None if array is None else dense(array) for array in arrays]
@@ -53,30 +80,29 @@ class Table:
         self.words = bridge.table_words(self._fixed, expected)
 
 
-class Function:
+class LoadedGraph:
     def __init__(self, binary: Binary) -> None:
         self.binary = binary
         self._loaded = units.load(binary.unit)
         self._idle: list[tuple[Any, Context, bridge.Bridge]] = []
 
+    def bind(self, fixed: Sequence[Array | None], expected: Sequence[int] = ()) -> Table:
+        return Table([*fixed, *self.binary.constants], expected)
+
     def __call__(
         self,
         arrays: list[Array],
-        table: Table,
+        bound: Table,
         monitor: Monitor | None = None,
         spent: Collection[int] = (),
     ) -> list[Array] | None:
-        """None unless the weights are the table's, and the inputs contiguous and of the right kind.
-
-        `spent` holds the ids of arrays that nobody will read again, and so may be overwritten.
-        """
         try:
             state = self._idle.pop()
         except IndexError:
             state = self._new_state()
         if monitor is not None:
             state[1].callback.monitor = monitor
-        found = state[0](arrays, table.words, threads.chosen or threads.get_num_threads(), spent)
+        found = state[0](arrays, bound.words, threads.chosen or threads.get_num_threads(), spent)
         if type(found) is int:
             if found != bridge.MISFIT:
                 self._fail(state[1], found)
@@ -102,7 +128,7 @@ class Function:
         if error is None and status == Status.STOPPED:
             raise NeedsPlan
         if error is None:
-            kind, message = runtime.FAILURES[Status(status)]
+            kind, message = abi.FAILURES[Status(status)]
             error = kind(message)
         try:
             raise error.with_traceback(None) if isinstance(error, KeyboardInterrupt) else error

@@ -19,8 +19,9 @@ from typing import Any, NamedTuple
 import llvmlite
 import llvmlite.binding as llvm
 
-from hybridize._cpu import cpython
-from hybridize._cpu.builder import Builder
+from hybridize._compiler.backend import Evicted
+from hybridize._cpu.codegen import cpython
+from hybridize._cpu.codegen.builder import Builder
 from hybridize._cpu.target import Target
 from hybridize._host import code_cache
 
@@ -53,10 +54,6 @@ class Cached(NamedTuple):
     key: str
     exports: tuple[str, ...]
     needs: tuple[Cached, ...]
-
-
-class Evicted(Exception):
-    """A `Cached` unit is no longer in the cache."""
 
 
 def library_unit(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from hybridize._cpu.builder import Val
+from hybridize._cpu.codegen.builder import Val
 
 # ln 2 in two parts; the first has few enough bits that multiples of it are exact.
 _LN2_HIGH = 0.693359375

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import ctypes
-import threading
-import time
 import types
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hybridize._cpu import heap, runtime
-from hybridize._cpu.cpython import address_of
-from hybridize._errors import AllocationError, CancelledError, DTypeError
+from hybridize._compiler.backend import Monitor
+from hybridize._cpu.codegen.cpython import address_of
+from hybridize._cpu.runtime import abi, heap
+from hybridize._errors import AllocationError, DTypeError
+from hybridize._host import deadlines
 from hybridize._ir import DType, Node, Symbol, Value
 from hybridize._ops.mode import eagerly
 from hybridize._ops.op import Array, as_tuple
@@ -24,9 +23,6 @@ from hybridize._ops.replay import blame
 if TYPE_CHECKING:
     from hybridize._compiler.schedule import Step
 
-# Called after each kernel with its start and end in nanoseconds, and its outputs, which are valid
-# only during the call.
-Monitor = Callable[[Any, int, int, Sequence[Array]], None]
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
 
 
@@ -41,23 +37,6 @@ class Site:
     step: Step
     symbols: Sequence[Symbol]
     values: Sequence[Value]
-
-
-class _Limits(threading.local):
-    deadline = float("inf")
-
-
-_limits = _Limits()
-
-
-@contextmanager
-def deadline(when: float) -> Iterator[None]:
-    """Stop this thread's native loops with `CancelledError` once `time.monotonic()` passes `when`."""
-    previous, _limits.deadline = _limits.deadline, min(when, _limits.deadline)
-    try:
-        yield
-    finally:
-        _limits.deadline = previous
 
 
 def _view(address: int, shape: Sequence[int], dtype: DType) -> Array:
@@ -76,14 +55,13 @@ class _Callback:
 
     def answer(self, index: int) -> None:
         """Code from the cache has only checks, and stops after one whatever the answer."""
-        if index == runtime.POLL:
-            if time.monotonic() > _limits.deadline:
-                raise CancelledError("The graph was still running at its deadline.")
+        if index == abi.POLL:
+            deadlines.check()
             return
         if self.sites is None:
             return
         site = self.sites[index]
-        message = ctypes.cast(self.words[runtime.MESSAGE], ctypes.POINTER(ctypes.c_int64))
+        message = ctypes.cast(self.words[abi.MESSAGE], ctypes.POINTER(ctypes.c_int64))
         at, arrays = len(site.symbols), []
         for value in site.values:
             end = at + 1 + value.type.rank
@@ -113,7 +91,7 @@ class _Callback:
             raise DTypeError(
                 f"Python returned {array.dtype} of shape {array.shape}, not {value.type}."
             )
-        block = runtime.runtime().allocate(ctypes.addressof(self.words), array.nbytes)
+        block = abi.runtime().allocate(ctypes.addressof(self.words), array.nbytes)
         if not block:
             raise AllocationError(f"There is no memory for {array.nbytes} bytes.")
         ctypes.memmove(block + heap.HEADER, address_of(array), array.nbytes)
@@ -138,16 +116,16 @@ class Context:
     """The state of one running call, kept for the next so that its slots stay allocated."""
 
     def __init__(self, sites: Sequence[Site] | None, slots: int) -> None:
-        self.words: Any = (ctypes.c_int64 * (runtime.SLOTS + slots))()
+        self.words: Any = (ctypes.c_int64 * (abi.SLOTS + slots))()
         self.address = ctypes.addressof(self.words)
         self.words[heap.PREVIOUS] = self.words[heap.NEXT] = self.address
         self.callback = _Callback(sites, self.words)
         server = self.callback.serve()
         next(server)
-        self._function, self._release = _CALLBACK(server.send), runtime.runtime().release
-        self.words[runtime.HOST] = ctypes.cast(self._function, ctypes.c_void_p).value or 0
+        self._function, self._release = _CALLBACK(server.send), abi.runtime().release
+        self.words[abi.HOST] = ctypes.cast(self._function, ctypes.c_void_p).value or 0
 
     # The default binds the number now: at exit, a module's globals are None before its objects go.
-    def __del__(self, first_slot: int = runtime.SLOTS) -> None:
+    def __del__(self, first_slot: int = abi.SLOTS) -> None:
         for block in self.words[first_slot:]:
             self._release(block)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from hybridize._cpu.builder import Builder, Val
+from hybridize._cpu.codegen.builder import Builder, Val
 
 HEADER = 64
 # The words of a header. A context begins with the same four, as the head of the list.

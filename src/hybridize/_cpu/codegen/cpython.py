@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from hybridize._cpu.builder import Builder, Val
+from hybridize._cpu.codegen.builder import Builder, Val
 from hybridize._ops.op import Array
 
 _HEAD = object.__basicsize__

@@ -10,7 +10,7 @@ briefly and then sleep. While one caller has the pool, others run their tasks al
 
 from __future__ import annotations
 
-from hybridize._cpu.builder import Builder, Val
+from hybridize._cpu.codegen.builder import Builder, Val
 from hybridize._cpu.target import Target
 from hybridize._host.threads import MOST_THREADS
 

@@ -6,8 +6,8 @@ from collections import ChainMap
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from hybridize._cpu.arithmetic import integer_divmod
-from hybridize._cpu.builder import Builder, Val
+from hybridize._cpu.codegen.arithmetic import integer_divmod
+from hybridize._cpu.codegen.builder import Builder, Val
 from hybridize._ir import Dim, Size, Symbol, sizes
 
 

@@ -1,30 +1,19 @@
-"""Moving work out of loops, and work on weights alone out of the call altogether."""
+"""Moving work on weights alone out of loops and branches, and then out of the call altogether."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection
-from typing import Any
 
 from hybridize._ir import Block, Graph, Node, Value
 from hybridize._ops.checks import CheckSize
 from hybridize._ops.control import While
 from hybridize._ops.creation import Iota
-from hybridize._ops.gathering import Take
 from hybridize._ops.movement import BroadcastTo
 from hybridize._ops.replay import rebuild
 from hybridize._ops.trace import Scope
 from hybridize._rewrites.dead_code import remove_dead_code
-from hybridize._rewrites.hoisting import needs_no_check
-
-
-def _is_safe(node: Node, checked: set[Any]) -> bool:
-    """Whether a node cannot fail, given only these size checks."""
-    if node.regions or node.op.has_effect or node.op.runs_on_host or isinstance(node.op, Take):
-        return False
-    if any(result.defines for result in node.results):
-        return False
-    types = [operand.type for operand in node.operands]
-    return not node.symbols() or needs_no_check(node.op, types, Scope(checked=checked))
+from hybridize._rewrites.hoisting import cannot_fail, lift_out, needs_of
 
 
 def _is_worth_storing(node: Node) -> bool:
@@ -38,45 +27,35 @@ class _Hoister:
         self.fixed = {graph.parameters[position] for position in weights}
         self.lifted: set[Value] = set()
 
-    def block(self, block: Block, checked: set[Any], repeated: list[Block]) -> None:
+    def block(self, block: Block, known: Scope, repeated: list[Block]) -> None:
         """`repeated` holds the blocks from the innermost loop's body down to this one."""
-        nodes, checked = [], set(checked)
+        known = Scope(checked=set(known.checked))
+        nodes: list[Node] = []
         for node in block.nodes:
             if isinstance(node.op, CheckSize):
-                checked.add((node.op.size, node.op.exact))
+                known.checked.add((node.op.size, node.op.exact))
             for region in node.regions:
                 inner = [region] if isinstance(node.op, While) else repeated and [*repeated, region]
-                self.block(region, checked, inner)
-                nodes += self._take_from(region, block, checked, inner)
+                self.block(region, known, inner)
+                is_wanted = functools.partial(self._is_worth_lifting, repeated=inner)
+                for lifted in lift_out(region, block, self.definitions, known, is_wanted):
+                    self.lifted.update(lifted.results)
+                    nodes.append(lifted)
             if _is_fixed(node, self.fixed):
                 self.fixed.update(node.results)
             nodes.append(node)
         block.nodes = nodes
 
-    def _take_from(
-        self, region: Block, outer: Block, checked: set[Any], repeated: list[Block]
-    ) -> list[Node]:
-        moved, kept = [], []
-        for node in region.nodes:
-            needs = [*node.operands, *(self.definitions[symbol] for symbol in node.symbols())]
-            is_ready = all(value.block is not region for value in needs)
-            is_invariant = bool(repeated) and all(
-                v.block not in repeated or v in self.lifted for v in needs
-            )
-            is_worthwhile = is_invariant or self.fixed.issuperset(node.results)
-            if is_ready and is_worthwhile and _is_worth_storing(node) and _is_safe(node, checked):
-                for result in node.results:
-                    result.block = outer
-                self.lifted.update(node.results)
-                moved.append(node)
-            else:
-                kept.append(node)
-        region.nodes = kept
-        return moved
+    def _is_worth_lifting(self, node: Node, repeated: list[Block]) -> bool:
+        is_invariant = bool(repeated) and all(
+            value.block not in repeated or value in self.lifted
+            for value in needs_of(node, self.definitions)
+        )
+        return (is_invariant or self.fixed.issuperset(node.results)) and _is_worth_storing(node)
 
 
 def _is_fixed(node: Node, fixed: set[Value]) -> bool:
-    return fixed.issuperset(node.operands) and not node.symbols() and _is_safe(node, set())
+    return fixed.issuperset(node.operands) and not node.symbols() and cannot_fail(node)
 
 
 def fixed_values(graph: Graph, weights: Collection[int]) -> set[Value]:
@@ -88,9 +67,9 @@ def fixed_values(graph: Graph, weights: Collection[int]) -> set[Value]:
     return fixed
 
 
-def hoist_invariants(graph: Graph, weights: Collection[int]) -> Graph:
+def hoist(graph: Graph, weights: Collection[int]) -> Graph:
     """Move loop invariants out of loops, and work on weights out of branches too, in place."""
-    _Hoister(graph, weights).block(graph, set(), [])
+    _Hoister(graph, weights).block(graph, Scope(), [])
     return graph
 
 

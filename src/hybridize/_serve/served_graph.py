@@ -12,12 +12,12 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from hybridize._capture.spec import spec_of
-from hybridize._cpu import host
 from hybridize._errors import AllocationError, CancelledError, HybridizeError
 from hybridize._formats.model import RANDOM_STATE, Port, Routine
 from hybridize._formats.random_state import random_state
 from hybridize._formats.running.inputs import made_up
 from hybridize._formats.running.module import EntryPoint
+from hybridize._host import deadlines
 from hybridize._ops import checks, control
 from hybridize._ops.op import Array
 from hybridize._ops.tensor import array_of, wrap
@@ -29,7 +29,7 @@ _WARMING_SECONDS = 1.0
 _writing = threading.Lock()
 
 
-class Program:
+class ServedGraph:
     def __init__(self, point: EntryPoint, routine: Routine, limits: Limits) -> None:
         function = point.model._program.functions[point.name]
         self.limits, self.source, self.writes = limits, function.source, routine.writes
@@ -55,7 +55,9 @@ class Program:
         self.state = {**tensors, RANDOM_STATE: random_state()}
         self.cells = [self.state[name] for name in routine.state]
         self.executable = function.runner(dataclasses.replace(routine, graph=graph)).executable
-        self.footprint = functools.lru_cache(256)(memory.Footprint(graph, self.executable.plan))
+        self.footprint = functools.lru_cache(256)(
+            memory.Footprint(graph, self.executable.plan.main)
+        )
         self._warm()
 
     def _warm(self) -> None:
@@ -64,7 +66,7 @@ class Program:
         arrays = made_up([spec_of(type.with_shape(port.shape)) for port, type in pairs])
         if self.footprint(tuple(array.shape for array in arrays)) <= self.limits.memory:
             stop = time.monotonic() + _WARMING_SECONDS
-            with contextlib.suppress(*self.complaints), host.deadline(stop):
+            with contextlib.suppress(*self.complaints), deadlines.deadline(stop):
                 self.executable([*arrays, *(array_of(cell) for cell in self.cells)])
 
     def accepts(self, arrays: Sequence[Array]) -> bool:
@@ -105,7 +107,10 @@ class Program:
 
     def run(self, arrays: Sequence[Array], deadline: float) -> list[Array]:
         try:
-            with host.deadline(deadline), _writing if self.writes else contextlib.nullcontext():
+            with (
+                deadlines.deadline(deadline),
+                _writing if self.writes else contextlib.nullcontext(),
+            ):
                 results = self.executable([*arrays, *(array_of(cell) for cell in self.cells)])
                 for name, new in zip(self.writes, results[len(self.outputs) :], strict=True):
                     self.state[name]._assign(wrap(new))

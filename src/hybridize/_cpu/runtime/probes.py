@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from hybridize._cpu import cpython, runtime, units
-from hybridize._cpu.builder import Val
-from hybridize._cpu.cpython import PythonBuilder
+from hybridize._cpu.codegen import cpython, units
+from hybridize._cpu.codegen.builder import Val
+from hybridize._cpu.codegen.cpython import PythonBuilder
+from hybridize._cpu.runtime import abi
 from hybridize._cpu.target import host_target
 from hybridize._host.probes import Fact, Probe
 from hybridize._ops.op import Array
@@ -107,7 +108,7 @@ class _Check(PythonBuilder):
 
 @functools.cache
 def _binder() -> Callable[[Array], Any]:
-    target = runtime.runtime_unit(host_target()).target
+    target = abi.runtime_unit(host_target()).target
     loaded = units.load(units.library_unit(target, {"hz_probe": _Check()}))
     cpython.keep_forever(loaded)
     return cpython.builtin(loaded.addresses["hz_probe"], b"first_failure")

@@ -17,7 +17,8 @@ import functools
 import os
 import time
 
-from hybridize._cpu import cpython, heap, pool, units
+from hybridize._cpu.codegen import cpython, units
+from hybridize._cpu.runtime import heap, pool
 from hybridize._cpu.target import Target, host_target, named_target
 from hybridize._errors import AllocationError, IndexingError, ShapeError
 

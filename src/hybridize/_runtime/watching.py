@@ -5,18 +5,17 @@ from __future__ import annotations
 import dataclasses
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
+from hybridize._compiler.backend import Monitor
 from hybridize._compiler.options import Options
 from hybridize._compiler.schedule import Kernel
-from hybridize._cpu.host import Monitor
 from hybridize._ops import dispatch
 from hybridize._ops.op import Array, Op
 from hybridize._runtime import eager
-from hybridize._runtime import executable as executables
 from hybridize._runtime.executable import Executable
 
 
@@ -81,7 +80,7 @@ def _set_watchers(watchers: tuple[Watcher, ...]) -> None:
     sees_ops = any(type(watcher)._on_eager_op is not Watcher._on_eager_op for watcher in watchers)
     dispatch.hooks.observe = _observe if sees_ops else None
     dispatch.hooks.run_kernel = _run_eager_kernel if watchers else eager.run_kernel
-    executables.hooks.call = _call if watchers else None
+    dispatch.hooks.run_graph = _call if watchers else None
     if not watchers:
         _twins.clear()
 
@@ -116,12 +115,12 @@ def with_ambient_options(executable: Executable) -> Executable:
         return executable
     twin = _twins.get(executable)
     if twin is None or twin.options != options:
-        twin = _twins[executable] = recompiled(executable, options)
+        twin = _twins[executable] = Executable(executable.graph, executable.weights, options)
     return twin
 
 
-def recompiled(executable: Executable, options: Options, **changes: Any) -> Executable:
-    options = dataclasses.replace(options, **changes)
+def recompiled(executable: Executable, **changes: Any) -> Executable:
+    options = dataclasses.replace(executable.options, **changes)
     return Executable(executable.graph, executable.weights, options)
 
 
@@ -137,7 +136,7 @@ def _call(executable: Executable, arrays: Sequence[Array]) -> list[Array]:
     return run.results
 
 
-def _combined(monitors: list[Monitor]) -> Callable[..., None] | None:
+def _combined(monitors: list[Monitor]) -> Monitor | None:
     if len(monitors) < 2:
         return monitors[0] if monitors else None
 

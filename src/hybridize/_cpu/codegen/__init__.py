@@ -1,0 +1,1 @@
+"""Writing LLVM code, compiling it and loading it. Nothing here knows of graphs or kernels."""

@@ -1,0 +1,1 @@
+"""What compiled graphs run on: the heap, the thread pool and the bridge from Python."""
