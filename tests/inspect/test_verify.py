@@ -10,6 +10,13 @@ from hybridize._inspect.preserving import Snapshot
 from hybridize._ops.elementwise import Elementwise
 
 
+@pytest.fixture(autouse=True)
+def own_cache_for_a_broken_compiler(request, tmp_path):
+    """A cached plan would hide the fault, and one with the fault would reach other tests."""
+    if "monkeypatch" in request.fixturenames:
+        request.getfixturevalue("monkeypatch").setenv("HYBRIDIZE_CACHE", str(tmp_path / "cache"))
+
+
 def test_a_sound_model_passes(net, x):
     result = hz.verify(net, x)
     assert result and result.pass_name is None and result.compared == 1

@@ -118,11 +118,13 @@ class Residuals:
         if isinstance(op, gathering.Take | movement.Slice):
             # An enclosing loop would have to save the whole tensor, and on every trip.
             return 1 if node.operands[0].block in (self.forward, self.trace.graph) else math.inf
-        is_function = isinstance(op, elementwise.Elementwise)
-        if is_function or isinstance(op, elementwise.Where | elementwise.Cast | scalar.AsSize):
+        if isinstance(
+            op, elementwise.Elementwise | elementwise.Where | elementwise.Cast | scalar.AsSize
+        ):
             if not node.result.shape or _is_view(node.result):
                 return _NEARLY_FREE
-            return math.inf if is_function and op.function not in _SIMPLE else 1
+            is_costly = isinstance(op, elementwise.Elementwise) and op.function not in _SIMPLE
+            return math.inf if is_costly else 1
         return _NEARLY_FREE if node.results and _is_view(node.results[0]) else math.inf
 
 

@@ -156,7 +156,7 @@ class Reverse:
     def _through_definition(self, node: Node, totals: Totals) -> None:
         """The forward pass keeps the composite whole. Its definition is run here, and reversed."""
         start = len(self.trace.block.nodes)
-        results = as_tuple(node.op.decompose(*map(self.trace.wrap, node.operands)))
+        results = as_tuple(node.op_as(Composite).decompose(*map(self.trace.wrap, node.operands)))
         self._through_copy(start, zip(node.results, results, strict=True), totals)
 
     def _through_copy(

@@ -117,10 +117,8 @@ class _Entry:
                 model.at(_ERROR),
             )
             b.finish(status.to("i32", "trunc"))
-        types, count = (
-            [v.type for v in self.main.schedule.graph.results],
-            len(self.function.routine.output_types),
-        )
+        types = [v.type for v in self.main.schedule.graph.results]
+        count = len(self.function.routine.output_types)
         for index in range(count):
             _give(b, types[index], results.at(starts[index]), outputs.at(index * _TENSOR))
         for index, offset in enumerate(self.function.writes, count):

@@ -60,7 +60,7 @@ class FoldBatchNorm(Pass):
         conv, trace = x.producer, mode.trace
         assert conv is not None and trace is not None
         mean, variance, gain, shift = vectors
-        scale = norm.op.scale(variance, gain)
+        scale = norm.op_as(BatchNorm).scale(variance, gain)
         if bias is not None:
             mean = mean - movement.reshape_unchecked(self.values[bias], mean.type.shape)
         column = movement.reshape_unchecked(scale, (*scale.type.shape, 1, 1, 1))

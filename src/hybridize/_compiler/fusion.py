@@ -106,9 +106,10 @@ class _Scheduler:
     def _reduction(self, roots: list[Node]) -> Kernel:
         resolver = Resolver(roots[0].operands[0].shape, self.stored)
         for root in roots:
-            kept = tuple(0 if a in root.op.axes else at for a, at in enumerate(resolver.point))
+            op = root.op_as(Reduce)
+            kept = tuple(0 if a in op.axes else at for a, at in enumerate(resolver.point))
             element = resolver.value(root.operands[0], resolver.point)
-            resolver.store(element, root.result, kept, root.op.kind)
+            resolver.store(element, root.result, kept, op.kind)
         kernel = Kernel("reduce", roots, [r.result for r in roots], programs=[resolver.program])
         self._absorb(kernel, resolver)
         return kernel
@@ -122,8 +123,10 @@ class _Scheduler:
             if isinstance(node.op, UpdateSlice):
                 starts, steps = node.op.starts, node.op.steps
             else:
-                starts, steps = [end if a == node.op.axis else 0 for a in range(rank)], (1,) * rank  # type: ignore[assignment]
-                end = end + part.shape[node.op.axis]
+                axis = node.op_as(Concat).axis
+                starts = tuple(end if a == axis else 0 for a in range(rank))
+                steps = (1,) * rank
+                end = end + part.shape[axis]
             resolver = Resolver(part.shape, self.stored)
             place = zip(starts, steps, resolver.point, strict=True)
             index = tuple(start + step * at for start, step, at in place)

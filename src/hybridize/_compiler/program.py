@@ -206,7 +206,8 @@ class Resolver:
         return self._add(Instruction("apply", value.dtype, op, operands))
 
     def _take(self, node: Node, index: Index, guards: tuple[int, ...]) -> int:
-        (x, indices), axis = node.operands, node.op.axis
+        x, indices = node.operands
+        axis = node.op_as(Take).axis
         end = axis + indices.type.rank
         chosen, symbol = self.value(indices, index[axis:end], guards), Symbol(signed=True)
         self._indirect[symbol] = chosen

@@ -79,7 +79,9 @@ def split_prologue(graph: Graph, weights: Collection[int], enabled: bool) -> Gra
     Returns it as a graph from the weights. Its results become further parameters of `graph`.
     """
     parameters = [graph.parameters[position] for position in weights]
-    fixed, derived, nodes = set(parameters), set(parameters), []
+    fixed = set(parameters)
+    derived = set(parameters)
+    nodes = []
     for node in graph.nodes:
         if enabled and _is_fixed(node, fixed):
             fixed.update(node.results)

@@ -10,11 +10,14 @@ import dataclasses
 import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
 from hybridize._errors import Location
 from hybridize._ir.dtypes import DType
 from hybridize._ir.sizes import Dim, Shape, Size, Symbol, product, substitute, symbols_in
+
+if TYPE_CHECKING:
+    from hybridize._ops.op import Op
 
 Kind = TypeVar("Kind")
 
@@ -129,8 +132,7 @@ class Value:
 
 @dataclass(eq=False, repr=False, slots=True)
 class Node:
-    # To be typed as `_ops.op.Op`, imported under TYPE_CHECKING: `Operation` has too few members.
-    op: Any
+    op: Op
     operands: tuple[Value, ...]
     source: Source
     regions: tuple[Block, ...] = ()

@@ -65,10 +65,8 @@ class Product:
         self.tile = Tile(k.target, dtype, width // self.lanes)
         k.target = self.tile.extended_target
         self.depth = depth // 2 if self.tile.pairs else depth
-        self.element, self.itemsize = (
-            element_type(self.tile.sum_dtype),
-            self.tile.sum_dtype.itemsize,
-        )
+        self.element = element_type(self.tile.sum_dtype)
+        self.itemsize = self.tile.sum_dtype.itemsize
         self.tall, self.panels = self.tile.rows, sizes.ceil_div(self.columns, width)
         self.panel_size = self.depth * taps * width
         self.most_tiles = max(_TABLE_ENTRIES // taps // self.tall, 1)

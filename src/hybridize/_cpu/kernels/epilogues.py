@@ -69,10 +69,8 @@ class Summary:
     def __init__(self, k: KernelBuilder, kernel: Kernel, parts: Dim) -> None:
         self.k, self.program = k, _as_rows(kernel.programs[1])
         self.lanes = program_lanes(k.target, self.program)
-        self.evaluator, self.columns = (
-            Evaluator(k, self.program, self.lanes),
-            self.program.domain[-1],
-        )
+        self.evaluator = Evaluator(k, self.program, self.lanes)
+        self.columns = self.program.domain[-1]
         self.partials = [
             Temporary(TensorType(store.target.dtype, (parts, self.columns)))
             for store in self.program.stores

@@ -43,11 +43,9 @@ def _interleaving_loop(target: Target, program: KernelProgram) -> Launch:
     *outer, length, count = program.domain
     planes, last = cast(int, count), len(outer) + 1
     swapped = program.regrouped([*([axis] for axis in range(len(outer))), [last], [last - 1]])
-    k, lanes, chunks = (
-        KernelBuilder(target),
-        program_lanes(target, swapped),
-        sizes.ceil_div(length, CHUNK),
-    )
+    k = KernelBuilder(target)
+    lanes = program_lanes(target, swapped)
+    chunks = sizes.ceil_div(length, CHUNK)
     cost = k.least(k.loose(length), CHUNK) * planes * point_cost(program)
     first, end = k.share(k.loose(sizes.product(outer) * chunks), cost)
     evaluator = Evaluator(k, swapped, lanes)
@@ -66,7 +64,9 @@ def _interleaving_loop(target: Target, program: KernelProgram) -> Launch:
 
 def _interleaved(k: KernelBuilder, vectors: Sequence[Val]) -> list[Val]:
     """As many vectors, holding the first lane of each, then the second lane of each, and so on."""
-    lanes, count, made = vectors[0].lanes, len(vectors), []
+    lanes = vectors[0].lanes
+    count = len(vectors)
+    made = []
     for start in range(0, lanes * count, lanes) if lanes > 1 else ():
         picks = [divmod(start + lane, count) for lane in range(lanes)]
         mixed = k.shuffle(vectors[0], vectors[0], [lane for lane, _ in picks])
@@ -82,11 +82,9 @@ def _loop(target: Target, program: KernelProgram) -> Launch:
     program = program.regrouped(groups or [[]])
     if _interleaves(program):
         return _interleaving_loop(target, program)
-    k, lanes, (*outer, inner) = (
-        KernelBuilder(target),
-        program_lanes(target, program),
-        program.domain,
-    )
+    k = KernelBuilder(target)
+    lanes = program_lanes(target, program)
+    *outer, inner = program.domain
     if program.stores[0].access.strides[-1] != 1:
         lanes = lanes if point_cost(program) > 1 else 1
     length, chunks = last_extent(k, inner), sizes.ceil_div(inner, CHUNK)

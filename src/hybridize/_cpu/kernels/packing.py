@@ -8,7 +8,7 @@ from hybridize._compiler.schedule import Kernel
 from hybridize._cpu.codegen.builder import Int, Val, element_type
 from hybridize._cpu.kernels.base import Code, KernelBuilder, divides
 from hybridize._cpu.kernels.winograd import sandwich
-from hybridize._cpu.lowered import WINOGRAD
+from hybridize._cpu.lowered import WINOGRAD, PackFilters, PackMatrix
 from hybridize._cpu.target import Target
 from hybridize._ir import Dim, sizes
 
@@ -33,11 +33,11 @@ def pack_matrix_code(target: Target, kernel: Kernel) -> Code:
     assert kernel.anchor is not None
     (source, view), result = kernel.views[0], kernel.anchor.result
     *batch, depth, columns = kernel.anchor.operands[0].shape
-    k, width, element = KernelBuilder(target), kernel.anchor.op.width, element_type(result.dtype)
-    lanes, grid = (
-        target.lanes(result.dtype),
-        (*batch, result.shape[-3], sizes.ceil_div(depth, _ROWS)),
-    )
+    k = KernelBuilder(target)
+    width = kernel.anchor.op_as(PackMatrix).width
+    element = element_type(result.dtype)
+    lanes = target.lanes(result.dtype)
+    grid = (*batch, result.shape[-3], sizes.ceil_div(depth, _ROWS))
     first, end = k.share(k.loose(sizes.product(grid)), 2 * width * k.least(k.loose(depth), _ROWS))
     with k.walk(first, end, [k.loose(size) for size in grid]) as (flat, (*index, panel, block)):
         out = k.pointer(result).at(flat // k.loose(grid[-1]) * k.loose(depth * width), element)
@@ -56,13 +56,15 @@ def pack_matrix_code(target: Target, kernel: Kernel) -> Code:
 
 def pack_filters_code(target: Target, kernel: Kernel) -> Code:
     assert kernel.anchor is not None
-    (source, view), result, op = kernel.views[0], kernel.anchor.result, kernel.anchor.op
-    out, channels, height, across = kernel.anchor.operands[0].shape
-    k, element, lanes = (
-        KernelBuilder(target),
-        element_type(result.dtype),
-        target.lanes(result.dtype),
+    (source, view), result, op = (
+        kernel.views[0],
+        kernel.anchor.result,
+        kernel.anchor.op_as(PackFilters),
     )
+    out, channels, height, across = kernel.anchor.operands[0].shape
+    k = KernelBuilder(target)
+    element = element_type(result.dtype)
+    lanes = target.lanes(result.dtype)
     columns, grid = out // op.groups, (op.groups, result.shape[1], sizes.ceil_div(channels, 16))
     first, end = k.share(k.loose(sizes.product(grid)), k.loose(32 * op.width * height * across))
 
@@ -72,10 +74,8 @@ def pack_filters_code(target: Target, kernel: Kernel) -> Code:
 
     with k.walk(first, end, [k.loose(size) for size in grid]) as (flat, (group, panel, block)):
         size = k.loose(result.shape[2] * op.width)
-        start, top = (
-            k.pointer(result).at(flat // k.loose(grid[-1]) * size, element),
-            k.value(block) * 16,
-        )
+        start = k.pointer(result).at(flat // k.loose(grid[-1]) * size, element)
+        top = k.value(block) * 16
         for at, column, mask in _vectors(k, panel, op.width, lanes, columns):
             first_filter = k.value(group) * k.loose(columns) + column
             with k.loop(top, k.least(top + 16, k.loose(channels))) as c:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from hybridize._compiler.layout import ChannelsLast
 from hybridize._compiler.schedule import Kernel
 from hybridize._cpu.codegen.builder import element_type
 from hybridize._cpu.kernels.base import Code, KernelBuilder, divides
@@ -15,14 +16,16 @@ from hybridize._ir import sizes
 def pool_grad_code(target: Target, kernel: Kernel) -> Code:
     """Windows overlap, so a task owns some channels of a whole image."""
     assert kernel.anchor is not None
-    (x, pooled, grad), op, result = (
-        kernel.anchor.operands,
-        kernel.anchor.op.inner,
-        kernel.anchor.result,
-    )
-    k, element, lanes = KernelBuilder(target), element_type(x.dtype), target.lanes(x.dtype)
+    x, pooled, grad = kernel.anchor.operands
+    op = kernel.anchor.op_as(ChannelsLast).inner
+    result = kernel.anchor.result
+    k = KernelBuilder(target)
+    element = element_type(x.dtype)
+    lanes = target.lanes(x.dtype)
     batch, height, width, channels = x.shape
-    span, area, stride = 4 * lanes, k.value(k.loose(height * width)), k.loose(channels)
+    span = 4 * lanes
+    area = k.value(k.loose(height * width))
+    stride = k.loose(channels)
     blocks, whole = sizes.ceil_div(channels, span), divides(lanes, channels)
     first, end = k.share(k.loose(batch * blocks), area * (2 * span))
     image, out = Image(k, x, op), Image(k, result, op)

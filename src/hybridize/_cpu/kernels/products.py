@@ -13,6 +13,7 @@ from hybridize._cpu.kernels.base import Code, KernelBuilder
 from hybridize._cpu.kernels.blocking import Product
 from hybridize._cpu.kernels.epilogues import Epilogue, launches_with, summary_of
 from hybridize._cpu.kernels.programs import is_long
+from hybridize._cpu.lowered import PackedConv
 from hybridize._cpu.target import Target
 from hybridize._ir import Dim, Shape, Value, sizes
 
@@ -76,7 +77,9 @@ class _MatMul(_Fused):
         assert kernel.anchor is not None
         (a, self.packed, *_), (self.source, self.view) = kernel.anchor.operands, kernel.views[0]
         *leading, columns = kernel.anchor.result.shape
-        batch, shape, strides = tuple(leading[:-1]), self.packed.shape, self.view.strides
+        batch = tuple(leading[:-1])
+        shape = self.packed.shape
+        strides = self.view.strides
         self.left = (*_broadcast_strides(a.shape[:-2], strides[:-2], batch), strides[-2])
         self.right = (*_broadcast_strides(shape[:-3], dense_strides(shape)[:-3], batch), 0)
         # The trailing axes over which the panels stay the same are all rows of one product.
@@ -179,12 +182,10 @@ class _Convolution(_Fused):
 
     def __init__(self, target: Target, kernel: Kernel) -> None:
         assert kernel.anchor is not None
-        (x, self.packed, *_), op = kernel.anchor.operands, kernel.anchor.op
-        k, groups, self.pixels = (
-            KernelBuilder(target),
-            op.inner.groups,
-            kernel.anchor.result.shape[:3],
-        )
+        (x, self.packed, *_), op = kernel.anchor.operands, kernel.anchor.op_as(PackedConv)
+        k = KernelBuilder(target)
+        groups = op.inner.groups
+        self.pixels = kernel.anchor.result.shape[:3]
         self.image = Image(k, x, op.inner)
         self.down, self.across, self.run = window_runs(op.inner, op.filters)
         counts = (groups, sizes.product(self.pixels), op.filters[0] // groups, self.run)

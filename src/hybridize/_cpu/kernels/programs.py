@@ -91,7 +91,9 @@ class Evaluator:
 
     def _load(self, item: Instruction, values: Any, point: Sequence[Int], mask: Val | None) -> Val:
         assert item.access is not None
-        k, element, stride = self.k, element_type(item.dtype), item.access.strides[-1]
+        k = self.k
+        element = element_type(item.dtype)
+        stride = item.access.strides[-1]
         offset = self.offset(item.access, values, point)
         is_gather = isinstance(offset, Val) and offset.lanes > 1
         mask = mask if is_gather or stride != 0 else None  # the first lane is always in range

@@ -77,13 +77,13 @@ def _store_totals(
 
 def _reduce_rows(target: Target, program: KernelProgram, kept: int, parts: Dim) -> Launch:
     """The last axis is reduced: vectors run along it. The first `kept` axes stay."""
-    k, lanes, inner = KernelBuilder(target), program_lanes(target, program), program.domain[-1]
+    k = KernelBuilder(target)
+    lanes = program_lanes(target, program)
+    inner = program.domain[-1]
     outer, middle = program.domain[:kept], program.domain[kept:-1]
-    size, length, chunks = (
-        sizes.product(outer),
-        last_extent(k, inner),
-        sizes.ceil_div(inner, CHUNK),
-    )
+    size = sizes.product(outer)
+    length = last_extent(k, inner)
+    chunks = sizes.ceil_div(inner, CHUNK)
     units = k.value(k.loose(sizes.product(middle) * chunks))
     each = k.ceil_div(units, k.loose(parts))
     first, end = k.share(k.loose(size * parts), each * k.least(length, CHUNK) * point_cost(program))
@@ -109,7 +109,9 @@ def _reduce_rows(target: Target, program: KernelProgram, kept: int, parts: Dim) 
 
 def _reduce_columns(target: Target, program: KernelProgram, kept: int, parts: Dim) -> Launch:
     """The last axis stays, as do the first `kept`: vectors hold neighbouring results."""
-    k, lanes, inner = KernelBuilder(target), program_lanes(target, program), program.domain[-1]
+    k = KernelBuilder(target)
+    lanes = program_lanes(target, program)
+    inner = program.domain[-1]
     outer, middle = program.domain[:kept], program.domain[kept:-1]
     together = next((n for n in (4, 2) if divides(n * lanes, inner) and point_cost(program) < 3), 1)
     blocks, rows = sizes.ceil_div(inner, together * lanes), k.value(k.loose(sizes.product(middle)))
@@ -121,10 +123,8 @@ def _reduce_columns(target: Target, program: KernelProgram, kept: int, parts: Di
     with k.walk(first, end, extents) as (_, (part, *index, block)):
         columns = [k.value(block) * (together * lanes) + n * lanes for n in range(together)]
         mask = None if divides(lanes, inner) else k.first_lanes(k.loose(inner) - columns[0], lanes)
-        totals, stop = (
-            [Totals(k, program, lanes) for _ in columns],
-            k.least(each * part + each, rows),
-        )
+        totals = [Totals(k, program, lanes) for _ in columns]
+        stop = k.least(each * part + each, rows)
         with k.loop(each * part, stop, 256) as start:
             subtotals = [Totals(k, program, lanes) for _ in columns]
             with k.walk(start, k.least(start + 256, stop), [*map(k.loose, middle)]) as (_, rest):
@@ -153,7 +153,7 @@ def fold_parts(target: Target, stores: list[Store], partials: list[Temporary]) -
 
 def reduce_code(target: Target, kernel: Kernel) -> Code:
     (program,) = kernel.programs
-    launches = _reduce(target, program, kernel.roots[0].op.axes)
+    launches = _reduce(target, program, kernel.reduced_axes)
     algorithm = "reduction" if len(launches) == 1 else "reduction in two stages"
     return Code(algorithm, launches, program_flops(program))
 

@@ -10,7 +10,8 @@ from hybridize._cpu.codegen.builder import Val, element_type
 from hybridize._cpu.kernels.base import Code, KernelBuilder, Temporary, divides
 from hybridize._cpu.target import Target
 from hybridize._ir import Shape, TensorType, dtypes, sizes
-from hybridize._ops.reductions import COMBINERS, neutral
+from hybridize._ops.gathering import Scatter
+from hybridize._ops.reductions import COMBINERS, ArgSort, Cumulative, neutral
 
 _SPAN = 256  # elements after the ordered axis that one unit of work covers
 
@@ -21,12 +22,10 @@ def _around(shape: Shape, axis: int) -> Shape:
 
 def scatter_code(target: Target, kernel: Kernel) -> Code:
     assert kernel.anchor is not None
-    (x, indices, updates), op = kernel.anchor.operands, kernel.anchor.op
-    k, element, (outer, length, inner) = (
-        KernelBuilder(target),
-        element_type(x.dtype),
-        _around(x.shape, op.axis),
-    )
+    (x, indices, updates), op = kernel.anchor.operands, kernel.anchor.op_as(Scatter)
+    k = KernelBuilder(target)
+    element = element_type(x.dtype)
+    outer, length, inner = _around(x.shape, op.axis)
     lanes, count = 1 if inner == 1 else target.lanes(x.dtype), k.value(k.loose(indices.type.size))
     blocks, run = sizes.ceil_div(inner, _SPAN), k.loose(inner)
     first, end = k.share(k.loose(outer * blocks), count * k.least(run, _SPAN))
@@ -52,20 +51,16 @@ def scatter_code(target: Target, kernel: Kernel) -> Code:
 
 def cumulative_code(target: Target, kernel: Kernel) -> Code:
     assert kernel.anchor is not None
-    (x,), op = kernel.anchor.operands, kernel.anchor.op
-    k, element, (outer, length, inner) = (
-        KernelBuilder(target),
-        element_type(x.dtype),
-        _around(x.shape, op.axis),
-    )
+    (x,), op = kernel.anchor.operands, kernel.anchor.op_as(Cumulative)
+    k = KernelBuilder(target)
+    element = element_type(x.dtype)
+    outer, length, inner = _around(x.shape, op.axis)
     lanes = 1 if inner == 1 else target.lanes(x.dtype)
     blocks, steps = sizes.ceil_div(inner, lanes), k.value(k.loose(length))
     first, end = k.share(k.loose(outer * blocks), steps * 16)
     with k.walk(first, end, [k.loose(outer), k.loose(blocks)]) as (_, (row, block)):
-        column, total = (
-            k.value(block) * lanes,
-            k.variable(neutral(op.kind, x.dtype), element, lanes),
-        )
+        column = k.value(block) * lanes
+        total = k.variable(neutral(op.kind, x.dtype), element, lanes)
         mask = None if divides(lanes, inner) else k.first_lanes(k.loose(inner) - column, lanes)
         with k.loop(steps * row, steps * row + steps) as step:
             place = step * k.loose(inner) + column
@@ -91,8 +86,10 @@ def _merge(
 def argsort_code(target: Target, kernel: Kernel) -> Code:
     assert kernel.anchor is not None
     (x,), result = kernel.anchor.operands, kernel.anchor.result
-    descending = kernel.anchor.op.descending
-    k, element, spare = KernelBuilder(target), element_type(x.dtype), Temporary(result.type)
+    descending = kernel.anchor.op_as(ArgSort).descending
+    k = KernelBuilder(target)
+    element = element_type(x.dtype)
+    spare = Temporary(result.type)
     length = k.value(k.loose(x.shape[-1]))
     first, end = k.share(k.loose(sizes.product(x.shape[:-1])), length * 256)
 

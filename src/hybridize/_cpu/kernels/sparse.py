@@ -52,7 +52,9 @@ class SparseRows:
 
     def _mask(self, elements: Val) -> Val:
         """A bit for each element of a chunk that is not zero."""
-        k, lanes, bits = self.k, self.p.lanes, self.k.value(0)
+        k = self.k
+        lanes = self.p.lanes
+        bits = self.k.value(0)
         for at in range(0, self.chunk, lanes):
             found = k.load(elements.at(at, "float"), "float", lanes).ne(0.0)
             bits |= k.emit(f"i{lanes}", f"bitcast {found} to i{lanes}").to("i64", "zext") << at
@@ -60,7 +62,9 @@ class SparseRows:
 
     def is_worthwhile(self) -> Val:
         """Whether a sample of the block has enough zeros."""
-        k, (_, first, end, _, _), count = self.k, self.block, self.k.variable(0)
+        k = self.k
+        _, first, end, _, _ = self.block
+        count = self.k.variable(0)
         chunks = k.value(k.loose(self.p.depth // self.chunk))
         with k.loop(0, _SAMPLES) as n:
             row = first + (end - first) * n // _SAMPLES

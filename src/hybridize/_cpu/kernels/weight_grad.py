@@ -10,6 +10,7 @@ from hybridize._cpu.codegen.builder import Val, element_type
 from hybridize._cpu.kernels.base import Code, KernelBuilder
 from hybridize._cpu.kernels.products import Image, window_runs
 from hybridize._cpu.kernels.tiles import accumulate, tile_rows
+from hybridize._cpu.lowered import PartialWeightGrad
 from hybridize._cpu.target import Target
 from hybridize._errors import UnsupportedError
 from hybridize._ir import sizes
@@ -25,7 +26,7 @@ class _WeightGrad:
     def __init__(self, target: Target, kernel: Kernel) -> None:
         assert kernel.anchor is not None
         (self.x, self.grad), self.result = kernel.anchor.operands, kernel.anchor.result
-        self.op, self.k = kernel.anchor.op.inner, KernelBuilder(target)
+        self.op, self.k = kernel.anchor.op_as(PartialWeightGrad).inner, KernelBuilder(target)
         self.filters: Any = self.result.shape[1:]
         self.element, self.lanes = element_type(self.x.dtype), target.lanes(self.x.dtype)
         self.columns = self.filters[0] // self.op.groups
@@ -97,7 +98,9 @@ class _WeightGrad:
                 )
 
     def emit(self) -> None:
-        k, element, parts = self.k, self.element, self.k.loose(self.result.shape[0])
+        k = self.k
+        element = self.element
+        parts = self.k.loose(self.result.shape[0])
         grid = [parts, self.op.groups, math.ceil(self.columns / self.width), self.blocks]
         k.set_tasks(k.value(parts) * (math.prod(grid[1:]) if self.depth else 0))
         part, group, panel_index, block = map(k.value, k.unravel(k.task, grid))

@@ -13,6 +13,7 @@ from hybridize._cpu.codegen.builder import Int, Val, Variable, element_type
 from hybridize._cpu.kernels.base import Code, KernelBuilder, Launch, divides
 from hybridize._cpu.kernels.epilogues import Epilogue, launches_with, summary_of
 from hybridize._cpu.kernels.products import Image
+from hybridize._cpu.lowered import Window
 from hybridize._cpu.target import Target
 from hybridize._ir import sizes
 
@@ -29,7 +30,7 @@ class _Window:
 
     def __init__(self, target: Target, kernel: Kernel) -> None:
         assert kernel.anchor is not None
-        (self.x, *self.weights), self.op = kernel.anchor.operands, kernel.anchor.op.inner
+        (self.x, *self.weights), self.op = kernel.anchor.operands, kernel.anchor.op_as(Window).inner
         *self.pixels, self.channels = kernel.anchor.result.shape
         window = self.weights[0].shape[:2] if self.weights else self.op.kernel
         self.window = cast(tuple[int, int], window)
@@ -71,7 +72,9 @@ class _Window:
         self, n: Int, corner: tuple[Val, Val], start: Int
     ) -> Callable[[Int, int], Val]:
         """Fills the table. Gives the address of channel `start` by row of the window and column."""
-        k, image, taps = self.k, self.image, range(self.window[1])
+        k = self.k
+        image = self.image
+        taps = range(self.window[1])
         columns = sorted({self._column(p, j) for p in range(self.together) for j in taps})
         table, (_, height, width, _) = k.stack("ptr", self.window[0] * len(columns)), self.x.shape
         inside = [(corner[1] + column).within(k.loose(width)) for column in columns]
@@ -89,7 +92,9 @@ class _Window:
     def _listed_totals(
         self, address: Callable[[Int, int], Val], start: Int, at: Val, mask: Val | None
     ) -> list[Val]:
-        k, element, taps = self.k, self.element, range(self.window[1])
+        k = self.k
+        element = self.element
+        taps = range(self.window[1])
         totals = [k.variable(self._neutral()) for _ in range(self.together)]
         for i in k.each(self.window[0], self.taps <= _UNROLLED_TAPS):
             weights, seen = [self._weight(i, j, at + start, mask) for j in taps], dict[int, Val]()
@@ -101,7 +106,9 @@ class _Window:
         return [total.get() for total in totals]
 
     def _single_total(self, n: Int, corner: tuple[Val, Val], c: Val, mask: Val | None) -> Val:
-        k, element, total = self.k, self.element, self.k.variable(self._neutral())
+        k = self.k
+        element = self.element
+        total = self.k.variable(self._neutral())
         with k.loop(0, self.window[0]) as i, k.loop(0, self.window[1]) as j:
             address, inside = self.image.tap(n, corner, i, j)
             address = k.select(inside, address.at(c, element), self.filler)
@@ -111,7 +118,9 @@ class _Window:
         return total.get()
 
     def _group(self, n: Int, y: Int, x: Val, start: Int, count: Int) -> None:
-        k, corner, width = self.k, self.image.corner(y, x), self.k.loose(self.pixels[2])
+        k = self.k
+        corner = self.image.corner(y, x)
+        width = self.k.loose(self.pixels[2])
         address = self._list_pixels(n, corner, start) if self.is_listed else None
         first = (k.value(n) * k.loose(self.pixels[1]) + y) * width + x
         # A pixel beyond the row's end stands in for the last one, which is stored after it.

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import cast
+
 from collections.abc import Iterator, Sequence
 
 from hybridize._compiler.schedule import Kernel
@@ -10,7 +12,7 @@ from hybridize._cpu.kernels.base import Code, KernelBuilder, Launch, Temporary
 from hybridize._cpu.kernels.blocking import Block, Product
 from hybridize._cpu.kernels.epilogues import Epilogue, Summary, launches_with, summary_of
 from hybridize._cpu.kernels.products import Image
-from hybridize._cpu.lowered import WINOGRAD
+from hybridize._cpu.lowered import WINOGRAD, PackedConv
 from hybridize._cpu.target import Target
 from hybridize._ir import TensorType, dtypes, sizes
 from hybridize._ops.op import Array
@@ -43,11 +45,11 @@ class _Layout:
 
     def __init__(self, target: Target, kernel: Kernel) -> None:
         assert kernel.anchor is not None
-        self.target, self.kernel, self.op = target, kernel, kernel.anchor.op
+        self.target, self.kernel, self.op = target, kernel, kernel.anchor.op_as(PackedConv)
         self.x, self.packed = kernel.anchor.operands
         self.shape, self.lanes = kernel.anchor.result.shape, target.lanes(dtypes.float32)
         self.m, self.side = self.op.packing.tile, self.op.packing.tile + 2
-        self.out, self.channels = self.op.filters[:2]
+        self.out, self.channels = cast(tuple[int, int], self.op.filters[:2])
         self.grid = (self.shape[0], *(sizes.ceil_div(size, self.m) for size in self.shape[1:3]))
         self.tiles, self.points = sizes.product(self.grid), self.side**2
         self.runs = sizes.ceil_div(self.tiles, _RUN)
@@ -56,7 +58,9 @@ class _Layout:
 
 def _transform_inputs(k: KernelBuilder, s: _Layout, first: Val, end: Val, rows: Val) -> None:
     """Here and below, `rows` is where the row of tile 0 would be."""
-    image, table, side = Image(k, s.x, s.op.inner), k.stack("ptr", s.points), s.side
+    image = Image(k, s.x, s.op.inner)
+    table = k.stack("ptr", s.points)
+    side = s.side
     with k.walk(first, end, [k.loose(size) for size in s.grid]) as (tile, (n, y, x)):
         corner = image.corner(y * s.m, x * s.m)
         with k.loop(0, side) as i:
