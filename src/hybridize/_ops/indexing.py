@@ -181,7 +181,7 @@ def _plain_view(x: Tensor, key: Any) -> Tensor | None:
     if not (all(map(_is_basic, key)) if type(key) is tuple else _is_basic(key)):
         return None
     try:
-        return as_view(wrap(np.asarray(x._data[key])))
+        return as_view(wrap(np.asarray(x._data[key])))  # type: ignore[index]  # no trace
     except (IndexError, ValueError, OverflowError):
         return None
 

@@ -84,7 +84,7 @@ class Tensor(Methods):
 
     __slots__ = ("__weakref__", "_data", "_edge", "_grad", "_is_view", "_trace")
 
-    _data: Any  # nobody writes to the array; it is a `Value` just if there is a `_trace`
+    _data: Array | Value  # nobody writes to the array; it is a `Value` just if there is a `_trace`
     _edge: tape.Edge | None
     _grad: Tensor | None
     _is_view: bool  # NumPy would have made a view here, so a write would be expected to go through
@@ -98,10 +98,6 @@ class Tensor(Methods):
         self._edge = self._grad = None
         self._is_view = False
         self.requires_grad = requires_grad
-
-    if TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any: ...
 
     @property
     def type(self) -> TensorType:
@@ -243,7 +239,7 @@ class Tensor(Methods):
     def _array(self, use: str) -> Array:
         if trace := mode.trace or self._trace:
             return trace.present_value(self, use)
-        return self._data
+        return self._data  # type: ignore[return-value]  # no trace, and `array_of` costs a call
 
     def numpy(self) -> Array:
         """The value as a read-only array."""
@@ -355,7 +351,7 @@ class Tensor(Methods):
     __hash__ = object.__hash__
 
 
-def wrap(data: Any) -> Tensor:
+def wrap(data: Array | Value) -> Tensor:
     """A tensor that takes over an array, which nobody may write to afterwards."""
     tensor = object.__new__(Tensor)
     tensor._data = data
