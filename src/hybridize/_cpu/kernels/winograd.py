@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import cast
-
 from collections.abc import Iterator, Sequence
+from typing import cast
 
 from hybridize._compiler.schedule import Kernel
 from hybridize._cpu.codegen.builder import Val
