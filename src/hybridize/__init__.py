@@ -37,6 +37,7 @@ from hybridize._ops.mode import (
 )
 from hybridize._ops.op import Array as _Array, Op as _Op
 from hybridize._ops.tape import grad as grad
+from hybridize._version import __version__ as __version__
 from hybridize.random import (
     Generator as Generator,
     bernoulli as bernoulli,
@@ -93,7 +94,6 @@ if _typing.TYPE_CHECKING:
     )
 # isort: on
 
-__version__ = "0.1.0"
 __array_api_version__ = _methods.API_VERSION
 
 _publish(globals(), _advice.FOR_MODULE, plain=True)
@@ -107,7 +107,14 @@ def _run_kernel(op: _Op, arrays: _Sequence[_Array]) -> _Sequence[_Array]:
     return run_kernel(op, arrays)
 
 
+def _make_program(function: _typing.Any) -> _typing.Any:
+    from hybridize.static._functions import from_function
+
+    return from_function(function)
+
+
 _dispatch.hooks.run_kernel = _run_kernel
+_dispatch.hooks.make_program = _make_program
 
 _SWITCHES = {"HYBRIDIZE_DETECT_NAN", "HYBRIDIZE_DISABLE_PASSES", "HYBRIDIZE_DUMP", "HYBRIDIZE_LOG"}
 if not _SWITCHES.isdisjoint(_os.environ):

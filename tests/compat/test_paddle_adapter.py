@@ -244,3 +244,9 @@ def test_static_control_flow(main):
 def test_what_is_lacking_is_named(call, words):
     with pytest.raises(hz.HybridizeError, match=words):
         call()
+
+
+def test_one_converted_function_calls_another():
+    inner = paddle.jit.to_static(lambda x: x * 2)
+    outer = paddle.jit.to_static(lambda x: inner(x) + 1)
+    close(outer(paddle.to_tensor(X)), X * 2 + 1)

@@ -13,13 +13,16 @@ PROGRAM = """\
 from typing import assert_type
 
 import hybridize as hz
-from hybridize._formats.loaded import LoadedModel
+from hybridize._capture.static_function import StaticFunction
+from hybridize._formats.running.module import LoadedModel
 from hybridize.nn._linear import Linear
 
 x = hz.ones(2, 3)
 assert_type(x, hz.Tensor)
 assert_type(hz.nn.Linear(3, 4), Linear)
 assert_type(hz.load("model.onnx"), LoadedModel)
+assert_type(hz.to_static(hz.relu), StaticFunction)
+assert_type(hz.to_static(precision="bfloat16")(hz.relu).captures, int)
 assert_type(hz.optim.SGD([x], lr=0.1), hz.optim.SGD)
 
 assert_type(x.sum(), hz.Tensor)

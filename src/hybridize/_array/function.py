@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from hybridize._ops import checks, creation, dispatch, elementwise, movement, sc
 from hybridize._ops.mode import mode, no_grad
 from hybridize._ops.op import Composite
 from hybridize._ops.tensor import Tensor
+from hybridize._trees import replaced
 
 __all__ = ["Function"]
 
@@ -36,14 +37,6 @@ class _Slot:
 
     kind: str
     index: int
-
-
-def _mapped(item: Any, function: Callable[[Any], Any]) -> Any:
-    if type(item) in (tuple, list):
-        return type(item)(_mapped(each, function) for each in item)
-    if type(item) is dict:
-        return {key: _mapped(each, function) for key, each in item.items()}
-    return function(item)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,16 +71,14 @@ class CustomGradient(Composite):
         return operands[: self.count]
 
     def _context(self, results: Sequence[Tensor], operands: Sequence[Tensor]) -> Context:
-        def filled(item: Any) -> Any:
-            if not isinstance(item, _Slot):
-                return item
+        def filled(item: _Slot) -> Any:
             if item.kind == "size":
                 return scalar.from_dim(self.dims[item.index])
             held = (results if item.kind == "result" else operands)[item.index]
             return held.item() if item.kind == "number" else held._snapshot()
 
         context = Context()
-        vars(context).update(_mapped(self.call.context, filled))
+        vars(context).update(replaced(self.call.context, _Slot, filled))
         return context
 
     def gradients(self, grads: Any, results: Any, operands: Any, needed: Any) -> Any:
@@ -131,8 +122,6 @@ def _attach(function: type[Function], context: Context, args: Any, outputs: list
                 return _Slot("number", held(item.tensor()))
             dims.append(item.dim)
             return _Slot("size", len(dims) - 1)
-        if not isinstance(item, Tensor):
-            return item
         # An argument or a result keeps its history, so that `backward` can be differentiated.
         for kind, tensors in (("operand", operands), ("result", outputs)):
             for index, tensor in enumerate(tensors):
@@ -141,7 +130,7 @@ def _attach(function: type[Function], context: Context, args: Any, outputs: list
         return _Slot("operand", held(item.detach()))
 
     places = [held(arg) if isinstance(arg, Tensor) else None for arg in args]
-    call = _Call(function, _mapped(vars(context), slot), places)
+    call = _Call(function, replaced(dict(vars(context)), Tensor | scalar.Scalar, slot), places)
     return dispatch.apply_all(CustomGradient(call, len(outputs), tuple(dims)), operands)
 
 

@@ -1,14 +1,14 @@
 """Capture: from ordinary Python to one graph that is equal to it, or a refusal.
 
-The interpreter is imported on first use, since layers import only `marks` from here.
+The interpreter is imported on first use, since layers and loaded models need none of it.
 """
 
 from __future__ import annotations
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from hybridize._marks import CAPTURE_MODULES
+from hybridize._namespace import publish
 
 if TYPE_CHECKING:
     from hybridize._capture.eager_calls import eager
@@ -19,18 +19,4 @@ if TYPE_CHECKING:
 __all__ = ["InputSpec", "cond", "eager", "foreach", "to_static", "while_loop"]
 
 CAPTURE_MODULES.add(__name__)
-
-_HOMES = {
-    "InputSpec": "spec",
-    "cond": "explicit",
-    "eager": "eager_calls",
-    "foreach": "explicit",
-    "to_static": "static_function",
-    "while_loop": "explicit",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(name)
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+publish(globals(), plain=True)

@@ -60,7 +60,3 @@ def identity_key(value: object) -> Held:
     if isinstance(value, types.MethodType):
         return types.MethodType, id(value.__func__), id(value.__self__)
     return (type(value), value) if is_atom(value) else id(value)
-
-
-def remake_tuple(kind: type[tuple[Any, ...]], items: Held) -> tuple[Any, ...]:
-    return tuple.__new__(kind, items)

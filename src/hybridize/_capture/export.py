@@ -24,6 +24,7 @@ from hybridize._ops import creation
 from hybridize._ops.mode import eagerly
 from hybridize._ops.tensor import Tensor
 from hybridize._runtime.runner import GraphRunner
+from hybridize._trees import leaves
 
 
 @dataclass
@@ -77,12 +78,6 @@ def _does_more_than_forward(target: Any) -> bool:
     has_hooks = any(getattr(target, h, None) for h in ("_forward_hooks", "_forward_pre_hooks"))
     home = getattr(type(target).__call__, "__module__", None)
     return has_hooks or (home is not None and home not in OUR_MODULES)
-
-
-def _has_spec(value: Any) -> bool:
-    found = []
-    arguments.mapped(value, lambda item: found.append(_has_spec(item)))
-    return isinstance(value, InputSpec) or any(found)
 
 
 def _example(target: Any, static: StaticFunction | None, names: Any, specs: dict[str, Any]) -> Any:
@@ -139,7 +134,7 @@ def capture(
     entry = attempts.capture(
         attempts.Request(function, args, kwargs, names, specs, options), policy
     )
-    fetched = None if _has_spec((args, kwargs)) else entry.check(args, kwargs)
+    fetched = None if any(leaves((args, kwargs), InputSpec)) else entry.check(args, kwargs)
     return _describe(entry, fetched, names, args, kwargs)
 
 

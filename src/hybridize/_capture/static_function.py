@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import logging
 import os
 import sys
 import types
 import warnings
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
@@ -20,9 +19,10 @@ from hybridize._capture.state.policy import Policy
 from hybridize._compiler.options import Options
 from hybridize._errors import ArgumentError, user_location
 from hybridize._marks import transparent
-from hybridize._ops import creation, variables
+from hybridize._ops import creation, dispatch, variables
 from hybridize._ops.mode import mode
 from hybridize._ops.tensor import array_of
+from hybridize._trees import replaced
 
 if TYPE_CHECKING:
     from hybridize._capture.driver.entries import CacheEntry, Fetched
@@ -38,6 +38,14 @@ class RecaptureWarning(UserWarning):
     """A function is being captured again and again."""
 
 
+@overload
+def to_static(
+    fn: Callable[..., Any], input_spec: Any = None, precision: str = "float32"
+) -> StaticFunction: ...
+@overload
+def to_static(
+    fn: None = None, input_spec: Any = None, precision: str = "float32"
+) -> Callable[[Callable[..., Any]], StaticFunction]: ...
 def to_static(
     fn: Callable[..., Any] | None = None, input_spec: Any = None, precision: str = "float32"
 ) -> Any:
@@ -85,7 +93,7 @@ class StaticFunction:
     @property
     def program(self) -> Any:
         """The captured graph as a `hz.static.Program`."""
-        return importlib.import_module("hybridize.static")._from_function(self)
+        return dispatch.hooks.make_program(self)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         is_method = instance is not None and isinstance(self.function, types.FunctionType)
@@ -226,6 +234,6 @@ class StaticFunction:
 
 def _as_tensors(value: Any) -> Any:
     """Arguments with their NumPy arrays as tensors, as a graph would see them."""
-    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
-        return creation.as_tensor(value)
-    return arguments.mapped(value, _as_tensors)
+    return replaced(
+        value, np.ndarray, lambda a: creation.as_tensor(a) if a.dtype.kind in "biuf" else a
+    )

@@ -26,6 +26,7 @@ from hybridize._errors import ArgumentError, DTypeError
 from hybridize._ops import creation
 from hybridize._ops.scalar import STORAGE, Scalar
 from hybridize._ops.tensor import Tensor
+from hybridize._trees import is_dataclass_instance
 
 Structure = dict[str, Any]
 NUMBER_TYPES = {"bool": bool, "int": int, "float": float}
@@ -33,10 +34,6 @@ NUMBER_TYPES = {"bool": bool, "int": int, "float": float}
 
 def is_named_tuple(value: Any) -> bool:
     return isinstance(value, tuple) and hasattr(value, "_fields")
-
-
-def is_dataclass_instance(value: Any) -> bool:
-    return dataclasses.is_dataclass(value) and not isinstance(value, type)
 
 
 def flatten(value: Any) -> tuple[list[Tensor], Structure]:

@@ -6,8 +6,7 @@ What a plain `.hz` file does not need is imported on demand, since a program sta
 from __future__ import annotations
 
 import dataclasses
-import importlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +24,6 @@ from hybridize._formats.untrusted_files import (
 )
 from hybridize._ops.mode import eagerly
 
-_IMPORTERS = {"onnx": "onnx.read", "mxnet": "mxnet", "paddle": "paddle"}
 _BY_SUFFIX = {".hz": "hz", ".onnx": "onnx", ".pdmodel": "paddle"}
 _WEIGHTS = (".params", ".pdparams", ".pdiparams", ".safetensors", ".npz", ".pt", ".pth")
 _KNOWN = "a .hz or .onnx file, MXNet's *-symbol.json, or Paddle's .pdmodel or .json"
@@ -75,16 +73,25 @@ def _output_names(outputs: Any) -> list[str] | None:
     return names
 
 
-def _importer(kind: str) -> Any:
+def _importer(kind: str) -> Callable[..., Model]:
+    """Each is slow to import."""
+    if kind == "mxnet":
+        from hybridize._formats.mxnet import import_mxnet
+
+        return import_mxnet
+    if kind == "paddle":
+        from hybridize._formats.paddle import import_paddle
+
+        return import_paddle
     try:
-        module = importlib.import_module(f"hybridize._formats.{_IMPORTERS[kind]}")
+        from hybridize._formats.onnx.read import import_onnx
     except ModuleNotFoundError as error:
         if (error.name or "").partition(".")[0] not in ("onnx", "google"):
             raise
         raise UnsupportedError(
-            f"Reading {kind} files needs more packages: pip install 'hybridize[onnx]'."
+            "Reading onnx files needs more packages: pip install 'hybridize[onnx]'."
         ) from None
-    return getattr(module, f"import_{kind}")
+    return import_onnx
 
 
 def _read_hz(path: Path, input_spec: Any, outputs: list[str] | None) -> Model:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import io
 import math
 import tokenize
@@ -77,14 +76,22 @@ def _read_hz(path: Path) -> dict[str, Array]:
     return {key: array_of(model.tensors[name]) for key, name in model.keys.items()}
 
 
-def _from(package: str, function: str) -> Any:
-    return lambda path: getattr(importlib.import_module(package), function)(path)
+def _read_params(path: Path) -> dict[str, Array]:
+    from hybridize._formats.mxnet import read_params
+
+    return read_params(path)
+
+
+def _read_pdparams(path: Path) -> dict[str, Array]:
+    from hybridize._formats.paddle import read_pdparams
+
+    return read_pdparams(path)
 
 
 _READERS = {
     ".safetensors": read_safetensors,
     ".npz": _read_npz,
-    ".params": _from("hybridize._formats.mxnet", "read_params"),
-    ".pdparams": _from("hybridize._formats.paddle", "read_pdparams"),
+    ".params": _read_params,
+    ".pdparams": _read_pdparams,
     ".hz": _read_hz,
 }

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -24,6 +23,7 @@ from hybridize._ops.replay import evaluate_graph
 from hybridize._ops.tensor import array_of, set_array, wrap
 from hybridize._printable import printable
 from hybridize._runtime.watching import Run, Watcher, hidden
+from hybridize._trees import named_leaves
 
 _CAPTURE = "capture"
 _DISABLE = "HYBRIDIZE_DISABLE"
@@ -108,17 +108,6 @@ def _imperatively() -> Iterator[None]:
         os.environ.update({} if previous is None else {_DISABLE: previous})
 
 
-def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        for field in dataclasses.fields(value):
-            yield from _leaves(f"{name}.{field.name}", getattr(value, field.name))
-    elif isinstance(value, Mapping | tuple | list):
-        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from _leaves(f"{name}[{key!r}]", item)
-    else:
-        yield name, value
-
-
 def _backward(leaves: list[Any]) -> None:
     """Uneven seeds, since the gradient of a plain sum vanishes behind a softmax or a norm."""
     terms = [
@@ -137,7 +126,7 @@ def _backward(leaves: list[Any]) -> None:
 def _outcome(call: Callable[[], Any], snapshot: Snapshot, gradients: bool) -> _Outcome:
     """A call's results, and the state that it leaves, which is then put back."""
     with snapshot:
-        leaves = dict(_leaves("result", call()))
+        leaves = dict(named_leaves(call(), "result"))
         if gradients:
             _backward(list(leaves.values()))
         results: _Outcome = {

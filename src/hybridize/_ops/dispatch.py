@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,8 +15,10 @@ from hybridize._ops.tensor import Tensor, wrap
 
 
 class _Hooks:
-    """The package root supplies `run_kernel`, from a higher layer. Watchers set all three."""
+    """What higher layers supply: the package root the first two, and watchers all but the first."""
 
+    # Makes a static program of a `to_static` function.
+    make_program: Callable[[Any], Any]
     # Runs one op as native code.
     run_kernel: Callable[[Op, Sequence[Array]], Sequence[Array]] | None = None
     # Sees every eager op with its operands and results, for logs and debugging modes.
@@ -35,7 +38,8 @@ def apply(op: Op, *operands: Tensor) -> Tensor:
 def apply_all(op: Op, operands: Sequence[Tensor]) -> list[Tensor]:
     if mode.trace is not None:
         return mode.trace.apply(op, operands)
-    arrays, taped = [], False
+    arrays: list[Any] = []  # none is a graph value, and `array_of` would cost a call for each
+    taped = False
     for operand in operands:
         if operand._trace is not None:
             return operand._trace.apply_from_outside(op, operands)

@@ -11,7 +11,7 @@ from hybridize._errors import ArgumentError, GradientError
 from hybridize._ops import checks, creation, elementwise
 from hybridize._ops.mode import set_grad_enabled
 from hybridize._ops.op import Array, Op
-from hybridize._ops.tensor import Tensor, trace_of, wrap
+from hybridize._ops.tensor import Tensor, array_of, trace_of, wrap
 
 _serials = itertools.count()
 
@@ -33,7 +33,7 @@ class Entry:
     def __init__(self, op: Op, operands: Sequence[Tensor], results: Sequence[Tensor]) -> None:
         self.op = op
         self.operands = operands
-        self.results = [result._data for result in results]
+        self.results = [array_of(result) for result in results]
         self.serial = next(_serials)
 
 

@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from hybridize._ops.mode import eagerly, mode
 from hybridize._ops.scalar import Scalar
 from hybridize._ops.tensor import Tensor, wrap
+from hybridize._trees import leaves
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -39,26 +40,16 @@ class _Phases(threading.local):
 _phases = _Phases()
 
 
-def _search(values: Iterable[Any]) -> Any:
-    for value in values:
-        if isinstance(value, Tensor | Scalar):
-            trace = value._trace if isinstance(value, Tensor) else value.trace
-            if isinstance(trace, Builder):
-                return trace
-        elif isinstance(value, tuple | list | dict):
-            found = _search(value.values() if isinstance(value, dict) else value)
-            if found is not None:
-                return found
-    return None
-
-
 def builder_of(*values: Any) -> Any:
     """The trace of the program that a call with these arguments builds, or None."""
     if not Builder.exists:
         return None
-    if mode.trace is None:
-        return _search(values)
-    return mode.trace if isinstance(mode.trace, Builder) else None
+    if mode.trace is not None:
+        return mode.trace if isinstance(mode.trace, Builder) else None
+    traces = (
+        x._trace if isinstance(x, Tensor) else x.trace for x in leaves(values, Tensor | Scalar)
+    )
+    return next((trace for trace in traces if isinstance(trace, Builder)), None)
 
 
 def building(function: Function, name: str | None = None) -> Function:

@@ -19,7 +19,6 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from hybridize import __version__
 from hybridize._serve import bodies, inference_protocol, openapi
 from hybridize._serve.catalog import Catalog
 from hybridize._serve.endpoints import Endpoint, log
@@ -28,6 +27,7 @@ from hybridize._serve.limits import Limits, Refusal, shown, too_late
 from hybridize._serve.metrics import Metrics
 from hybridize._serve.predictions import Prediction
 from hybridize._serve.scheduler import Scheduler
+from hybridize._version import __version__
 
 T = TypeVar("T")
 Handler = Callable[[Request], Awaitable[Response]]

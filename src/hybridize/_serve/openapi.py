@@ -7,8 +7,8 @@ from typing import Any
 
 from starlette.routing import Route
 
-from hybridize import __version__
 from hybridize._serve.inference_protocol import DATATYPES
+from hybridize._version import __version__
 
 _STRING, _OBJECT = {"type": "string"}, {"type": "object"}
 _BYTES = {"schema": {"type": "string", "format": "binary"}}

@@ -15,12 +15,12 @@ import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
 
 from hybridize._errors import ArgumentError, DTypeError, ShapeError
+from hybridize._namespace import publish
 from hybridize._ops.creation import as_tensor
 from hybridize._ops.tensor import Tensor
 from hybridize.data import _images
 from hybridize.data._images import Extent
 from hybridize.data._randomness import numpy_generator
-from hybridize.nn._namespace import publish
 
 __all__ = [
     "CenterCrop",

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from hybridize._autodiff.grads import read_gradient, write_gradient
-from hybridize._capture import marks
 from hybridize._errors import ArgumentError, DTypeError
 from hybridize._ir import TensorType, dtypes
+from hybridize._marks import trusted
 from hybridize._ops import checks, creation, dispatch, elementwise, movement, scalar
 from hybridize._ops.mode import no_grad
 from hybridize._ops.op import Array, Op
@@ -44,7 +44,7 @@ class AllReduce(Op):
         return tuple(part.reshape(x.shape) for part, x in zip(parts, operands, strict=True))
 
 
-@marks.trusted
+@trusted
 def all_reduce(x: Any, op: str = "sum") -> Tensor:
     """The "sum", "mean", "max" or "min" of a tensor or number over the ranks, as a new tensor.
 
@@ -108,7 +108,7 @@ def _census(parameters: Sequence[Tensor], weight: Tensor) -> Tensor:
     return dispatch.apply(AllReduce("sum"), movement.stack([*counts, weight]))
 
 
-@marks.trusted
+@trusted
 def _average(parameters: Sequence[Tensor], weight: Any, bucket_bytes: int) -> None:
     with no_grad():
         weight = movement.reshape(creation.as_tensor(weight, dtypes.float64), ())

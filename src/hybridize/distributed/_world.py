@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from hybridize._capture import marks
 from hybridize._errors import HybridizeError
 from hybridize._host import threads
+from hybridize._marks import trusted
 from hybridize._ops.op import Array
 
 # What the launchers of MPICH, Open MPI and Slurm tell a process about the job's size.
@@ -140,14 +140,14 @@ def current() -> World | None:
     return World(MPI) if MPI.COMM_WORLD.size > 1 else None
 
 
-@marks.trusted
+@trusted
 def rank() -> int:
     """This process's number, from 0."""
     world = current()
     return 0 if world is None else int(world.rank)
 
 
-@marks.trusted
+@trusted
 def world_size() -> int:
     """How many processes the job has."""
     world = current()

@@ -4,6 +4,7 @@ Each model's `preprocess` says how to prepare an image for it.
 """
 
 from hybridize import _marks
+from hybridize._namespace import publish
 from hybridize.models._hub import imagenet_labels
 from hybridize.models._mobilenet import MobileNetV2, mobilenet_v2
 from hybridize.models._resnet import (
@@ -16,7 +17,6 @@ from hybridize.models._resnet import (
     resnet101,
 )
 from hybridize.models._zoo import get_model, list_models
-from hybridize.nn._namespace import publish
 
 __all__ = [
     "BasicBlock",

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from hybridize._marks import LAYER_MODULES as _LAYER_MODULES
 from hybridize._namespace import publish
 from hybridize.nn._namespace import LAYER_ADVICE
 
@@ -147,4 +148,5 @@ if TYPE_CHECKING:
         TransformerEncoderLayer as TransformerEncoderLayer,
     )
 
+_LAYER_MODULES.add(__name__)
 publish(globals(), LAYER_ADVICE)

@@ -14,6 +14,7 @@ from hybridize._marks import Shortcut, shortcut, trusted
 from hybridize._ops import creation
 from hybridize._ops.mode import mode
 from hybridize._ops.tensor import Tensor, contents_of, wrap
+from hybridize._trees import replaced
 
 # By serial number: a hook, and whether it takes the keyword arguments too.
 Hooks = dict[int, tuple[Callable[..., Any], bool]]
@@ -62,22 +63,6 @@ def run_hooks(module: Any, args: Any, kwargs: Any, result: Any) -> Any:
     return result
 
 
-def _replaced(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
-    """`value` with each leaf of one kind changed. A container without such a leaf is not copied."""
-    if isinstance(value, kind):
-        return change(value)
-    is_named = isinstance(value, tuple) and hasattr(value, "_make")
-    if type(value) not in (tuple, list, dict) and not is_named:
-        return value
-    old = list(value.values()) if type(value) is dict else value
-    new = [_replaced(item, kind, change) for item in old]
-    if all(a is b for a, b in zip(old, new, strict=True)):
-        return value
-    if type(value) is dict:
-        return dict(zip(value, new, strict=True))
-    return value._make(new) if is_named else type(value)(new)
-
-
 def _as_tensor(value: Any) -> Any:
     is_numeric = isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
     return creation.as_tensor(value) if is_numeric else value
@@ -98,7 +83,7 @@ def begin_call(module: Any, args: Any, kwargs: Any) -> Call:
     args = tuple(map(_as_tensor, args))
     kwargs = {name: _as_tensor(value) for name, value in kwargs.items()}
     if mode.trace is None:
-        types = [_replaced(part, Tensor, lambda tensor: tensor.type) for part in (args, kwargs)]
+        types = [replaced(part, Tensor, lambda tensor: tensor.type) for part in (args, kwargs)]
         object.__setattr__(module, "_last_call", types)
     return args, kwargs
 
@@ -112,7 +97,7 @@ def last_call(module: Any) -> Call | None:
     types = getattr(module, "_last_call", None)
     if types is None:
         return None
-    return _replaced(types[0], TensorType, zeros), _replaced(types[1], TensorType, zeros)
+    return replaced(types[0], TensorType, zeros), replaced(types[1], TensorType, zeros)
 
 
 @trusted

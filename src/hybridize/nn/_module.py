@@ -13,7 +13,7 @@ from hybridize._array.advice import MissingNameError
 from hybridize._array.calling import require_cpu
 from hybridize._errors import ArgumentError, DTypeError, HybridizeError, UnsupportedError
 from hybridize._ir import dtypes
-from hybridize._marks import LAYER_MODULES, Shortcut, shortcut
+from hybridize._marks import Shortcut, shortcut
 from hybridize._ops import creation, variables
 from hybridize._ops.mode import no_grad
 from hybridize._ops.tensor import Tensor, set_array
@@ -22,8 +22,6 @@ from hybridize.nn._calls import RemovableHandle
 from hybridize.nn._parameter import Buffer, Parameter, clear_gradient
 from hybridize.nn._state import IncompatibleKeys, matched_values
 from hybridize.nn._visits import unless_inside
-
-LAYER_MODULES.add(__package__)
 
 
 def _joined(prefix: str, name: str) -> str:

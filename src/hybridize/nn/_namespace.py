@@ -1,7 +1,5 @@
 """What `nn` and `nn.functional` say of PyTorch's names that they lack."""
 
-from hybridize._namespace import publish as publish
-
 LAYER_ADVICE = {
     r".*3d": "Layers have one or two spatial axes. Fold the depth into the batch or the channels.",
     r"(Distributed)?DataParallel|parallel": "Use hz.distributed.average_gradients, under mpiexec.",

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from hybridize._autodiff import segments
-from hybridize._capture.marks import trusted
 from hybridize._ir import Block, Node
+from hybridize._marks import trusted
 from hybridize._ops import dispatch, tape
 from hybridize._ops.mode import enable_grad, mode
 from hybridize._ops.op import Array, Op
 from hybridize._ops.tensor import Tensor, contents_of, wrap
 from hybridize._runtime.runner import GraphCall
+from hybridize._trees import leaves
 
 __all__ = ["checkpoint"]
 
@@ -53,19 +53,9 @@ def _end(start: _Start, results: Any) -> None:
             nodes[nodes.index(start.last) + 1 :] if start.last in nodes else nodes
         )
         return
-    outputs = [t for t in dict.fromkeys(_tensors_in(results)) if _is_since(t, start.serial)]
+    outputs = [t for t in dict.fromkeys(leaves(results, Tensor)) if _is_since(t, start.serial)]
     if outputs:
         _fold(outputs, start.serial)
-
-
-def _tensors_in(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, tuple | list | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _tensors_in(item)
-    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        yield from _tensors_in([getattr(value, f.name) for f in dataclasses.fields(value)])
 
 
 def _is_since(tensor: Tensor, serial: int) -> bool:

@@ -1,5 +1,6 @@
 """The layers and losses as functions, with PyTorch's names and arguments."""
 
+from hybridize._namespace import publish
 from hybridize._ops import variables as _variables
 from hybridize.nn._functional.activations import (
     celu,
@@ -76,7 +77,7 @@ from hybridize.nn._functional.regions import roi_align, roi_pool
 from hybridize.nn._functional.resizing import interpolate
 from hybridize.nn._functional.sampling import affine_grid, grid_sample
 from hybridize.nn._functional.suppression import batched_nms, box_iou, nms
-from hybridize.nn._namespace import LAYER_ADVICE, publish
+from hybridize.nn._namespace import LAYER_ADVICE
 
 __all__ = [
     "adaptive_avg_pool1d",

@@ -10,11 +10,11 @@ import numpy as np
 from hybridize import random
 from hybridize._errors import ArgumentError, ShapeError
 from hybridize._marks import trust_module
+from hybridize._namespace import publish
 from hybridize._ops import creation, scalar, variables
 from hybridize._ops.mode import no_grad
 from hybridize._ops.tensor import Tensor
 from hybridize.nn._functional.arguments import require_choice
-from hybridize.nn._namespace import publish
 
 __all__ = [
     "calculate_gain",

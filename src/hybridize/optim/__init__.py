@@ -1,7 +1,7 @@
 """Optimisers and learning-rate schedules, with PyTorch's names, defaults and values."""
 
 from hybridize import _marks
-from hybridize.nn._namespace import publish
+from hybridize._namespace import publish
 from hybridize.optim import lr_scheduler
 from hybridize.optim._algorithms import SGD, Adagrad, Adam, AdamW, RMSprop
 from hybridize.optim._optimizer import Optimizer

@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from hybridize._autodiff.grads import read_gradient
-from hybridize._capture import marks
-from hybridize._capture.marks import changing
 from hybridize._errors import ArgumentError, CaptureError
 from hybridize._ir import dtypes
+from hybridize._marks import changing, guarded, trusted
 from hybridize._ops import checks, variables
 from hybridize._ops.creation import as_tensor
-from hybridize._ops.mode import eagerly, enable_grad, no_grad
+from hybridize._ops.mode import eagerly, enable_grad, no_grad, outside_graph
 from hybridize._ops.tensor import Tensor, wrap
 from hybridize.optim._optimizer import Group, Optimizer, State
 from hybridize.optim._rules import AdagradRule, AdamRule, RMSpropRule, Rule, SGDRule
@@ -37,13 +36,13 @@ class _RuleOptimizer(Optimizer):
     def _initial_value(self, group: Group) -> float:
         return 0.0
 
-    @marks.guarded
+    @guarded
     def _plan(self, group: Group) -> tuple[Rule, tuple[str, ...]]:
         """The rule and the names of its state. Only a change in these needs a new graph."""
         rule = self._rule(group)
         return rule, ("step", *rule.buffers) if rule.buffers else ()
 
-    @marks.outside_graph
+    @outside_graph
     def _create_state(self, group: Group, parameter: Tensor) -> None:
         state = self.state[parameter]
         for name in self._plan(group)[1]:
@@ -99,7 +98,7 @@ class _RuleOptimizer(Optimizer):
         return kept
 
 
-@marks.trusted
+@trusted
 def _optimizer_step(
     rule: Rule, parameter: Tensor, state: Sequence[Tensor], settings: Sequence[Any]
 ) -> None:
@@ -108,7 +107,7 @@ def _optimizer_step(
             rule.update(parameter, grad, state, settings)
 
 
-@marks.trusted
+@trusted
 def _check_plan(rule: Rule, settings: Sequence[Any]) -> None:
     """The rule was chosen before the graph ran, and the graph itself may have changed a setting."""
     for name, (setting, is_on) in rule.switches(*settings).items():
@@ -116,7 +115,7 @@ def _check_plan(rule: Rule, settings: Sequence[Any]) -> None:
         checks.check((as_tensor(setting, dtypes.float64) != 0) == is_on, CaptureError, message)
 
 
-@marks.trusted
+@trusted
 def _may_have_gradient(parameter: Tensor) -> bool:
     return read_gradient(parameter) is not None
 

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from hybridize.nn._namespace import publish
+from hybridize._namespace import publish
 from hybridize.optim._optimizer import Optimizer
 from hybridize.optim._scheduler import (
     ChainedScheduler,

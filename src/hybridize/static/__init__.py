@@ -8,7 +8,6 @@ from hybridize.static._building import (
     program_guard,
 )
 from hybridize.static._executor import Executor
-from hybridize.static._functions import from_function as _from_function  # noqa: F401
 from hybridize.static._program import Program
 from hybridize.static._variable import Variable
 

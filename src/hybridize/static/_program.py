@@ -80,7 +80,7 @@ class Program:
         if name in trace.named:
             return trace.wrap(trace.named[name], True)
         weights = {known: tensor for tensor, known in trace.weight_names.items()}
-        weights |= {t.name: t for t in trace.lifted if getattr(t, "name", None)}
+        weights |= {own: t for t in trace.lifted if (own := getattr(t, "name", None))}
         if name in weights:
             return weights[name]
         names = difflib.get_close_matches(name, [*trace.named, *weights], 8, 0)

@@ -21,6 +21,7 @@ from hybridize._ops.scalar import Scalar
 from hybridize._ops.tensor import Tensor, array_of, contents_of, value_of
 from hybridize._ops.trace import Scope
 from hybridize._rewrites import editing
+from hybridize._trees import leaves
 from hybridize.static import _slicing
 from hybridize.static._phase import Phase
 from hybridize.static._slicing import Update
@@ -78,10 +79,7 @@ class ProgramTrace(GradientTrace, variables.Builder):
         return as_number(result)
 
     def _values_in(self, result: Any) -> list[Value]:
-        if isinstance(result, tuple | list | dict):
-            items = result.values() if isinstance(result, dict) else result
-            return [value for item in items for value in self._values_in(item)]
-        return [value_of(result)] if isinstance(result, Tensor) and result._trace is self else []
+        return [value_of(tensor) for tensor in leaves(result, Tensor) if tensor._trace is self]
 
     def is_calling(self, layer: Any) -> bool:
         return bool(self._layers) and self._layers[-1][0] is layer

@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-import copy
-import dataclasses
 import inspect
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hybridize._capture.atoms import Held, Keywords, Positional, remake_tuple
+from hybridize._capture.atoms import Held, Keywords, Positional
 from hybridize._capture.guards import kinds
 from hybridize._capture.guards.origins import THE_CALL, Origin, Root
 from hybridize._capture.spec import InputSpec, type_of
 from hybridize._capture.state.stand_ins import number_kind
-from hybridize._capture.structure import is_dataclass_instance
 from hybridize._errors import ArgumentError, DTypeError, ShapeError
 from hybridize._ir import Symbol
 from hybridize._ops import creation
 from hybridize._ops.mode import eagerly
+from hybridize._ops.op import Array
 from hybridize._ops.tensor import Tensor, wrap
+from hybridize._trees import is_dataclass_instance, remake_tuple, replaced
 
 if TYPE_CHECKING:
     from hybridize._capture.state.machine import Machine
@@ -139,31 +138,13 @@ def _part(spec: Held, key: Held) -> Held:
     return getattr(spec, key, None) if is_dataclass_instance(spec) else None
 
 
-def mapped(value: Held, function: Held) -> Held:
-    """A container with the function applied to its items; the value itself if that changes none."""
-    old: dict[Any, Any]
-    if is_dataclass_instance(value):
-        old = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    elif isinstance(value, tuple) or type(value) in (list, dict):
-        old = value if isinstance(value, dict) else dict(enumerate(value))
-    else:
-        return value
-    new = {key: function(item) for key, item in old.items()}
-    if all(new[key] is item for key, item in old.items()):
-        return value
-    if isinstance(value, tuple):
-        return remake_tuple(type(value), new.values())
-    if isinstance(value, list | dict):
-        return new if isinstance(value, dict) else list(new.values())
-    made = copy.copy(value)
-    for key, item in new.items():
-        object.__setattr__(made, key, item)
-    return made
-
-
-def without_data(value: object) -> Held:
+def without_data(value: Any) -> Any:
     """Arguments of the same types that keep no buffer alive."""
-    if isinstance(value, Tensor | np.ndarray) and getattr(value, "_trace", None) is None:
-        zeros = np.broadcast_to(np.zeros((), value.dtype), value.shape)
-        return wrap(zeros) if isinstance(value, Tensor) else zeros
-    return mapped(value, without_data)
+    return replaced(value, Tensor | np.ndarray, _zeros_like)
+
+
+def _zeros_like(value: Tensor | Array) -> Tensor | Array:
+    if isinstance(value, Tensor) and value._trace is not None:
+        return value
+    zeros = np.broadcast_to(np.zeros((), value.dtype), value.shape)
+    return wrap(zeros) if isinstance(value, Tensor) else zeros

@@ -13,12 +13,13 @@ from hybridize._capture.state import memory
 from hybridize._capture.state.machine import Machine
 from hybridize._capture.state.memory import CONTENT, State
 from hybridize._capture.state.stand_ins import Choice, Conflict, Content, Rows, number_kind
-from hybridize._capture.structure import Structure, is_dataclass_instance, is_named_tuple
+from hybridize._capture.structure import Structure, is_named_tuple
 from hybridize._errors import ArgumentError, CaptureError
 from hybridize._marks import CAPTURE_MODULES
 from hybridize._ops.lists import UniformList
 from hybridize._ops.scalar import Scalar
 from hybridize._ops.tensor import Tensor, value_of
+from hybridize._trees import is_dataclass_instance
 
 
 def describe(

@@ -9,7 +9,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from hybridize._capture.atoms import UNSET, Held, is_atom, remake_tuple
+from hybridize._capture.atoms import UNSET, Held, is_atom
 from hybridize._capture.interpreter import (
     attributes,
     calls,
@@ -27,6 +27,7 @@ from hybridize._capture.state.stand_ins import Content, Text
 from hybridize._errors import CaptureError
 from hybridize._ops.scalar import Scalar
 from hybridize._ops.tensor import Tensor
+from hybridize._trees import remake_tuple
 
 
 def known_key(m: Machine, key: object) -> Held:

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from hybridize._capture.atoms import UNSET, Held, Keywords, Positional, is_atom, remake_tuple
+from hybridize._capture.atoms import UNSET, Held, Keywords, Positional, is_atom
 from hybridize._capture.interpreter import call_rules, calls, generators, iteration, loops, raising
 from hybridize._capture.merging import lane_forms, long_lists
 from hybridize._capture.merging.paths import distributes
@@ -25,6 +25,7 @@ from hybridize._ir import dtypes
 from hybridize._ops import checks, creation, elementwise, movement
 from hybridize._ops.scalar import Scalar
 from hybridize._ops.tensor import Tensor
+from hybridize._trees import remake_tuple
 
 # What pure native code can be given without running the user's code or reading changeable state.
 _INERT = (

@@ -29,11 +29,12 @@ from hybridize._capture.results import python_calls
 from hybridize._capture.state.machine import Machine
 from hybridize._capture.state.memory import CONTENT, container_type
 from hybridize._capture.state.stand_ins import Choice, Content, LongTuple, Rows, Text
-from hybridize._capture.structure import is_dataclass_instance, is_named_tuple
+from hybridize._capture.structure import is_named_tuple
 from hybridize._errors import CaptureError, HybridizeError
 from hybridize._ops import checks, dispatch
 from hybridize._ops.scalar import Scalar
 from hybridize._ops.tensor import Tensor
+from hybridize._trees import is_dataclass_instance
 
 # The fields that `format` can express. It has no precision for integers.
 _PERCENT_FIELD = re.compile(r"%([-+ 0]*)(\d*(?:\.\d+(?![\ddioxX]))?)([srdioxXeEfFgG%])")

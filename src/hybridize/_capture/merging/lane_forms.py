@@ -12,12 +12,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from hybridize._capture.atoms import Held, identity_key, remake_tuple
+from hybridize._capture.atoms import Held, identity_key
 from hybridize._capture.state.machine import Machine
 from hybridize._capture.state.stand_ins import Conflict, Content, LongTuple, Rows, Text, number_kind
 from hybridize._ir import Dim, DType, dtypes
 from hybridize._ops.scalar import STORAGE
 from hybridize._ops.tensor import Tensor
+from hybridize._trees import remake_tuple
 
 # A size of None differs between paths. A lane of type None carries only an object's identity.
 LaneType = tuple[DType, tuple[Dim | None, ...]] | None

@@ -32,7 +32,8 @@ class OutsideEffect(NamedTuple):
         """What restores the target to its present state."""
         owner = self.target(run)
         if self.key == VALUE:
-            return functools.partial(_store, owner, wrap(getattr(owner, "_data", None)), False)
+            old_cell = wrap(contents_of(owner) if isinstance(owner, Tensor) else owner)
+            return functools.partial(_store, owner, old_cell, False)
         old = (
             memory.copy_content(owner) if self.key == CONTENT else memory.read_real(owner, self.key)
         )

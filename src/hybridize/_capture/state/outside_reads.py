@@ -10,14 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hybridize._capture.atoms import UNSET, Held, is_constant, remake_tuple
+from hybridize._capture.atoms import UNSET, Held, is_constant
 from hybridize._capture.guards import kinds
 from hybridize._capture.guards.checking import Guards
 from hybridize._capture.guards.origins import Origin, Root, item_place
 from hybridize._capture.state import memory
 from hybridize._capture.state.policy import Specialized
 from hybridize._capture.state.stand_ins import Content, number_kind
-from hybridize._capture.structure import is_dataclass_instance
 from hybridize._host.probes import Fact, Probe
 from hybridize._ir import Dim, Symbol, TensorType, Value
 from hybridize._marks import LAYER_MODULES
@@ -25,6 +24,7 @@ from hybridize._ops import creation
 from hybridize._ops.mode import eagerly
 from hybridize._ops.scalar import STORAGE, Scalar
 from hybridize._ops.tensor import Count, Tensor, value_of, wrap
+from hybridize._trees import is_dataclass_instance, remake_tuple
 
 if TYPE_CHECKING:
     from hybridize._capture.state.machine import Machine
@@ -53,7 +53,7 @@ class NumberFeed:
 
     def __init__(self, kind: type) -> None:
         self.dtype = STORAGE[kind]
-        self.last = (UNSET, wrap(None))
+        self.last = (UNSET, wrap(np.empty(0)))
 
     def __call__(self, number: object) -> Tensor:
         last = self.last
@@ -302,7 +302,7 @@ class Outside:
         tensor.__class__ = getattr(sample, "_result_class", Tensor)
         if sample is not None:
             follows = self.policy.follows_grad_mode
-            trace.adopt(tensor, sample if follows else wrap(None))
+            trace.adopt(tensor, sample if follows else wrap(np.empty(0)))
         return tensor
 
     def _sizes(self, origin: Origin, shape: tuple[Dim, ...]) -> tuple[Dim, ...]:

@@ -6,7 +6,6 @@ import keyword
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from hybridize import __version__
 from hybridize._capture.structure import NUMBER_TYPES, Structure
 from hybridize._errors import ArgumentError
 from hybridize._formats import extras
@@ -21,6 +20,7 @@ from hybridize._ops.creation import Constant
 from hybridize._ops.op import Array
 from hybridize._ops.scalar import STORAGE
 from hybridize._ops.tensor import array_of, wrap
+from hybridize._version import __version__
 
 FORMAT = "hybridize"
 _PLAIN = (str, int, float, bool, type(None))

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from hybridize._capture import structure
-from hybridize._capture.marks import trusted
 from hybridize._capture.spec import InputSpec, spec_of
 from hybridize._errors import ArgumentError
 from hybridize._formats.hz.archive import read_archive, write_archive
@@ -17,6 +16,7 @@ from hybridize._formats.random_state import random_state
 from hybridize._formats.running.entry_call import EntryCall
 from hybridize._host.probes import Fact, Probe
 from hybridize._ir import TensorType, dtypes
+from hybridize._marks import trusted
 from hybridize._ops import Tensor
 from hybridize._ops.mode import mode
 from hybridize._ops.tensor import array_of, wrap

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 import hybridize as hz
-from hybridize._capture.marks import trusted
 from hybridize._errors import DTypeError
 from hybridize._formats.mxnet.ops import OPERATORS
+from hybridize._marks import trusted
 from hybridize._ops import Tensor, creation, movement
 from hybridize._ops.tensor import as_view
 from hybridize.compat._common import check_arguments, listed, missing_name, only

@@ -6,10 +6,10 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
-from hybridize._capture.marks import outside_graph
 from hybridize._errors import ShapeError
 from hybridize._ir import sizes
 from hybridize._ops import Tensor, scalar
+from hybridize._ops.mode import outside_graph
 
 
 class Deferred:

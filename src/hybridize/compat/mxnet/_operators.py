@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from hybridize._capture.marks import trusted
 from hybridize._errors import ArgumentError, DTypeError, user_location
 from hybridize._formats.mxnet.interpreter import label
 from hybridize._formats.mxnet.ops import OPERATORS
 from hybridize._formats.mxnet.symbol import SymbolNode
 from hybridize._ir import Source
+from hybridize._marks import trusted
 from hybridize._ops import Tensor
 from hybridize._ops.mode import mode
 from hybridize.compat._common import unknown_argument

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import hybridize as hz
-from hybridize._capture.marks import guarded, trusted
 from hybridize._errors import GradientError
+from hybridize._marks import guarded, trusted
 from hybridize._ops.mode import mode
 from hybridize.compat._common import only
 

@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import Any
 
 import hybridize as hz
-from hybridize._capture.marks import trusted
 from hybridize._errors import ArgumentError, UnsupportedError
 from hybridize._formats.mxnet import interpreter
 from hybridize._formats.mxnet import symbol as files
 from hybridize._formats.mxnet.importer import _is_statistic, _output_name
 from hybridize._formats.operators import table
 from hybridize._formats.untrusted_files import as_path
+from hybridize._marks import trusted
 from hybridize.compat._common import check_arguments, missing_name, module_hooks
 from hybridize.compat.mxnet import _operators, ndarray
 from hybridize.compat.mxnet._array import NDArray, invoke

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 import hybridize as hz
-from hybridize._capture.marks import trusted
+from hybridize._marks import trusted
 from hybridize._ops import variables
 from hybridize._ops.mode import mode
 from hybridize._ops.tensor import array_of
+from hybridize._trees import leaves, replaced
 from hybridize.compat._common import missing_name, unknown_argument
 from hybridize.compat.paddle._devices import CPUPlace
 from hybridize.static import Variable
@@ -110,16 +111,6 @@ class Tensor(hz.Tensor):
 Tensor._result_class = Tensor
 
 
-def _mapped(value: Any, change: Callable[[Any], Any]) -> Any:
-    if isinstance(value, hz.Tensor):
-        return change(value)
-    if type(value) is dict:
-        return {key: _mapped(item, change) for key, item in value.items()}
-    if type(value) in (tuple, list):
-        return type(value)([_mapped(item, change) for item in value])
-    return value
-
-
 def _plain_cell(tensor: hz.Tensor) -> hz.Tensor:
     cell = tensor._snapshot()
     cell._is_view = tensor._is_view
@@ -129,17 +120,15 @@ def _plain_cell(tensor: hz.Tensor) -> hz.Tensor:
 @trusted
 def plain(value: Any) -> Any:
     """`value` with tensors of our own class, which our functions expect. Gradients still flow."""
-    return _mapped(value, _plain_cell)
+    return replaced(value, hz.Tensor, _plain_cell)
 
 
 @trusted
 def adopted(value: Any) -> Any:
     """`value` itself, once the new tensors in it have become Paddle's."""
-    if type(value) in (hz.Tensor, Variable):
-        value.__class__ = Tensor
-    elif isinstance(value, tuple | list | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            adopted(item)
+    for tensor in leaves(value, hz.Tensor):
+        if type(tensor) in (hz.Tensor, Variable):
+            tensor.__class__ = Tensor
     return value
 
 

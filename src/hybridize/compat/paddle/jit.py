@@ -9,6 +9,8 @@ from typing import Any
 import hybridize as hz
 from hybridize._capture import static_function
 from hybridize._formats.running.module import LoadedModel
+from hybridize._marks import transparent
+from hybridize._trees import replaced
 from hybridize.compat._common import check_arguments, defined_in, missing_name, module_hooks, only
 from hybridize.compat.paddle import _files
 from hybridize.compat.paddle._tensor import adopted, plain
@@ -23,15 +25,15 @@ def enable_to_static(enable_to_static_bool: bool) -> None:
 
 def _specs(items: Any) -> Any:
     """Paddle takes a sample tensor in place of a spec."""
-    if isinstance(items, hz.Tensor):
-        return hz.InputSpec(
-            [d if isinstance(d, int) else None for d in items.type.shape], items.dtype
-        )
-    if isinstance(items, dict):
-        return {key: _specs(item) for key, item in items.items()}
-    return type(items)(map(_specs, items)) if isinstance(items, list | tuple) else items
+
+    def spec(sample: hz.Tensor) -> hz.InputSpec:
+        shape = [d if isinstance(d, int) else None for d in sample.type.shape]
+        return hz.InputSpec(shape, sample.dtype)
+
+    return replaced(items, hz.Tensor, spec)
 
 
+@transparent
 class StaticFunction(static_function.StaticFunction):
     _is_on = True
 

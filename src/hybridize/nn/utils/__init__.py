@@ -1,6 +1,6 @@
 """Gradient clipping, and ragged sequences in `rnn`."""
 
-from hybridize.nn._namespace import publish
+from hybridize._namespace import publish
 from hybridize.nn.utils import rnn
 from hybridize.nn.utils._clipping import clip_grad_norm_, clip_grad_value_
 

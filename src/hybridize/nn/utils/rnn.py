@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 from hybridize._errors import ArgumentError, ShapeError
 from hybridize._ir import Dim, sizes
 from hybridize._marks import trusted
+from hybridize._namespace import publish
 from hybridize._ops import checks, creation, dispatch, gathering, movement, reductions, scalar
 from hybridize._ops.tensor import Tensor
 from hybridize.nn._functional.arguments import require_choice
 from hybridize.nn._functional.recurrent import steps_in_use, valid_lengths
-from hybridize.nn._namespace import publish
 
 __all__ = [
     "PackedSequence",

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from hybridize import __version__
 from hybridize._errors import ArgumentError, UnsupportedError
 from hybridize._formats.extras import as_metadata
 from hybridize._formats.hz.guards import with_guards
@@ -23,6 +22,7 @@ from hybridize._ops import checks
 from hybridize._ops.replay import rebuild
 from hybridize._ops.tensor import array_of
 from hybridize._rewrites.dead_code import remove_dead_code
+from hybridize._version import __version__
 
 OPSET = 20
 IR_VERSION = 9

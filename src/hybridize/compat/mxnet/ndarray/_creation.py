@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import hybridize as hz
-from hybridize._capture.marks import trusted
+from hybridize._marks import trusted
 from hybridize.compat._common import check_arguments, listed
 from hybridize.compat.mxnet._array import NDArray, deliver, invoke, unwrap
 from hybridize.compat.mxnet._recording import gradient_mode

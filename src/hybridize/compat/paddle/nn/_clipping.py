@@ -6,7 +6,7 @@ from typing import Any
 
 import hybridize as hz
 from hybridize._autodiff.grads import read_gradient, write_gradient
-from hybridize._capture.marks import trusted
+from hybridize._marks import trusted
 from hybridize.compat._common import check_arguments, defined_in
 from hybridize.compat.paddle._tensor import plain
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import hybridize as hz
-from hybridize._capture.marks import trusted
 from hybridize._formats.paddle.ops.registry import channels_first
+from hybridize._marks import trusted
 from hybridize._ops import dispatch, normalization, scalar, variables
 from hybridize.compat._common import defined_in
 from hybridize.compat.paddle._tensor import op, plain

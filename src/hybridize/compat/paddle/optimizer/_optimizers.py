@@ -8,8 +8,8 @@ from typing import Any
 import hybridize as hz
 from hybridize import optim
 from hybridize._autodiff.grads import read_gradient, write_gradient
-from hybridize._capture.marks import trusted
 from hybridize._errors import ArgumentError, DTypeError, GradientError
+from hybridize._marks import trusted
 from hybridize._ops import variables
 from hybridize._ops.mode import eagerly
 from hybridize.compat._common import check_arguments, missing_name, only, unknown_argument
