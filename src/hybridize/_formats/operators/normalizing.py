@@ -2,14 +2,7 @@
 
 from __future__ import annotations
 
-from hybridize._ops import (
-    Tensor,
-    checks,
-    creation,
-    dispatch,
-    movement,
-    normalization,
-)
+from hybridize._ops import Tensor, checks, creation, dispatch, movement, normalization
 from hybridize._ops.mode import no_grad
 from hybridize.nn import functional as F
 from hybridize.nn._functional import arrays
@@ -52,8 +45,7 @@ def layer_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float
 def group_norm(x: Tensor, groups: int, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
     """The weight and the bias have an entry for each channel, or each for one group."""
     weight, bias = (
-        arrays.stretch(vector, [x.type.shape[1] // vector.type.size], whole=False)
-        for vector in (weight, bias)
+        arrays.stretch(vector, [x.type.shape[1] // vector.type.size]) for vector in (weight, bias)
     )
     return F.group_norm(x, groups, weight, bias, eps)
 

@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from hybridize._formats.operators import values
 from hybridize._ir import Dim, dtypes
-from hybridize._ops import (
-    Tensor,
-    creation,
-)
+from hybridize._ops import Tensor, creation
 from hybridize._ops import elementwise as e
 from hybridize.nn._functional import arrays
 from hybridize.nn._functional.resizing import sample_cubic, sample_linear

@@ -87,13 +87,12 @@ def columns(x: Tensor, count: int) -> list[Tensor]:
     return [squeeze(part, -1) for part in split(x, -1, count)]
 
 
-def stretch(x: Tensor, counts: Sequence[Dim], *, whole: bool) -> Tensor:
-    """Repeat each axis as a whole (tiling), or each of its elements."""
+def stretch(x: Tensor, counts: Sequence[Dim]) -> Tensor:
+    """Repeat each element along the last axes, each by its count."""
     x = movement.with_rank(x, len(counts))
     pairs = list(zip(x.type.shape, [*(1,) * (x.ndim - len(counts)), *counts], strict=True))
-    order = -1 if whole else 1
-    spaced = view(x, [d for size, n in pairs for d in ((size,) if n == 1 else (size, 1)[::order])])
-    wide = [d for size, n in pairs for d in ((size,) if n == 1 else (size, n)[::order])]
+    spaced = view(x, [d for size, n in pairs for d in ((size,) if n == 1 else (size, 1))])
+    wide = [d for size, n in pairs for d in ((size,) if n == 1 else (size, n))]
     return view(movement.broadcast_to(spaced, wide), [size * n for size, n in pairs])
 
 
@@ -164,17 +163,6 @@ def cumulative(
         x = movement.narrow(padded, axis, 0, x.type.shape[axis])
     x = dispatch.apply(reductions.Cumulative(kind, axis), x)
     return movement.flip(x, [axis]) if reverse else x
-
-
-def nonzero(x: Tensor) -> list[Tensor]:
-    """For each axis, the positions of the elements that are not zero."""
-    offsets = gathering.flat_nonzero(x)
-    positions: list[Tensor] = []
-    for size in reversed(x.type.shape or (1,)):
-        divisor = creation.size_value(sizes.larger(size, 1))
-        positions.insert(0, offsets % divisor)
-        offsets = offsets // divisor
-    return positions
 
 
 def truth(x: Tensor) -> Tensor:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from hybridize._array.gathering import one_hot as array_one_hot
 from hybridize._errors import ShapeError
-from hybridize._ir import dtypes, sizes
+from hybridize._ir import sizes
 from hybridize._ops import (
     checks,
     creation,
@@ -68,13 +69,4 @@ def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> 
 
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     """int64 rows with a 1 at each label. By default the largest label sets their length."""
-    labels = creation.as_tensor(tensor)
-    count = scalar.to_dim(num_classes)
-    if count == -1:
-        largest = elementwise.astype(reductions.max(labels), dtypes.int64)
-        count = scalar.as_size(largest + 1, signed=False)
-    message = "Label {} is out of range for {} classes."
-    labels = gathering.valid_indices(labels, count, wraps=False, message=message)
-    return elementwise.astype(
-        movement.expand_dims(labels, -1) == creation.iota(count), dtypes.int64
-    )
+    return array_one_hot(tensor, num_classes)

@@ -10,14 +10,7 @@ from typing import NamedTuple
 
 from hybridize._errors import ArgumentError, ShapeError
 from hybridize._ir import Dim, dtypes, sizes
-from hybridize._ops import (
-    Tensor,
-    checks,
-    creation,
-    dispatch,
-    movement,
-    scalar,
-)
+from hybridize._ops import Tensor, checks, creation, dispatch, movement, scalar
 from hybridize._ops import elementwise as e
 from hybridize._ops.gathering import Take
 from hybridize._ops.movement import reshape_unchecked

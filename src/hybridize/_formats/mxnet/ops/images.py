@@ -16,12 +16,7 @@ from hybridize._ir import Shape
 from hybridize._ops import Tensor, movement
 from hybridize._ops import elementwise as e
 from hybridize.nn._functional import arrays, sampling
-from hybridize.nn._functional.convolving import (
-    add_bias,
-    convolve,
-    convolve_transposed,
-    kernel_of,
-)
+from hybridize.nn._functional.convolving import add_bias, convolve, convolve_transposed, kernel_of
 from hybridize.nn._functional.windows import Axis, axes_of, require_fit
 
 _CHANNELS_FIRST = (None, "NCW", "NCHW", "NCDHW")
@@ -171,7 +166,7 @@ def upsampling(
         return convolve_transposed(x, weight, axes, shape, weight.shape[0])
     height = data[0].type.shape[2] * scale
     factors = [scale, *(height // x.type.shape[2] for x in data[1:])]
-    parts = [arrays.stretch(x, (n, n), whole=False) for x, n in zip(data, factors, strict=True)]
+    parts = [arrays.stretch(x, (n, n)) for x, n in zip(data, factors, strict=True)]
     if choose("multi_input_mode", multi_input_mode, ("concat", "sum")) == "sum" or len(parts) == 1:
         return functools.reduce(e.add, parts)
     return movement.concat(parts, 1)

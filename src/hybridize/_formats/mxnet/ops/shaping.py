@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from hybridize._array import joining
 from hybridize._errors import ShapeError
 from hybridize._formats.mxnet.ops.registry import operator
 from hybridize._formats.operators import values
@@ -231,7 +232,7 @@ def reverse(data: Tensor, *, axis: Any) -> Tensor:
 
 @operator("tile")
 def tile(data: Tensor, *, reps: Any) -> Tensor:
-    return arrays.stretch(data, integers(reps), whole=True)
+    return joining.tile(data, integers(reps))
 
 
 @operator("repeat")
@@ -239,7 +240,7 @@ def repeat(data: Tensor, *, repeats: int, axis: int | None = None) -> Tensor:
     data = arrays.flat(data) if axis is None else data
     counts = [1] * data.ndim
     counts[axis or 0] = repeats
-    return arrays.stretch(data, counts, whole=False)
+    return arrays.stretch(data, counts)
 
 
 @operator("broadcast_to")

@@ -175,7 +175,7 @@ def _resize_axis(
         and factor in (1, 2, 4, 8, 16)
         and scale in (None, factor)
     ):
-        return arrays.stretch(x, [factor if a == axis else 1 for a in range(x.ndim)], whole=False)
+        return arrays.stretch(x, [factor if a == axis else 1 for a in range(x.ndim)])
     centred = method == "cubic" or (centred and method == "linear")
     rule = "corners" if corners else "centres" if centred else "origin"
     at = resizing.source_positions(size, length, rule, scale)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from hybridize._formats.operators import normalizing
@@ -15,15 +16,28 @@ from hybridize.nn._functional import arrays, normalization
 from hybridize.nn._functional.activations import ramp, sloped
 from hybridize.nn._functional.recurrent import GATES, recurrent
 
+# The keywords are the attributes, with Paddle's defaults.
+_ACTIVATIONS: dict[str, Callable[..., Tensor]] = {
+    "relu6": lambda x, *, threshold=6: arrays.clip(x, 0, threshold),
+    "leaky_relu": lambda x, *, negative_slope=0.02: F.leaky_relu(x, negative_slope),
+    "hardsigmoid": lambda x, *, slope=0.2, offset=0.5: ramp(x, slope, offset),
+    "hardtanh": lambda x, *, t_min=0, t_max=24: arrays.clip(x, t_min, t_max),
+    "hardshrink": lambda x, *, threshold=0.5: F.hardshrink(x, threshold),
+    "softshrink": lambda x, *, threshold=0.5: F.softshrink(x, threshold),
+    "thresholded_relu": lambda x, *, threshold=1, value=0: e.where(x > threshold, x, value),
+    "softplus": lambda x, *, beta=1, threshold=20: F.softplus(x, beta, threshold),
+    "elu": lambda x, *, alpha=1: F.elu(x, alpha),
+    "celu": lambda x, *, alpha=1: F.celu(x, alpha),
+    "gelu": lambda x, *, approximate=False: F.gelu(x, "tanh" if approximate else "none"),
+    "log_softmax": lambda x, *, axis=-1: F.log_softmax(x, axis),
+}
+for _name, _function in _ACTIVATIONS.items():
+    operator(_name)(_function)
 
-@operator("relu6")
-def relu6(x: Tensor, *, threshold: float = 6) -> Tensor:
-    return arrays.clip(x, 0, threshold)
 
-
-@operator("leaky_relu")
-def leaky_relu(x: Tensor, *, negative_slope: float = 0.02) -> Tensor:
-    return F.leaky_relu(x, negative_slope)
+@operator("hardswish")
+def hardswish(x: Tensor, *, threshold: float = 6, scale: float = 6, offset: float = 3) -> Tensor:
+    return x * arrays.clip(x + offset, 0, threshold) / scale
 
 
 @operator("prelu")
@@ -34,59 +48,14 @@ def prelu(x: Tensor, alpha: Tensor, *, data_format: str = "NCHW", mode: str = "a
     return sloped(x, arrays.along(arrays.flat(alpha), axis, x.ndim))
 
 
-@operator("hardsigmoid")
-def hardsigmoid(x: Tensor, *, slope: float = 0.2, offset: float = 0.5) -> Tensor:
-    return ramp(x, slope, offset)
-
-
-@operator("hardswish")
-def hardswish(x: Tensor, *, threshold: float = 6, scale: float = 6, offset: float = 3) -> Tensor:
-    return x * arrays.clip(x + offset, 0, threshold) / scale
-
-
-@operator("hardtanh")
-def hardtanh(x: Tensor, *, t_min: float = 0, t_max: float = 24) -> Tensor:
-    return arrays.clip(x, t_min, t_max)
-
-
-@operator("hardshrink")
-def hardshrink(x: Tensor, *, threshold: float = 0.5) -> Tensor:
-    return F.hardshrink(x, threshold)
-
-
-@operator("softshrink")
-def softshrink(x: Tensor, *, threshold: float = 0.5) -> Tensor:
-    return F.softshrink(x, threshold)
-
-
-@operator("thresholded_relu")
-def thresholded_relu(x: Tensor, *, threshold: float = 1, value: float = 0) -> Tensor:
-    return e.where(x > threshold, x, value)
-
-
 @operator("swish", "silu")
 def swish(x: Tensor, *, beta: float = 1) -> Tensor:
     return x * e.sigmoid(x if beta == 1 else x * beta)
 
 
-@operator("softplus")
-def softplus(x: Tensor, *, beta: float = 1, threshold: float = 20) -> Tensor:
-    return F.softplus(x, beta, threshold)
-
-
 @operator("mish", ignored="lambda")
 def mish(x: Tensor, *, threshold: float = 20) -> Tensor:
-    return x * e.tanh(softplus(x, threshold=threshold))
-
-
-@operator("elu")
-def elu(x: Tensor, *, alpha: float = 1) -> Tensor:
-    return F.elu(x, alpha)
-
-
-@operator("celu")
-def celu(x: Tensor, *, alpha: float = 1) -> Tensor:
-    return F.celu(x, alpha)
+    return x * e.tanh(F.softplus(x, threshold=threshold))
 
 
 @operator("selu")
@@ -96,19 +65,9 @@ def selu(
     return scale * F.elu(x, alpha)
 
 
-@operator("gelu")
-def gelu(x: Tensor, *, approximate: bool = False) -> Tensor:
-    return F.gelu(x, "tanh" if approximate else "none")
-
-
 @operator("softmax", ignored="data_format")
 def softmax(x: Tensor, *, axis: int = -1) -> Tensor:
     return F.softmax(x, axis)
-
-
-@operator("log_softmax")
-def log_softmax(x: Tensor, *, axis: int = -1) -> Tensor:
-    return F.log_softmax(x, axis)
 
 
 @operator("batch_norm sync_batch_norm")

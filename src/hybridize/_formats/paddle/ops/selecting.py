@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from hybridize._array import sorting
+from hybridize._array.gathering import argwhere
 from hybridize._formats.operators.table import choose
 from hybridize._formats.operators.values import integer, sizes_of
 from hybridize._formats.paddle.ops.registry import operator
@@ -107,7 +108,7 @@ def masked_select(x: Tensor, mask: Tensor) -> Tensor:
 
 @operator("nonzero")
 def nonzero(condition: Tensor) -> Tensor:
-    return movement.stack(arrays.nonzero(condition), 1)
+    return argwhere(movement.with_rank(condition, 1))
 
 
 @operator("argsort", ignored="stable")
@@ -118,5 +119,5 @@ def argsort(x: Tensor, *, axis: int = -1, descending: bool = False) -> tuple[Ten
 
 @operator("topk", ignored="sorted")
 def topk(x: Tensor, k: Any = 1, *, axis: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
-    order = arrays.window(sorting.argsort(x, axis, descending=bool(largest)), axis, 0, *sizes_of(k))
-    return arrays.take_along(x, order, axis), order
+    values, indices = sorting.topk(x, *sizes_of(k), axis=axis, largest=bool(largest))
+    return values, indices

@@ -5,11 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from hybridize._array import creation as filling
+from hybridize._array import joining
 from hybridize._formats.operators.table import choose
 from hybridize._formats.operators.values import integer, integers, number, sizes_of
 from hybridize._formats.paddle.ops.registry import channels_first, operator
 from hybridize._ir import sizes
 from hybridize._ops import Tensor, checks, creation, indexing, movement
+from hybridize.nn import functional as F
 from hybridize.nn._functional import arrays, rearranging
 
 operator("builtin.combine")(lambda *parts: list(parts))
@@ -25,9 +27,7 @@ def reshape(x: Tensor, shape: Any) -> Tensor:
 
 @operator("flatten")
 def flatten(x: Tensor, *, start_axis: int = 1, stop_axis: int = 1) -> Tensor:
-    x = movement.with_rank(x, 1)
-    start, stop = (checks.normal_axis(axis, x.ndim) for axis in (start_axis, stop_axis))
-    return arrays.merge(x, start, stop + 1)
+    return rearranging.flatten(x, start_axis, stop_axis)
 
 
 @operator("flatten_to_matrix", "flatten")
@@ -172,14 +172,12 @@ def broadcast_tensors(input: list[Tensor]) -> list[Tensor]:
 
 @operator("tile")
 def tile(x: Tensor, repeat_times: Any) -> Tensor:
-    return arrays.stretch(x, sizes_of(repeat_times), whole=True)
+    return joining.tile(x, sizes_of(repeat_times))
 
 
 @operator("repeat_interleave", "repeat", "output_size")
 def repeat_interleave(x: Tensor, *, repeats: int, axis: int) -> Tensor:
-    counts = [1] * x.ndim
-    counts[axis] = repeats
-    return arrays.stretch(x, counts, whole=False)
+    return joining.repeat(x, repeats, axis)
 
 
 @operator("flip")
@@ -189,17 +187,7 @@ def flip(x: Tensor, *, axis: Any) -> Tensor:
 
 @operator("roll")
 def roll(x: Tensor, shifts: Any, *, axis: Any = ()) -> Tensor:
-    if not integers(axis):
-        return arrays.view(roll(arrays.flat(x), shifts, axis=0), x.type.shape)
-    for index, shift in zip(integers(axis), sizes_of(shifts), strict=True):
-        size = x.type.shape[index]
-        moved = shift % size
-        parts = [
-            movement.narrow(x, index, size - moved, moved),
-            movement.narrow(x, index, 0, size - moved),
-        ]
-        x = movement.concat(parts, index)
-    return x
+    return joining.roll(x, sizes_of(shifts), integers(axis) or None)
 
 
 @operator("tril tril_triu", "tril")
@@ -229,13 +217,11 @@ def pad_spatially(
     top_first: bool = False,
 ) -> Tensor:
     """The widths start with the last axis, unless `top_first`."""
-    names = {"replicate": "edge", "circular": "wrap"} | {
-        m: m for m in ("constant", "reflect", "edge")
-    }
+    names = {"replicate": "edge", "circular": "wrap"}
     widths = sizes_of(paddings)
     order = 1 if top_first else -1
     before, after = (0, 0, *widths[::2][::order]), (0, 0, *widths[1::2][::order])
-    rule = choose("mode", mode, names)
+    rule = choose("mode", names.get(mode, mode), ("constant", "reflect", "edge", "wrap"))
     return channels_first(
         lambda x: rearranging.pad_axes(x, before, after, rule, pad_value), x, data_format
     )
@@ -243,18 +229,12 @@ def pad_spatially(
 
 @operator("pixel_shuffle")
 def pixel_shuffle(x: Tensor, *, upscale_factor: int = 1, data_format: str = "NCHW") -> Tensor:
-    return channels_first(
-        lambda x: rearranging.depth_to_space(x, upscale_factor, blocks_first=False), x, data_format
-    )
+    return channels_first(lambda x: F.pixel_shuffle(x, upscale_factor), x, data_format)
 
 
 @operator("pixel_unshuffle")
 def pixel_unshuffle(x: Tensor, *, downscale_factor: int = 1, data_format: str = "NCHW") -> Tensor:
-    return channels_first(
-        lambda x: rearranging.space_to_depth(x, downscale_factor, blocks_first=False),
-        x,
-        data_format,
-    )
+    return channels_first(lambda x: F.pixel_unshuffle(x, downscale_factor), x, data_format)
 
 
 @operator("channel_shuffle")

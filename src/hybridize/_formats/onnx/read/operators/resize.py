@@ -138,7 +138,7 @@ def _resized(x: Tensor, axes: dict[int, _Axis], method: _Method) -> Tensor:
             continue
         if method.repeats(axis) and axis.new == axis.old * int(axis.scale):
             counts = [int(axis.scale) if other == position else 1 for other in range(x.ndim)]
-            x = arrays.stretch(x, counts, whole=False)
+            x = arrays.stretch(x, counts)
             continue
         checks.require_at_least(axis.old, 1, "An empty axis cannot be resized.")
         places = method.places(axis, position, x.ndim)

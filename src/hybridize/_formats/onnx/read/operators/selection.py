@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from hybridize._array.sorting import argsort
+from hybridize._array.gathering import nonzero
+from hybridize._array.sorting import argsort, topk
 from hybridize._errors import IndexingError, ShapeError
 from hybridize._formats.onnx.read import known
 from hybridize._formats.onnx.read.operators.control_flow import row, scan_over
@@ -25,7 +26,7 @@ from hybridize._ops import elementwise as e
 from hybridize._ops.gathering import Scatter, Take, valid_indices
 from hybridize._ops.indexing import with_item
 from hybridize._ops.movement import reshape_unchecked
-from hybridize.nn._functional.arrays import flat, nonzero
+from hybridize.nn._functional.arrays import flat
 
 
 @converts("Gather", name="take")
@@ -156,7 +157,7 @@ def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor
 
 @converts("NonZero", name="nonzero")
 def non_zero(x: Tensor) -> Tensor:
-    return movement.stack(nonzero(x))
+    return movement.stack(nonzero(movement.with_rank(x, 1)))
 
 
 @converts("OneHot")
@@ -199,12 +200,8 @@ def top_k(
     largest: int = 1,
     sorted: int = 1,  # the order is free when it is 0, so sorted will do
 ) -> list[Tensor]:
-    axis = checks.normal_axis(axis, x.ndim)
     (count,) = known.nonnegative([k if given is None else known.dim(given, "k")], "k")
-    size = x.type.shape[axis]
-    checks.require_at_least(size, count, "TopK cannot take {} of {} elements.", count, size)
-    indices = movement.narrow(argsort(x, axis, descending=bool(largest)), axis, 0, count)
-    return [gather_elements(x, indices, axis=axis), indices]
+    return list(topk(x, count, axis, bool(largest)))
 
 
 def _lexical_order(rows: Tensor) -> Tensor:

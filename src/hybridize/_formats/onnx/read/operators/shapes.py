@@ -170,7 +170,7 @@ def tile(x: Tensor, repeats: Tensor) -> Tensor:
     counts = known.shape(repeats, "repeats")
     if len(counts) != x.ndim:
         raise ShapeError(f"It has {len(counts)} repeats for {x.ndim} axes.")
-    return arrays.stretch(x, counts, whole=True)
+    return joining.tile(x, counts)
 
 
 @converts("Concat")
