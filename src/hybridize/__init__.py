@@ -113,6 +113,13 @@ def _make_program(function: _typing.Any) -> _typing.Any:
     return from_function(function)
 
 
+def _torch_front_end() -> _typing.Any:
+    from hybridize._torch.front_end import FRONT_END
+
+    return FRONT_END
+
+
+_dispatch.hooks.front_ends = {"torch": _torch_front_end}
 _dispatch.hooks.run_kernel = _run_kernel
 _dispatch.hooks.make_program = _make_program
 

@@ -32,6 +32,8 @@ OUR_MODULES = Modules(__name__.partition(".")[0])
 TRUSTED_MODULES = Modules()
 # Capture's own. Their objects stand for others, and never leave a graph.
 CAPTURE_MODULES = Modules()
+# These stand for Python's own code, so tensors mean in them what they mean to the caller.
+ON_BEHALF_MODULES = Modules()
 # Floats that these read are settings of layers, which kernels are built around.
 LAYER_MODULES = Modules()
 # Their objects hold state that a run changes, and that inspecting a model must put back.

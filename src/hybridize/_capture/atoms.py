@@ -31,7 +31,12 @@ _ATOMS = (
     type(None), bool, int, float, complex, str, bytes, range, type(...), type(NotImplemented),
     np.dtype, np.generic, Size, _Unset,
 )  # fmt: skip
-_EXACT_ATOMS = frozenset(_ATOMS)
+_EXACT_ATOMS = set(_ATOMS)
+
+
+def add_atoms(*kinds: type) -> None:
+    """For a front end's constants, such as its dtypes."""
+    _EXACT_ATOMS.update(kinds)
 
 
 def is_atom(value: object) -> bool:
@@ -59,4 +64,4 @@ def identity_key(value: object) -> Held:
         return Scalar, value.kind, value.value or value._dim
     if isinstance(value, types.MethodType):
         return types.MethodType, id(value.__func__), id(value.__self__)
-    return (type(value), value) if is_atom(value) else id(value)
+    return (type(value), value) if is_atom(value) and type(value).__hash__ else id(value)

@@ -15,8 +15,10 @@ from hybridize._ops.tensor import Tensor, wrap
 
 
 class _Hooks:
-    """What higher layers supply: the package root the first two, and watchers all but the first."""
+    """What higher layers supply: the package root the first three, and watchers the last three."""
 
+    # By the name of another library's top-level module: what loads its front end for capture.
+    front_ends: dict[str, Callable[[], Any]]
     # Makes a static program of a `to_static` function.
     make_program: Callable[[Any], Any]
     # Runs one op as native code.

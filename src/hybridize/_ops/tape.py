@@ -173,6 +173,14 @@ def _listed(items: Any) -> list[Any]:
     return list(items) if isinstance(items, list | tuple) or hasattr(items, "__next__") else [items]
 
 
+def reached_gradients(
+    ends: Sequence[Tensor], seeds: Sequence[Tensor], starts: Sequence[Tensor]
+) -> list[Tensor | None]:
+    """The gradient of each start, or None where no end depends on it."""
+    reached = _propagate(ends, seeds, {start._edge for start in starts})
+    return [reached.get(start._edge) for start in starts]
+
+
 def grad(outputs: Any, inputs: Any, create_graph: bool = False, *, grad_outputs: Any = None) -> Any:
     """The gradients of `outputs` with respect to `inputs`, leaving every `.grad` as it is.
 
@@ -199,8 +207,7 @@ def grad(outputs: Any, inputs: Any, create_graph: bool = False, *, grad_outputs:
         found = trace.gradients(ends, seeds, starts, create_graph)
     else:
         with set_grad_enabled(create_graph):
-            reached = _propagate(ends, seeds, {start._edge for start in starts})
-        found = [reached.get(start._edge) for start in starts]
+            found = reached_gradients(ends, seeds, starts)
     results = tuple(
         creation.full_like(start, 0) if g is None else g._snapshot() if create_graph else g.detach()
         for start, g in zip(starts, found, strict=True)

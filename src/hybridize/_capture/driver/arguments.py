@@ -12,6 +12,7 @@ from hybridize._capture.atoms import Held, Keywords, Positional
 from hybridize._capture.guards import kinds
 from hybridize._capture.guards.origins import THE_CALL, Origin, Root
 from hybridize._capture.spec import InputSpec, type_of
+from hybridize._capture.state import foreign
 from hybridize._capture.state.stand_ins import number_kind
 from hybridize._errors import ArgumentError, DTypeError, ShapeError
 from hybridize._ir import Symbol
@@ -102,6 +103,9 @@ class Arguments:
         return outside.take_tensor(origin, value, type_of(spec, self.symbols))
 
     def _require_match(self, name: str, value: object, spec: InputSpec) -> None:
+        foreign.notice(self.m, value)
+        if self.m.foreign and self.m.foreign.is_tensor(value):
+            value = self.m.foreign.front_end.lift(value)
         if not isinstance(value, Tensor | np.ndarray | np.generic):
             raise DTypeError(
                 f"{name} must be a tensor, as {spec} says, not a {type(value).__name__}."

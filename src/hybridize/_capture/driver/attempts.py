@@ -20,6 +20,7 @@ from hybridize._capture.guards.kinds import Guard
 from hybridize._capture.guards.origins import Root
 from hybridize._capture.interpreter import calls
 from hybridize._capture.results import python_calls
+from hybridize._capture.state import foreign
 from hybridize._capture.state.machine import Machine
 from hybridize._capture.state.policy import Policy
 from hybridize._capture.state.signals import PathEnded, Restart
@@ -55,6 +56,7 @@ class _Failed(Exception):
 
 def capture(request: Request, policy: Policy) -> CacheEntry:
     with lock:
+        policy.front_end, policy.has_own_tensors = None, False
         try:
             return _until_settled(request, policy)
         except _Failed as failed:
@@ -87,7 +89,9 @@ def _last_resorts(failure: _Failed) -> Iterator[dict[str, Any]]:
 
 def _until_settled(request: Request, policy: Policy) -> CacheEntry:
     for _ in range(_MOST_RESTARTS):
-        m = Machine(policy, user_location(), mode.grad_enabled)
+        front_end = policy.front_end
+        with_grad = front_end.is_grad_enabled() if front_end else mode.grad_enabled
+        m = Machine(policy, user_location(), with_grad)
         try:
             with _without_collections():
                 entry = _attempt(m, request)
@@ -162,6 +166,8 @@ def _attempt(m: Machine, request: Request) -> CacheEntry:
             saved_structure.describe(m, value, []) for value in given if m.policy.portable
         ]
         owner = getattr(request.function, "__self__", None)
+        for part in (request.function, owner):
+            foreign.notice(m, part)
         if hasattr(type(owner), "named_modules"):
             calls.module_path(m, owner)
         try:

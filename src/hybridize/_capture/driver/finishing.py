@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 from hybridize._autodiff.slots import GradEffects
 from hybridize._capture.driver import saved_structure
 from hybridize._capture.driver.entries import CacheEntry
+from hybridize._capture.driver.foreign_entries import ForeignEntry
 from hybridize._capture.guards.checking import alias_pattern
 from hybridize._capture.guards.kinds import Holds
 from hybridize._capture.guards.origins import THE_CALL
@@ -63,7 +66,10 @@ class Ending:
         self._guard_aliases()
         self._guard_gradients()
         weights = [i for i, source in enumerate(sources) if self._is_weight(source)]
-        return CacheEntry(
+        make: Callable[..., CacheEntry] = CacheEntry
+        if m.foreign:
+            make = functools.partial(ForeignEntry, front_end=m.foreign.front_end)
+        return make(
             GraphRunner(graph, weights, options),
             m.outside.guards,
             self._compile_check(sources),
@@ -115,6 +121,11 @@ class Ending:
             return
         fixed = [*m.trace.lifted, *(o for o in m.memory.objects.values() if m.memory.is_outside(o))]
         known = {id(o): -1 - i for i, o in enumerate(fixed) if m.memory.is_observable(o)}
+        if m.foreign:
+            sources = [
+                m.foreign.front_end.source_of(o) if isinstance(o, Tensor) else None for o in fixed
+            ]
+            known |= {id(s): -1 - i for i, s in enumerate(sources) if s is not None}
         origins, samples = zip(*outside.fetched.values(), strict=True)
         pattern = alias_pattern(samples, known)
         if pattern != list(range(len(pattern))) and not m.policy.portable:
@@ -143,6 +154,8 @@ class Ending:
         if not (m.uses_gradients or m.policy.follows_grad_mode):
             return
         test = f"{guards.name(mode)}.grad_enabled is {m.caller_grad_mode}"
+        if m.foreign:
+            test = f"{guards.name(m.foreign.front_end)}.is_grad_enabled() is {m.caller_grad_mode}"
         guards.add(Holds(THE_CALL, f"has gradients {'on' if m.caller_grad_mode else 'off'}", test))
         for entry in m.outside.inputs.values():
             if isinstance(entry.sample, Tensor) and id(entry.stand_in) in m.outside.fetched:

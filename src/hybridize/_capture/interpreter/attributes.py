@@ -132,6 +132,8 @@ def get_attribute(m: Machine, owner: object, name: str) -> Held:
         if isinstance(found, _METHODS):
             return types.MethodType(found, owner)
         return m.memory.adopt(raising.native(m, getattr, owner, name))
+    if isinstance(owner, Tensor) and (dialect := m.dialect):
+        return dialect.attribute(m, owner, name)
     if isinstance(owner, Tensor) and name in _ABOUT_GRADIENTS:
         m.note_gradient_use()
         found = raising.native(m, read_gradient, owner) if name == "grad" else None
@@ -253,6 +255,9 @@ def set_attribute(m: Machine, owner: object, name: str, value: object) -> None:
     if isinstance(owner, type) and memory.is_python_class(owner):
         m.outside.labels.setdefault(id(owner), owner.__name__)
         m.memory.store(owner, name, value)
+        return
+    if isinstance(owner, Tensor) and (dialect := m.dialect):
+        dialect.set_attribute(m, owner, name, value)
         return
     custom = find_in_class(m, type(owner), "__delattr__" if value is UNSET else "__setattr__")
     if isinstance(custom, types.FunctionType):

@@ -42,7 +42,7 @@ from hybridize._capture.state.machine import Machine
 from hybridize._capture.state.signals import Restart
 from hybridize._capture.state.stand_ins import Generator, LongTuple, Text, type_of
 from hybridize._errors import CaptureError, is_library_file
-from hybridize._marks import changing
+from hybridize._marks import OUR_MODULES, changing
 from hybridize._ops.mode import eagerly
 from hybridize._ops.scalar import Scalar
 from hybridize._ops.tensor import Tensor
@@ -79,16 +79,25 @@ def _require_exact_type(m: Machine, value: object) -> None:
         raise Restart
 
 
+def _foreign_class(m: Machine, value: object) -> type | None:
+    """The class that a front end's stand-in has for the user's code. Ours sees its own."""
+    if m.foreign is None or (
+        m.frames and m.frames[-1].globals.names.get("__name__") in OUR_MODULES
+    ):
+        return None
+    return m.foreign.front_end.class_of(m, value)
+
+
 def _type(m: Machine, value: object) -> type:
     _require_exact_type(m, m.decided(value))
-    kind = type_of(m.decided(value))
+    kind = _foreign_class(m, m.decided(value)) or type_of(m.decided(value))
     return _STAND_INS.get(kind, kind)
 
 
 def _isinstance(m: Machine, value: object, kinds: object) -> bool:
     value, kinds = m.decided(value), m.decided(kinds)
     _require_exact_type(m, value)
-    if type(value) in (Scalar, Text, LongTuple, *_STAND_INS):
+    if type(value) in (Scalar, Text, LongTuple, *_STAND_INS) or _foreign_class(m, value):
         return bool(raising.native(m, issubclass, _type(m, value), kinds))
     return bool(raising.native(m, isinstance, value, kinds))
 

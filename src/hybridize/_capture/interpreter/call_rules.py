@@ -21,6 +21,7 @@ from hybridize._errors import CaptureError
 from hybridize._ops import creation, tape
 from hybridize._ops.mode import eagerly, mode
 from hybridize._ops.tensor import Tensor, array_of
+from hybridize._trees import replaced
 
 _GRAD = inspect.getattr_static(Tensor, "grad")
 _marks.USES_GRADIENTS.update((tape.grad, tape.backward, Tensor.backward, _GRAD.fget, _GRAD.fset))
@@ -150,7 +151,11 @@ def call_guarded(
     m.outside.guards.add(
         kinds.Holds(origin, "gives the same result", f"{call} {test} {name(result)}")
     )
-    return result
+    return (
+        replaced(result, m.foreign.front_end.tensor_class, m.foreign.stand_in)
+        if m.foreign
+        else result
+    )
 
 
 # Capture's versions of the functions that are marked as shortcuts.

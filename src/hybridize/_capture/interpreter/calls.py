@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from hybridize import _marks
-from hybridize._capture import eager_calls
+from hybridize._capture import eager_calls, front_ends
 from hybridize._capture.atoms import Held, Keywords, Positional, is_constant
 from hybridize._capture.guards import kinds
 from hybridize._capture.interpreter import (
@@ -32,7 +32,7 @@ from hybridize._capture.interpreter import (
 from hybridize._capture.merging import paths
 from hybridize._capture.merging.paths import distributes
 from hybridize._capture.results import python_calls
-from hybridize._capture.state import memory
+from hybridize._capture.state import foreign, memory
 from hybridize._capture.state.machine import Exit, Frame, Machine
 from hybridize._capture.state.stand_ins import Content, number_kind, type_of
 from hybridize._capture.syntax import scopes
@@ -70,6 +70,8 @@ def call(m: Machine, function: object, args: Positional, kwargs: Keywords) -> He
     function = m.decided(function)
     if type(function) is types.MethodType:
         return call(m, function.__func__, [function.__self__, *args], kwargs)
+    if m.foreign and (model := m.foreign.front_end.model(function)) is not None:
+        return model(m, *args, **kwargs)
     if (model := builtin_models.find(function)) is not None:
         return _call_model(m, model, args, kwargs)
     if type(function) is types.FunctionType:
@@ -127,6 +129,7 @@ def _call_function(m: Machine, function: Held, args: Positional, kwargs: Keyword
 
 def _call_native(m: Machine, function: object, args: Positional, kwargs: Keywords) -> Held:
     if not call_rules.is_pure(function):
+        foreign.offer(m, front_ends.for_module(call_rules.module_of(function)))
         raise call_rules.refuse_call(function)
     given = [m.outside.settled(m.decided(value)) for value in args]
     if call_rules.module_of(function).startswith("numpy"):

@@ -152,7 +152,7 @@ def _twin(function: object) -> Held:
 
 
 def _callee(m: Machine, frame: Frame, node: ast.expr) -> Held:
-    if isinstance(node, ast.Attribute) and node.attr == "size":
+    if isinstance(node, ast.Attribute) and node.attr == "size" and not m.dialect:
         return calls.call(m, py_builtins.size_method, [evaluate(m, frame, node.value)], {})
     return evaluate(m, frame, node)
 

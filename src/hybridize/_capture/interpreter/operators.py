@@ -79,6 +79,10 @@ def _is_numeric(operands: tuple[Any, ...]) -> bool:
     return any(type(x) is Scalar for x in operands) and all(is_number)
 
 
+def _on_tensors(m: Machine, function: object) -> Held:
+    return dialect.operator(function) if (dialect := m.dialect) else function
+
+
 def _numeric(m: Machine, function: Held, operands: tuple[Any, ...], name: str = "") -> Held:
     """An operator on tensors, arrays or numbers of which some are symbolic."""
     if not any(isinstance(x, Tensor | Scalar) for x in operands):
@@ -93,8 +97,9 @@ def _numeric(m: Machine, function: Held, operands: tuple[Any, ...], name: str = 
         else x
         for x in given
     ]
+    meant = _on_tensors(m, function) if any(isinstance(x, Tensor) for x in given) else function
     with m.trace.operation(_OPERATIONS.get(name, name)):
-        result = m.memory.adopt(raising.native(m, function, *given))
+        result = m.memory.adopt(raising.native(m, meant, *given))
     if type(result) is Scalar:
         numbers.keep_steady(m, function, given, result)
     elif isinstance(result, Tensor) and all(
@@ -270,7 +275,9 @@ def get_item(m: Machine, owner: object, key: object) -> Held:
         owner = native_calls.as_tensor(m, owner)
     if isinstance(owner, Tensor):
         key = native_calls.as_index(m, key)
-        return native_calls.call_trusted(m, operator.getitem, [owner, key], {}, "index")
+        return native_calls.call_trusted(
+            m, _on_tensors(m, operator.getitem), [owner, key], {}, "index"
+        )
     if type(owner) is range and text.is_symbolic(m, key):
         owner = iteration.new_range(m, owner.start, owner.stop, owner.step, True)
     if type(owner) is str and isinstance(m.decided(key), Scalar | Tensor):
@@ -285,7 +292,9 @@ def set_item(m: Machine, owner: object, key: object, value: object) -> None:
     owner = m.decided(owner)
     if isinstance(owner, Tensor):
         key = native_calls.as_index(m, key)
-        native_calls.call_trusted(m, operator.setitem, [owner, key, value], {}, "assign")
+        native_calls.call_trusted(
+            m, _on_tensors(m, operator.setitem), [owner, key, value], {}, "assign"
+        )
     elif isinstance(owner, np.ndarray):
         native_calls.change_array(m, operator.setitem, owner, key, value)
     else:

@@ -55,8 +55,9 @@ def pack(m: Machine, form: Form, value: object) -> list[Lane]:
 
 
 def _source(m: Machine, value: object) -> frozenset[int]:
-    m.memory.objects[id(value)] = value
-    return frozenset([id(value)])
+    owners = [value, m.trace.root(value)] if isinstance(value, Tensor) else [value]
+    m.memory.objects.update({id(owner): owner for owner in owners})
+    return frozenset(map(id, owners))
 
 
 def _pack(m: Machine, form: Form, value: object) -> list[Lane]:

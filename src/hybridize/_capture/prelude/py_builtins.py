@@ -10,7 +10,10 @@ So their loops and tests become loops and branches of the graph, like the user's
 import collections
 import operator
 
+from hybridize._marks import ON_BEHALF_MODULES
 from hybridize._ops.tensor import Tensor
+
+ON_BEHALF_MODULES.add(__name__)
 
 MISSING = object()
 

@@ -16,6 +16,9 @@ from hybridize._capture.prelude.py_builtins import (
     store_attribute,
     stored_attribute,
 )
+from hybridize._marks import ON_BEHALF_MODULES
+
+ON_BEHALF_MODULES.add(__name__)
 
 
 def _compare(a, b, function):

@@ -6,6 +6,9 @@ import collections
 import operator
 
 from hybridize._capture.prelude.py_builtins import MISSING, is_sequence, item_at
+from hybridize._marks import ON_BEHALF_MODULES
+
+ON_BEHALF_MODULES.add(__name__)
 
 
 def chain(*iterables):

@@ -69,8 +69,15 @@ def tensor_effect(m: Machine, rebuilder: Rebuilder, tensor: Tensor) -> OutsideEf
         raise CaptureError(f"The NumPy array {origin.label} is changed in place. Use a tensor.")
     target = _constant(tensor) if tensor._trace is None else rebuilder.fetched(tensor)
 
+    store = _store
+    if m.foreign and (source := m.foreign.front_end.source_of(tensor)) is not None:
+        target, store = _constant(source), m.foreign.front_end.store
+    elif m.foreign:
+        # What else of ours is written is the state of our generator, which such a call does not use.
+        store = m.foreign.front_end.store if m.foreign.is_tensor(sample) else lambda *_: None
+
     def apply(run: Run) -> None:
-        _store(target(run), run.results[index], with_grad)
+        store(target(run), run.results[index], with_grad)
 
     return OutsideEffect(f"changes {origin.label}", apply, target, VALUE)
 

@@ -93,6 +93,9 @@ class Rebuilder:
             return self._tensor(value)
         if id(value) in m.outside.fetched:
             return self.fetched(value)
+        if m.foreign and isinstance(value, Tensor):
+            source = m.foreign.front_end.source_of(value)
+            return lambda run: source
         if type(value) is Scalar:
             index = self.output(value.tensor())
             return lambda run: run.results[index].item()
@@ -101,7 +104,8 @@ class Rebuilder:
         if type(value) is Rows:
             return self._rows(value, what)
         if (split := lane_forms.take_apart(value)) is not None:
-            return self._composite(value, [self.plan(part, what) for part in split[1]], split[2])
+            assemble = (m.foreign and m.foreign.front_end.maker(type(value))) or split[2]
+            return self._composite(value, [self.plan(part, what) for part in split[1]], assemble)
         if is_atom(value) or m.memory.is_outside(value):
             return lambda run: value
         if isinstance(value, np.ndarray):
@@ -117,6 +121,9 @@ class Rebuilder:
         index = self.output(tensor)
         kind = getattr(tensor, "_result_class", None)
         original = self.fetched(tensor) if id(tensor) in self.m.outside.fetched else None
+        if original is not None and self.m.foreign:
+            is_theirs = self.m.foreign.is_tensor(self.m.outside.fetched[id(tensor)][1])
+            return original if is_theirs else lambda run: run.results[index]
         if original is None and kind is None:
             return lambda run: run.results[index]
 
@@ -195,7 +202,8 @@ def _split(kind: type, parts: list[Tensor]) -> list[Tensor]:
     else:
         items = list(parts[0])
     for item in items:
-        item._is_view = False
+        if isinstance(item, Tensor):
+            item._is_view = False
     return items
 
 

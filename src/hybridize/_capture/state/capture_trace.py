@@ -17,8 +17,9 @@ from hybridize._ops import checks
 from hybridize._ops.mode import mode
 from hybridize._ops.op import Op
 from hybridize._ops.scalar import Scalar
-from hybridize._ops.tensor import Tensor, value_of
+from hybridize._ops.tensor import Tensor, array_of, value_of
 from hybridize._ops.trace import Trace
+from hybridize._ops.views import View
 
 if TYPE_CHECKING:
     from hybridize._capture.state.machine import Machine
@@ -31,6 +32,9 @@ class CaptureTrace(GradientTrace):
         # What each tensor that has been written held before that, in a cell of its own.
         self.first: dict[Tensor, Tensor] = {}
         self.written_with_grad: set[Tensor] = set()
+        # For front ends whose tensors share memory: the views, and what is surely contiguous.
+        self.views: dict[Tensor, View] = {}
+        self.dense: set[Tensor] = set()
         self.node_count = 0
         self._branchable: Sequence[Scalar] = ()
         # Sizes whose expressions might be negative, each with a value that has that size.
@@ -43,9 +47,16 @@ class CaptureTrace(GradientTrace):
             self.m.memory.require_fresh(tensor)
         if tensor._trace is None:
             self.m.note_read(tensor, VALUE)
+        if (view := self.views.get(tensor)) and self.read(view.base) is not view.seen:
+            return self.read(view.move(view.base._snapshot()))
         return super().read(tensor)
 
     def assign(self, tensor: Tensor, new: Tensor) -> None:
+        if view := self.views.get(tensor):
+            self.assign(view.base, view.base_with(new))
+            if mode.grad_enabled:
+                tensor._edge = new._edge
+            return
         super().assign(tensor, new)
         self.m.memory.note_write(tensor)
         if mode.grad_enabled:
@@ -78,6 +89,30 @@ class CaptureTrace(GradientTrace):
         if tensor._trace is None or tensor not in self.first:
             return tensor
         return state.heap.get((id(tensor), VALUE), self.first[tensor])
+
+    # Tensors that share memory.
+
+    def add_view(self, tensor: Tensor, view: View) -> None:
+        self.views[tensor] = view
+
+    def add_possible_view(self, tensor: Tensor, base: Tensor) -> None:
+        """Only strides would tell whether these share memory, so a write to one spoils the other."""
+        memory = self.m.memory
+        tensor, base = self.root(tensor), self.root(base)
+        memory.objects.update({id(tensor): tensor, id(base): base})
+        for other in memory.reach([id(base)]):
+            memory.link(id(tensor), other)
+
+    def root(self, tensor: Tensor) -> Tensor:
+        """The tensor that owns the memory."""
+        while tensor in self.views:
+            tensor = self.views[tensor].base
+        return tensor
+
+    def is_dense(self, tensor: Tensor) -> bool:
+        if tensor._trace is None:
+            return array_of(tensor).flags.c_contiguous
+        return tensor in self.dense or not tensor.ndim
 
     # Visibility.
 

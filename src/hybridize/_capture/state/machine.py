@@ -10,7 +10,9 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn, Protocol
 
 from hybridize._capture.atoms import Held
+from hybridize._capture.front_ends import FrontEnd
 from hybridize._capture.state.capture_trace import CaptureTrace
+from hybridize._capture.state.foreign import Foreign
 from hybridize._capture.state.memory import RESULT, Globals, Memory, State
 from hybridize._capture.state.outside_reads import Outside
 from hybridize._capture.state.policy import Policy
@@ -19,6 +21,7 @@ from hybridize._capture.state.stand_ins import Choice, clock
 from hybridize._capture.syntax.scopes import FunctionScope
 from hybridize._errors import CaptureError, Location, is_library_file
 from hybridize._ir import Block, Value
+from hybridize._marks import ON_BEHALF_MODULES, OUR_MODULES
 from hybridize._ops.mode import mode
 from hybridize._ops.scalar import Scalar
 
@@ -138,6 +141,18 @@ class Machine:
         self.failure: BaseException | None = None
         self.stacks: dict[int, list[Location]] = {}
         self.raised_at: dict[int, tuple[Location | None, str]] = {}
+        self.foreign = policy.front_end and Foreign(self, policy.front_end)
+
+    @property
+    def dialect(self) -> FrontEnd | None:
+        """The front end that gives tensors their meaning in the running code. Ours keeps its own."""
+        if self.foreign is None:
+            return None
+        for frame in reversed(self.frames):
+            module = frame.globals.names.get("__name__")
+            if module not in ON_BEHALF_MODULES:
+                return None if module in OUR_MODULES else self.foreign.front_end
+        return self.foreign.front_end
 
     @property
     def state(self) -> State:

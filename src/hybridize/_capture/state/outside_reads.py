@@ -14,7 +14,7 @@ from hybridize._capture.atoms import UNSET, Held, is_constant
 from hybridize._capture.guards import kinds
 from hybridize._capture.guards.checking import Guards
 from hybridize._capture.guards.origins import Origin, Root, item_place
-from hybridize._capture.state import memory
+from hybridize._capture.state import foreign, memory
 from hybridize._capture.state.policy import Specialized
 from hybridize._capture.state.stand_ins import Content, number_kind
 from hybridize._host.probes import Fact, Probe
@@ -196,6 +196,12 @@ class Outside:
         """What the interpreter sees for an outside value."""
         changing = changing or origin.key in self.policy.changing
         may_vary = origin.key not in self.policy.pinned
+        foreign.notice(self.m, value)
+        if self.m.foreign and self.m.foreign.is_tensor(value):
+            if changing and may_vary:
+                return self.take_tensor(origin, value)
+            self.guard_value(origin, value)
+            return self.m.foreign.stand_in(value)
         if type(value) is Count:
             self.guards.add(kinds.HasClass(origin, "is a tensor's size", Count))
             origin = origin.through(f"{self.guards.name(int)}({origin.expression})")
@@ -210,7 +216,7 @@ class Outside:
         if isinstance(value, tuple) and (changing or not is_constant(value)):
             return self._take_tuple(origin, value, changing)
         self.guard_value(origin, value)
-        return value
+        return self.m.foreign.stand_in(value) if self.m.foreign else value
 
     def guard_value(self, origin: Origin, value: object) -> None:
         if value is None or type(value) is bool:
@@ -277,18 +283,27 @@ class Outside:
         if self.policy.shares_aliases and id(value) in self.shared:
             self.fetched[id(origin)] = (origin, value)
             return self.shared[id(value)]
-        with eagerly():
-            sample = creation.as_tensor(value)
+        foreign.notice(self.m, value)
         where = origin.expression
+        if self.m.foreign and self.m.foreign.is_tensor(value):
+            front_end = self.m.foreign.front_end
+            front_end.require_plain(value)
+            sample = front_end.lift(value)
+            test = f"type({where}) is {self.guards.name(value.__class__)}"
+            fetch = f"{self.guards.name(front_end.lift)}({where})"
+        else:
+            with eagerly():
+                sample = creation.as_tensor(value)
+            test = f"isinstance({where}, ARRAYS)"
+            fetch = f"({where} if type({where}) is Tensor else as_tensor({where}))"
         shape = sample.type.shape
         type = type or TensorType(sample.dtype, self._sizes(origin, shape))
-        test = f"isinstance({where}, ARRAYS) and {where}.dtype == {self.guards.name(value.dtype)}"
+        test += f" and {where}.dtype == {self.guards.name(value.dtype)}"
         claim = f"is {sample.dtype} with {sample.ndim} axes"
         self.guards.add(kinds.Holds(origin, claim, f"{test} and {where}.ndim == {sample.ndim}"))
         if hasattr(value, "_result_class"):
             self.guard_layout(origin, value)
         dims = [self._guard_size(origin, axis, d, shape) for axis, d in enumerate(type.shape)]
-        fetch = f"({where} if type({where}) is Tensor else as_tensor({where}))"
         tensor = self.add_input(origin, type.with_shape(dims), fetch, sample)
         self.fetched[id(tensor)] = (origin, value)
         self.shared[id(value)] = tensor
@@ -337,6 +352,7 @@ class Outside:
         self.guard_layout(origin, value)
         items = [self.take(self.item_origin(origin, i), v, changing) for i, v in enumerate(value)]
         unchanged = all(new is old for new, old in zip(items, value, strict=True))
+        value = self.m.foreign.stand_in(value) if self.m.foreign else value
         return value if unchanged else remake_tuple(type(value), items)
 
     def guard_layout(self, origin: Origin, value: object) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from hybridize._capture.front_ends import FrontEnd
 from hybridize._errors import Location
 
 
@@ -43,6 +44,9 @@ class Policy:
     unrolled: set[Hashable] = field(default_factory=set)
     # Outside containers that are read as well as added to.
     read_containers: set[int] = field(default_factory=set)
+    # Whose tensors the code works on, in the capture at hand.
+    front_end: FrontEnd | None = None
+    has_own_tensors: bool = False
     shares_aliases: bool = False
     follows_grad_mode: bool = False
     # The structure and types that each call of `hz.eager` has been seen to return.

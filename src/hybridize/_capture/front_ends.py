@@ -1,0 +1,103 @@
+"""Front ends: how capture takes another library's tensors, and what that library's code means.
+
+A capture that meets such a library starts again with its front end. All its tensors are then the
+library's as far as the interpreted code can tell, although each is held as one of ours.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from hybridize._ops.dispatch import hooks
+from hybridize._ops.tensor import Tensor
+
+# Takes the machine and the call's arguments.
+Model = Callable[..., Any]
+
+
+class Weights(Protocol):
+    """The outside tensors of one graph."""
+
+    def twin(self, tensor: Any) -> Tensor:
+        """One of ours that stands for it, and is the same for as long as it lives."""
+
+    def refresh(self) -> bool:
+        """Give each twin its tensor's present value. False if the graph no longer fits them."""
+
+
+class FrontEnd(Protocol):
+    name: str
+    tensor_class: type
+
+    # Tensors.
+
+    def weights(self) -> Weights: ...
+
+    def require_plain(self, tensor: Any) -> None:
+        """Refuse a kind of tensor that a graph cannot take."""
+
+    def lift(self, tensor: Any) -> Tensor:
+        """One of ours with its value, for one call."""
+
+    def source_of(self, tensor: Tensor) -> Any:
+        """The library's tensor behind a twin or a lifted tensor, else None."""
+
+    def run(
+        self, runner: Callable[[list[Tensor]], list[Tensor]], inputs: list[Tensor]
+    ) -> list[Any]:
+        """A graph's results as the library's tensors, which its gradients can pass through."""
+
+    def store(self, target: Any, new: Any, with_grad: bool) -> None:
+        """Change one of the library's tensors in place."""
+
+    def share_memory(self, written: Sequence[Any], others: Sequence[Any]) -> bool: ...
+
+    # The state of the library.
+
+    def is_grad_enabled(self) -> bool: ...
+
+    def unusual_setting(self) -> str | None:
+        """A setting that is on now and changes what the library computes, if there is one."""
+
+    def draw_seed(self) -> int: ...
+
+    def is_module(self, value: object) -> bool: ...
+
+    # The meaning of its code.
+
+    def model(self, function: object) -> Model | None:
+        """What capture does in place of one of the library's functions or classes."""
+
+    def operator(self, function: object) -> Callable[..., Any]:
+        """What a function of the `operator` module does with tensors."""
+
+    def attribute(self, m: Any, tensor: Tensor, name: str) -> Any: ...
+
+    def set_attribute(self, m: Any, tensor: Tensor, name: str, value: object) -> None: ...
+
+    def taken(self, value: object) -> Any:
+        """The stand-in for one of the library's constants, else the value itself."""
+
+    def class_of(self, m: Any, value: object) -> type | None:
+        """The library's class for a tensor or another stand-in."""
+
+    def maker(self, kind: type) -> Callable[[Sequence[Any]], Any] | None:
+        """What makes the library's own object from the items of a stand-in of this class."""
+
+
+def for_module(name: str) -> FrontEnd | None:
+    """The front end for the library that a module belongs to, which is therefore loaded already."""
+    load = hooks.front_ends.get(name.partition(".")[0])
+    return load() if load else None
+
+
+@functools.lru_cache(maxsize=4096)
+def _for_modules(names: tuple[str, ...]) -> FrontEnd | None:
+    return next(filter(None, map(for_module, names)), None)
+
+
+def for_object(value: object) -> FrontEnd | None:
+    """The front end for an instance of a library's class, or of a subclass."""
+    return _for_modules(tuple([str(base.__module__) for base in type(value).__mro__]))

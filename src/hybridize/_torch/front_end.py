@@ -1,0 +1,171 @@
+"""PyTorch as a `FrontEnd`."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from hybridize._capture import atoms
+from hybridize._capture.atoms import UNSET
+from hybridize._capture.front_ends import Model
+from hybridize._capture.guards import kinds
+from hybridize._capture.interpreter import attributes, call_rules, native_calls, raising
+from hybridize._capture.state.machine import Machine
+from hybridize._errors import CaptureError
+from hybridize._ops.mode import no_grad
+from hybridize._ops.tensor import Tensor
+from hybridize._torch import autograd, operators, stand_ins, table, tensors  # noqa: F401
+from hybridize._torch.models import MODELS
+
+atoms.add_atoms(torch.dtype, torch.device, torch.layout, torch.memory_format)
+atoms.add_atoms(torch.finfo, torch.iinfo)
+_NATIVE = (types.BuiltinFunctionType, types.MethodDescriptorType, types.WrapperDescriptorType)
+_OPERATOR_CLASSES = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
+_REFLECTIONS = {"eq": "eq", "ne": "ne", "lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
+
+
+def _row(name: str) -> table.Row:
+    """The row of one of a tensor's methods."""
+    found = table.ROWS.get(id(getattr(torch.Tensor, name, None)))
+    if found is None:
+        raise table.refusal(f"Tensor.{name}")
+    return found[1]
+
+
+def _call_row(row: table.Row, m: Machine, /, *args: object, **keywords: object) -> Any:
+    return native_calls.call_trusted(m, row, args, keywords, row.name)
+
+
+def _refuse(function: Any, m: Machine, /, *args: object, **keywords: object) -> Any:
+    owner = "Tensor" if hasattr(function, "__objclass__") else "torch"
+    is_custom = isinstance(function, _OPERATOR_CLASSES)
+    raise table.refusal(f"torch.ops.{function}" if is_custom else f"{owner}.{function.__name__}")
+
+
+class TorchFrontEnd:
+    name = "PyTorch"
+    tensor_class = torch.Tensor
+
+    weights = staticmethod(tensors.Weights)
+    lift = staticmethod(tensors.lift)
+    require_plain = staticmethod(tensors.require_plain)
+    share_memory = staticmethod(tensors.share_memory)
+    run = staticmethod(autograd.run)
+    is_grad_enabled = staticmethod(torch.is_grad_enabled)
+
+    def source_of(self, tensor: Tensor) -> torch.Tensor | None:
+        return tensor.source() if type(tensor) is tensors.Lifted else None
+
+    def store(self, target: torch.Tensor, new: torch.Tensor, with_grad: bool) -> None:
+        with torch.set_grad_enabled(with_grad and torch.is_grad_enabled()):
+            target.copy_(new)
+
+    def unusual_setting(self) -> str | None:
+        if torch.is_autocast_enabled("cpu"):
+            return "under autocast. Use to_static(..., precision='bfloat16') instead"
+        if torch.get_default_dtype() is not torch.float32:
+            return "while the default dtype is not float32. Name the dtypes instead"
+        if torch._C._len_torch_dispatch_stack() or torch._C._len_torch_function_stack():
+            return "under a mode that changes its operators, or a default device"
+        if torch._C._are_functorch_transforms_active() or torch._C._is_tracing():
+            return "while PyTorch itself is tracing or transforming it"
+        return None
+
+    def draw_seed(self) -> int:
+        return int(torch.randint(1 << 62, ()))
+
+    def is_module(self, value: object) -> bool:
+        return isinstance(value, torch.nn.Module)
+
+    def model(self, function: object) -> Model | None:
+        if found := MODELS.get(id(function)):
+            return found[1]
+        if row := table.ROWS.get(id(function)):
+            return functools.partial(_call_row, row[1])
+        is_native = isinstance(function, _NATIVE) and call_rules.module_of(function).startswith(
+            "torch"
+        )
+        if is_native or isinstance(function, _OPERATOR_CLASSES):
+            return functools.partial(_refuse, function)
+        return None
+
+    def operator(self, function: Any) -> Callable[..., Any]:
+        name = function.__name__.rstrip("_")
+
+        def apply(first: object, *others: object) -> Any:
+            if isinstance(first, Tensor):
+                has_own = function is not operator.imatmul
+                return _row(f"__{name}__" if has_own else "__matmul__")(first, *others)
+            return _row(f"__{_REFLECTIONS.get(name, 'r' + name)}__")(others[0], first)
+
+        return apply
+
+    def _real(self, m: Machine, tensor: Tensor) -> torch.Tensor | None:
+        """The tensor that this one is on every call, if it is always the same."""
+        return self.source_of(tensor) if tensor._trace is None else None
+
+    def class_of(self, m: Machine, value: object) -> type | None:
+        if not isinstance(value, Tensor):
+            return stand_ins.THEIRS.get(type(value))
+        given = m.outside.fetched[id(value)][1] if id(value) in m.outside.fetched else None
+        real = given if isinstance(given, torch.Tensor) else self._real(m, value)
+        return torch.Tensor if real is None else type(real)
+
+    def attribute(self, m: Machine, tensor: Tensor, name: str) -> Any:
+        kind: Any = self.class_of(m, tensor)
+        if name == "__class__":
+            return kind
+        found = attributes.find_in_class(m, kind, name)
+        if name in table.ATTRIBUTES and found is attributes.find_in_class(m, torch.Tensor, name):
+            if name in ("requires_grad", "is_leaf"):
+                m.note_gradient_use()
+            return _call_row(table.ATTRIBUTES[name], m, tensor)
+        if isinstance(found, types.GetSetDescriptorType):
+            raise table.refusal(f"Tensor.{name}")
+        own = self._own_attribute(m, tensor, name)
+        if own is not UNSET:
+            return own
+        if found is UNSET:
+            raising.throw_new(
+                m, AttributeError, f"{kind.__name__!r} object has no attribute {name!r}"
+            )
+        return attributes.bind(m, found, tensor, kind)
+
+    def _own_attribute(self, m: Machine, tensor: Tensor, name: str) -> Any:
+        if (real := self._real(m, tensor)) is not None:
+            return m.memory.load(real, name)
+        if id(tensor) not in m.outside.fetched:
+            return UNSET
+        origin, given = m.outside.fetched[id(tensor)]
+        if isinstance(given, torch.Tensor) and name in vars(given):
+            return m.outside.take(origin.attribute(name), vars(given)[name])
+        if isinstance(given, torch.Tensor) and not hasattr(torch.Tensor, name):
+            test = f"{name!r} not in {origin.expression}.__dict__"
+            m.outside.guards.add(kinds.Holds(origin, f"has no attribute {name}", test))
+        return UNSET
+
+    def set_attribute(self, m: Machine, tensor: Tensor, name: str, value: object) -> None:
+        value = m.decided(value)
+        if name == "requires_grad":
+            m.note_gradient_use()
+            _call_row(_row("requires_grad_"), m, tensor, value)
+        elif name == "data" and isinstance(value, Tensor) and value.type == tensor.type:
+            with no_grad():
+                _call_row(_row("copy_"), m, tensor, value)
+            m.trace.add_possible_view(value, tensor)
+        else:
+            raise CaptureError(f"Setting {name!r} of a tensor cannot be captured. Use a variable.")
+
+    def taken(self, value: object) -> Any:
+        return stand_ins.Size(value) if type(value) is torch.Size else value
+
+    def maker(self, kind: type) -> Callable[[Sequence[Any]], Any] | None:
+        return stand_ins.THEIRS.get(kind)
+
+
+FRONT_END = TorchFrontEnd()

@@ -1,0 +1,94 @@
+"""What capture does in place of those of PyTorch's functions and classes that are no operators."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+import torch
+
+from hybridize._capture.front_ends import Model
+from hybridize._capture.interpreter import call_rules, calls, iteration, native_calls
+from hybridize._capture.prelude import py_builtins
+from hybridize._capture.state.machine import Machine
+from hybridize._errors import CaptureError
+from hybridize._ops import mode
+from hybridize._torch.stand_ins import Size
+
+# By the id of PyTorch's function, which the first of each pair keeps in use.
+MODELS: dict[int, tuple[object, Model]] = {}
+
+
+def _add(model: Model, *functions: object) -> None:
+    MODELS.update({id(function): (function, model) for function in functions})
+
+
+def _constant(value: object) -> Model:
+    return lambda m, *args, **keywords: value
+
+
+def _pure(function: Any) -> None:
+    _add(lambda m, *args, **keywords: native_calls.call_pure(m, function, args, keywords), function)
+
+
+def _guarded(function: Any) -> None:
+    """A setting, which is asked again before each run."""
+    _add(
+        lambda m, *args, **keywords: call_rules.call_guarded(m, function, args, keywords), function
+    )
+
+
+def _gradients(m: Machine, enabled: object, function: object = None) -> Any:
+    """A switch of ours. `torch.no_grad` is a decorator without parentheses too."""
+    kind = mode.enable_grad if native_calls.Exporter(m, False).value(enabled) else mode.no_grad
+    switch = calls.call(m, kind, (), {})
+    return switch if function is None else calls.call(m, switch, [function], {})
+
+
+def _inference_mode(m: Machine, mode: Any = True) -> Any:
+    return _gradients(m, False, mode) if callable(mode) else _gradients(m, not mode)
+
+
+def _autocast(
+    m: Machine, device_type: str, dtype: object = None, enabled: bool = True, **_: Any
+) -> Any:
+    if enabled and device_type == "cpu":
+        raise CaptureError("autocast cannot be captured. Use to_static(..., precision='bfloat16').")
+    return calls.call(m, contextlib.nullcontext, (), {})
+
+
+def _size(m: Machine, sizes: object = ()) -> Size:
+    return Size(
+        calls.call(m, int, [size], {}) for size in iteration.fixed_items(m, sizes, "A size")
+    )
+
+
+_C = torch._C
+_add(lambda m, function=None: _gradients(m, False, function), torch.no_grad)
+_add(lambda m, function=None: _gradients(m, True, function), torch.enable_grad)
+_add(lambda m, mode: calls.call(m, _set_grad_enabled, [mode], {}), torch.set_grad_enabled)
+_add(_inference_mode, torch.inference_mode)
+_add(lambda m: call_rules.read_mode(m, "grad_enabled"), torch.is_grad_enabled)
+_add(_autocast, torch.autocast)
+_add(_size, torch.Size)
+_add(lambda m, x: calls.call(m, py_builtins.tolist, [x], {}), torch.Tensor.tolist)
+_add(iteration.length, torch.Tensor.__len__)
+_add(iteration.make_iterator, torch.Tensor.__iter__)
+# `unusual_setting` and `require_plain` have made sure of these.
+_add(
+    _constant(False),
+    *(_C._has_torch_function, _C._has_torch_function_unary, _C._has_torch_function_variadic),
+    *(_C._is_tracing, _C._are_functorch_transforms_active, _C._is_torch_function_mode_enabled),
+    *(torch.jit.is_tracing, torch.jit.is_scripting),
+)
+_add(_constant(None), _C._get_tracing_state, _C._log_api_usage_once)
+_add(_constant(torch.float32), torch.get_default_dtype)
+_add(_constant(torch.device("cpu")), torch.get_default_device)
+for _function in (torch.device, torch.finfo, torch.iinfo, torch.promote_types, torch.can_cast):
+    _pure(_function)
+for _function in (
+    *(torch.is_autocast_enabled, torch.get_autocast_dtype, torch.is_inference_mode_enabled),
+    *(torch.are_deterministic_algorithms_enabled, torch.cuda.is_available),
+):
+    _guarded(_function)
+_set_grad_enabled = mode.set_grad_enabled

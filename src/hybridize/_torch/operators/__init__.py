@@ -1,0 +1,3 @@
+"""The rows of the table, by kind. Importing the package fills the table."""
+
+from hybridize._torch.operators import arithmetic, basics  # noqa: F401

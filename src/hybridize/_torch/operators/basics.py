@@ -1,0 +1,149 @@
+"""What a tensor says of itself, its conversions, and the operators that share its memory."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from hybridize._errors import CaptureError
+from hybridize._ir import dtypes
+from hybridize._ops import checks, elementwise, movement, scalar
+from hybridize._ops.mode import no_grad
+from hybridize._ops.tensor import Tensor
+from hybridize._torch.dtypes import CPU, THEIRS, cast, require_cpu
+from hybridize._torch.stand_ins import Size
+from hybridize._torch.table import (
+    Memory,
+    add_attribute,
+    add_row,
+    add_view,
+    capture_trace,
+    operator,
+)
+
+add_attribute("shape", lambda x: Size(x.shape))
+add_attribute("ndim", lambda x: x.ndim)
+add_attribute("dtype", lambda x: THEIRS[x.dtype])
+add_attribute("device", lambda x: CPU)
+add_attribute("layout", lambda x: torch.strided)
+add_attribute("itemsize", lambda x: x.dtype.itemsize)
+add_attribute("requires_grad", lambda x: x.requires_grad)
+add_attribute("is_cpu", lambda x: True)
+add_attribute(
+    "is_cuda is_xpu is_mps is_xla is_meta is_sparse is_sparse_csr is_mkldnn is_nested is_quantized",
+    lambda x: False,
+)
+add_row("Tensor.dim Tensor.ndimension", lambda x: x.ndim)
+add_row("numel Tensor.nelement", lambda input: scalar.from_dim(input.type.size))
+add_row("Tensor.element_size", lambda x: x.dtype.itemsize)
+add_row("is_floating_point", lambda input: input.dtype.kind == "f")
+add_row("is_complex", lambda input: False)
+add_row("Tensor.item", scalar.item)
+add_row("Tensor.cpu", lambda x: x, Memory.OWN)
+
+
+@operator("Tensor.size")
+def size(x: Tensor, dim: int | None = None) -> Any:
+    return Size(x.shape) if dim is None else x.shape[checks.normal_axis(dim, x.ndim)]
+
+
+def _converted(x: Tensor, dtype: Any, copy: bool = False) -> Tensor:
+    if dtype == x.dtype and not copy:
+        return x
+    made = elementwise.astype(x, dtype)._snapshot()
+    if capture_trace().is_dense(x):
+        capture_trace().dense.add(made)
+    return made
+
+
+@operator("Tensor.to", Memory.OWN)
+def to(
+    x: Tensor, *targets: Any, dtype: Any = None, copy: bool = False, memory_format: Any = None
+) -> Tensor:
+    flags = [target for target in targets if type(target) is bool]  # non_blocking, then copy
+    for target in targets:
+        if isinstance(target, Tensor | np.dtype):
+            dtype = getattr(target, "dtype", target)
+        elif type(target) is not bool:
+            require_cpu(target)
+    result = _converted(x, dtype or x.dtype, copy or flags[1:] == [True])
+    return result if memory_format is None else contiguous(result, memory_format)
+
+
+@operator("Tensor.type", Memory.OWN)
+def type_(x: Tensor, dtype: Any = None) -> Any:
+    if dtype is None:
+        return torch.empty(0, dtype=THEIRS[x.dtype]).type()
+    return to(x, dtype if isinstance(dtype, np.dtype) else torch.empty(0).type(dtype).numpy().dtype)
+
+
+add_row("Tensor.type_as", lambda x, other: _converted(x, other.dtype), Memory.OWN)
+for _name, _dtype in {
+    "bool": dtypes.bool_,
+    "byte": dtypes.uint8,
+    "char": dtypes.int8,
+    "short": dtypes.int16,
+    "int": dtypes.int32,
+    "long": dtypes.int64,
+    "float": dtypes.float32,
+    "double": dtypes.float64,
+}.items():
+    add_row(f"Tensor.{_name}", lambda x, *, _to=_dtype: _converted(x, _to), Memory.OWN)
+
+
+@operator("Tensor.contiguous", Memory.OWN)
+def contiguous(x: Tensor, memory_format: Any = torch.contiguous_format) -> Tensor:
+    trace = capture_trace()
+    is_usual = memory_format == torch.contiguous_format
+    if memory_format == torch.preserve_format or (is_usual and trace.is_dense(x)):
+        return x
+    made = x._snapshot()
+    trace.add_possible_view(made, x)
+    if is_usual:
+        trace.dense.add(made)
+    return made
+
+
+@operator("Tensor.is_contiguous")
+def is_contiguous(x: Tensor, memory_format: Any = torch.contiguous_format) -> bool:
+    if memory_format == torch.contiguous_format and capture_trace().is_dense(x):
+        return True
+    raise CaptureError("A graph does not keep a tensor's strides. Call contiguous() in any case.")
+
+
+add_row("clone", lambda input: input.clone(), Memory.DENSE)
+
+
+@operator("detach", Memory.OWN)
+def detach(input: Tensor) -> Tensor:
+    view = input.detach()._snapshot()
+    add_view(view, input, Tensor.detach, _written_unseen)
+    if capture_trace().is_dense(input):
+        capture_trace().dense.add(view)
+    return view
+
+
+def _written_unseen(base: Tensor, new: Tensor) -> Tensor:
+    """The new value with the old one's history."""
+    with no_grad():
+        base._assign(new)
+    return base
+
+
+add_attribute("data", detach, Memory.OWN)
+
+
+@operator("Tensor.requires_grad_", Memory.OWN)
+def requires_grad_(x: Tensor, requires_grad: bool = True) -> Tensor:
+    x.requires_grad = requires_grad
+    return x
+
+
+@operator("Tensor.copy_ Tensor.fill_ torch.fill_")
+def copy_(x: Tensor, value: Any, non_blocking: bool = False) -> Tensor:
+    return movement.broadcast_to(cast(value, x.dtype), x.type.shape)._snapshot()
+
+
+add_row("zero_", lambda input: copy_(input, 0))

@@ -1,0 +1,182 @@
+"""PyTorch's tensors as ours, and ours as PyTorch's.
+
+PyTorch changes tensors in place, while packed weights are keyed on an array's identity. So a weight's
+array is a copy-on-write clone: whatever writes to the weight first gives it memory of its own.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.weak import WeakIdKeyDictionary
+
+from hybridize._errors import CaptureError
+from hybridize._ops import tape
+from hybridize._ops.mode import eagerly
+from hybridize._ops.op import Array
+from hybridize._ops.tensor import Tensor, array_of, set_array
+from hybridize._torch.dtypes import our_dtype, require_cpu
+
+_is_copy_on_write = torch._C._is_cow_tensor
+_NO_OVERRIDE = (torch._C._disabled_torch_function_impl, torch.Tensor.__torch_function__.__func__)  # type: ignore[attr-defined]
+
+
+class _Memory:
+    """Keeps a tensor alive for an array that reads it. `numpy()` would end copy-on-write."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        dtype = our_dtype(tensor.dtype)
+        self.tensor = tensor
+        self.__array_interface__ = {
+            "data": (tensor.const_data_ptr(), True),
+            "shape": tuple(tensor.shape),
+            "strides": tuple([stride * dtype.itemsize for stride in tensor.stride()]),
+            "typestr": dtype.str,
+            "version": 3,
+        }
+
+
+def _array(tensor: torch.Tensor) -> Array:
+    if not tensor.numel():
+        return np.empty(tensor.shape, our_dtype(tensor.dtype))
+    return np.asarray(_Memory(tensor))
+
+
+def require_plain(tensor: torch.Tensor) -> None:
+    kind = type(tensor)
+    if tensor.layout != torch.strided or tensor.is_nested:
+        raise CaptureError("A graph takes dense tensors only. Convert this one with to_dense().")
+    if tensor.is_quantized:
+        raise CaptureError("A graph takes no quantised tensors. Convert it with dequantize().")
+    if tensor.is_meta:
+        raise CaptureError("A tensor on the meta device has no values. Load the weights first.")
+    override = getattr(kind.__torch_function__, "__func__", kind.__torch_function__)
+    if (
+        override not in _NO_OVERRIDE
+        or kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    ):
+        raise CaptureError(
+            f"{kind.__name__} changes what PyTorch's operators do, or has no value yet. "
+            "Convert it to a plain tensor, or call the model once first."
+        )
+    require_cpu(tensor.device)
+    our_dtype(tensor.dtype)
+
+
+def _is_plain(tensor: torch.Tensor) -> bool:
+    return tensor.is_cpu and tensor.layout is torch.strided and not tensor.is_neg()
+
+
+class Lifted(Tensor):
+    """A cell with the value of one of PyTorch's tensors, which `source()` gives."""
+
+    __slots__ = ("source", "version")
+    source: weakref.ref[torch.Tensor]
+    version: tuple[Any, ...] | None
+
+    @classmethod
+    def of(cls, tensor: torch.Tensor, array: Array) -> Lifted:
+        made = object.__new__(cls)
+        made._data = array
+        made._grad = made._trace = made.version = None
+        made._is_view = False
+        made._edge = (tape.Leaf(made), 0) if tensor.requires_grad else None
+        made.source = weakref.ref(tensor)
+        return made
+
+
+def lift(tensor: torch.Tensor) -> Lifted:
+    """For one call. A backward pass may read the value after the caller has changed the tensor."""
+    if not _is_plain(tensor):
+        require_plain(tensor)
+        return Lifted.of(tensor, _array(tensor.resolve_neg()))
+    array = _array(tensor)
+    return Lifted.of(tensor, array.copy("K") if torch.is_grad_enabled() else array)
+
+
+def _version(tensor: torch.Tensor) -> tuple[Any, ...]:
+    return (
+        tensor.const_data_ptr(),
+        tensor.shape,
+        tensor.stride(),
+        tensor.dtype,
+        tensor.requires_grad,
+    )
+
+
+def _update(twin: Lifted, tensor: torch.Tensor) -> None:
+    require_plain(tensor)
+    # NumPy or a mapped file may write to memory that PyTorch cannot resize, unseen.
+    if not tensor.untyped_storage().resizable() and isinstance(tensor, torch.nn.Parameter):
+        with torch.inference_mode(False):
+            tensor.data = tensor.data.clone()
+    if tensor.untyped_storage().resizable() and not tensor.is_neg():
+        set_array(twin, _array(torch._lazy_clone(tensor.detach())))
+        twin.version = _version(tensor)
+    else:
+        old, new = array_of(twin), _array(tensor.detach().resolve_neg())
+        is_same = (old.dtype, old.shape) == (
+            new.dtype,
+            new.shape,
+        ) and old.tobytes() == new.tobytes()
+        set_array(twin, old if is_same else new.copy())
+        twin.version = None
+    twin.requires_grad = tensor.requires_grad
+
+
+_twins = WeakIdKeyDictionary()
+
+
+def twin_of(tensor: torch.Tensor) -> Lifted:
+    """The one cell that stands for a tensor in all graphs, with its present value."""
+    twin = _twins.get(tensor)
+    if twin is None:
+        twin = _twins[tensor] = Lifted.of(tensor, np.empty(0))
+    if not (_is_plain(tensor) and _is_copy_on_write(tensor) and twin.version == _version(tensor)):
+        with eagerly():
+            _update(twin, tensor)
+    return twin
+
+
+class Weights:
+    def __init__(self) -> None:
+        self._held: dict[int, tuple[torch.Tensor, Lifted, Any, bool]] = {}
+
+    def twin(self, tensor: torch.Tensor) -> Lifted:
+        if id(tensor) not in self._held:
+            twin = twin_of(tensor)
+            self._held[id(tensor)] = (tensor, twin, twin.type, array_of(twin).flags.c_contiguous)
+        return self._held[id(tensor)][1]
+
+    def refresh(self) -> bool:
+        for tensor, twin, type, is_dense in self._held.values():
+            if not (_is_copy_on_write(tensor) and twin.version == _version(tensor)):
+                twin_of(tensor)
+            array = twin._data
+            if (array.dtype, array.shape) != type or array_of(twin).flags.c_contiguous != is_dense:
+                return False
+        return True
+
+
+def handed_back(tensor: Tensor) -> torch.Tensor:
+    """A copy, since PyTorch has no read-only tensors."""
+    return torch.tensor(np.asarray(array_of(tensor), order="C"))
+
+
+def share_memory(written: Sequence[Any], others: Sequence[Any]) -> bool:
+    """Whether a written tensor has the storage of another tensor among either."""
+    tensors = {id(t): t for t in (*written, *others) if isinstance(t, torch.Tensor) and t.numel()}
+    owners: dict[int, list[torch.Tensor]] = {}
+    for tensor in tensors.values():
+        owners.setdefault(tensor.untyped_storage()._cdata, []).append(tensor)
+    changed = set(map(id, written))
+    return any(
+        id(one) in changed and one is not other and np.may_share_memory(_array(one), _array(other))
+        for group in owners.values()
+        for one in (group if len(group) > 1 else ())
+        for other in group
+    )
