@@ -40,6 +40,7 @@ def each(layers, inputs, training=False):
 
 
 IMAGES, SERIES, ROWS = "(x(n, 4, n + 4, 2 * n + 3))", "(x(n, 4, n + 6))", "(x(n, 4))"
+VOLUMES = "(x(n, 4, n + 3, 5, n + 2))"
 PAIR = "(x(n, 4), x(n, 4))"
 
 CASES = [
@@ -85,6 +86,34 @@ CASES = [
         "Dropout(); Dropout2d(); Sequential(Conv2d(4, 3, 1), BatchNorm2d(3), ReLU(inplace=True))",
         IMAGES,
     ),
+    *each(
+        "Conv3d(4, 2, 3, padding=1); Conv3d(4, 6, (2, 3, 1), (2, 1, 2), (1, 0, 1), (2, 1, 1), 2); "
+        "Conv3d(4, 2, 2, padding='same', padding_mode='replicate'); "
+        "ConvTranspose3d(4, 2, 3, 2, 1, 1); "
+        "ConvTranspose3d(4, 2, (2, 1, 2), (3, 1, 2), (2, 0, 0), (1, 0, 1), 2, dilation=(2, 1, 1)); "
+        "MaxPool3d(2); MaxPool3d((3, 2, 2), 2, 1, (1, 2, 1), True, True); AvgPool3d(2); "
+        "AvgPool3d(3, 2, 1, True, False); AvgPool3d(3, 2, 1, True); "
+        "AvgPool3d(2, divisor_override=3); AdaptiveAvgPool3d((2, None, 3)); "
+        "AdaptiveMaxPool3d((2, 3, 1), True); ZeroPad3d(1); ConstantPad3d((1, 0, 0, -1, 2, 1), 2.0); "
+        "ReflectionPad3d(2); ReplicationPad3d((1, -1, 0, 2, -2, 1)); "
+        "CircularPad3d((-1, 2, 1, -2, 1, 1)); BatchNorm3d(4); InstanceNorm3d(4); Dropout3d(); "
+        "Upsample((3, 7, 2), mode='trilinear', align_corners=True)",
+        VOLUMES,
+    ),
+    *each("Conv3d(4, 2, 2); ConvTranspose3d(4, 2, 2); MaxPool3d(2)", "(x(4, n, 3, 2))"),
+    Case("BatchNorm3d(4)", VOLUMES, training=True),
+    *each(
+        "utils.weight_norm(Conv1d(4, 3, 2)); utils.weight_norm(Conv1d(4, 3, 2), dim=2); "
+        "utils.weight_norm(ConvTranspose1d(4, 3, 2), dim=None); utils.spectral_norm(Conv1d(4, 3, 2))",
+        SERIES,
+    ),
+    *each(
+        "utils.spectral_norm(ConvTranspose1d(4, 3, 2), n_power_iterations=2); "
+        "Sequential(utils.spectral_norm(Conv1d(4, 3, 2)))",
+        SERIES,
+        training=True,
+    ),
+    Case("utils.weight_norm(GRU(4, 3), 'weight_hh_l0')", "(x(n, 2, 4))"),
     Case("AdaptiveAvgPool2d(2)", "(x(n, 6, 4))"),
     Case("PixelUnshuffle(2)", "(x(2, 2 * n, 4))"),
     Case("Upsample(scale_factor=2, mode='trilinear')", "(x(1, 2, n, 2, 3))"),

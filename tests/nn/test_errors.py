@@ -89,12 +89,11 @@ def test_bad_settings(layer):
 @pytest.mark.parametrize(
     ("module", "name", "advice"),
     [
-        (nn, "Conv3d", "spatial axes"),
         (nn, "CTCLoss", "tensor operations"),
         (nn, "DataParallel", "hz.distributed"),
         (nn.functional, "relu_", "inplace=True"),
         (nn.functional, "gumbel_softmax", "dir"),
-        (nn.utils, "weight_norm", "in forward"),
+        (nn.utils, "parametrize", "in forward"),
         (hz.optim, "LBFGS", "subclass Optimizer"),
         (hz.optim.lr_scheduler, "CyclicLR", "LambdaLR"),
         (hz.data, "DistributedSampler", "hz.distributed"),

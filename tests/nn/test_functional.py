@@ -1,6 +1,9 @@
 """What the comparison of layers does not reach: edge values, randomness, clipping, init."""
 
+import copy
+import itertools
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -57,6 +60,77 @@ def test_nearest_on_both_sides_of_pytorchs_limit_for_small_images(mode, scale):
         assert_array_equal(resized(x), expected, strict=True)
         assert_array_equal(static(x), expected, strict=True)
     assert static.captures == 1
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("aligned", [False, True])
+def test_antialiased_interpolation(mode, aligned):
+    options = [{"size": size} for size in [(3, 4), (1, 9), (12, 2), (7, 30)]]
+    options += [{"scale_factor": scale} for scale in [0.3, (1.05, 0.55), (2, 0.5)]]
+
+    def resized(f, x, option):
+        return f.interpolate(x, mode=mode, align_corners=aligned, antialias=True, **option)
+
+    static = hz.to_static(lambda x: resized(F, x, options[0]))
+    for shape in [(7, 9), (4, 23)]:
+        x = normal(1, 2, *shape)
+        for option in options:
+            expected = resized(TF, torch.tensor(x), option).numpy()
+            assert_allclose(resized(F, x, option), expected, atol=1e-5, err_msg=f"{option}")
+        ours, theirs = hz.tensor(x, requires_grad=True), torch.tensor(x, requires_grad=True)
+        (static(ours) ** 2).sum().backward()
+        (resized(TF, theirs, options[0]) ** 2).sum().backward()
+        assert_allclose(ours.grad, theirs.grad.numpy(), atol=1e-5)
+    assert static.captures == 1
+
+
+@pytest.mark.parametrize("mode", ["constant", "reflect", "replicate", "circular"])
+def test_padding_that_also_crops(mode):
+    x = normal(1, 2, 6)
+    for widths in itertools.product(range(-2, 4), repeat=2):
+        assert_array_equal(F.pad(x, widths, mode), TF.pad(torch.tensor(x), widths, mode).numpy())
+
+
+@pytest.mark.parametrize(
+    "pool",
+    [
+        lambda f, x: f.avg_pool2d(x, x.size()[2:]),
+        lambda f, x: f.max_pool2d(x, (x.shape[2], 1)),
+        lambda f, x: f.avg_pool2d(x, x.size(2)),
+        lambda f, x: f.max_pool1d(x[0], x.size(3)),
+        lambda f, x: f.max_pool3d(x, x.shape[1:]),
+        lambda f, x: f.max_pool2d(x, math.ceil(x.size(2) / 2), x.size(2) // 2, 1),
+        lambda f, x: f.avg_pool2d(x, (x.size(2) // 2, 3), None, 1, True, False),
+    ],
+)
+def test_windows_sized_from_the_input_are_saved_with_free_sizes(pool, tmp_path):
+    static = hz.to_static(lambda x: pool(F, x))
+    hz.save(static, tmp_path / "m.hz", [hz.InputSpec((None, 2, None, None))])
+    loaded = hz.load(tmp_path / "m.hz")
+    for shape in [(5, 7), (4, 9)]:
+        x = normal(2, 2, *shape).round()  # with ties
+        ours, theirs = hz.tensor(x, requires_grad=True), torch.tensor(x, requires_grad=True)
+        expected = pool(TF, theirs)
+        assert_allclose(loaded(x), expected.detach().numpy(), atol=1e-6, strict=True)
+        expected.sum().backward()
+        static(ours).sum().backward()
+        assert_allclose(ours.grad, theirs.grad.numpy(), atol=1e-6)
+
+
+@pytest.mark.parametrize("norm", ["weight_norm", "spectral_norm"])
+def test_a_normalised_weight_is_copied_saved_and_removed(norm, tmp_path):
+    layer, x = getattr(nn.utils, norm)(nn.Linear(3, 2)).eval(), normal(4, 3)
+    expected = layer(x)
+    hz.save(layer, tmp_path / "m.hz")
+    copies = copy.deepcopy(layer), pickle.loads(pickle.dumps(layer)), hz.load(tmp_path / "m.hz")
+    for other in copies:
+        assert set(other.state_dict()) == set(layer.state_dict())
+        assert_allclose(other(x), expected, rtol=1e-4)
+    plain = getattr(nn.utils, f"remove_{norm}")(copies[0]).train()
+    assert type(plain) is nn.Linear and set(plain.state_dict()) == {"weight", "bias"}
+    assert_allclose(plain(x), expected, rtol=1e-4)
+    with pytest.raises(ValueError, match="no parameter 'weight'"):
+        nn.utils.weight_norm(layer)
 
 
 def test_reversed_bounds_of_hardtanh_are_refused():

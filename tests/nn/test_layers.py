@@ -12,7 +12,7 @@ from nn.cases import CASES
 import hybridize as hz
 from hybridize import nn
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore:.*weight_norm:FutureWarning")
 
 
 def converted(library, value, leaves):

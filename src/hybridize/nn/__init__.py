@@ -49,21 +49,27 @@ if TYPE_CHECKING:
     from hybridize.nn._convolution import (
         Conv1d as Conv1d,
         Conv2d as Conv2d,
+        Conv3d as Conv3d,
         ConvTranspose1d as ConvTranspose1d,
         ConvTranspose2d as ConvTranspose2d,
+        ConvTranspose3d as ConvTranspose3d,
     )
     from hybridize.nn._dropout import (
         Dropout as Dropout,
         Dropout1d as Dropout1d,
         Dropout2d as Dropout2d,
+        Dropout3d as Dropout3d,
     )
     from hybridize.nn._lazy import (
         LazyBatchNorm1d as LazyBatchNorm1d,
         LazyBatchNorm2d as LazyBatchNorm2d,
+        LazyBatchNorm3d as LazyBatchNorm3d,
         LazyConv1d as LazyConv1d,
         LazyConv2d as LazyConv2d,
+        LazyConv3d as LazyConv3d,
         LazyConvTranspose1d as LazyConvTranspose1d,
         LazyConvTranspose2d as LazyConvTranspose2d,
+        LazyConvTranspose3d as LazyConvTranspose3d,
         LazyLinear as LazyLinear,
     )
     from hybridize.nn._linear import (
@@ -95,9 +101,11 @@ if TYPE_CHECKING:
     from hybridize.nn._normalization import (
         BatchNorm1d as BatchNorm1d,
         BatchNorm2d as BatchNorm2d,
+        BatchNorm3d as BatchNorm3d,
         GroupNorm as GroupNorm,
         InstanceNorm1d as InstanceNorm1d,
         InstanceNorm2d as InstanceNorm2d,
+        InstanceNorm3d as InstanceNorm3d,
         LayerNorm as LayerNorm,
         LocalResponseNorm as LocalResponseNorm,
         RMSNorm as RMSNorm,
@@ -106,12 +114,16 @@ if TYPE_CHECKING:
     from hybridize.nn._pooling import (
         AdaptiveAvgPool1d as AdaptiveAvgPool1d,
         AdaptiveAvgPool2d as AdaptiveAvgPool2d,
+        AdaptiveAvgPool3d as AdaptiveAvgPool3d,
         AdaptiveMaxPool1d as AdaptiveMaxPool1d,
         AdaptiveMaxPool2d as AdaptiveMaxPool2d,
+        AdaptiveMaxPool3d as AdaptiveMaxPool3d,
         AvgPool1d as AvgPool1d,
         AvgPool2d as AvgPool2d,
+        AvgPool3d as AvgPool3d,
         MaxPool1d as MaxPool1d,
         MaxPool2d as MaxPool2d,
+        MaxPool3d as MaxPool3d,
     )
     from hybridize.nn._recurrent import (
         GRU as GRU,
@@ -124,21 +136,26 @@ if TYPE_CHECKING:
     from hybridize.nn._shaping import (
         CircularPad1d as CircularPad1d,
         CircularPad2d as CircularPad2d,
+        CircularPad3d as CircularPad3d,
         ConstantPad1d as ConstantPad1d,
         ConstantPad2d as ConstantPad2d,
+        ConstantPad3d as ConstantPad3d,
         Flatten as Flatten,
         PixelShuffle as PixelShuffle,
         PixelUnshuffle as PixelUnshuffle,
         ReflectionPad1d as ReflectionPad1d,
         ReflectionPad2d as ReflectionPad2d,
+        ReflectionPad3d as ReflectionPad3d,
         ReplicationPad1d as ReplicationPad1d,
         ReplicationPad2d as ReplicationPad2d,
+        ReplicationPad3d as ReplicationPad3d,
         Unflatten as Unflatten,
         Upsample as Upsample,
         UpsamplingBilinear2d as UpsamplingBilinear2d,
         UpsamplingNearest2d as UpsamplingNearest2d,
         ZeroPad1d as ZeroPad1d,
         ZeroPad2d as ZeroPad2d,
+        ZeroPad3d as ZeroPad3d,
     )
     from hybridize.nn._transformer import (
         Transformer as Transformer,

@@ -97,6 +97,15 @@ class Conv2d(_Convolution):
         return self._convolve(F.conv2d, input)
 
 
+class Conv3d(_Convolution):
+    """`(batch, in_channels, depth, height, width) -> (batch, out_channels, depth', height', width')`."""
+
+    _spatial = 3
+
+    def forward(self, input: Tensor) -> Any:
+        return self._convolve(F.conv3d, input)
+
+
 class _Transposed(_Convolution):
     transposed = True
 
@@ -151,3 +160,12 @@ class ConvTranspose2d(_Transposed):
 
     def forward(self, input: Tensor, output_size: Any = None) -> Any:
         return self._spread(F.conv_transpose2d, input, output_size)
+
+
+class ConvTranspose3d(_Transposed):
+    """The transpose of `Conv3d`: a stride makes the output larger."""
+
+    _spatial = 3
+
+    def forward(self, input: Tensor, output_size: Any = None) -> Any:
+        return self._spread(F.conv_transpose3d, input, output_size)

@@ -16,10 +16,17 @@ from hybridize._errors import ShapeError
 from hybridize._ops import scalar
 from hybridize._ops.mode import outside_graph
 from hybridize._ops.tensor import Tensor, set_array
-from hybridize.nn._convolution import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d
+from hybridize.nn._convolution import (
+    Conv1d,
+    Conv2d,
+    Conv3d,
+    ConvTranspose1d,
+    ConvTranspose2d,
+    ConvTranspose3d,
+)
 from hybridize.nn._linear import Linear
 from hybridize.nn._module import Module
-from hybridize.nn._normalization import BatchNorm1d, BatchNorm2d
+from hybridize.nn._normalization import BatchNorm1d, BatchNorm2d, BatchNorm3d
 
 
 class _Lazy(Module):
@@ -115,6 +122,12 @@ class LazyConv2d(_LazyConvolution, Conv2d):
     _input_axis = -3
 
 
+class LazyConv3d(_LazyConvolution, Conv3d):
+    """`Conv3d` without `in_channels`."""
+
+    _input_axis = -4
+
+
 class LazyConvTranspose1d(_LazyConvolution, ConvTranspose1d):
     """`ConvTranspose1d` without `in_channels`."""
 
@@ -125,6 +138,12 @@ class LazyConvTranspose2d(_LazyConvolution, ConvTranspose2d):
     """`ConvTranspose2d` without `in_channels`."""
 
     _input_axis = -3
+
+
+class LazyConvTranspose3d(_LazyConvolution, ConvTranspose3d):
+    """`ConvTranspose3d` without `in_channels`."""
+
+    _input_axis = -4
 
 
 class _LazyBatchNorm(_Lazy):
@@ -146,3 +165,7 @@ class LazyBatchNorm1d(_LazyBatchNorm, BatchNorm1d):
 
 class LazyBatchNorm2d(_LazyBatchNorm, BatchNorm2d):
     """`BatchNorm2d` without `num_features`."""
+
+
+class LazyBatchNorm3d(_LazyBatchNorm, BatchNorm3d):
+    """`BatchNorm3d` without `num_features`."""

@@ -105,6 +105,12 @@ class BatchNorm2d(_BatchNorm):
     _ranks, _layout = (4,), ", height, width"
 
 
+class BatchNorm3d(_BatchNorm):
+    """Normalises each channel of `(batch, channels, depth, height, width)`."""
+
+    _ranks, _layout = (5,), ", depth, height, width"
+
+
 class _InstanceNorm(_ChannelNorm):
     def __init__(
         self,
@@ -147,6 +153,12 @@ class InstanceNorm2d(_InstanceNorm):
     """Normalises each channel of each sample of `(batch, channels, height, width)`."""
 
     _ranks, _layout = (3, 4), ", height, width"
+
+
+class InstanceNorm3d(_InstanceNorm):
+    """Normalises each channel of each sample of `(batch, channels, depth, height, width)`."""
+
+    _ranks, _layout = (4, 5), ", depth, height, width"
 
 
 class GroupNorm(_Affine):

@@ -62,6 +62,21 @@ class MaxPool2d(_MaxPool):
         )
 
 
+class MaxPool3d(_MaxPool):
+    """The maximum of each window over the last three axes."""
+
+    def forward(self, input: Tensor) -> Any:
+        return F.max_pool3d(
+            input,
+            self.kernel_size,
+            self.stride,
+            self.padding,
+            self.dilation,
+            self.ceil_mode,
+            self.return_indices,
+        )
+
+
 class AvgPool1d(Module):
     """The mean of each window over the last axis."""
 
@@ -92,9 +107,7 @@ class AvgPool1d(Module):
         )
 
 
-class AvgPool2d(Module):
-    """The mean of each window over the last two axes."""
-
+class _AvgPool(Module):
     _shown = (
         "kernel_size",
         "stride",
@@ -120,8 +133,27 @@ class AvgPool2d(Module):
         self.count_include_pad = count_include_pad
         self.divisor_override = divisor_override
 
+
+class AvgPool2d(_AvgPool):
+    """The mean of each window over the last two axes."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.avg_pool2d(
+            input,
+            self.kernel_size,
+            self.stride,
+            self.padding,
+            self.ceil_mode,
+            self.count_include_pad,
+            self.divisor_override,
+        )
+
+
+class AvgPool3d(_AvgPool):
+    """The mean of each window over the last three axes."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.avg_pool3d(
             input,
             self.kernel_size,
             self.stride,
@@ -153,6 +185,13 @@ class AdaptiveAvgPool2d(_AdaptiveAvgPool):
         return F.adaptive_avg_pool2d(input, self.output_size)
 
 
+class AdaptiveAvgPool3d(_AdaptiveAvgPool):
+    """Means over the last three axes, as many as `output_size` says."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.adaptive_avg_pool3d(input, self.output_size)
+
+
 class _AdaptiveMaxPool(Module):
     _shown = ("output_size", "return_indices")
 
@@ -173,3 +212,10 @@ class AdaptiveMaxPool2d(_AdaptiveMaxPool):
 
     def forward(self, input: Tensor) -> Any:
         return F.adaptive_max_pool2d(input, self.output_size, self.return_indices)
+
+
+class AdaptiveMaxPool3d(_AdaptiveMaxPool):
+    """Maxima over the last three axes, as many as `output_size` says."""
+
+    def forward(self, input: Tensor) -> Any:
+        return F.adaptive_max_pool3d(input, self.output_size, self.return_indices)

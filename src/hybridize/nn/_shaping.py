@@ -135,6 +135,12 @@ class ZeroPad2d(_Pad):
     _spatial = 2
 
 
+class ZeroPad3d(_Pad):
+    """Pads the last three axes with zeros."""
+
+    _spatial = 3
+
+
 class ConstantPad1d(_ConstantPad):
     """Pads the last axis with `value`."""
 
@@ -145,6 +151,12 @@ class ConstantPad2d(_ConstantPad):
     """Pads the last two axes with `value`."""
 
     _spatial = 2
+
+
+class ConstantPad3d(_ConstantPad):
+    """Pads the last three axes with `value`."""
+
+    _spatial = 3
 
 
 class ReflectionPad1d(_Pad):
@@ -159,6 +171,12 @@ class ReflectionPad2d(_Pad):
     _spatial, _mode = 2, "reflect"
 
 
+class ReflectionPad3d(_Pad):
+    """Pads the last three axes by mirroring."""
+
+    _spatial, _mode = 3, "reflect"
+
+
 class ReplicationPad1d(_Pad):
     """Pads the last axis by repeating the edge."""
 
@@ -171,6 +189,12 @@ class ReplicationPad2d(_Pad):
     _spatial, _mode = 2, "replicate"
 
 
+class ReplicationPad3d(_Pad):
+    """Pads the last three axes by repeating the edge."""
+
+    _spatial, _mode = 3, "replicate"
+
+
 class CircularPad1d(_Pad):
     """Pads the last axis by wrapping around."""
 
@@ -181,3 +205,9 @@ class CircularPad2d(_Pad):
     """Pads the last two axes by wrapping around."""
 
     _spatial, _mode = 2, "circular"
+
+
+class CircularPad3d(_Pad):
+    """Pads the last three axes by wrapping around."""
+
+    _spatial, _mode = 3, "circular"

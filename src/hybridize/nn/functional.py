@@ -33,14 +33,23 @@ from hybridize.nn._functional.activations import (
 from hybridize.nn._functional.adaptive import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
+    adaptive_avg_pool3d,
     adaptive_max_pool1d,
     adaptive_max_pool2d,
+    adaptive_max_pool3d,
 )
 from hybridize.nn._functional.attention import scaled_dot_product_attention
 from hybridize.nn._functional.classification import cross_entropy, nll_loss
-from hybridize.nn._functional.convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d
+from hybridize.nn._functional.convolution import (
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+)
 from hybridize.nn._functional.distances import cosine_similarity, normalize, pairwise_distance
-from hybridize.nn._functional.dropout import dropout, dropout1d, dropout2d
+from hybridize.nn._functional.dropout import dropout, dropout1d, dropout2d, dropout3d
 from hybridize.nn._functional.linear import bilinear, embedding, linear, one_hot
 from hybridize.nn._functional.losses import (
     binary_cross_entropy,
@@ -65,7 +74,14 @@ from hybridize.nn._functional.normalization import (
     local_response_norm,
     rms_norm,
 )
-from hybridize.nn._functional.pooling import avg_pool1d, avg_pool2d, max_pool1d, max_pool2d
+from hybridize.nn._functional.pooling import (
+    avg_pool1d,
+    avg_pool2d,
+    avg_pool3d,
+    max_pool1d,
+    max_pool2d,
+    max_pool3d,
+)
 from hybridize.nn._functional.rearranging import (
     flatten,
     pad,
@@ -82,11 +98,14 @@ from hybridize.nn._namespace import LAYER_ADVICE
 __all__ = [
     "adaptive_avg_pool1d",
     "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
     "adaptive_max_pool1d",
     "adaptive_max_pool2d",
+    "adaptive_max_pool3d",
     "affine_grid",
     "avg_pool1d",
     "avg_pool2d",
+    "avg_pool3d",
     "batch_norm",
     "batched_nms",
     "bilinear",
@@ -96,14 +115,17 @@ __all__ = [
     "celu",
     "conv1d",
     "conv2d",
+    "conv3d",
     "conv_transpose1d",
     "conv_transpose2d",
+    "conv_transpose3d",
     "cosine_embedding_loss",
     "cosine_similarity",
     "cross_entropy",
     "dropout",
     "dropout1d",
     "dropout2d",
+    "dropout3d",
     "elu",
     "embedding",
     "flatten",
@@ -130,6 +152,7 @@ __all__ = [
     "margin_ranking_loss",
     "max_pool1d",
     "max_pool2d",
+    "max_pool3d",
     "mish",
     "mse_loss",
     "nll_loss",

@@ -21,7 +21,7 @@ from hybridize._ops import (
 from hybridize._ops.tensor import Tensor
 from hybridize.nn._functional.arguments import per_axis, require_images
 from hybridize.nn._functional.arrays import along
-from hybridize.nn._functional.pooling import avg_pool
+from hybridize.nn._functional.pooling import avg_pool, first_maxima
 from hybridize.nn._functional.windows import Axis
 
 
@@ -80,6 +80,11 @@ def adaptive_avg_pool2d(input: Tensor, output_size: Any) -> Tensor:
     return _average(input, output_size, 2)
 
 
+def adaptive_avg_pool3d(input: Tensor, output_size: Any) -> Tensor:
+    """Means over the last three axes. A size of None keeps that axis as it is."""
+    return _average(input, output_size, 3)
+
+
 def _maxima(input: Tensor, output_size: Any, spatial: int, return_indices: bool) -> Any:
     x = creation.as_tensor(input)
     counts = _counts(f"adaptive_max_pool{spatial}d", x, output_size, spatial)
@@ -94,10 +99,7 @@ def _maxima(input: Tensor, output_size: Any, spatial: int, return_indices: bool)
         else:
             places, _ = _places(x.type.shape[axis], count)
             windows = [dispatch.apply(gathering.Take(axis), part, places) for part in found]
-        # Selecting the first maximum, unlike reducing, gives it the whole gradient.
-        best = reductions.argmax(windows[0], axis + 1, keepdims=True)
-        chosen = best == creation.iota(windows[0].type.shape[axis + 1], axis + 1, x.ndim + 1)
-        found = [reductions.sum(elementwise.where(chosen, part, 0), axis + 1) for part in windows]
+        found = first_maxima(windows, axis + 1)
     return tuple(found) if return_indices else found[0]
 
 
@@ -109,3 +111,8 @@ def adaptive_max_pool1d(input: Tensor, output_size: Any, return_indices: bool = 
 def adaptive_max_pool2d(input: Tensor, output_size: Any, return_indices: bool = False) -> Any:
     """Maxima over the last two axes. A size of None keeps that axis as it is."""
     return _maxima(input, output_size, 2, return_indices)
+
+
+def adaptive_max_pool3d(input: Tensor, output_size: Any, return_indices: bool = False) -> Any:
+    """Maxima over the last three axes. A size of None keeps that axis as it is."""
+    return _maxima(input, output_size, 3, return_indices)

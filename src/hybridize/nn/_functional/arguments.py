@@ -12,7 +12,11 @@ from hybridize._ops import checks, creation, elementwise, movement, scalar
 from hybridize._ops.tensor import Tensor
 
 Sizes = int | Sequence[int]
-LAYOUTS = {1: "(batch, channels, length)", 2: "(batch, channels, height, width)"}
+LAYOUTS = {
+    1: "(batch, channels, length)",
+    2: "(batch, channels, height, width)",
+    3: "(batch, channels, depth, height, width)",
+}
 
 
 def per_axis(name: str, value: Any, count: int) -> tuple[Any, ...]:
@@ -31,6 +35,21 @@ def integers(name: str, value: Any, count: int, least: int = 1) -> tuple[int, ..
     if min(found) < least:
         raise ArgumentError(f"{name} must be at least {least}, but got {value}.")
     return found
+
+
+def free_integers(name: str, value: Any, count: int, least: int = 1) -> tuple[Dim, ...]:
+    """Like `integers`, but those that a graph computes stay free."""
+    found: list[Dim] = []
+    for item in per_axis(name, value, count):
+        if isinstance(item, scalar.Scalar):
+            size = scalar.to_dim(item)
+            checks.require_at_least(
+                size, least, f"{name} must be at least {least}, not {{}}.", size
+            )
+            found.append(size)
+        else:
+            found += integers(name, item, 1, least)
+    return tuple(found)
 
 
 def require_choice(name: str, value: Any, choices: Collection[Any]) -> None:
@@ -71,9 +90,9 @@ def require_images(name: str, x: Tensor, spatial: int) -> None:
 
 
 def as_images(name: str, x: Tensor, spatial: int) -> Tensor:
-    """An input with one or two spatial axes, with or without a batch axis, as NCHW."""
+    """An input with a batch axis and at least two spatial ones. Those that it lacks have size 1."""
     require_images(name, x, spatial)
-    if x.ndim == 4:
+    if spatial > 1 and x.ndim == spatial + 2:
         return x
     shape = (1,) * (spatial + 2 - x.ndim) + x.type.shape
     return movement.reshape_unchecked(x, shape[:2] + (1,) * (2 - spatial) + shape[2:])
@@ -81,7 +100,7 @@ def as_images(name: str, x: Tensor, spatial: int) -> Tensor:
 
 def from_images(y: Tensor, x: Tensor, spatial: int) -> Tensor:
     """Drop from `y` the axes that `as_images` added to `x`."""
-    if x.ndim == 4:
+    if spatial > 1 and x.ndim == spatial + 2:
         return y
     shape = y.type.shape
     return movement.reshape_unchecked(y, (shape[:2] + shape[-spatial:])[-x.ndim :])

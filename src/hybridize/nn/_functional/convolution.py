@@ -111,6 +111,19 @@ def conv2d(
     return _convolve(2, input, weight, bias, stride, padding, dilation, groups)
 
 
+def conv3d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Tensor:
+    """`(n, c, d, h, w), (out, c / groups, kd, kh, kw) -> (n, out, d', h', w')`."""
+    return _convolve(3, input, weight, bias, stride, padding, dilation, groups)
+
+
 def _convolve_transposed(
     spatial: int, input: Any, weight: Any, bias: Any, *settings: Any
 ) -> Tensor:
@@ -165,3 +178,18 @@ def conv_transpose2d(
     """`(n, c, h, w), (c, out / groups, kh, kw) -> (n, out, h', w')`."""
     settings = stride, padding, output_padding, groups, dilation
     return _convolve_transposed(2, input, weight, bias, *settings)
+
+
+def conv_transpose3d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+) -> Tensor:
+    """`(n, c, d, h, w), (c, out / groups, kd, kh, kw) -> (n, out, d', h', w')`."""
+    settings = stride, padding, output_padding, groups, dilation
+    return _convolve_transposed(3, input, weight, bias, *settings)

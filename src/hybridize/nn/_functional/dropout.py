@@ -10,7 +10,7 @@ from hybridize._ir import Shape
 from hybridize._ops import creation, elementwise, variables
 from hybridize._ops.tensor import Tensor
 from hybridize.nn._functional.activations import deliver
-from hybridize.nn._functional.arguments import floats, is_exactly, require_probability
+from hybridize.nn._functional.arguments import LAYOUTS, floats, is_exactly, require_probability
 
 
 def _drop(input: Tensor, p: Any, training: bool, inplace: bool, shared_axes: int) -> Tensor:
@@ -48,3 +48,12 @@ def dropout2d(
 ) -> Tensor:
     """Dropout of whole channels of `(batch, channels, ...)`."""
     return _drop(input, p, training, inplace, max(input.ndim - 2, 0))
+
+
+def dropout3d(
+    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
+    """Dropout of whole channels of `(batch, channels, depth, height, width)`, or of one sample."""
+    if input.ndim not in (4, 5):
+        raise ShapeError(f"dropout3d needs {LAYOUTS[3]}, not shape {input.shape}.")
+    return _drop(input, p, training, inplace, 3)

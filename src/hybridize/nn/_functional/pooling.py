@@ -2,25 +2,56 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 from hybridize._errors import ArgumentError
 from hybridize._ir import Dim, Size, dtypes, sizes
-from hybridize._ops import creation, dispatch, movement, reductions
+from hybridize._ops import checks, creation, dispatch, gathering, movement, reductions, scalar
 from hybridize._ops import elementwise as e
 from hybridize._ops.movement import reshape_unchecked
 from hybridize._ops.pooling import Pool2d
 from hybridize._ops.tensor import Tensor
 from hybridize.nn._functional import windows
-from hybridize.nn._functional.arguments import Sizes, as_images, from_images, integers
+from hybridize.nn._functional.arguments import (
+    Sizes,
+    as_images,
+    free_integers,
+    from_images,
+    integers,
+)
 from hybridize.nn._functional.windows import Axis
+
+
+def first_maxima(parts: Sequence[Tensor], axis: int) -> list[Tensor]:
+    """Each part where the first has its first maximum, which so gets the whole gradient."""
+    best = reductions.argmax(parts[0], axis, keepdims=True)
+    chosen = best == creation.iota(parts[0].type.shape[axis], axis, parts[0].ndim)
+    return [reductions.sum(e.where(chosen, part, 0), axis) for part in parts]
+
+
+def _pool_by_gathering(kind: str, x: Tensor, axes: Sequence[Axis]) -> Tensor:
+    """For windows of a free size or stride, which the op cannot hold."""
+    checks.require_floats("Pooling", x.type)
+    counts = windows.counts(x, axes)
+    x = windows.padded(x, axes, reductions.neutral(kind, x.dtype))
+    for at in reversed(range(2, x.ndim)):
+        axis = axes[at - 2]
+        if axis.kernel == x.type.shape[at] and counts[at - 2] == 1:
+            seen = movement.expand_dims(x, at)
+        else:
+            starts = creation.iota(counts[at - 2], 0, 2) * creation.size_value(axis.stride)
+            places = starts + creation.iota(axis.kernel, 1, 2) * axis.dilation
+            seen = dispatch.apply(gathering.Take(at), x, places)
+        x = first_maxima([seen], at + 1)[0] if kind == "max" else reductions.sum(seen, at + 1)
+    return x
 
 
 def pool(kind: str, x: Tensor, axes: Sequence[Axis]) -> Tensor:
     """The `max` or the `sum` of each window."""
     windows.require_fit(x, axes)
+    if any(isinstance(size, Size) for axis in axes for size in (axis.kernel, axis.stride)):
+        return _pool_by_gathering(kind, x, axes)
     if any(isinstance(axis.before, Size) for axis in axes):
         x = windows.padded(
             x, [a._replace(after=0) for a in axes], reductions.neutral(kind, x.dtype)
@@ -50,7 +81,7 @@ def average(
         counted = [n + axis.before + axis.after for n, axis in zip(counted, axes, strict=True)]
         extended = windows.extended([axis._replace(before=0, after=0) for axis in axes], overhang)
     if all(axis.before == 0 and sizes.known_at_least(0, axis.after) for axis in extended):
-        return total / math.prod(axis.kernel for axis in axes)
+        return e.divide(total, sizes.product([axis.kernel for axis in axes]))
     return total / pool("sum", creation.full((1, 1, *counted), 1, x.dtype), extended)
 
 
@@ -72,17 +103,25 @@ def _overhang(axes: Sequence[Axis], ceil_mode: bool) -> list[Dim]:
     return [sizes.larger(sizes.smaller(a.stride - 1, a.span - 1 - a.after), 0) for a in axes]
 
 
+def _with_fixed_window(axis: Axis) -> Axis:
+    reason = "The window of max_pool with return_indices"
+    kernel, stride = (scalar.fixed(size, reason) for size in (axis.kernel, axis.stride))
+    return axis._replace(kernel=kernel, stride=stride)
+
+
 def max_pool(input: Tensor, axes: Sequence[Axis], ceil_mode: bool, return_indices: bool) -> Any:
     """The maximum of each window and, if asked, its position in the flattened spatial axes."""
     x = creation.as_tensor(input)
     spatial = len(axes)
     images = as_images(f"max_pool{spatial}d", x, spatial)
+    if return_indices:  # each tap is visited in turn
+        axes = [_with_fixed_window(axis) for axis in axes]
     axes = windows.with_height(windows.extended(axes, _overhang(axes, ceil_mode)))
     best = pool("max", images, axes)
     if not return_indices:
         return from_images(best, x, spatial)
-    height, width = images.type.shape[2:]
-    places = reshape_unchecked(creation.iota(height * width), (1, 1, height, width))
+    image = images.type.shape[2:]
+    places = reshape_unchecked(creation.iota(sizes.product(image)), (1, 1, *image))
     indices = places_of_maxima(best, images, places, axes)
     return from_images(best, x, spatial), from_images(indices, x, spatial)
 
@@ -108,12 +147,17 @@ def avg_pool(
 def _axes(
     spatial: int, kernel: Sizes, stride: Sizes | None, padding: Sizes, gap: Sizes
 ) -> list[Axis]:
-    kernel = integers("kernel_size", kernel, spatial)
-    stride = kernel if stride is None else integers("stride", stride, spatial)
-    padding = integers("padding", padding, spatial, least=0)
-    if any(2 * width > size for width, size in zip(padding, kernel, strict=True)):
-        raise ArgumentError(f"A padding of {padding} is more than half the window {kernel}.")
-    return windows.axes_of(kernel, stride, integers("dilation", gap, spatial), padding * 2)
+    kernels = free_integers("kernel_size", kernel, spatial)
+    is_default = stride is None or (isinstance(stride, tuple | list) and not stride)
+    strides = kernels if is_default else free_integers("stride", stride, spatial)
+    widths = free_integers("padding", padding, spatial, least=0)
+    message = "A padding of {} is more than half the window {}."
+    for width, size in zip(widths, kernels, strict=True):
+        if sizes.known_at_least(size, 2 * width) is False:
+            raise ArgumentError(message.format(widths, kernels))
+        checks.require_at_least(size, 2 * width, message, widths, kernels)
+    gaps = integers("dilation", gap, spatial)
+    return [Axis._make(row) for row in zip(kernels, strides, gaps, widths, widths, strict=True)]
 
 
 def max_pool1d(
@@ -144,6 +188,20 @@ def max_pool2d(
     return max_pool(input, axes, ceil_mode, return_indices)
 
 
+def max_pool3d(
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """The maximum of each window over the last three axes."""
+    axes = _axes(3, kernel_size, stride, padding, dilation)
+    return max_pool(input, axes, ceil_mode, return_indices)
+
+
 def avg_pool1d(
     input: Tensor,
     kernel_size: Sizes,
@@ -168,4 +226,18 @@ def avg_pool2d(
 ) -> Tensor:
     """The mean of each window over the last two axes."""
     axes = _axes(2, kernel_size, stride, padding, 1)
+    return avg_pool(input, axes, ceil_mode, count_include_pad, divisor_override)
+
+
+def avg_pool3d(
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    """The mean of each window over the last three axes."""
+    axes = _axes(3, kernel_size, stride, padding, 1)
     return avg_pool(input, axes, ceil_mode, count_include_pad, divisor_override)

@@ -13,13 +13,15 @@ from hybridize._ops import elementwise as e
 from hybridize._ops.tensor import Tensor
 from hybridize.nn._functional.arguments import integers, is_exactly, require_choice
 
+_CROPS_TOO_MUCH = "pad would crop more than all of shape {}."
+
 
 def _pad_constant(x: Tensor, widths: dict[int, tuple[Dim, Dim]], value: Any) -> Tensor:
     """A negative width crops, also where its sign is known only at run time."""
     before, after = zip(*(widths.get(axis, (0, 0)) for axis in range(x.ndim)), strict=True)
     shape = tuple(b + size + a for b, size, a in zip(before, x.type.shape, after, strict=True))
     for size in shape:
-        checks.require_at_least(size, 0, "pad would crop more than all of shape {}.", x.type.shape)
+        checks.require_at_least(size, 0, _CROPS_TOO_MUCH, x.type.shape)
     front, back = ([sizes.larger(width, 0) for width in side] for side in (before, after))
     y = movement.pad(x, front, back, value)
     if y.type.shape == shape:
@@ -29,12 +31,16 @@ def _pad_constant(x: Tensor, widths: dict[int, tuple[Dim, Dim]], value: Any) -> 
 
 
 def _pad_by_copying(x: Tensor, axis: int, before: Dim, after: Dim, mode: str) -> Tensor:
+    if mode == "circular":  # it wraps what cropping leaves; the other modes read the whole axis
+        x = _pad_constant(x, {axis: (sizes.smaller(before, 0), sizes.smaller(after, 0))}, 0)
+        before, after = sizes.larger(before, 0), sizes.larger(after, 0)
     shape = x.type.shape
     length = shape[axis]
     message = f"An axis of shape {{}} is too short to pad by {{}} in mode {mode!r}. Pad by less."
     for width in (before, after):
         needed = {"reflect": width + 1, "circular": width, "replicate": 1}[mode]
         checks.require_at_least(length, needed, message, shape, width)
+    checks.require_at_least(before + length + after, 0, _CROPS_TOO_MUCH, shape)
     places = e.subtract(creation.iota(before + length + after), before)
     last = creation.size_value(length - 1)
     if mode == "reflect":

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from hybridize._errors import ArgumentError, ShapeError, UnsupportedError
+from hybridize._errors import ArgumentError, ShapeError
 from hybridize._ir import Dim, DType, dtypes, sizes
-from hybridize._ops import checks, creation, movement, scalar
+from hybridize._ops import checks, creation, dispatch, gathering, movement, reductions, scalar
 from hybridize._ops import elementwise as e
 from hybridize._ops.tensor import Tensor
 from hybridize.nn._functional.adaptive import average_to
@@ -27,6 +27,7 @@ _MODES = {
 # size stays the same or doubles, whatever the scale factor was.
 _SMALL_IMAGE = 128
 _CUBIC = -0.75
+_ANTIALIASED_CUBIC = -0.5  # as in Pillow
 
 
 def scaled_size(length: Dim, scale: Any) -> Dim:
@@ -113,6 +114,32 @@ def _smooth(x: Tensor, axis: int, count: Dim, scale: Any, cubic: bool, aligned: 
     return (sample_cubic if cubic else sample_linear)(x, axis, positions)
 
 
+def _antialiased(
+    x: Tensor, axis: int, count: Dim, scale: Any, cubic: bool, aligned: bool
+) -> Tensor:
+    """Like `_smooth`, with a filter that widens as the axis shrinks, and stops at its ends."""
+    length = x.type.shape[axis]
+    old, new = (length - 1, sizes.larger(count - 1, 1)) if aligned else (length, count)
+    step = _step(old, new, None if aligned else scale, x.dtype, keeps=True)
+    if aligned:
+        step = e.where(e.equal(count, 1), 0, step)
+    radius = 2 if cubic else 1
+    stretch = e.maximum(step, 1)
+    centres = (e.astype(creation.iota(count, 0, 2), x.dtype) + 0.5) * step
+    first = e.maximum(e.floor(centres - radius * stretch + 0.5), 0)
+    taps = 2 * radius * sizes.larger(sizes.ceil_div(old, new), 1) + 1
+    places = e.astype(first, dtypes.int64) + creation.iota(taps, 1, 2)
+    last = creation.size_value(length - 1)
+    distance = abs(e.astype(places, x.dtype) + 0.5 - centres) / stretch
+    inside = (places <= last) & (distance < radius)
+    weights = cubic_weight(distance, _ANTIALIASED_CUBIC) if cubic else 1 - distance
+    weights = e.where(inside, weights, 0)
+    weights = weights / reductions.sum(weights, 1, keepdims=True)
+    seen = dispatch.apply(gathering.Take(axis), x, e.minimum(places, last))
+    seen = e.where(along(inside, axis, seen.ndim), seen, 0)  # a NaN outside the filter stays out
+    return reductions.sum(seen * along(weights, axis, seen.ndim), axis + 1)
+
+
 def _require_settings(x: Tensor, mode: str, align_corners: bool | None) -> None:
     require_choice("mode", mode, _MODES)
     spatial = _MODES[mode]
@@ -138,9 +165,10 @@ def interpolate(
 ) -> Tensor:
     """Resizes the axes after batch and channels, to `size` or by `scale_factor`."""
     x = creation.as_tensor(input)
-    if antialias:
-        raise UnsupportedError("interpolate has no antialias. To shrink, use mode='area'.")
-    return resize(x, size, scale_factor, mode, align_corners, recompute_scale_factor, _SMALL_IMAGE)
+    if antialias and mode not in ("bilinear", "bicubic"):
+        raise ArgumentError(f"antialias needs mode 'bilinear' or 'bicubic', not {mode!r}.")
+    settings = mode, align_corners, recompute_scale_factor
+    return resize(x, size, scale_factor, *settings, _SMALL_IMAGE, antialias)
 
 
 def resize(
@@ -151,6 +179,7 @@ def resize(
     align_corners: bool | None,
     recompute_scale_factor: bool | None = None,
     small_image: int = 0,
+    antialias: bool = False,
 ) -> Tensor:
     """`interpolate`, by default without PyTorch's special case for small images."""
     _require_settings(x, mode, align_corners)
@@ -173,5 +202,6 @@ def resize(
         if mode.startswith("nearest"):
             x = _nearest(x, axis, count, scale, mode == "nearest-exact", room)
         else:
-            x = _smooth(x, axis, count, scale, mode == "bicubic", bool(align_corners))
+            sample = _antialiased if antialias else _smooth
+            x = sample(x, axis, count, scale, mode == "bicubic", bool(align_corners))
     return x

@@ -12,7 +12,7 @@ from hybridize._ops import Tensor, checks, dispatch, movement
 
 
 class Axis(NamedTuple):
-    """The window along one axis."""
+    """The window along one axis. Pooling alone also takes a free kernel and stride."""
 
     kernel: int = 1
     stride: int = 1
