@@ -18,6 +18,8 @@ from hybridize._array.info import *
 from hybridize._array.info import namespace_info as __array_namespace_info__
 from hybridize._array.joining import *
 from hybridize._array.products import *
+from hybridize._array.ranking import *
+from hybridize._array.scattering import *
 from hybridize._array.shaping import *
 from hybridize._array.sorting import *
 from hybridize._array.statistics import *
@@ -55,6 +57,7 @@ from hybridize.random import (
 # Imported on first use, which keeps `import hybridize` quick.
 if _typing.TYPE_CHECKING:
     from hybridize import (
+        autograd as autograd,
         data as data,
         distributed as distributed,
         linalg as linalg,
@@ -63,6 +66,7 @@ if _typing.TYPE_CHECKING:
         optim as optim,
         random as random,
         static as static,
+        utils as utils,
     )
     from hybridize._capture import (
         InputSpec as InputSpec,

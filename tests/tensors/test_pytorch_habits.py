@@ -36,7 +36,6 @@ def test_it_works_as_in_pytorch(name):
 @pytest.mark.parametrize(
     ("habit", "error", "advice"),
     [
-        (lambda x: x.unsqueeze_(0), AttributeError, r"x = x\.unsqueeze"),
         (lambda x: x.retain_grad(), AttributeError, r"hz\.grad"),
         (lambda x: hz.LongTensor([1]), AttributeError, r"hz\.tensor"),
         (lambda x: hz.cuda.is_available(), AttributeError, "no GPU back end"),
@@ -45,9 +44,6 @@ def test_it_works_as_in_pytorch(name):
         (lambda x: x.flip(0, 1), TypeError, "one tuple"),
         (lambda x: x.size(2), IndexError, "2"),
         (lambda x: x.std(False), TypeError, "by name"),
-        (lambda x: x.median(), AttributeError, r"hz\.sort"),
-        (lambda x: hz.median(x), AttributeError, r"hz\.sort"),
-        (lambda x: x.unfold(0, 2, 1), AttributeError, "windows"),
         (lambda x: x.norm("nuc"), ValueError, "a number"),
         (lambda x: hz.linalg.inv(x), AttributeError, "factorisation"),
         (lambda x: hz.where(x > 0, x), ValueError, "each outcome"),

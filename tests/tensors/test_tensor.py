@@ -147,4 +147,4 @@ def test_a_public_module_shows_only_its_interface(module):
 
 
 def test_a_tensor_lists_only_the_methods_that_it_has():
-    assert "sum" in dir(hz.ones(1)) and "median" not in dir(hz.ones(1))
+    assert "sum" in dir(hz.ones(1)) and "svd" not in dir(hz.ones(1))

@@ -72,17 +72,17 @@ from hybridize._ops.elementwise import (
 from hybridize._ops.tensor import Tensor
 
 __all__ = [
-    "abs", "acos", "acosh", "add", "allclose", "asin", "asinh", "atan", "atan2", "atanh",
-    "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift",
-    "bitwise_xor", "ceil", "clamp", "clip", "clone", "conj", "copysign", "cos", "cosh", "div",
-    "divide", "eq", "equal", "erf", "exp", "expm1", "floor", "floor_divide", "ge", "greater",
-    "greater_equal", "gt", "hypot", "isclose", "isfinite", "isinf", "isnan", "le", "lerp", "less",
-    "less_equal", "log", "log10", "log1p", "log2", "logaddexp", "logical_and", "logical_not",
-    "logical_or", "logical_xor", "lt", "masked_fill", "maximum", "minimum", "mul", "multiply",
-    "nan_to_num", "ne", "neg", "negative", "nextafter", "not_equal", "positive", "pow", "power",
-    "real", "reciprocal", "relu", "remainder", "round", "rsqrt", "sigmoid", "sign", "signbit",
-    "sin", "sinh", "sqrt", "square", "stop_gradient", "sub", "subtract", "tan", "tanh", "trunc",
-    "where",
+    "abs", "acos", "acosh", "add", "addcdiv", "addcmul", "allclose", "asin", "asinh", "atan",
+    "atan2", "atanh", "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_or",
+    "bitwise_right_shift", "bitwise_xor", "ceil", "clamp", "clip", "clone", "conj", "copysign",
+    "cos", "cosh", "div", "divide", "eq", "equal", "erf", "exp", "expm1", "floor", "floor_divide",
+    "fmod", "frac", "ge", "greater", "greater_equal", "gt", "hypot", "isclose", "isfinite", "isinf",
+    "isnan", "le", "lerp", "less", "less_equal", "log", "log10", "log1p", "log2", "logaddexp",
+    "logical_and", "logical_not", "logical_or", "logical_xor", "lt", "masked_fill", "maximum",
+    "minimum", "mul", "multiply", "nan_to_num", "ne", "neg", "negative", "nextafter", "not_equal",
+    "positive", "pow", "power", "real", "reciprocal", "relu", "remainder", "round", "rsqrt",
+    "sigmoid", "sign", "signbit", "sin", "sinh", "sqrt", "square", "stop_gradient", "sub",
+    "subtract", "tan", "tanh", "trunc", "where",
 ]  # fmt: skip
 
 
@@ -171,6 +171,56 @@ def round(x: Tensor, /, decimals: int = 0) -> Tensor:
     return elementwise.astype(elementwise.round(wide / scale) * scale, x.dtype)
 
 
+@on_tensor
+def frac(x: Tensor, /) -> Tensor:
+    """What follows the point, with the sign of `x`."""
+    return x - trunc(x)
+
+
+def _was_rounded_away(x: Tensor, y: Tensor) -> Tensor:
+    """Where the integer `x // y` is further from zero than the true quotient."""
+    return (x % y != 0) & ((x < 0) != (y < 0))
+
+
+@public
+def div(x1: Any, x2: Any, /, *, rounding_mode: str | None = None) -> Tensor:
+    """`x1 / x2`, rounded down with "floor" and towards zero with "trunc"."""
+    if rounding_mode is None:
+        return divide(x1, x2)
+    if rounding_mode == "floor":
+        return floor_divide(x1, x2)
+    if rounding_mode != "trunc":
+        raise ArgumentError(f"rounding_mode is None, 'floor' or 'trunc', not {rounding_mode!r}.")
+    x, y = elementwise.promoted((x1, x2))
+    return trunc(x / y) if x.dtype.kind == "f" else x // y + _was_rounded_away(x, y)
+
+
+@public
+def fmod(x1: Any, x2: Any, /) -> Tensor:
+    """The remainder that has the sign of `x1`, as in C."""
+    x, y = elementwise.promoted((x1, x2))
+    if x.dtype.kind != "f":
+        return x % y - y * _was_rounded_away(x, y)
+    direction = copysign(1, x.detach())
+    return direction * (direction * x % abs(y))
+
+
+def scaled(value: Any, factor: Any) -> Any:
+    return value if type(factor) is int and factor == 1 else value * factor
+
+
+@on_tensor
+def addcmul(x: Tensor, /, first: Any, second: Any, *, value: Any = 1) -> Tensor:
+    """`x + value * first * second`."""
+    return x + scaled(first * second, value)
+
+
+@on_tensor
+def addcdiv(x: Tensor, /, first: Any, second: Any, *, value: Any = 1) -> Tensor:
+    """`x + value * first / second`."""
+    return x + scaled(first / second, value)
+
+
 @public
 def logaddexp(x1: Any, x2: Any, /) -> Tensor:
     """`log(exp(x1) + exp(x2))`, without overflow."""
@@ -197,13 +247,19 @@ def clip(x: Tensor, /, min: Any = None, max: Any = None) -> Tensor:
     return x if max is None else _bounded(x, max, greater)
 
 
+def boolean_mask(mask: Any) -> Tensor:
+    tensor = creation.as_tensor(mask)
+    if tensor.dtype != dtypes.bool_:
+        raise DTypeError(
+            f"A mask must be boolean, not {tensor.dtype}. Compare it, as in mask == 0."
+        )
+    return tensor
+
+
 @on_tensor
 def masked_fill(x: Tensor, /, mask: Any, value: Any) -> Tensor:
     """`x` with `value` where the mask is true."""
-    mask = creation.as_tensor(mask)
-    if mask.dtype != dtypes.bool_:
-        raise DTypeError(f"A mask must be boolean, not {mask.dtype}. Compare it, as in mask == 0.")
-    return elementwise.where(mask, creation.as_tensor(value, x.dtype), x)
+    return elementwise.where(boolean_mask(mask), creation.as_tensor(value, x.dtype), x)
 
 
 @on_tensor
@@ -250,7 +306,7 @@ def stop_gradient(x: Tensor, /) -> Tensor:
 # Every dtype is real.
 real = conj = clone = positive
 # The names that PyTorch and NumPy use.
-clamp, neg, sub, mul, div, power = clip, negative, subtract, multiply, divide, pow
+clamp, neg, sub, mul, power = clip, negative, subtract, multiply, pow
 eq, ne, lt, le, gt, ge = equal, not_equal, less, less_equal, greater, greater_equal
 
 # Each is one operation of a static program, whose result may then be one of the program's outputs.

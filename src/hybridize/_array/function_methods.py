@@ -9,6 +9,8 @@ from hybridize._array import (
     joining,
     products,
     random,
+    ranking,
+    scattering,
     shaping,
     sorting,
     statistics,
@@ -20,6 +22,8 @@ class FunctionMethods:
     acos = elementwise.acos
     acosh = elementwise.acosh
     add = elementwise.add
+    addcdiv = elementwise.addcdiv
+    addcmul = elementwise.addcmul
     allclose = elementwise.allclose
     asin = elementwise.asin
     asinh = elementwise.asinh
@@ -48,6 +52,8 @@ class FunctionMethods:
     expm1 = elementwise.expm1
     floor = elementwise.floor
     floor_divide = elementwise.floor_divide
+    fmod = elementwise.fmod
+    frac = elementwise.frac
     ge = elementwise.ge
     greater = elementwise.greater
     greater_equal = elementwise.greater_equal
@@ -106,12 +112,9 @@ class FunctionMethods:
     argwhere = gathering.argwhere
     bincount = gathering.bincount
     gather = gathering.gather
-    index_add = gathering.index_add
     index_select = gathering.index_select
     nonzero = gathering.nonzero
     one_hot = gathering.one_hot
-    scatter = gathering.scatter
-    scatter_add = gathering.scatter_add
     take = gathering.take
     take_along_axis = gathering.take_along_axis
 
@@ -121,14 +124,19 @@ class FunctionMethods:
     repeat_interleave = joining.repeat_interleave
     roll = joining.roll
     unbind = joining.unbind
+    unfold = joining.unfold
     unstack = joining.unstack
 
+    addmm = products.addmm
+    addmv = products.addmv
+    baddbmm = products.baddbmm
     bmm = products.bmm
     diag = products.diag
     diagonal = products.diagonal
     dot = products.dot
     matmul = products.matmul
     mm = products.mm
+    mv = products.mv
     outer = products.outer
     tensordot = products.tensordot
     trace = products.trace
@@ -142,11 +150,25 @@ class FunctionMethods:
     moveaxis = shaping.moveaxis
     movedim = shaping.movedim
     permute_dims = shaping.permute_dims
+    rot90 = shaping.rot90
     squeeze = shaping.squeeze
     swapaxes = shaping.swapaxes
     transpose = shaping.transpose
     unflatten = shaping.unflatten
     unsqueeze = shaping.unsqueeze
+
+    kthvalue = ranking.kthvalue
+    median = ranking.median
+    quantile = ranking.quantile
+
+    index_add = scattering.index_add
+    index_copy = scattering.index_copy
+    index_fill = scattering.index_fill
+    index_put = scattering.index_put
+    masked_scatter = scattering.masked_scatter
+    scatter = scattering.scatter
+    scatter_add = scattering.scatter_add
+    scatter_reduce = scattering.scatter_reduce
 
     argsort = sorting.argsort
     searchsorted = sorting.searchsorted
@@ -175,6 +197,8 @@ class FunctionMethods:
     max = statistics.max
     mean = statistics.mean
     min = statistics.min
+    nanmean = statistics.nanmean
+    nansum = statistics.nansum
     norm = statistics.norm
     prod = statistics.prod
     softmax = statistics.softmax

@@ -1,4 +1,4 @@
-"""Functions that read and write at positions given by tensors."""
+"""Functions that read at positions given by tensors."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ from hybridize._ops import (
 from hybridize._ops.tensor import Tensor
 
 __all__ = [
-    "argwhere", "bincount", "gather", "index_add", "index_select", "nonzero", "one_hot", "scatter",
-    "scatter_add", "take", "take_along_axis",
+    "argwhere", "bincount", "gather", "index_select", "nonzero", "one_hot", "take",
+    "take_along_axis",
 ]  # fmt: skip
 
 
@@ -74,7 +74,7 @@ def take_along_axis(x: Tensor, indices: Any, /, axis: int = -1) -> Tensor:
     return along_axis(x, indices, axis)
 
 
-def _element_positions(name: str, x: Tensor, axis: int, index: Any) -> Tensor:
+def element_positions(name: str, x: Tensor, axis: int, index: Any) -> Tensor:
     index, axis = _checked(name, x, index, axis)
     shape, extent = x.type.shape, index.type.shape
     message = f"{name} got indices of shape {{}} for shape {{}}. Only axis {axis} may be longer."
@@ -87,44 +87,7 @@ def _element_positions(name: str, x: Tensor, axis: int, index: Any) -> Tensor:
 @on_tensor
 def gather(x: Tensor, /, axis: int, index: Any) -> Tensor:
     """As in PyTorch: for `axis` 1, `result[i, j] = x[i, index[i, j]]`."""
-    return dispatch.apply(gathering.Take(0), flat(x), _element_positions("gather", x, axis, index))
-
-
-def _scatter(name: str, x: Tensor, axis: int, index: Any, source: Any, adds: bool) -> Tensor:
-    positions = _element_positions(name, x, axis, index)
-    extent, updates = positions.type.shape, creation.as_tensor(source, x.dtype)
-    if not updates.ndim:
-        updates = movement.broadcast_to(updates, extent)
-    elif (given := updates.type.shape) != extent:
-        message = f"{name} got values of shape {{}} for indices of shape {{}}. Give one for each."
-        if len(given) != len(extent):
-            raise ShapeError(message.format(given, extent))
-        for size, needed in zip(given, extent, strict=True):
-            checks.require_at_least(size, needed, message, given, extent)
-        updates = dispatch.apply(movement.Slice((0,) * x.ndim, (1,) * x.ndim, extent), updates)
-    written = dispatch.apply(gathering.Scatter(0, adds), flat(x), positions, updates)
-    return movement.reshape_unchecked(written, x.type.shape)
-
-
-@on_tensor
-def scatter(x: Tensor, /, axis: int, index: Any, src: Any) -> Tensor:
-    """`x` with `src` written where `gather` would read. Of equal indices the last one wins."""
-    return _scatter("scatter", x, axis, index, src, False)
-
-
-@on_tensor
-def scatter_add(x: Tensor, /, axis: int, index: Any, src: Any) -> Tensor:
-    """`x` with `src` added where `gather` would read."""
-    return _scatter("scatter_add", x, axis, index, src, True)
-
-
-@on_tensor
-def index_add(x: Tensor, /, axis: int, index: Any, source: Any) -> Tensor:
-    """`x` with the slices of `source` added where `index_select` would read."""
-    axis = checks.normal_axis(axis, x.ndim)
-    indices = gathering.valid_indices(creation.as_tensor(index), x.type.shape[axis])
-    updates = creation.as_tensor(source, x.dtype)
-    return dispatch.apply(gathering.Scatter(axis, True), x, indices, updates)
+    return dispatch.apply(gathering.Take(0), flat(x), element_positions("gather", x, axis, index))
 
 
 def _needed_classes(labels: Tensor) -> sizes.Dim:

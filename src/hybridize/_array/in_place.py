@@ -10,7 +10,9 @@ from collections.abc import Callable
 from typing import Any
 
 from hybridize._array import random
+from hybridize._array.elementwise import scaled
 from hybridize._array.generator import Generator
+from hybridize._marks import uses_gradients
 from hybridize._ops import creation, indexing, movement
 from hybridize._ops.mode import no_grad
 from hybridize._ops.tensor import Tensor
@@ -27,52 +29,124 @@ def _store(x: Tensor, new: Tensor) -> Tensor:
     return x
 
 
+def _named_after(name: str, method: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    method.__name__ = method.__qualname__ = name + "_"
+    method.__doc__ = f"`{name}`, stored in this tensor."
+    return method
+
+
 def _twin(name: str) -> Callable[..., Tensor]:
     """The method that stores the result of the one with this name."""
 
     def method(self: Tensor, /, *args: Any, **keywords: Any) -> Tensor:
         return _store(self, getattr(self, name)(*args, **keywords))
 
-    method.__name__ = method.__qualname__ = name + "_"
-    method.__doc__ = f"`{name}`, stored in this tensor."
-    return method
+    return _named_after(name, method)
 
 
-def _scaled(value: Any, factor: Any) -> Any:
-    return value if type(factor) is int and factor == 1 else value * factor
+def _reshaping_twin(name: str) -> Callable[..., Tensor]:
+    """The same for a method that changes the shape, and no element."""
+
+    def method(self: Tensor, /, *args: Any, **keywords: Any) -> Tensor:
+        self._take_shape(getattr(self, name)(*args, **keywords), name)
+        return self
+
+    return _named_after(name, method)
 
 
 class UpdatingMethods:
     """Those that compute the new value from the old one."""
 
     abs_ = _twin("abs")
+    acos_ = _twin("acos")
+    acosh_ = _twin("acosh")
+    addcdiv_ = _twin("addcdiv")
+    addcmul_ = _twin("addcmul")
+    addmm_ = _twin("addmm")
+    addmv_ = _twin("addmv")
+    asin_ = _twin("asin")
+    asinh_ = _twin("asinh")
+    atan_ = _twin("atan")
+    atan2_ = _twin("atan2")
+    atanh_ = _twin("atanh")
+    baddbmm_ = _twin("baddbmm")
+    bitwise_and_ = _twin("bitwise_and")
+    bitwise_left_shift_ = _twin("bitwise_left_shift")
+    bitwise_or_ = _twin("bitwise_or")
+    bitwise_right_shift_ = _twin("bitwise_right_shift")
+    bitwise_xor_ = _twin("bitwise_xor")
+    ceil_ = _twin("ceil")
     clamp_ = _twin("clamp")
+    clamp_max_ = _twin("clamp_max")
+    clamp_min_ = _twin("clamp_min")
     clip_ = _twin("clip")
+    copysign_ = _twin("copysign")
+    cos_ = _twin("cos")
+    cosh_ = _twin("cosh")
+    cumprod_ = _twin("cumprod")
+    cumsum_ = _twin("cumsum")
     div_ = _twin("div")
+    divide_ = _twin("divide")
+    eq_ = _twin("eq")
+    erf_ = _twin("erf")
     exp_ = _twin("exp")
+    expm1_ = _twin("expm1")
+    floor_ = _twin("floor")
+    floor_divide_ = _twin("floor_divide")
+    fmod_ = _twin("fmod")
+    frac_ = _twin("frac")
+    ge_ = _twin("ge")
+    gt_ = _twin("gt")
+    hypot_ = _twin("hypot")
     index_add_ = _twin("index_add")
+    index_copy_ = _twin("index_copy")
+    index_fill_ = _twin("index_fill")
+    index_put_ = _twin("index_put")
+    le_ = _twin("le")
     lerp_ = _twin("lerp")
     log_ = _twin("log")
+    log10_ = _twin("log10")
+    log1p_ = _twin("log1p")
+    log2_ = _twin("log2")
+    logical_and_ = _twin("logical_and")
+    logical_not_ = _twin("logical_not")
+    logical_or_ = _twin("logical_or")
+    logical_xor_ = _twin("logical_xor")
+    lt_ = _twin("lt")
     masked_fill_ = _twin("masked_fill")
+    masked_scatter_ = _twin("masked_scatter")
     mul_ = _twin("mul")
+    multiply_ = _twin("multiply")
+    nan_to_num_ = _twin("nan_to_num")
+    ne_ = _twin("ne")
     neg_ = _twin("neg")
+    negative_ = _twin("negative")
     pow_ = _twin("pow")
     reciprocal_ = _twin("reciprocal")
     relu_ = _twin("relu")
+    remainder_ = _twin("remainder")
     round_ = _twin("round")
+    rsqrt_ = _twin("rsqrt")
     scatter_ = _twin("scatter")
     scatter_add_ = _twin("scatter_add")
+    scatter_reduce_ = _twin("scatter_reduce")
     sigmoid_ = _twin("sigmoid")
+    sign_ = _twin("sign")
+    sin_ = _twin("sin")
+    sinh_ = _twin("sinh")
     sqrt_ = _twin("sqrt")
+    square_ = _twin("square")
+    tan_ = _twin("tan")
     tanh_ = _twin("tanh")
     tril_ = _twin("tril")
     triu_ = _twin("triu")
+    trunc_ = _twin("trunc")
 
     def add_(self: Tensor, other: Any, *, alpha: Any = 1) -> Tensor:
-        return _store(self, self + _scaled(other, alpha))
+        return _store(self, self + scaled(other, alpha))
 
     def sub_(self: Tensor, other: Any, *, alpha: Any = 1) -> Tensor:
-        return _store(self, self - _scaled(other, alpha))
+        return _store(self, self - scaled(other, alpha))
 
 
 class InPlaceMethods(UpdatingMethods):
@@ -100,11 +174,17 @@ class InPlaceMethods(UpdatingMethods):
     def zero_(self: Tensor) -> Tensor:
         return self.copy_(0)
 
-    def addcmul_(self: Tensor, first: Any, second: Any, *, value: Any = 1) -> Tensor:
-        return self.add_(first * second, alpha=value)
+    squeeze_ = _reshaping_twin("squeeze")
+    swapaxes_ = _reshaping_twin("swapaxes")
+    t_ = _reshaping_twin("t")
+    transpose_ = _reshaping_twin("transpose")
+    unsqueeze_ = _reshaping_twin("unsqueeze")
 
-    def addcdiv_(self: Tensor, first: Any, second: Any, *, value: Any = 1) -> Tensor:
-        return self.add_(first / second, alpha=value)
+    @uses_gradients
+    def detach_(self: Tensor) -> Tensor:
+        """Forget the history."""
+        self.requires_grad = False
+        return self
 
     def uniform_(
         self: Tensor, low: Any = 0.0, high: Any = 1.0, *, generator: Generator | None = None

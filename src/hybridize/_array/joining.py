@@ -16,7 +16,7 @@ from hybridize._ops.tensor import Tensor, as_view
 
 __all__ = [
     "cat", "chunk", "concat", "concatenate", "narrow", "pad", "repeat", "repeat_interleave", "roll",
-    "split", "stack", "tile", "unbind", "unstack",
+    "split", "stack", "tile", "unbind", "unfold", "unstack",
 ]  # fmt: skip
 
 
@@ -120,6 +120,21 @@ def narrow(x: Tensor, /, axis: int, start: Any, length: Any) -> Tensor:
     for room in (offset, count, size - offset - count):
         checks.require_at_least(room, 0, message, count, first, size)
     return as_view(movement.narrow(x, axis, offset, count))
+
+
+@on_tensor
+def unfold(x: Tensor, /, dimension: int, size: Any, step: Any) -> Tensor:
+    """The windows of `size` elements, `step` apart along an axis. Each lies along a new last axis."""
+    axis = checks.normal_axis(dimension, x.ndim)
+    length = x.type.shape[axis]
+    width = scalar.to_dim(size)
+    stride = _count(step, "The step")
+    message = "A window of {} elements does not fit in an axis of size {}."
+    for room in (width, length - width):
+        checks.require_at_least(room, 0, message, width, length)
+    starts = elementwise.multiply(creation.iota((length - width) // stride + 1, 0, 2), stride)
+    windows = dispatch.apply(Take(axis), x, starts + creation.iota(width, 1, 2))
+    return as_view(movement.move_axis(windows, axis + 1, -1))
 
 
 @on_tensor

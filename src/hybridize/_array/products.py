@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from hybridize._array.calling import listed, on_tensor, public
+from hybridize._array.elementwise import scaled
 from hybridize._array.shaping import flat
 from hybridize._errors import ArgumentError
 from hybridize._ir import sizes
@@ -22,7 +23,8 @@ from hybridize._ops import (
 from hybridize._ops.tensor import Tensor, as_view
 
 __all__ = [
-    "bmm", "diag", "diagonal", "dot", "matmul", "mm", "outer", "tensordot", "trace", "vecdot",
+    "addmm", "addmv", "baddbmm", "bmm", "diag", "diagonal", "dot", "matmul", "mm", "mv", "outer",
+    "tensordot", "trace", "vecdot",
 ]  # fmt: skip
 
 
@@ -84,6 +86,16 @@ def outer(x1: Any, x2: Any, /) -> Tensor:
 
 
 @on_tensor
+def addmm(x: Tensor, /, mat1: Any, mat2: Any, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
+    """`beta * x + alpha * (mat1 @ mat2)`. With a `beta` of 0, a NaN in `x` has no effect."""
+    product = scaled(products.matmul(mat1, mat2), alpha)
+    x = movement.broadcast_to(x, product.type.shape)
+    if type(beta) is int and beta == 1:
+        return x + product
+    return elementwise.where(beta == 0, 0, x) * beta + product
+
+
+@on_tensor
 def diagonal(x: Tensor, /, *, offset: Any = 0) -> Tensor:
     """A diagonal of the last two axes. A positive offset is above the main one."""
     checks.require_matrices("A diagonal", x)
@@ -116,5 +128,6 @@ def diag(x: Tensor, /, k: int = 0) -> Tensor:
 
 
 # The names that PyTorch uses.
-mm = bmm = matmul = public(products.matmul)
+addmv = baddbmm = addmm
+mm = mv = bmm = matmul = public(products.matmul)
 matmul.__module__ = __name__  # where pickle looks for it

@@ -12,8 +12,8 @@ from hybridize._ops.tensor import Tensor, as_view
 
 __all__ = [
     "broadcast_arrays", "broadcast_to", "expand_dims", "flatten", "flip", "matrix_transpose",
-    "moveaxis", "movedim", "permute", "permute_dims", "reshape", "squeeze", "swapaxes", "transpose",
-    "unflatten", "unsqueeze",
+    "moveaxis", "movedim", "permute", "permute_dims", "reshape", "rot90", "squeeze", "swapaxes",
+    "transpose", "unflatten", "unsqueeze",
 ]  # fmt: skip
 
 
@@ -115,6 +115,18 @@ def moveaxis(x: Tensor, source: Any, destination: Any, /) -> Tensor:
 def flip(x: Tensor, /, axis: Any = None) -> Tensor:
     """`x` backwards along some axes, by default all."""
     return as_view(movement.flip(x, checks.normal_axes(axis, x.ndim)))
+
+
+@on_tensor
+def rot90(x: Tensor, /, k: int = 1, axes: Any = (0, 1)) -> Tensor:
+    """`x` turned `k` times by a right angle, from the first of two axes towards the second."""
+    plane = checks.normal_axes(axes, x.ndim)
+    if len(plane) != 2:
+        raise AxisError(f"rot90 turns in the plane of two axes, not {axes}.")
+    first, second = plane
+    turns = scalar.fixed(scalar.to_dim(k), "rot90") % 4
+    mirrored = movement.flip(x, [(), (second,), plane, (first,)][turns])
+    return swapaxes(mirrored, first, second).clone() if turns % 2 else mirrored
 
 
 @on_tensor

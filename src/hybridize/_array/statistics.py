@@ -23,9 +23,9 @@ from hybridize._ops import (
 from hybridize._ops.tensor import Tensor
 
 __all__ = [
-    "all", "amax", "amin", "any", "argmax", "argmin", "count_nonzero", "cumprod", "cumsum",
+    "all", "amax", "amin", "any", "argmax", "argmin", "cdist", "count_nonzero", "cumprod", "cumsum",
     "cumulative_prod", "cumulative_sum", "diff", "log_softmax", "logsumexp", "max", "mean", "min",
-    "norm", "prod", "softmax", "std", "sum", "var",
+    "nanmean", "nansum", "norm", "prod", "softmax", "std", "sum", "var",
 ]  # fmt: skip
 
 
@@ -75,6 +75,20 @@ min = _extreme(reductions.min, reductions.argmin, elementwise.minimum)
 @on_tensor
 def count_nonzero(x: Tensor, /, axis: Any = None, *, keepdims: bool = False) -> Tensor:
     return reductions.sum(elementwise.astype(x, dtypes.bool_), axis, keepdims=keepdims)
+
+
+@on_tensor
+def nansum(x: Tensor, /, axis: Any = None, keepdims: bool = False, *, dtype: Any = None) -> Tensor:
+    """The sum of the elements that are not NaN."""
+    numbers = elementwise.where(x != x, False, x)
+    return reductions.sum(numbers, axis, dtype=dtype, keepdims=keepdims)
+
+
+@on_tensor
+def nanmean(x: Tensor, /, axis: Any = None, keepdims: bool = False, *, dtype: Any = None) -> Tensor:
+    """The mean of the elements that are not NaN."""
+    x = floating(creation.as_tensor(x, dtype))
+    return nansum(x, axis, keepdims) / reductions.sum(x == x, axis, keepdims=keepdims)
 
 
 def _variance(x: Tensor, axis: Any, correction: Any, keepdims: bool) -> Tensor:
@@ -218,3 +232,14 @@ def vector_norm(x: Tensor, /, *, axis: Any = None, keepdims: bool = False, ord: 
 def norm(x: Tensor, /, p: Any = 2, axis: Any = None, keepdims: bool = False) -> Tensor:
     """`linalg.vector_norm`, with PyTorch's order of arguments."""
     return vector_norm(x, axis=axis, keepdims=keepdims, ord=2 if p in ("fro", None) else p)
+
+
+@on_tensor
+def cdist(x1: Tensor, x2: Any, /, p: Any = 2.0) -> Tensor:
+    """The distance from each row of `x1` to each row of `x2`: `(..., n, d), (..., m, d)`."""
+    a, b = elementwise.promoted((x1, x2), floats=True)
+    for rows in (a, b):
+        checks.require_matrices("cdist", rows)
+    message = "cdist needs rows of one length, but the shapes are {} and {}."
+    checks.require_equal(a.type.shape[-1], b.type.shape[-1], message, a.type.shape, b.type.shape)
+    return vector_norm(movement.expand_dims(a, -2) - movement.expand_dims(b, -3), axis=-1, ord=p)

@@ -74,7 +74,7 @@ class Reduce(Op):
         return dispatch.apply(self, safe) / safe * factor
 
 
-def _drop(x: Tensor, axes: tuple[int, ...], keepdims: bool) -> Tensor:
+def without_axes(x: Tensor, axes: tuple[int, ...], keepdims: bool) -> Tensor:
     if keepdims:
         return x
     return movement.reshape_unchecked(x, [s for a, s in enumerate(x.type.shape) if a not in axes])
@@ -82,7 +82,7 @@ def _drop(x: Tensor, axes: tuple[int, ...], keepdims: bool) -> Tensor:
 
 def _reduce(kind: str, x: Tensor, axis: Any, keepdims: bool) -> Tensor:
     axes = tuple(sorted(checks.normal_axes(axis, x.ndim)))
-    return _drop(dispatch.apply(Reduce(kind, axes), x), axes, keepdims)
+    return without_axes(dispatch.apply(Reduce(kind, axes), x), axes, keepdims)
 
 
 def widened(x: Any, dtype: Any) -> Tensor:
@@ -93,7 +93,7 @@ def widened(x: Any, dtype: Any) -> Tensor:
     return elementwise.astype(x, dtypes.uint64 if x.dtype.kind == "u" else dtypes.int64)
 
 
-def _nonempty(name: str, x: Any, axis: Any) -> Tensor:
+def nonempty(name: str, x: Any, axis: Any) -> Tensor:
     tensor = creation.as_tensor(x)
     message = f"{name} of no elements is undefined, and the shape is {{}}. Test the size first."
     for index in checks.normal_axes(axis, tensor.ndim):
@@ -110,11 +110,11 @@ def prod(x: Any, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = Fal
 
 
 def max(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Tensor:
-    return _reduce("max", _nonempty("max", x, axis), axis, keepdims)
+    return _reduce("max", nonempty("max", x, axis), axis, keepdims)
 
 
 def min(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Tensor:
-    return _reduce("min", _nonempty("min", x, axis), axis, keepdims)
+    return _reduce("min", nonempty("min", x, axis), axis, keepdims)
 
 
 def any(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Tensor:
@@ -156,13 +156,13 @@ class ArgReduce(Composite):
 
 
 def _arg_reduce(kind: str, x: Any, axis: int | None, keepdims: bool) -> Tensor:
-    tensor = _nonempty("arg" + kind, x, axis)
+    tensor = nonempty("arg" + kind, x, axis)
     if axis is None:
         flat = movement.reshape_unchecked(tensor, (tensor.type.size,))
         found = dispatch.apply(ArgReduce(kind, 0), flat)
         return movement.reshape_unchecked(found, (1,) * tensor.ndim if keepdims else ())
     axis = checks.normal_axis(axis, tensor.ndim)
-    return _drop(dispatch.apply(ArgReduce(kind, axis), tensor), (axis,), keepdims)
+    return without_axes(dispatch.apply(ArgReduce(kind, axis), tensor), (axis,), keepdims)
 
 
 def argmax(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:

@@ -219,13 +219,28 @@ class Tensor(Methods):
         checks.require_same_shape(theirs, mine, message + " Bind it to a new name.", theirs, mine)
         return movement.reshape_unchecked(new, self.type.shape)
 
-    def _assign(self, new: Tensor) -> None:
-        """Change the value under every name for this tensor. Its shape and dtype stay."""
+    def _require_changeable(self) -> None:
         if mode.grad_enabled and self.requires_grad and self.is_leaf:
             raise GradientError(
                 "A tensor that requires a gradient cannot be changed in place while gradients are "
                 "on. Do it under hz.no_grad(), or change a .clone()."
             )
+
+    def _take_shape(self, new: Tensor, method: str) -> None:
+        """Become `new`, which `method` has made of the same elements."""
+        self._require_changeable()
+        if trace := mode.trace or self._trace:
+            trace.reshape_cell(self, new, method)
+            return
+        self._data = new._data
+        self._grad = None  # it has the old shape
+        if mode.grad_enabled or not self.is_leaf:
+            self._edge = new._edge
+
+    def _assign(self, new: Tensor) -> None:
+        """Change the value under every name for this tensor. Its shape and dtype stay."""
+        if self._edge is not None:
+            self._require_changeable()
         new = self._fitted(new, "result")
         if trace := mode.trace or self._trace or new._trace:
             trace.assign(self, new)

@@ -159,6 +159,22 @@ class Trace:
         wanted = new.requires_grad if mode.grad_enabled else tensor.requires_grad
         self.write(tensor, self.read(new), wanted)
 
+    def reshape_cell(self, tensor: Tensor, new: Tensor, method: str) -> None:
+        """Give a tensor another shape, if no caller and no other path expects the old one."""
+        earlier = [value for cell, value, _ in self.writes if cell is tensor]
+        origin = earlier[0] if earlier else self.read(tensor)
+        is_made_here = origin.producer is not None and origin.block is self.block
+        if is_made_here and self.block is self.graph:
+            self.assign(tensor, new)
+        elif origin.producer and is_made_here and not (earlier or origin.producer.regions):
+            # As if it had been made so. A write would have to be merged with the old shape.
+            Trace._store(self, tensor, self.read(new), new.requires_grad)
+        else:
+            raise CaptureError(
+                f"In a graph, {method}_ cannot change the shape of a tensor from outside the "
+                f"function, branch or loop. Write x = x.{method}(...)."
+            )
+
     def write(self, tensor: Tensor, value: Value, requires_grad: bool) -> None:
         self.writes.append((tensor, self.read(tensor), tensor.requires_grad))
         self._store(tensor, value, requires_grad)
