@@ -16,8 +16,11 @@ from hybridize import _namespace
 from hybridize._errors import UnsupportedError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Hooks = tuple[Callable[[str], Any], Callable[[], list[str]]]
 
 PREFIX = "hybridize.compat."
+# What a package imports from these is for its own use.
+_PLUMBING = ("__future__", "collections.abc", "typing", __name__)
 
 
 class MissingNameError(UnsupportedError, AttributeError):
@@ -75,7 +78,7 @@ def missing_name(owner: str, name: str, known: Iterable[str]) -> AttributeError:
     return MissingNameError(lacks(owner, name, known))
 
 
-def module_hooks(module: str) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
+def module_hooks(module: str) -> Hooks:
     """The `__getattr__` and `__dir__` of a public module, which needs an `__all__`."""
 
     def missing(name: str) -> ModuleType:
@@ -139,6 +142,28 @@ def check_arguments(namespace: dict[str, Any]) -> None:
                 public = key == "__init__" or not (key.startswith("_") or key.endswith("forward"))
                 if public and inspect.isfunction(method):
                     setattr(item, key, checked(method))
+
+
+def offer(namespace: dict[str, Any], also: str = "") -> None:
+    """Check the arguments of what a module defines, and make that and `also` its `__all__`."""
+    check_arguments(namespace)
+    namespace["__all__"] = defined_in(namespace) + also.split()
+
+
+def publish(namespace: dict[str, Any], also: str = "") -> Hooks:
+    """`offer`, for a module that users import."""
+    offer(namespace, also)
+    return module_hooks(namespace["__name__"])
+
+
+def publish_imports(namespace: dict[str, Any]) -> Hooks:
+    """The hooks of a package that gathers names. Its imports are its `__all__`."""
+    namespace["__all__"] = [
+        name
+        for name, item in namespace.items()
+        if not name.startswith("_") and getattr(item, "__module__", None) not in _PLUMBING
+    ]
+    return module_hooks(namespace["__name__"])
 
 
 def only(owner: str, name: str, value: Any, *supported: Any, instead: str = "") -> None:

@@ -1,8 +1,9 @@
 """MXNet 1.x and Gluon on hybridize: `from hybridize.compat import mxnet as mx`."""
 
+# ruff: noqa: F401
 from __future__ import annotations
 
-from hybridize.compat._common import module_hooks
+from hybridize.compat._common import publish_imports
 from hybridize.compat.mxnet import (
     autograd,
     base,
@@ -26,33 +27,4 @@ from hybridize.compat.mxnet.context import Context, cpu, cpu_pinned, current_con
 
 nd, sym, init, mod, img = ndarray, symbol, initializer, module, image
 __version__ = "1.9.1"
-__all__ = [
-    "Context",
-    "MXNetError",
-    "autograd",
-    "base",
-    "context",
-    "cpu",
-    "cpu_pinned",
-    "current_context",
-    "gluon",
-    "gpu",
-    "image",
-    "img",
-    "init",
-    "initializer",
-    "io",
-    "lr_scheduler",
-    "metric",
-    "mod",
-    "model",
-    "module",
-    "nd",
-    "ndarray",
-    "optimizer",
-    "random",
-    "sym",
-    "symbol",
-    "util",
-]
-__getattr__, __dir__ = module_hooks(__name__)
+__getattr__, __dir__ = publish_imports(globals())

@@ -6,24 +6,10 @@ from typing import Any
 
 import hybridize as hz
 from hybridize._errors import GradientError
-from hybridize.compat._common import check_arguments, listed, module_hooks
+from hybridize.compat._common import listed, publish
 from hybridize.compat.mxnet import _recording
 from hybridize.compat.mxnet._array import NDArray, unwrap, wrap
 from hybridize.compat.mxnet._recording import flags
-
-__all__ = [
-    "backward",
-    "grad",
-    "is_recording",
-    "is_training",
-    "mark_variables",
-    "pause",
-    "predict_mode",
-    "record",
-    "set_recording",
-    "set_training",
-    "train_mode",
-]
 
 
 class _Scope:
@@ -112,5 +98,4 @@ def grad(
     return wrap(found[0] if isinstance(variables, NDArray) else list(found))
 
 
-check_arguments(globals())
-__getattr__, __dir__ = module_hooks(__name__)
+__getattr__, __dir__ = publish(globals())

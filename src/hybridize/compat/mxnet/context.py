@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hybridize._errors import ArgumentError
-from hybridize.compat._common import check_arguments, listed, module_hooks, no_gpu, only
-
-__all__ = ["Context", "cpu", "cpu_pinned", "current_context", "gpu", "num_gpus"]
+from hybridize.compat._common import listed, no_gpu, only, publish
 
 
 @dataclass(frozen=True)
@@ -59,5 +57,4 @@ def _require_cpu(ctx: Any) -> None:
             raise ArgumentError(f"{item!r} is not a context. Use mx.cpu().")
 
 
-check_arguments(globals())
-__getattr__, __dir__ = module_hooks(__name__)
+__getattr__, __dir__ = publish(globals())

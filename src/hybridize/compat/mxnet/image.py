@@ -7,22 +7,10 @@ from typing import Any
 import numpy as np
 
 import hybridize as hz
-from hybridize.compat._common import check_arguments, module_hooks, only
+from hybridize.compat._common import only, publish
 from hybridize.compat.mxnet import ndarray as nd
 from hybridize.compat.mxnet._array import NDArray
 from hybridize.nn.functional import interpolate
-
-__all__ = [
-    "center_crop",
-    "color_normalize",
-    "fixed_crop",
-    "imdecode",
-    "imread",
-    "imresize",
-    "random_crop",
-    "resize_short",
-    "scale_down",
-]
 
 # OpenCV's numbers, which MXNet passes on.
 _INTERPOLATIONS = {0: "nearest", 1: "bilinear", 2: "bicubic", 3: "area"}
@@ -109,5 +97,4 @@ def color_normalize(src: NDArray, mean: Any, std: Any = None) -> NDArray:
     return src if std is None else src / std
 
 
-check_arguments(globals())
-__getattr__, __dir__ = module_hooks(__name__)
+__getattr__, __dir__ = publish(globals())

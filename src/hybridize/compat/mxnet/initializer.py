@@ -7,26 +7,10 @@ from typing import Any
 
 import hybridize as hz
 from hybridize._errors import ArgumentError, ShapeError, UnsupportedError
-from hybridize.compat._common import check_arguments, module_hooks, only
+from hybridize.compat._common import only, publish
 from hybridize.compat.mxnet import ndarray as nd
 from hybridize.compat.mxnet._array import NDArray
 from hybridize.compat.mxnet._registry import Registry
-
-__all__ = [
-    "Bilinear",
-    "Constant",
-    "Initializer",
-    "LSTMBias",
-    "MSRAPrelu",
-    "Normal",
-    "One",
-    "Orthogonal",
-    "Uniform",
-    "Xavier",
-    "Zero",
-    "create",
-    "register",
-]
 
 _KINDS = Registry("mxnet.init")
 register, create = _KINDS.register, _KINDS.create
@@ -152,5 +136,4 @@ class LSTMBias(Initializer):
 
 
 _KINDS.update(zeros=Zero, ones=One)
-check_arguments(globals())
-__getattr__, __dir__ = module_hooks(__name__)
+__getattr__, __dir__ = publish(globals(), also="create register")

@@ -6,10 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from hybridize.compat._common import check_arguments, module_hooks, only
+from hybridize.compat._common import only, publish
 from hybridize.compat.mxnet import ndarray as nd
-
-__all__ = ["DataBatch", "DataDesc", "NDArrayIter"]
 
 
 class DataDesc(NamedTuple):
@@ -71,5 +69,4 @@ class NDArrayIter:
             yield DataBatch(data, label, max(start + size - count, 0))
 
 
-check_arguments(globals())
-__getattr__, __dir__ = module_hooks(__name__)
+__getattr__, __dir__ = publish(globals())

@@ -6,15 +6,7 @@ import math
 from typing import Any
 
 from hybridize._errors import UnsupportedError
-from hybridize.compat._common import check_arguments, module_hooks, only
-
-__all__ = [
-    "CosineScheduler",
-    "FactorScheduler",
-    "LRScheduler",
-    "MultiFactorScheduler",
-    "PolyScheduler",
-]
+from hybridize.compat._common import only, publish
 
 
 class LRScheduler:
@@ -103,5 +95,4 @@ class CosineScheduler(PolyScheduler):
         return (1 + math.cos(math.pi * done)) / 2
 
 
-check_arguments(globals())
-__getattr__, __dir__ = module_hooks(__name__)
+__getattr__, __dir__ = publish(globals())

@@ -6,11 +6,9 @@ import math
 from typing import Any
 
 from hybridize._errors import UnsupportedError
-from hybridize.compat._common import check_arguments, listed, module_hooks
+from hybridize.compat._common import listed, publish
 from hybridize.compat.mxnet import ndarray as nd
 from hybridize.compat.mxnet._registry import Registry
-
-__all__ = ["Accuracy", "EvalMetric", "Loss", "MAE", "MSE", "TopKAccuracy", "create"]
 
 _KINDS = Registry("mxnet.metric")
 create = _KINDS.create
@@ -94,5 +92,4 @@ class MAE(EvalMetric):
 
 
 _KINDS["acc"] = Accuracy
-check_arguments(globals())
-__getattr__, __dir__ = module_hooks(__name__)
+__getattr__, __dir__ = publish(globals(), also="create")

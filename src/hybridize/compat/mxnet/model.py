@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from hybridize.compat._common import check_arguments, module_hooks
+from hybridize.compat._common import publish
 from hybridize.compat.mxnet import symbol
-
-__all__ = ["load_checkpoint"]
 
 
 def load_checkpoint(
@@ -20,5 +18,4 @@ def load_checkpoint(
     return graph, weights, {k[4:]: x for k, x in saved.items() if k.startswith("aux:")}
 
 
-check_arguments(globals())
-__getattr__, __dir__ = module_hooks(__name__)
+__getattr__, __dir__ = publish(globals())

@@ -5,15 +5,18 @@ from __future__ import annotations
 from typing import Any
 
 from hybridize._errors import ArgumentError, UnsupportedError
-from hybridize.compat._common import check_arguments, listed, missing_name, module_hooks, only
+from hybridize.compat._common import (
+    listed,
+    missing_name,
+    only,
+    publish,
+)
 from hybridize.compat.mxnet import autograd, io, model
 from hybridize.compat.mxnet import ndarray as nd
 from hybridize.compat.mxnet import symbol as sym
 from hybridize.compat.mxnet._array import NDArray
 from hybridize.compat.mxnet.context import _require_cpu
 from hybridize.compat.mxnet.gluon.block import SymbolBlock
-
-__all__ = ["Module"]
 
 
 class Module:
@@ -112,5 +115,4 @@ class Module:
         raise missing_name("Module", name, dir(Module))
 
 
-check_arguments(globals())
-__getattr__, __dir__ = module_hooks(__name__)
+__getattr__, __dir__ = publish(globals())

@@ -8,11 +8,9 @@ from typing import Any
 import hybridize as hz
 from hybridize._autodiff.grads import Gradient
 from hybridize._errors import ArgumentError, UnsupportedError
-from hybridize.compat._common import check_arguments, module_hooks, unknown_argument
+from hybridize.compat._common import publish, unknown_argument
 from hybridize.compat.mxnet._registry import Registry
 from hybridize.optim._rules import AdagradRule, AdamRule, SGDRule
-
-__all__ = ["AdaDelta", "AdaGrad", "Adam", "NAG", "Optimizer", "RMSProp", "SGD", "create"]
 
 _KINDS = Registry("mxnet.optimizer")
 create = _KINDS.create
@@ -206,5 +204,4 @@ class AdaDelta(Optimizer):
         weight -= _decayed(change, weight, wd)
 
 
-check_arguments(globals())
-__getattr__, __dir__ = module_hooks(__name__)
+__getattr__, __dir__ = publish(globals(), also="create")

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import hybridize as hz
-from hybridize.compat._common import check_arguments, module_hooks
-from hybridize.compat.mxnet.ndarray.random import (
+from hybridize.compat._common import publish
+from hybridize.compat.mxnet.ndarray.random import (  # noqa: F401
     multinomial,
     normal,
     randint,
@@ -15,12 +15,9 @@ from hybridize.compat.mxnet.ndarray.random import (
     uniform,
 )
 
-__all__ = ["multinomial", "normal", "randint", "randn", "seed", "shuffle", "uniform"]
-
 
 def seed(seed_state: int, ctx: Any = "all") -> None:
     hz.manual_seed(seed_state)
 
 
-check_arguments(globals())
-__getattr__, __dir__ = module_hooks(__name__)
+__getattr__, __dir__ = publish(globals(), also="multinomial normal randint randn shuffle uniform")

@@ -1,5 +1,6 @@
 """Paddle 2 and 3, and fluid 1.8, as names for hybridize's own functions."""
 
+# ruff: noqa: F401
 from __future__ import annotations
 
 import os as _os
@@ -21,13 +22,11 @@ from hybridize import (
     uint8,
 )
 from hybridize._errors import UnsupportedError as _UnsupportedError
-from hybridize.compat._common import module_hooks as _module_hooks
+from hybridize.compat._common import publish_imports as _publish_imports
 from hybridize.compat.paddle import (
-    _creation,
     _devices,
     _math,
     _methods,
-    _shaping,
     fluid,
     inference,
     io,
@@ -73,47 +72,7 @@ utils = _namespace(
     unique_name=fluid.unique_name,
 )
 
-__all__ = [
-    "ParamAttr",
-    "Tensor",
-    "base",
-    "bool",
-    "create_parameter",
-    "device",
-    "disable_static",
-    "enable_grad",
-    "enable_static",
-    "float32",
-    "float64",
-    "fluid",
-    "framework",
-    "grad",
-    "in_dynamic_mode",
-    "inference",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "io",
-    "is_grad_enabled",
-    "jit",
-    "linalg",
-    "load",
-    "metric",
-    "nn",
-    "no_grad",
-    "optimizer",
-    "regularizer",
-    "save",
-    "set_grad_enabled",
-    "static",
-    "uint8",
-    "utils",
-    "vision",
-]
-for _module in (_creation, _devices, _math, _shaping):
-    __all__ += _module.__all__
-__getattr__, __dir__ = _module_hooks(__name__)
+__getattr__, __dir__ = _publish_imports(globals())
 
 _methods.install()
 _marks.uses_gradients(grad)

@@ -4,18 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NoReturn
 
-from hybridize.compat._common import no_gpu
-
-__all__ = [
-    "CPUPlace",
-    "CUDAPinnedPlace",
-    "CUDAPlace",
-    "get_device",
-    "is_compiled_with_cuda",
-    "is_compiled_with_rocm",
-    "is_compiled_with_xpu",
-    "set_device",
-]
+from hybridize.compat._common import defined_in, no_gpu
 
 
 class CPUPlace:
@@ -65,3 +54,4 @@ def is_compiled_with_cuda() -> bool:
 
 
 is_compiled_with_rocm = is_compiled_with_xpu = is_compiled_with_cuda
+__all__ = [name for name in defined_in(globals()) if name != "require_cpu"]

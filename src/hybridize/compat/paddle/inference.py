@@ -14,14 +14,7 @@ from hybridize._compiler.options import OPTIONAL_PASSES
 from hybridize._errors import ArgumentError
 from hybridize._ops.mode import eagerly
 from hybridize._ops.tensor import array_of
-from hybridize.compat._common import (
-    check_arguments,
-    defined_in,
-    missing_name,
-    module_hooks,
-    no_gpu,
-    only,
-)
+from hybridize.compat._common import missing_name, no_gpu, only, publish
 from hybridize.compat.paddle import _files
 from hybridize.compat.paddle._tensor import adopted, plain
 
@@ -176,6 +169,4 @@ def create_predictor(config: Any) -> Any:
     return Predictor(config)
 
 
-check_arguments(globals())
-__all__ = defined_in(globals())
-__getattr__, __dir__ = module_hooks(__name__)
+__getattr__, __dir__ = publish(globals())

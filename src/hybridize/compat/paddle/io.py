@@ -8,10 +8,10 @@ from typing import Any
 from hybridize import data
 from hybridize._errors import ArgumentError
 from hybridize._ops.mode import eagerly
-from hybridize.compat._common import check_arguments, module_hooks
+from hybridize.compat._common import publish
 from hybridize.compat.paddle._devices import require_cpu
 from hybridize.compat.paddle._tensor import adopted, as_argument, plain
-from hybridize.data import (
+from hybridize.data import (  # noqa: F401
     ConcatDataset,
     Dataset,
     IterableDataset,
@@ -120,19 +120,6 @@ def _collate(samples: Any) -> Any:
     return data.default_collate(plain(list(samples)))
 
 
-check_arguments(globals())
-__all__ = [
-    "BatchSampler",
-    "ConcatDataset",
-    "DataLoader",
-    "Dataset",
-    "IterableDataset",
-    "RandomSampler",
-    "Sampler",
-    "SequenceSampler",
-    "Subset",
-    "TensorDataset",
-    "WeightedRandomSampler",
-    "random_split",
-]
-__getattr__, __dir__ = module_hooks(__name__)
+_IMPORTED = """ConcatDataset Dataset IterableDataset RandomSampler Sampler SequenceSampler
+Subset WeightedRandomSampler random_split"""
+__getattr__, __dir__ = publish(globals(), also=_IMPORTED)

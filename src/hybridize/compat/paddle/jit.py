@@ -11,7 +11,11 @@ from hybridize._capture import static_function
 from hybridize._formats.running.module import LoadedModel
 from hybridize._marks import transparent
 from hybridize._trees import replaced
-from hybridize.compat._common import check_arguments, defined_in, missing_name, module_hooks, only
+from hybridize.compat._common import (
+    missing_name,
+    only,
+    publish,
+)
 from hybridize.compat.paddle import _files
 from hybridize.compat.paddle._tensor import adopted, plain
 from hybridize.compat.paddle.nn._layer import Layer, entering
@@ -141,6 +145,4 @@ class ProgramTranslator:
         raise missing_name("ProgramTranslator", name, dir(type(self)))
 
 
-check_arguments(globals())
-__all__ = defined_in(globals())
-__getattr__, __dir__ = module_hooks(__name__)
+__getattr__, __dir__ = publish(globals())

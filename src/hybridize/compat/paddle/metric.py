@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import hybridize as hz
-from hybridize.compat._common import check_arguments, defined_in, module_hooks
+from hybridize.compat._common import publish
 from hybridize.compat.paddle._tensor import op, plain
 
 
@@ -52,6 +52,4 @@ class Accuracy:
         return [self._name] if max(self.topk) == 1 else [f"{self._name}_top{k}" for k in self.topk]
 
 
-check_arguments(globals())
-__all__ = defined_in(globals())
-__getattr__, __dir__ = module_hooks(__name__)
+__getattr__, __dir__ = publish(globals())

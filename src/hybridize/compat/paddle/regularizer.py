@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from hybridize.compat._common import check_arguments, defined_in, module_hooks
+from hybridize.compat._common import publish
 
 
 class L2Decay:
@@ -15,6 +15,4 @@ class L1Decay:
         self._coeff = float(coeff)
 
 
-check_arguments(globals())
-__all__ = defined_in(globals())
-__getattr__, __dir__ = module_hooks(__name__)
+__getattr__, __dir__ = publish(globals())

@@ -1,8 +1,9 @@
 """Gluon."""
 
+# ruff: noqa: F401
 from __future__ import annotations
 
-from hybridize.compat._common import module_hooks
+from hybridize.compat._common import publish_imports
 from hybridize.compat.mxnet.gluon import (
     block,
     contrib,
@@ -18,22 +19,4 @@ from hybridize.compat.mxnet.gluon.block import Block, HybridBlock, SymbolBlock
 from hybridize.compat.mxnet.gluon.parameter import Constant, Parameter, ParameterDict
 from hybridize.compat.mxnet.gluon.trainer import Trainer
 
-__all__ = [
-    "Block",
-    "Constant",
-    "HybridBlock",
-    "Parameter",
-    "ParameterDict",
-    "SymbolBlock",
-    "Trainer",
-    "block",
-    "contrib",
-    "data",
-    "loss",
-    "nn",
-    "parameter",
-    "rnn",
-    "trainer",
-    "utils",
-]
-__getattr__, __dir__ = module_hooks(__name__)
+__getattr__, __dir__ = publish_imports(globals())

@@ -9,7 +9,12 @@ from typing import Any
 
 import hybridize as hz
 from hybridize._errors import ArgumentError, UnsupportedError
-from hybridize.compat._common import check_arguments, listed, module_hooks, only, unknown_argument
+from hybridize.compat._common import (
+    listed,
+    only,
+    publish,
+    unknown_argument,
+)
 from hybridize.compat.mxnet import context, ndarray, symbol
 from hybridize.compat.mxnet._array import NDArray, unwrap, wrap
 from hybridize.compat.mxnet._recording import flags, gradient_mode, is_capturing
@@ -17,8 +22,6 @@ from hybridize.compat.mxnet.gluon._exporting import BlockModule, call_types
 from hybridize.compat.mxnet.gluon._naming import NameScope
 from hybridize.compat.mxnet.gluon.parameter import Parameter, ParameterDict, _load, _read
 from hybridize.nn._calls import RemovableHandle
-
-__all__ = ["Block", "HybridBlock", "SymbolBlock"]
 
 # These tune MXNet's executor. Memory is always planned here.
 _EXECUTOR_HINTS = (
@@ -317,5 +320,4 @@ class SymbolBlock(HybridBlock):
         return outputs[0] if len(outputs) == 1 else outputs
 
 
-check_arguments(globals())
-__getattr__, __dir__ = module_hooks(__name__)
+__getattr__, __dir__ = publish(globals())

@@ -4,24 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from hybridize.compat._common import check_arguments, module_hooks, only
+from hybridize.compat._common import only, publish
 from hybridize.compat.mxnet.gluon.block import HybridBlock
-
-__all__ = [
-    "HingeLoss",
-    "HuberLoss",
-    "KLDivLoss",
-    "L1Loss",
-    "L2Loss",
-    "LogisticLoss",
-    "Loss",
-    "SigmoidBinaryCrossEntropyLoss",
-    "SoftmaxCrossEntropyLoss",
-    "SquaredHingeLoss",
-    "TripletLoss",
-    "SigmoidBCELoss",
-    "SoftmaxCELoss",
-]
 
 
 def _apply_weighting(F: Any, loss: Any, weight: Any = None, sample_weight: Any = None) -> Any:
@@ -180,5 +164,4 @@ class TripletLoss(Loss):
 
 
 SigmoidBCELoss, SoftmaxCELoss = SigmoidBinaryCrossEntropyLoss, SoftmaxCrossEntropyLoss
-check_arguments(globals())
-__getattr__, __dir__ = module_hooks(__name__)
+__getattr__, __dir__ = publish(globals())

@@ -12,13 +12,11 @@ from hybridize._errors import ArgumentError, FormatError, GradientError, Hybridi
 from hybridize._formats.mxnet.params import bare
 from hybridize._ops.mode import eagerly
 from hybridize._ops.tensor import array_of, wrap
-from hybridize.compat._common import check_arguments, module_hooks, only
+from hybridize.compat._common import only, publish
 from hybridize.compat.mxnet import _recording, autograd, context, initializer
 from hybridize.compat.mxnet import ndarray as nd
 from hybridize.compat.mxnet._array import NDArray
 from hybridize.compat.mxnet._deferred import Deferred
-
-__all__ = ["Constant", "DeferredInitializationError", "Parameter", "ParameterDict"]
 
 
 class DeferredInitializationError(HybridizeError, RuntimeError):
@@ -312,5 +310,4 @@ class ParameterDict(dict[str, Parameter]):
         _load(self, saved, filename or "The dictionary", allow_missing, ignore_extra)
 
 
-check_arguments(globals())
-__getattr__, __dir__ = module_hooks(__name__)
+__getattr__, __dir__ = publish(globals())

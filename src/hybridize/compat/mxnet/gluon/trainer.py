@@ -7,14 +7,12 @@ from typing import Any
 
 import hybridize as hz
 from hybridize._errors import ArgumentError, FormatError, GradientError
-from hybridize.compat._common import check_arguments, module_hooks, only
+from hybridize.compat._common import only, publish
 from hybridize.compat.mxnet import _recording
 from hybridize.compat.mxnet import ndarray as nd
 from hybridize.compat.mxnet import optimizer as optimizers
 from hybridize.compat.mxnet._array import NDArray
 from hybridize.compat.mxnet.gluon.parameter import Parameter
-
-__all__ = ["Trainer"]
 
 
 class Trainer:
@@ -104,5 +102,4 @@ class Trainer:
         self._states, self.optimizer.num_update = states, int(saved["updates"])
 
 
-check_arguments(globals())
-__getattr__, __dir__ = module_hooks(__name__)
+__getattr__, __dir__ = publish(globals())

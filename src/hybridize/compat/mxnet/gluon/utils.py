@@ -6,12 +6,10 @@ import math
 from typing import Any
 
 from hybridize._errors import ShapeError
-from hybridize.compat._common import check_arguments, module_hooks
+from hybridize.compat._common import publish
 from hybridize.compat.mxnet import ndarray as nd
 from hybridize.compat.mxnet._array import NDArray
 from hybridize.compat.mxnet.context import _require_cpu
-
-__all__ = ["clip_global_norm", "split_and_load", "split_data"]
 
 
 def split_data(
@@ -43,5 +41,4 @@ def clip_global_norm(arrays: list[NDArray], max_norm: float, check_isfinite: boo
     return norm if check_isfinite else nd.array([norm])
 
 
-check_arguments(globals())
-__getattr__, __dir__ = module_hooks(__name__)
+__getattr__, __dir__ = publish(globals())

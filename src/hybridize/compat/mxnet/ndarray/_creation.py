@@ -8,7 +8,7 @@ import numpy as np
 
 import hybridize as hz
 from hybridize._marks import trusted
-from hybridize.compat._common import check_arguments, listed
+from hybridize.compat._common import listed, offer
 from hybridize.compat.mxnet._array import NDArray, deliver, invoke, unwrap
 from hybridize.compat.mxnet._recording import gradient_mode
 from hybridize.compat.mxnet.context import _require_cpu
@@ -94,4 +94,4 @@ def waitall() -> None:
     """Results are ready as soon as a call returns."""
 
 
-check_arguments(globals())
+offer(globals())

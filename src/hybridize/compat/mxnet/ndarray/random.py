@@ -7,20 +7,9 @@ from typing import Any
 
 import hybridize as hz
 from hybridize._errors import UnsupportedError
-from hybridize.compat._common import check_arguments, listed, module_hooks, only
+from hybridize.compat._common import listed, only, publish
 from hybridize.compat.mxnet._array import NDArray, deliver
 from hybridize.compat.mxnet.context import _require_cpu
-
-__all__ = [
-    "multinomial",
-    "normal",
-    "normal_like",
-    "randint",
-    "randn",
-    "shuffle",
-    "uniform",
-    "uniform_like",
-]
 
 
 def _draw(function: Any, a: Any, b: Any, shape: Any, dtype: Any, ctx: Any, out: Any) -> Any:
@@ -91,5 +80,4 @@ def shuffle(data: NDArray, out: Any = None) -> Any:
     return deliver(data[NDArray(hz.randperm(data.shape[0]))], out)
 
 
-check_arguments(globals())
-__getattr__, __dir__ = module_hooks(__name__)
+__getattr__, __dir__ = publish(globals())

@@ -1,10 +1,11 @@
 """fluid 1.8. Declaring a `data` variable starts static mode, which is fluid's default."""
 
+# ruff: noqa: F401
 from __future__ import annotations
 
 from typing import Any
 
-from hybridize.compat._common import check_arguments, module_hooks
+from hybridize.compat._common import check_arguments, publish_imports
 from hybridize.compat.paddle import _devices, _names, nn
 from hybridize.compat.paddle import regularizer as _regularizer
 from hybridize.compat.paddle._devices import CPUPlace, CUDAPlace, is_compiled_with_cuda
@@ -63,44 +64,4 @@ param_attr = _namespace("fluid.param_attr", ParamAttr=ParamAttr)
 unique_name = _namespace("fluid.unique_name", generate=_names.generate, guard=_names.guard)
 
 check_arguments(globals())
-__all__ = [
-    "CPUPlace",
-    "CUDAPlace",
-    "CompiledProgram",
-    "DataFeeder",
-    "Executor",
-    "ParamAttr",
-    "Program",
-    "Variable",
-    "clip",
-    "core",
-    "cpu_places",
-    "cuda_places",
-    "data",
-    "default_main_program",
-    "default_startup_program",
-    "disable_dygraph",
-    "disable_imperative",
-    "dygraph",
-    "embedding",
-    "enable_dygraph",
-    "enable_imperative",
-    "gradients",
-    "in_dygraph_mode",
-    "initializer",
-    "io",
-    "is_compiled_with_cuda",
-    "layers",
-    "load",
-    "load_dygraph",
-    "name_scope",
-    "one_hot",
-    "optimizer",
-    "param_attr",
-    "program_guard",
-    "regularizer",
-    "save",
-    "save_dygraph",
-    "unique_name",
-]
-__getattr__, __dir__ = module_hooks(__name__)
+__getattr__, __dir__ = publish_imports(globals())

@@ -9,13 +9,13 @@ from contextlib import contextmanager
 from typing import Any
 
 import hybridize as hz
-from hybridize.compat._common import check_arguments, defined_in, module_hooks, only
+from hybridize.compat._common import only, publish
 from hybridize.compat.paddle import _creation, _files, jit
 from hybridize.compat.paddle import nn as _nn
-from hybridize.compat.paddle._autograd import no_grad
+from hybridize.compat.paddle._autograd import no_grad  # noqa: F401
 from hybridize.compat.paddle._tensor import Tensor
 from hybridize.compat.paddle.fluid import layers
-from hybridize.compat.paddle.nn import BatchNorm, Layer, LayerList, ParameterList, Sequential
+from hybridize.compat.paddle.nn import BatchNorm, Layer, LayerList, ParameterList, Sequential  # noqa: F401
 from hybridize.compat.paddle.nn._weighted import activate
 from hybridize.compat.paddle.static import _programs
 
@@ -169,16 +169,6 @@ declarative, ProgramTranslator = jit.to_static, jit.ProgramTranslator
 base = nn = sys.modules[__name__]
 __path__: list[str] = []
 
-check_arguments(globals())
-__all__ = [
-    "BatchNorm",
-    "Layer",
-    "LayerList",
-    "ParameterList",
-    "ProgramTranslator",
-    "Sequential",
-    "declarative",
-    "no_grad",
-]
-__all__ += defined_in(globals())
-__getattr__, __dir__ = module_hooks(__name__)
+_IMPORTED = """BatchNorm Layer LayerList ParameterList ProgramTranslator Sequential
+declarative no_grad"""
+__getattr__, __dir__ = publish(globals(), also=_IMPORTED)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from hybridize.compat._common import check_arguments, defined_in, module_hooks
+from hybridize.compat._common import publish
 from hybridize.compat.paddle.nn import initializer
 
 
@@ -40,6 +40,4 @@ ConstantInitializer, UniformInitializer, NormalInitializer = Constant, Uniform, 
 TruncatedNormalInitializer, XavierInitializer, MSRAInitializer = TruncatedNormal, Xavier, MSRA
 
 
-check_arguments(globals())
-__all__ = defined_in(globals())
-__getattr__, __dir__ = module_hooks(__name__)
+__getattr__, __dir__ = publish(globals())

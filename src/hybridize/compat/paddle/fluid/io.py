@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hybridize.compat._common import check_arguments, defined_in, module_hooks
+from hybridize.compat._common import publish
 from hybridize.compat.paddle._devices import require_cpu
 from hybridize.compat.paddle.static import _storing
 from hybridize.compat.paddle.static._programs import unwrapped
@@ -67,6 +67,4 @@ class DataFeeder:
         }
 
 
-check_arguments(globals())
-__all__ = defined_in(globals())
-__getattr__, __dir__ = module_hooks(__name__)
+__getattr__, __dir__ = publish(globals())

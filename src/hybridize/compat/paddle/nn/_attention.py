@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from hybridize.compat._common import check_arguments, defined_in, only
+from hybridize.compat._common import offer, only
 from hybridize.compat.paddle.nn import functional as F
 from hybridize.compat.paddle.nn._containers import LayerList
 from hybridize.compat.paddle.nn._layer import Layer
@@ -98,5 +98,4 @@ class TransformerEncoder(Layer):
         return src if self.norm is None else self.norm(src)
 
 
-check_arguments(globals())
-__all__ = defined_in(globals())
+offer(globals())

@@ -7,7 +7,7 @@ from typing import Any
 import hybridize as hz
 from hybridize._autodiff.grads import read_gradient, write_gradient
 from hybridize._marks import trusted
-from hybridize.compat._common import check_arguments, defined_in
+from hybridize.compat._common import offer
 from hybridize.compat.paddle._tensor import plain
 
 
@@ -55,5 +55,4 @@ class ClipGradByNorm(ClipGradByGlobalNorm):
             _clip_norm([parameter], self.clip_norm)
 
 
-check_arguments(globals())
-__all__ = defined_in(globals())
+offer(globals())

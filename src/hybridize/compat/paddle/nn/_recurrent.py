@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from hybridize.compat._common import check_arguments, checked, defined_in, only
+from hybridize.compat._common import checked, offer, only
 from hybridize.compat.paddle import _creation, _shaping
 from hybridize.compat.paddle._parameters import ParamAttr
 from hybridize.compat.paddle._tensor import op, plain
@@ -246,5 +246,4 @@ class SimpleRNN(_Stack):
         self._build(lambda size: SimpleRNNCell(size, hidden_size, activation, *attrs), *settings)
 
 
-check_arguments(globals())
-__all__ = defined_in(globals())
+offer(globals())

@@ -6,7 +6,7 @@ import inspect
 from typing import Any
 
 from hybridize._errors import DTypeError
-from hybridize.compat._common import check_arguments, defined_in, unknown_argument
+from hybridize.compat._common import offer, unknown_argument
 from hybridize.compat.paddle import _shaping
 from hybridize.compat.paddle.nn import functional as F
 from hybridize.compat.paddle.nn._layer import Layer
@@ -113,5 +113,4 @@ class Pad2D(Layer):
         return F.pad(x, *self._settings)
 
 
-check_arguments(globals())
-__all__ = defined_in(globals())
+offer(globals())

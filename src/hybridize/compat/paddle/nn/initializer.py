@@ -10,7 +10,7 @@ import numpy as np
 import hybridize as hz
 from hybridize._errors import UnsupportedError
 from hybridize._ops.mode import eagerly
-from hybridize.compat._common import check_arguments, defined_in, module_hooks
+from hybridize.compat._common import publish
 from hybridize.compat.paddle._tensor import plain
 from hybridize.nn import _defaults, init
 
@@ -140,6 +140,4 @@ class KaimingUniform(KaimingNormal):
     _is_uniform = True
 
 
-check_arguments(globals())
-__all__ = defined_in(globals())
-__getattr__, __dir__ = module_hooks(__name__)
+__getattr__, __dir__ = publish(globals())

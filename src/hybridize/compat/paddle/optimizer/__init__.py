@@ -1,16 +1,8 @@
 """`paddle.optimizer`."""
 
-from hybridize.compat._common import module_hooks
+# ruff: noqa: F401
+from hybridize.compat._common import publish_imports
 from hybridize.compat.paddle.optimizer import lr
-from hybridize.compat.paddle.optimizer._optimizers import (
-    SGD,
-    Adagrad,
-    Adam,
-    AdamW,
-    Momentum,
-    Optimizer,
-    RMSProp,
-)
+from hybridize.compat.paddle.optimizer._optimizers import *  # noqa: F403
 
-__all__ = ["SGD", "Adagrad", "Adam", "AdamW", "Momentum", "Optimizer", "RMSProp", "lr"]
-__getattr__, __dir__ = module_hooks(__name__)
+__getattr__, __dir__ = publish_imports(globals())

@@ -12,7 +12,7 @@ from hybridize._errors import ArgumentError, DTypeError, GradientError
 from hybridize._marks import trusted
 from hybridize._ops import variables
 from hybridize._ops.mode import eagerly
-from hybridize.compat._common import check_arguments, missing_name, only, unknown_argument
+from hybridize.compat._common import missing_name, offer, only, unknown_argument
 from hybridize.compat.paddle._tensor import adopted, plain
 from hybridize.compat.paddle.optimizer.lr import LRScheduler
 from hybridize.compat.paddle.regularizer import L1Decay, L2Decay
@@ -381,4 +381,4 @@ class RMSProp(Optimizer):
         )
 
 
-check_arguments(globals())
+offer(globals())

@@ -8,7 +8,7 @@ import weakref
 from typing import Any
 
 from hybridize._errors import UnsupportedError
-from hybridize.compat._common import check_arguments, defined_in, module_hooks
+from hybridize.compat._common import publish
 
 
 class LRScheduler:
@@ -199,6 +199,4 @@ class LinearWarmup(LRScheduler):
         return self.learning_rate()
 
 
-check_arguments(globals())
-__all__ = defined_in(globals())
-__getattr__, __dir__ = module_hooks(__name__)
+__getattr__, __dir__ = publish(globals())

@@ -1,11 +1,12 @@
 """`paddle.static`."""
 
+# ruff: noqa: F401
 from __future__ import annotations
 
 from typing import Any
 
 from hybridize._capture.spec import InputSpec as _InputSpec
-from hybridize.compat._common import check_arguments, module_hooks
+from hybridize.compat._common import check_arguments, publish_imports
 from hybridize.compat.paddle._autograd import gradients
 from hybridize.compat.paddle._parameters import create_parameter
 from hybridize.compat.paddle._tensor import Tensor
@@ -53,28 +54,4 @@ class InputSpec(_InputSpec):
 
 
 check_arguments(globals())
-__all__ = [
-    "CompiledProgram",
-    "Executor",
-    "InputSpec",
-    "Program",
-    "Variable",
-    "accuracy",
-    "cpu_places",
-    "create_parameter",
-    "cuda_places",
-    "data",
-    "default_main_program",
-    "default_startup_program",
-    "gradients",
-    "load",
-    "load_inference_model",
-    "load_program_state",
-    "name_scope",
-    "nn",
-    "program_guard",
-    "save",
-    "save_inference_model",
-    "set_program_state",
-]
-__getattr__, __dir__ = module_hooks(__name__)
+__getattr__, __dir__ = publish_imports(globals())

@@ -7,7 +7,11 @@ from typing import Any
 
 import hybridize as hz
 from hybridize._errors import ShapeError
-from hybridize.compat._common import check_arguments, defined_in, listed, module_hooks, only
+from hybridize.compat._common import (
+    listed,
+    only,
+    publish,
+)
 from hybridize.compat.paddle import _names, _shaping, nn
 from hybridize.compat.paddle._parameters import make_parameter
 from hybridize.compat.paddle._tensor import adopted, as_argument
@@ -198,6 +202,4 @@ def while_loop(
     return adopted(hz.while_loop(test, step, list(loop_vars)))
 
 
-check_arguments(globals())
-__all__ = defined_in(globals())
-__getattr__, __dir__ = module_hooks(__name__)
+__getattr__, __dir__ = publish(globals())

@@ -8,7 +8,7 @@ from typing import Any
 from hybridize import models
 from hybridize._errors import UnsupportedError
 from hybridize._ops.mode import eagerly
-from hybridize.compat._common import check_arguments, defined_in, module_hooks, only
+from hybridize.compat._common import only, publish
 from hybridize.compat.paddle import nn
 from hybridize.nn._defaults import skip_random_defaults
 
@@ -175,6 +175,4 @@ resnet = sys.modules[__name__]  # where Paddle defines the blocks
 __path__: list[str] = []
 
 
-check_arguments(globals())
-__all__ = defined_in(globals())
-__getattr__, __dir__ = module_hooks(__name__)
+__getattr__, __dir__ = publish(globals())

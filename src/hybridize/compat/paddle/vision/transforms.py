@@ -8,7 +8,7 @@ import numpy as np
 
 import hybridize as hz
 from hybridize._ops.mode import eagerly
-from hybridize.compat._common import check_arguments, defined_in, module_hooks, only
+from hybridize.compat._common import only, publish
 from hybridize.compat.paddle._tensor import Tensor, as_argument
 from hybridize.data import transforms
 
@@ -101,6 +101,4 @@ class Normalize:
             return as_argument(array) if isinstance(image, Tensor) else array
 
 
-check_arguments(globals())
-__all__ = [*defined_in(globals()), "Compose"]
-__getattr__, __dir__ = module_hooks(__name__)
+__getattr__, __dir__ = publish(globals(), also="Compose")

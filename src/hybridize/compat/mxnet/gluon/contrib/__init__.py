@@ -1,9 +1,9 @@
 """The parts of `gluon.contrib` that the adapter has."""
 
+# ruff: noqa: F401
 from __future__ import annotations
 
-from hybridize.compat._common import module_hooks
+from hybridize.compat._common import publish_imports
 from hybridize.compat.mxnet.gluon.contrib import nn
 
-__all__ = ["nn"]
-__getattr__, __dir__ = module_hooks(__name__)
+__getattr__, __dir__ = publish_imports(globals())

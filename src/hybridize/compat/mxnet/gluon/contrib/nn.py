@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from hybridize.compat._common import check_arguments, module_hooks
+from hybridize.compat._common import publish
 from hybridize.compat.mxnet._array import invoke
 from hybridize.compat.mxnet.gluon.block import HybridBlock
 from hybridize.compat.mxnet.gluon.nn._basic import Sequential
-
-__all__ = ["Concurrent", "HybridConcurrent", "Identity"]
 
 
 class Concurrent(Sequential):
@@ -32,5 +30,4 @@ class Identity(HybridBlock):
         return x
 
 
-check_arguments(globals())
-__getattr__, __dir__ = module_hooks(__name__)
+__getattr__, __dir__ = publish(globals())

@@ -1,8 +1,9 @@
 """Datasets and loaders."""
 
+# ruff: noqa: F401
 from __future__ import annotations
 
-from hybridize.compat._common import module_hooks
+from hybridize.compat._common import publish_imports
 from hybridize.compat.mxnet.gluon.data import vision
 from hybridize.compat.mxnet.gluon.data._datasets import ArrayDataset, Dataset, SimpleDataset
 from hybridize.compat.mxnet.gluon.data._loader import (
@@ -13,15 +14,4 @@ from hybridize.compat.mxnet.gluon.data._loader import (
 )
 from hybridize.data import Sampler
 
-__all__ = [
-    "ArrayDataset",
-    "BatchSampler",
-    "DataLoader",
-    "Dataset",
-    "RandomSampler",
-    "Sampler",
-    "SequentialSampler",
-    "SimpleDataset",
-    "vision",
-]
-__getattr__, __dir__ = module_hooks(__name__)
+__getattr__, __dir__ = publish_imports(globals())

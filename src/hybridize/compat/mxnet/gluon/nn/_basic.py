@@ -5,31 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from hybridize.compat._common import check_arguments, only
+from hybridize.compat._common import offer, only
 from hybridize.compat.mxnet import initializer, ndarray
 from hybridize.compat.mxnet.gluon.block import Block, HybridBlock
-
-__all__ = [
-    "Activation",
-    "BatchNorm",
-    "Dense",
-    "Dropout",
-    "ELU",
-    "Embedding",
-    "Flatten",
-    "GELU",
-    "GroupNorm",
-    "HybridLambda",
-    "HybridSequential",
-    "InstanceNorm",
-    "Lambda",
-    "LayerNorm",
-    "LeakyReLU",
-    "PReLU",
-    "SELU",
-    "Sequential",
-    "Swish",
-]
 
 
 class Sequential(Block):
@@ -312,4 +290,4 @@ class Swish(HybridBlock):
         return x * F.sigmoid(self._beta * x)
 
 
-check_arguments(globals())
+offer(globals())

@@ -5,14 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from hybridize._errors import ShapeError, UnsupportedError
-from hybridize.compat._common import check_arguments, only
+from hybridize.compat._common import offer, only
 from hybridize.compat.mxnet import ndarray as nd
 from hybridize.compat.mxnet._array import NDArray, invoke
 from hybridize.compat.mxnet.gluon.block import Block, HybridBlock
 from hybridize.compat.mxnet.gluon.nn._basic import _weight
 from hybridize.compat.mxnet.ndarray.contrib import _stacked
-
-__all__ = ["GRUCell", "HybridRecurrentCell", "LSTMCell", "RNNCell", "RecurrentCell"]
 
 
 def _begin_state(infos: Any, func: Any, options: Any) -> list[Any]:
@@ -186,4 +184,4 @@ class GRUCell(_GatedCell):
         return [(1 - update) * F.tanh(x[2] + reset * h[2]) + update * states[0]]
 
 
-check_arguments(globals())
+offer(globals())

@@ -5,20 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from hybridize._errors import ArgumentError
-from hybridize.compat._common import check_arguments
+from hybridize.compat._common import offer
 from hybridize.compat.mxnet._array import NDArray, invoke
 from hybridize.compat.mxnet.gluon.block import HybridBlock
 from hybridize.compat.mxnet.gluon.nn._basic import Sequential
 from hybridize.compat.mxnet.gluon.rnn._cells import HybridRecurrentCell, RecurrentCell
-
-__all__ = [
-    "BidirectionalCell",
-    "DropoutCell",
-    "HybridSequentialRNNCell",
-    "ModifierCell",
-    "ResidualCell",
-    "SequentialRNNCell",
-]
 
 
 class _Several(RecurrentCell):
@@ -111,4 +102,4 @@ class ResidualCell(ModifierCell):
         return output + inputs, states
 
 
-check_arguments(globals())
+offer(globals())

@@ -6,13 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from hybridize._errors import ArgumentError
-from hybridize.compat._common import check_arguments, module_hooks
+from hybridize.compat._common import publish
 from hybridize.compat.mxnet import image
 from hybridize.compat.mxnet.gluon.data._datasets import Dataset
-from hybridize.compat.mxnet.gluon.data.vision import transforms
+from hybridize.compat.mxnet.gluon.data.vision import transforms  # noqa: F401
 from hybridize.data._images import SUFFIXES
-
-__all__ = ["ImageFolderDataset", "transforms"]
 
 
 class ImageFolderDataset(Dataset):
@@ -42,5 +40,4 @@ class ImageFolderDataset(Dataset):
         return len(self.items)
 
 
-check_arguments(globals())
-__getattr__, __dir__ = module_hooks(__name__)
+__getattr__, __dir__ = publish(globals(), also="transforms")

@@ -4,25 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from hybridize.compat._common import check_arguments, module_hooks
+from hybridize.compat._common import publish
 from hybridize.compat.mxnet import image
 from hybridize.compat.mxnet import ndarray as nd
 from hybridize.compat.mxnet.gluon.block import Block, HybridBlock
 from hybridize.compat.mxnet.gluon.nn._basic import Sequential
 from hybridize.data import numpy_generator
 from hybridize.data import transforms as native
-
-__all__ = [
-    "Cast",
-    "CenterCrop",
-    "Compose",
-    "Normalize",
-    "RandomFlipLeftRight",
-    "RandomFlipTopBottom",
-    "RandomResizedCrop",
-    "Resize",
-    "ToTensor",
-]
 
 
 def _pair(size: Any) -> tuple[int, int]:
@@ -110,5 +98,4 @@ class RandomFlipTopBottom(RandomFlipLeftRight):
     _axis = -3
 
 
-check_arguments(globals())
-__getattr__, __dir__ = module_hooks(__name__)
+__getattr__, __dir__ = publish(globals())
