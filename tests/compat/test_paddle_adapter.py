@@ -250,3 +250,19 @@ def test_one_converted_function_calls_another():
     inner = paddle.jit.to_static(lambda x: x * 2)
     outer = paddle.jit.to_static(lambda x: inner(x) + 1)
     close(outer(paddle.to_tensor(X)), X * 2 + 1)
+
+
+@pytest.mark.parametrize("function", [paddle.tril, F.elu, F.conv1d, fluid.layers.argmax])
+def test_a_row_of_a_table_is_a_function_with_its_own_name(function):
+    assert pickle.loads(pickle.dumps(function)) is function
+    with pytest.raises(TypeError, match=f"{function.__name__} has no argument 'axes'"):
+        function(paddle.ones([2, 2]), axes=0)
+
+
+def test_capture_follows_rows_of_a_table():
+    def model(x):
+        y = fluid.layers.pow(fluid.layers.unsqueeze(paddle.tril(x), [0]), 2.0)
+        return fluid.layers.mean(y)
+
+    x = X[0, 0]
+    close(paddle.jit.to_static(model)(paddle.to_tensor(x)), [np.mean(np.tril(x) ** 2)])

@@ -16,6 +16,7 @@ from hybridize import _namespace
 from hybridize._errors import UnsupportedError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Table = dict[str, Callable[..., Any]]
 Hooks = tuple[Callable[[str], Any], Callable[[], list[str]]]
 
 PREFIX = "hybridize.compat."
@@ -142,6 +143,13 @@ def check_arguments(namespace: dict[str, Any]) -> None:
                 public = key == "__init__" or not (key.startswith("_") or key.endswith("forward"))
                 if public and inspect.isfunction(method):
                     setattr(item, key, checked(method))
+
+
+def define(namespace: dict[str, Any], table: Table, wrap: Callable[..., Any] | None = None) -> None:
+    """Make each row of a table a function of the module, as `@wrap def name(...)` would."""
+    for name, function in table.items():
+        function.__name__ = function.__qualname__ = name  # for messages, and for pickle
+        namespace[name] = function if wrap is None else wrap(function)
 
 
 def offer(namespace: dict[str, Any], also: str = "") -> None:

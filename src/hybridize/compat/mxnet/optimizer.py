@@ -8,13 +8,14 @@ from typing import Any
 import hybridize as hz
 from hybridize._autodiff.grads import Gradient
 from hybridize._errors import ArgumentError, UnsupportedError
+from hybridize._ops import Tensor
 from hybridize.compat._common import publish, unknown_argument
 from hybridize.compat.mxnet._registry import Registry
 from hybridize.optim._rules import AdagradRule, AdamRule, SGDRule
 
 _KINDS = Registry("mxnet.optimizer")
 create = _KINDS.create
-State = list[hz.Tensor]  # the step count, then the buffers
+State = list[Tensor]  # the step count, then the buffers
 
 
 class Optimizer:
@@ -52,19 +53,17 @@ class Optimizer:
             raise ArgumentError("This optimizer's lr_scheduler sets its rate. Change that instead.")
         self.lr = lr
 
-    def _new_state(self, weight: hz.Tensor) -> State:
+    def _new_state(self, weight: Tensor) -> State:
         return [
             hz.zeros((), dtype=hz.int64),
             *(hz.zeros_like(weight) for _ in range(self._buffers)),
         ]
 
-    def _clipped(self, grad: hz.Tensor) -> hz.Tensor:
+    def _clipped(self, grad: Tensor) -> Tensor:
         limit = self.clip_gradient
         return grad if limit is None or limit < 0 else hz.clip(grad, -limit, limit)
 
-    def _update(
-        self, weight: hz.Tensor, grad: hz.Tensor, state: State, lr: float, wd: float
-    ) -> None:
+    def _update(self, weight: Tensor, grad: Tensor, state: State, lr: float, wd: float) -> None:
         """Change the weight and its state. The gradient has been rescaled but not clipped."""
         raise UnsupportedError(
             f"The adapter cannot run {type(self).__name__}, an optimizer of your own. Use one of "
@@ -72,7 +71,7 @@ class Optimizer:
         )
 
 
-def _decayed(grad: hz.Tensor, weight: hz.Tensor, wd: float) -> hz.Tensor:
+def _decayed(grad: Tensor, weight: Tensor, wd: float) -> Tensor:
     return grad + wd * weight if wd else grad
 
 
@@ -84,9 +83,7 @@ class SGD(Optimizer):
         self.momentum, self._buffers = momentum, int(momentum != 0)
         super().__init__(**kwargs)
 
-    def _update(
-        self, weight: hz.Tensor, grad: hz.Tensor, state: State, lr: float, wd: float
-    ) -> None:
+    def _update(self, weight: Tensor, grad: Tensor, state: State, lr: float, wd: float) -> None:
         # MXNet's velocity includes the rate, which matters once the rate changes.
         change = Gradient(lr * _decayed(self._clipped(grad), weight, wd))
         rule = SGDRule(False, False, bool(self._buffers), self._nesterov)
@@ -97,9 +94,7 @@ class SGD(Optimizer):
 class NAG(SGD):
     _nesterov = True
 
-    def _update(
-        self, weight: hz.Tensor, grad: hz.Tensor, state: State, lr: float, wd: float
-    ) -> None:
+    def _update(self, weight: Tensor, grad: Tensor, state: State, lr: float, wd: float) -> None:
         before = weight.detach()
         super()._update(weight, grad, state, lr, wd)
         if wd and self.momentum:
@@ -123,9 +118,7 @@ class Adam(Optimizer):
         self.beta1, self.beta2, self.epsilon = beta1, beta2, epsilon
         super().__init__(learning_rate, **kwargs)
 
-    def _update(
-        self, weight: hz.Tensor, grad: hz.Tensor, state: State, lr: float, wd: float
-    ) -> None:
+    def _update(self, weight: Tensor, grad: Tensor, state: State, lr: float, wd: float) -> None:
         # MXNet adds epsilon before it corrects the bias of the second moment.
         epsilon = self.epsilon / math.sqrt(1 - self.beta2 ** (int(state[0]) + 1))
         change = Gradient(self._clipped(_decayed(grad, weight, wd)))
@@ -140,13 +133,11 @@ class AdaGrad(Optimizer):
         self.eps = eps
         super().__init__(**kwargs)
 
-    def _new_state(self, weight: hz.Tensor) -> State:
+    def _new_state(self, weight: Tensor) -> State:
         # MXNet's epsilon is under the root, which is the same as starting the sum from it.
         return [*super()._new_state(weight), hz.full_like(weight, self.eps)]
 
-    def _update(
-        self, weight: hz.Tensor, grad: hz.Tensor, state: State, lr: float, wd: float
-    ) -> None:
+    def _update(self, weight: Tensor, grad: Tensor, state: State, lr: float, wd: float) -> None:
         weight *= 1 - lr * wd
         AdagradRule(False, False).update(
             weight, Gradient(self._clipped(grad)), state, (lr, 0.0, 0.0, 0.0)
@@ -170,9 +161,7 @@ class RMSProp(Optimizer):
         self._buffers = 3 if centered else 1
         super().__init__(learning_rate, **kwargs)
 
-    def _update(
-        self, weight: hz.Tensor, grad: hz.Tensor, state: State, lr: float, wd: float
-    ) -> None:
+    def _update(self, weight: Tensor, grad: Tensor, state: State, lr: float, wd: float) -> None:
         grad, share = self._clipped(_decayed(grad, weight, wd)), 1 - self.gamma1
         state[0] += 1
         state[1] += share * (grad * grad - state[1])
@@ -193,9 +182,7 @@ class AdaDelta(Optimizer):
         self.rho, self.epsilon = rho, epsilon
         super().__init__(**kwargs)
 
-    def _update(
-        self, weight: hz.Tensor, grad: hz.Tensor, state: State, lr: float, wd: float
-    ) -> None:
+    def _update(self, weight: Tensor, grad: Tensor, state: State, lr: float, wd: float) -> None:
         grad = self._clipped(grad)
         state[0] += 1
         state[1] += (1 - self.rho) * (grad * grad - state[1])

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 import hybridize as hz
-from hybridize._ops import scalar
-from hybridize.compat._common import defined_in, only
+from hybridize._ops.scalar import to_shape
+from hybridize.compat._common import Table, define, defined_in, only
 from hybridize.compat.paddle._devices import require_cpu
 from hybridize.compat.paddle._tensor import op
 
@@ -30,8 +30,21 @@ def _float(dtype: Any) -> Any:
     return _Default.dtype if dtype is None else dtype
 
 
-def _shape(shape: Any) -> Any:
-    return scalar.to_shape(shape)
+# Paddle's name and arguments, and the call of ours that they stand for.
+_DIRECT: Table = {
+    "zeros": lambda shape, dtype=None: hz.zeros(to_shape(shape), dtype=_float(dtype)),
+    "ones": lambda shape, dtype=None: hz.ones(to_shape(shape), dtype=_float(dtype)),
+    "full_like": lambda x, fill_value, dtype=None: hz.full_like(x, fill_value, dtype),
+    "zeros_like": lambda x, dtype=None: hz.zeros_like(x, dtype),
+    "ones_like": lambda x, dtype=None: hz.ones_like(x, dtype),
+    "rand": lambda shape, dtype=None: hz.rand(to_shape(shape), dtype=_float(dtype)),
+    "randn": lambda shape, dtype=None: hz.randn(to_shape(shape), dtype=_float(dtype)),
+    "randperm": lambda n, dtype="int64": hz.randperm(n, dtype=dtype),
+    "bernoulli": lambda x: hz.bernoulli(x),
+}
+define(globals(), _DIRECT, op)
+_ALIASES = {"empty": "zeros", "empty_like": "zeros_like", "standard_normal": "randn"}
+globals().update({alias: globals()[name] for alias, name in _ALIASES.items()})
 
 
 @op
@@ -54,35 +67,7 @@ def full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
     if isinstance(fill_value, hz.Tensor):
         fill_value = hz.reshape(fill_value, ())
     dtype = "bool" if dtype is None and isinstance(fill_value, bool) else _float(dtype)
-    return hz.full(_shape(shape), fill_value, dtype)
-
-
-@op
-def zeros(shape: Any, dtype: Any = None) -> Any:
-    return hz.zeros(_shape(shape), dtype=_float(dtype))
-
-
-@op
-def ones(shape: Any, dtype: Any = None) -> Any:
-    return hz.ones(_shape(shape), dtype=_float(dtype))
-
-
-@op
-def full_like(x: hz.Tensor, fill_value: Any, dtype: Any = None) -> Any:
-    return hz.full_like(x, fill_value, dtype)
-
-
-@op
-def zeros_like(x: hz.Tensor, dtype: Any = None) -> Any:
-    return hz.zeros_like(x, dtype)
-
-
-@op
-def ones_like(x: hz.Tensor, dtype: Any = None) -> Any:
-    return hz.ones_like(x, dtype)
-
-
-empty, empty_like = zeros, zeros_like
+    return hz.full(to_shape(shape), fill_value, dtype)
 
 
 def _number(value: Any) -> Any:
@@ -112,44 +97,21 @@ def meshgrid(*args: Any) -> Any:
 
 
 @op
-def rand(shape: Any, dtype: Any = None) -> Any:
-    return hz.rand(_shape(shape), dtype=_float(dtype))
-
-
-@op
-def randn(shape: Any, dtype: Any = None) -> Any:
-    return hz.randn(_shape(shape), dtype=_float(dtype))
-
-
-standard_normal = randn
-
-
-@op
 def uniform(
     shape: Any, dtype: Any = None, min: float = -1.0, max: float = 1.0, seed: int = 0
 ) -> Any:
     only("uniform", "seed", seed, 0, instead="paddle.seed")
-    return hz.random.uniform(min, max, _shape(shape), dtype=_float(dtype))
+    return hz.random.uniform(min, max, to_shape(shape), dtype=_float(dtype))
 
 
 @op
 def normal(mean: float = 0.0, std: float = 1.0, shape: Any = None) -> Any:
-    return hz.normal(mean, std, None if shape is None else _shape(shape))
+    return hz.normal(mean, std, None if shape is None else to_shape(shape))
 
 
 @op
 def randint(low: Any = 0, high: Any = None, shape: Any = (1,), dtype: Any = None) -> Any:
-    return hz.randint(low, high, _shape(shape), dtype=dtype)
-
-
-@op
-def randperm(n: Any, dtype: Any = "int64") -> Any:
-    return hz.randperm(n, dtype=dtype)
-
-
-@op
-def bernoulli(x: hz.Tensor) -> Any:
-    return hz.bernoulli(x)
+    return hz.randint(low, high, to_shape(shape), dtype=dtype)
 
 
 @op

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import hybridize as hz
-from hybridize.compat._common import defined_in, only
+from hybridize.compat._common import Table, define, defined_in, only
 from hybridize.compat.paddle._tensor import op
 
 _UNARY = """abs acos acosh asin asinh atan atanh ceil cos cosh erf exp expm1 floor isfinite isinf
@@ -37,9 +37,18 @@ for _form, _names in ((_unary, _UNARY), (_binary, _BINARY)):
         globals()[_theirs] = op(_form(getattr(hz, _ours or _theirs)), _theirs)
 
 
-@op
-def divide(x: hz.Tensor, y: hz.Tensor) -> Any:
-    return x / y
+# Paddle's name and arguments, and the call of ours that they stand for.
+_DIRECT: Table = {
+    "divide": lambda x, y: x / y,
+    "clip": lambda x, min=None, max=None: hz.clip(x, min, max),
+    "lerp": lambda x, y, weight: hz.lerp(x, y, weight),
+    "mm": lambda input, mat2: input @ mat2,
+    "addmm": lambda input, x, y, beta=1.0, alpha=1.0: beta * input + alpha * (x @ y),
+    "dot": lambda x, y: hz.vecdot(x, y),
+    "einsum": lambda equation, *operands: hz.einsum(equation, *operands),
+    "unique": lambda x: hz.unique_values(x),
+}
+define(globals(), _DIRECT, op)
 
 
 @op
@@ -55,16 +64,6 @@ def scale(
     x: hz.Tensor, scale: float = 1.0, bias: float = 0.0, bias_after_scale: bool = True
 ) -> Any:
     return hz.astype(x * scale + bias if bias_after_scale else (x + bias) * scale, x.dtype)
-
-
-@op
-def clip(x: hz.Tensor, min: Any = None, max: Any = None) -> Any:
-    return hz.clip(x, min, max)
-
-
-@op
-def lerp(x: hz.Tensor, y: hz.Tensor, weight: Any) -> Any:
-    return hz.lerp(x, y, weight)
 
 
 @op
@@ -168,28 +167,6 @@ def matmul(x: hz.Tensor, y: hz.Tensor, transpose_x: bool = False, transpose_y: b
 
 
 @op
-def mm(input: hz.Tensor, mat2: hz.Tensor) -> Any:
-    return input @ mat2
-
-
-@op
-def addmm(
-    input: hz.Tensor, x: hz.Tensor, y: hz.Tensor, beta: float = 1.0, alpha: float = 1.0
-) -> Any:
-    return beta * input + alpha * (x @ y)
-
-
-@op
-def dot(x: hz.Tensor, y: hz.Tensor) -> Any:
-    return hz.vecdot(x, y)
-
-
-@op
-def einsum(equation: Any, *operands: Any) -> Any:
-    return hz.einsum(equation, *operands)
-
-
-@op
 def trace(x: hz.Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     return hz.trace(hz.moveaxis(x, (axis1, axis2), (-2, -1)), offset=offset)
 
@@ -212,11 +189,6 @@ def argsort(x: hz.Tensor, axis: int = -1, descending: bool = False, stable: bool
 @op
 def topk(x: hz.Tensor, k: Any, axis: Any = None, largest: bool = True, sorted: bool = True) -> Any:
     return tuple(hz.topk(x, k, -1 if axis is None else axis, largest, sorted))
-
-
-@op
-def unique(x: hz.Tensor) -> Any:
-    return hz.unique_values(x)
 
 
 __all__ = defined_in(globals())

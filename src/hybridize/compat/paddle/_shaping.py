@@ -8,8 +8,35 @@ from typing import Any
 import hybridize as hz
 from hybridize._errors import ArgumentError
 from hybridize._ops import scalar
-from hybridize.compat._common import defined_in, listed, only
+from hybridize.compat._common import Table, define, defined_in, listed, only
 from hybridize.compat.paddle._tensor import adopted, op
+
+# Paddle's name and arguments, and the call of ours that they stand for.
+_DIRECT: Table = {
+    "numel": lambda x: hz.tensor(x.size, dtype="int64"),
+    "transpose": lambda x, perm: hz.permute_dims(x, tuple(perm)),
+    "t": lambda input: input.T,
+    "expand_as": lambda x, y: x.expand_as(y),
+    "repeat_interleave": lambda x, repeats, axis=None: hz.repeat(x, repeats, axis),
+    "flip": lambda x, axis: hz.flip(x, tuple(listed(axis))),
+    "roll": lambda x, shifts, axis=None: hz.roll(x, shifts, axis),
+    "tril": lambda x, diagonal=0: hz.tril(x, diagonal),
+    "triu": lambda x, diagonal=0: hz.triu(x, diagonal),
+    "diag": lambda x, offset=0: hz.diag(x, offset),
+    "chunk": lambda x, chunks, axis=0: list(hz.split(x, chunks, axis)),
+    "unbind": lambda input, axis=0: list(hz.unstack(input, axis)),
+    "unstack": lambda x, axis=0: list(hz.unstack(x, axis)),
+    "gather_nd": lambda x, index: x[tuple(hz.unstack(index, -1))],
+    "index_select": lambda x, index, axis=0: hz.take(x, index, axis),
+    "index_sample": lambda x, index: hz.take_along_axis(x, index, 1),
+    "index_add": lambda x, index, axis, value: hz.index_add(x, axis, index, value),
+    "take": lambda x, index: hz.flatten(x)[index],
+    "take_along_axis": lambda arr, indices, axis: hz.take_along_axis(arr, indices, axis),
+    "masked_select": lambda x, mask: x[mask],
+    "masked_fill": lambda x, mask, value: hz.masked_fill(x, mask, value),
+    "nonzero": lambda x, as_tuple=False: tuple(hz.nonzero(x)) if as_tuple else hz.argwhere(x),
+}
+define(globals(), _DIRECT, op)
 
 
 @op
@@ -20,11 +47,6 @@ def cast(x: hz.Tensor, dtype: Any) -> Any:
 @op
 def shape(input: hz.Tensor) -> Any:
     return hz.tensor(list(input.shape), dtype="int64")
-
-
-@op
-def numel(x: hz.Tensor) -> Any:
-    return hz.tensor(x.size, dtype="int64")
 
 
 def is_tensor(x: Any) -> Any:
@@ -43,16 +65,6 @@ def reshape(x: hz.Tensor, shape: Any) -> Any:
 @op
 def flatten(x: hz.Tensor, start_axis: int = 0, stop_axis: int = -1) -> Any:
     return hz.flatten(x, start_axis, stop_axis)
-
-
-@op
-def transpose(x: hz.Tensor, perm: Any) -> Any:
-    return hz.permute_dims(x, tuple(perm))
-
-
-@op
-def t(input: hz.Tensor) -> Any:
-    return input.T
 
 
 @op
@@ -86,43 +98,8 @@ broadcast_to = expand
 
 
 @op
-def expand_as(x: hz.Tensor, y: hz.Tensor) -> Any:
-    return x.expand_as(y)
-
-
-@op
 def tile(x: hz.Tensor, repeat_times: Any) -> Any:
     return hz.tile(x, scalar.to_shape(repeat_times))
-
-
-@op
-def repeat_interleave(x: hz.Tensor, repeats: Any, axis: Any = None) -> Any:
-    return hz.repeat(x, repeats, axis)
-
-
-@op
-def flip(x: hz.Tensor, axis: Any) -> Any:
-    return hz.flip(x, tuple(listed(axis)))
-
-
-@op
-def roll(x: hz.Tensor, shifts: Any, axis: Any = None) -> Any:
-    return hz.roll(x, shifts, axis)
-
-
-@op
-def tril(x: hz.Tensor, diagonal: int = 0) -> Any:
-    return hz.tril(x, diagonal)
-
-
-@op
-def triu(x: hz.Tensor, diagonal: int = 0) -> Any:
-    return hz.triu(x, diagonal)
-
-
-@op
-def diag(x: hz.Tensor, offset: int = 0) -> Any:
-    return hz.diag(x, offset)
 
 
 # Capture must see these two calls itself: the list may have grown in a loop.
@@ -146,21 +123,6 @@ def split(x: hz.Tensor, num_or_sections: Any, axis: int = 0) -> Any:
 
 
 @op
-def chunk(x: hz.Tensor, chunks: Any, axis: int = 0) -> Any:
-    return list(hz.split(x, chunks, axis))
-
-
-@op
-def unbind(input: hz.Tensor, axis: int = 0) -> Any:
-    return list(hz.unstack(input, axis))
-
-
-@op
-def unstack(x: hz.Tensor, axis: int = 0) -> Any:
-    return list(hz.unstack(x, axis))
-
-
-@op
 def strided_slice(x: hz.Tensor, axes: Any, starts: Any, ends: Any, strides: Any) -> Any:
     key = [builtins.slice(None)] * x.ndim
     for axis, *bounds in zip(axes, *map(scalar.to_shape, (starts, ends, strides)), strict=True):
@@ -180,36 +142,6 @@ def gather(x: hz.Tensor, index: hz.Tensor, axis: Any = None) -> Any:
 
 
 @op
-def gather_nd(x: hz.Tensor, index: hz.Tensor) -> Any:
-    return x[tuple(hz.unstack(index, -1))]
-
-
-@op
-def index_select(x: hz.Tensor, index: hz.Tensor, axis: int = 0) -> Any:
-    return hz.take(x, index, axis)
-
-
-@op
-def index_sample(x: hz.Tensor, index: hz.Tensor) -> Any:
-    return hz.take_along_axis(x, index, 1)
-
-
-@op
-def index_add(x: hz.Tensor, index: hz.Tensor, axis: Any, value: Any) -> Any:
-    return hz.index_add(x, axis, index, value)
-
-
-@op
-def take(x: hz.Tensor, index: hz.Tensor) -> Any:
-    return hz.flatten(x)[index]
-
-
-@op
-def take_along_axis(arr: hz.Tensor, indices: hz.Tensor, axis: Any) -> Any:
-    return hz.take_along_axis(arr, indices, axis)
-
-
-@op
 def put_along_axis(
     arr: hz.Tensor, indices: hz.Tensor, values: Any, axis: Any, reduce: str = "assign"
 ) -> Any:
@@ -226,21 +158,6 @@ def scatter(x: hz.Tensor, index: hz.Tensor, updates: hz.Tensor, overwrite: bool 
     rows, result = hz.reshape(index, (-1,)), x.clone()
     result[rows] = updates if overwrite else 0
     return result if overwrite else hz.index_add(result, 0, rows, updates)
-
-
-@op
-def masked_select(x: hz.Tensor, mask: Any) -> Any:
-    return x[mask]
-
-
-@op
-def masked_fill(x: hz.Tensor, mask: Any, value: Any) -> Any:
-    return hz.masked_fill(x, mask, value)
-
-
-@op
-def nonzero(x: hz.Tensor, as_tuple: bool = False) -> Any:
-    return tuple(hz.nonzero(x)) if as_tuple else hz.argwhere(x)
 
 
 @op

@@ -11,11 +11,7 @@ from hybridize._capture import static_function
 from hybridize._formats.running.module import LoadedModel
 from hybridize._marks import transparent
 from hybridize._trees import replaced
-from hybridize.compat._common import (
-    missing_name,
-    only,
-    publish,
-)
+from hybridize.compat._common import missing_name, only, publish
 from hybridize.compat.paddle import _files
 from hybridize.compat.paddle._tensor import adopted, plain
 from hybridize.compat.paddle.nn._layer import Layer, entering

@@ -167,14 +167,8 @@ class Block:
             own = self.collect_params()
             if not any(name in own for name in saved):
                 saved = {self.prefix + name: value for name, value in saved.items()}
-        _load(
-            own,
-            saved,
-            filename,
-            allow_missing,
-            ignore_extra,
-            cast_dtype and dtype_source == "saved",
-        )
+        saved_dtype = cast_dtype and dtype_source == "saved"
+        _load(own, saved, filename, allow_missing, ignore_extra, saved_dtype)
 
     load_params = load_parameters
 

@@ -6,7 +6,8 @@ from __future__ import annotations
 from typing import Any
 
 from hybridize.compat._common import check_arguments, publish_imports
-from hybridize.compat.paddle import _devices, _names, nn
+from hybridize.compat.paddle import _devices, _names
+from hybridize.compat.paddle import nn as _nn
 from hybridize.compat.paddle import regularizer as _regularizer
 from hybridize.compat.paddle._devices import CPUPlace, CUDAPlace, is_compiled_with_cuda
 from hybridize.compat.paddle._namespaces import namespace as _namespace
@@ -39,7 +40,7 @@ def data(name: Any, shape: Any, dtype: Any = "float32", lod_level: int = 0) -> A
 
 enable_imperative = enable_dygraph = _programs.disable_static
 disable_imperative = disable_dygraph = _programs.enable_static
-in_dygraph_mode, one_hot = _programs.in_dynamic_mode, nn.functional.one_hot
+in_dygraph_mode, one_hot = _programs.in_dynamic_mode, _nn.functional.one_hot
 
 
 def _decay(kind: Any) -> Any:
@@ -55,9 +56,9 @@ regularizer = _namespace(
 )
 clip = _namespace(
     "fluid.clip",
-    GradientClipByValue=nn.ClipGradByValue,
-    GradientClipByNorm=nn.ClipGradByNorm,
-    GradientClipByGlobalNorm=nn.ClipGradByGlobalNorm,
+    GradientClipByValue=_nn.ClipGradByValue,
+    GradientClipByNorm=_nn.ClipGradByNorm,
+    GradientClipByGlobalNorm=_nn.ClipGradByGlobalNorm,
 )
 core = _namespace("fluid.core", **{name: getattr(_devices, name) for name in _devices.__all__})
 param_attr = _namespace("fluid.param_attr", ParamAttr=ParamAttr)

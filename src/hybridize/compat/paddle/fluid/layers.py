@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from hybridize.compat._common import check_arguments, defined_in, module_hooks, only
+from hybridize.compat._common import Table, define, only, publish
 from hybridize.compat.paddle import _creation, _math, _shaping, metric
 from hybridize.compat.paddle._parameters import create_parameter
 from hybridize.compat.paddle.nn import functional as F
@@ -24,6 +24,7 @@ _SAME = {
 }
 _shared = {name: getattr(module, name) for module, names in _SAME.items() for name in names.split()}
 _shared["create_parameter"] = create_parameter
+_DROPOUT_MODES = ("downgrade_in_infer", "upscale_in_train")
 
 
 def data(
@@ -108,24 +109,9 @@ def dropout(
     dropout_implementation: str = "downgrade_in_infer",
 ) -> Any:
     only("dropout", "seed", seed, None, instead="the program's random_seed")
-    only(
-        "dropout",
-        "dropout_implementation",
-        dropout_implementation,
-        "downgrade_in_infer",
-        "upscale_in_train",
-    )
-    return F.dropout(
-        x, dropout_prob, None, not is_test, dropout_implementation.replace("downgrade", "downscale")
-    )
-
-
-def softmax(input: Any, use_cudnn: bool = False, name: str | None = None, axis: int = -1) -> Any:
-    return F.softmax(input, axis, name=name)
-
-
-def leaky_relu(x: Any, alpha: float = 0.02, name: str | None = None) -> Any:
-    return F.leaky_relu(x, alpha, name=name)
+    only("dropout", "dropout_implementation", dropout_implementation, *_DROPOUT_MODES)
+    mode = dropout_implementation.replace("downgrade", "downscale")
+    return F.dropout(x, dropout_prob, None, not is_test, mode)
 
 
 def hard_sigmoid(x: Any, slope: float = 0.2, offset: float = 0.5, name: str | None = None) -> Any:
@@ -156,10 +142,6 @@ def _at_least_1d(x: Any) -> Any:
     return x if x.ndim else _shaping.reshape(x, [1])
 
 
-def mean(x: Any, name: str | None = None) -> Any:
-    return _at_least_1d(_math.mean(x))
-
-
 def _reduction(function: Any) -> Any:
     def reduce(input: Any, dim: Any = None, keep_dim: bool = False, name: str | None = None) -> Any:
         return _at_least_1d(function(input, dim, keepdim=keep_dim))
@@ -183,34 +165,6 @@ for _name in ("add", "subtract", "multiply", "divide", "maximum", "minimum", "po
     globals()[f"elementwise_{_name[:3]}"] = _elementwise(getattr(_math, _name))
 
 
-def accuracy(input: Any, label: Any, k: int = 1) -> Any:
-    return _at_least_1d(metric.accuracy(input, label, k))
-
-
-def mse_loss(input: Any, label: Any) -> Any:
-    return _at_least_1d(F.mse_loss(input, label))
-
-
-def argmax(x: Any, axis: int = 0) -> Any:
-    return _math.argmax(x, axis)
-
-
-def argmin(x: Any, axis: int = 0) -> Any:
-    return _math.argmin(x, axis)
-
-
-def topk(input: Any, k: Any, name: str | None = None) -> Any:
-    return _math.topk(input, k)
-
-
-def pow(x: Any, factor: float = 1.0, name: str | None = None) -> Any:
-    return x**factor
-
-
-def sums(input: Any) -> Any:
-    return _math.add_n(input)
-
-
 def matmul(
     x: Any,
     y: Any,
@@ -221,10 +175,6 @@ def matmul(
 ) -> Any:
     product = _at_least_1d(_math.matmul(x, y, transpose_x, transpose_y))
     return product if alpha == 1 else product * alpha
-
-
-def mul(x: Any, y: Any, name: str | None = None) -> Any:
-    return _shaping.flatten(x, 1) @ _shaping.flatten(y, 1)
 
 
 def fill_constant(
@@ -239,10 +189,6 @@ def uniform_random(
     return _creation.uniform(shape, dtype, min, max, seed)
 
 
-def gaussian_random(shape: Any, mean: float = 0.0, std: float = 1.0) -> Any:
-    return _creation.normal(mean, std, shape)
-
-
 def reshape(
     x: Any, shape: Any, *, act: Any = None, inplace: bool = False, name: str | None = None
 ) -> Any:
@@ -255,31 +201,31 @@ def flatten(x: Any, axis: int = 1, name: str | None = None) -> Any:
     return _shaping.flatten(columns, 0, axis - 1) if axis else _shaping.unsqueeze(columns, 0)
 
 
-def concat(input: Any, axis: int = 0, name: str | None = None) -> Any:
-    return _shaping.concat(input, axis)
-
-
 def split(input: Any, num_or_sections: Any, dim: int = -1, name: str | None = None) -> Any:
     return _shaping.split(input, num_or_sections, dim)
 
 
-def squeeze(input: Any, axes: Any, name: str | None = None) -> Any:
-    return _shaping.squeeze(input, axes)
+# fluid's name and arguments, and the call of Paddle 2 that they stand for.
+_DIRECT: Table = {
+    "softmax": lambda input, use_cudnn=False, name=None, axis=-1: F.softmax(input, axis, name=name),
+    "leaky_relu": lambda x, alpha=0.02, name=None: F.leaky_relu(x, alpha, name=name),
+    "mean": lambda x, name=None: _at_least_1d(_math.mean(x)),
+    "accuracy": lambda input, label, k=1: _at_least_1d(metric.accuracy(input, label, k)),
+    "mse_loss": lambda input, label: _at_least_1d(F.mse_loss(input, label)),
+    "argmax": lambda x, axis=0: _math.argmax(x, axis),
+    "argmin": lambda x, axis=0: _math.argmin(x, axis),
+    "topk": lambda input, k, name=None: _math.topk(input, k),
+    "pow": lambda x, factor=1.0, name=None: x**factor,
+    "sums": lambda input: _math.add_n(input),
+    "mul": lambda x, y, name=None: _shaping.flatten(x, 1) @ _shaping.flatten(y, 1),
+    "gaussian_random": lambda shape, mean=0.0, std=1.0: _creation.normal(mean, std, shape),
+    "concat": lambda input, axis=0, name=None: _shaping.concat(input, axis),
+    "squeeze": lambda input, axes, name=None: _shaping.squeeze(input, axes),
+    "unsqueeze": lambda input, axes, name=None: _shaping.unsqueeze(input, axes),
+    "expand": lambda x, expand_times, name=None: _shaping.tile(x, expand_times),
+    "one_hot": lambda input, depth: F.one_hot(_shaping.squeeze(input, -1), depth),
+}
+define(globals(), _DIRECT)
 
-
-def unsqueeze(input: Any, axes: Any, name: str | None = None) -> Any:
-    return _shaping.unsqueeze(input, axes)
-
-
-def expand(x: Any, expand_times: Any, name: str | None = None) -> Any:
-    return _shaping.tile(x, expand_times)
-
-
-def one_hot(input: Any, depth: int) -> Any:
-    return F.one_hot(_shaping.squeeze(input, -1), depth)
-
-
-check_arguments(globals())
-__all__ = [*defined_in(globals()), *_shared]
+__getattr__, __dir__ = publish(globals(), also=" ".join(_shared))
 globals().update(_shared)
-__getattr__, __dir__ = module_hooks(__name__)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import hybridize as hz
-from hybridize.compat._common import defined_in, listed, only
+from hybridize.compat._common import Table, define, defined_in, listed, only
 from hybridize.compat.paddle._tensor import op
 from hybridize.nn import functional as F
 
@@ -23,69 +23,30 @@ for _name in _SAME.split():
 swish, log_sigmoid = op(_fixed(F.silu), "swish"), op(_fixed(F.logsigmoid), "log_sigmoid")
 
 
-@op
-def leaky_relu(x: hz.Tensor, negative_slope: float = 0.01) -> Any:
-    return F.leaky_relu(x, negative_slope)
-
-
-@op
-def prelu(x: hz.Tensor, weight: Any) -> Any:
-    return F.prelu(x, weight)
-
-
-@op
-def elu(x: hz.Tensor, alpha: float = 1.0) -> Any:
-    return F.elu(x, alpha)
-
-
-@op
-def celu(x: hz.Tensor, alpha: float = 1.0) -> Any:
-    return F.celu(x, alpha)
+# Paddle's name and arguments, and the call of ours that they stand for.
+_DIRECT: Table = {
+    "leaky_relu": lambda x, negative_slope=0.01: F.leaky_relu(x, negative_slope),
+    "prelu": lambda x, weight: F.prelu(x, weight),
+    "elu": lambda x, alpha=1.0: F.elu(x, alpha),
+    "celu": lambda x, alpha=1.0: F.celu(x, alpha),
+    "glu": lambda x, axis=-1: F.glu(x, axis),
+    "hardsigmoid": lambda x, slope=0.1666667, offset=0.5: hz.clip(x * slope + offset, 0, 1),
+    "hardtanh": lambda x, min=-1.0, max=1.0: F.hardtanh(x, min, max),
+    "hardshrink": lambda x, threshold=0.5: F.hardshrink(x, threshold),
+    "softshrink": lambda x, threshold=0.5: F.softshrink(x, threshold),
+    "softplus": lambda x, beta=1.0, threshold=20.0: F.softplus(x, beta, threshold),
+    "softmax": lambda x, axis=-1, dtype=None: F.softmax(x, axis, dtype=dtype),
+    "log_softmax": lambda x, axis=-1, dtype=None: F.log_softmax(x, axis, dtype=dtype),
+    "one_hot": lambda x, num_classes: hz.one_hot(x, num_classes, dtype=hz.float32),
+    "normalize": lambda x, p=2, axis=1, epsilon=1e-12: F.normalize(x, p, axis, epsilon),
+    "cosine_similarity": lambda x1, x2, axis=1, eps=1e-8: F.cosine_similarity(x1, x2, axis, eps),
+}
+define(globals(), _DIRECT, op)
 
 
 @op
 def gelu(x: hz.Tensor, approximate: Any = False) -> Any:
     return F.gelu(x, "tanh" if approximate in (True, "tanh") else "none")
-
-
-@op
-def glu(x: hz.Tensor, axis: int = -1) -> Any:
-    return F.glu(x, axis)
-
-
-@op
-def hardsigmoid(x: hz.Tensor, slope: float = 0.1666667, offset: float = 0.5) -> Any:
-    return hz.clip(x * slope + offset, 0, 1)
-
-
-@op
-def hardtanh(x: hz.Tensor, min: float = -1.0, max: float = 1.0) -> Any:
-    return F.hardtanh(x, min, max)
-
-
-@op
-def hardshrink(x: hz.Tensor, threshold: float = 0.5) -> Any:
-    return F.hardshrink(x, threshold)
-
-
-@op
-def softshrink(x: hz.Tensor, threshold: float = 0.5) -> Any:
-    return F.softshrink(x, threshold)
-
-
-@op
-def softplus(x: hz.Tensor, beta: float = 1.0, threshold: float = 20.0) -> Any:
-    return F.softplus(x, beta, threshold)
-
-
-@op
-def softmax(x: hz.Tensor, axis: int = -1, dtype: Any = None) -> Any:
-    return F.softmax(x, axis, dtype=dtype)
-
-
-@op
-def log_softmax(x: hz.Tensor, axis: int = -1, dtype: Any = None) -> Any:
-    return F.log_softmax(x, axis, dtype=dtype)
 
 
 @op
@@ -103,24 +64,9 @@ def embedding(x: hz.Tensor, weight: Any, padding_idx: Any = None, sparse: bool =
 
 
 @op
-def one_hot(x: hz.Tensor, num_classes: Any) -> Any:
-    return hz.one_hot(x, num_classes, dtype=hz.float32)
-
-
-@op
 def label_smooth(label: hz.Tensor, prior_dist: Any = None, epsilon: float = 0.1) -> Any:
     prior = 1 / label.shape[-1] if prior_dist is None else prior_dist
     return (1 - epsilon) * label + epsilon * prior
-
-
-@op
-def normalize(x: hz.Tensor, p: Any = 2, axis: int = 1, epsilon: float = 1e-12) -> Any:
-    return F.normalize(x, p, axis, epsilon)
-
-
-@op
-def cosine_similarity(x1: hz.Tensor, x2: hz.Tensor, axis: int = 1, eps: float = 1e-8) -> Any:
-    return F.cosine_similarity(x1, x2, axis, eps)
 
 
 @op

@@ -86,11 +86,9 @@ class TransformerEncoderLayer(Layer):
 class TransformerEncoder(Layer):
     def __init__(self, encoder_layer: Any, num_layers: int, norm: Any = None) -> None:
         others = [type(encoder_layer)(**encoder_layer._config) for _ in range(num_layers - 1)]
-        self.layers, self.num_layers, self.norm = (
-            LayerList([encoder_layer, *others]),
-            num_layers,
-            norm,
-        )
+        self.layers = LayerList([encoder_layer, *others])
+        self.num_layers = num_layers
+        self.norm = norm
 
     def forward(self, src: Any, src_mask: Any = None) -> Any:
         for layer in self.layers:

@@ -13,6 +13,8 @@ from hybridize.compat.paddle.nn._layer import Layer
 from hybridize.compat.paddle.nn.initializer import Constant, Normal
 from hybridize.nn._functional.arguments import integers
 
+_PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
+
 
 def activate(x: Any, act: Any) -> Any:
     """Apply the activation that an `act` argument names."""
@@ -113,15 +115,7 @@ class Conv2D(_Convolution):
         data_format: Any = None,
     ) -> None:
         self._configure(in_channels, out_channels, kernel_size, groups, data_format)
-        only(
-            type(self).__name__,
-            "padding_mode",
-            padding_mode,
-            "zeros",
-            "reflect",
-            "replicate",
-            "circular",
-        )
+        only(type(self).__name__, "padding_mode", padding_mode, *_PADDING_MODES)
         self._stride, self._padding, self._dilation = stride, padding, dilation
         self._padding_mode, self._border = padding_mode, None
         if padding_mode != "zeros":

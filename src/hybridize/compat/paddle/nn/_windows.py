@@ -10,7 +10,7 @@ from hybridize._errors import ArgumentError
 from hybridize._formats.paddle.ops import images
 from hybridize._formats.paddle.ops.registry import channels_first, channels_last
 from hybridize._ops import checks
-from hybridize.compat._common import defined_in, listed, only
+from hybridize.compat._common import define, defined_in, listed, only
 from hybridize.compat.paddle._tensor import op, plain
 from hybridize.nn import functional as F
 from hybridize.nn._functional import pooling
@@ -43,36 +43,25 @@ def _attributes(count: int, x: Any, stride: Any, padding: Any, data_format: str)
     return attributes | {"padding_algorithm": padding.upper()}
 
 
-@op
-def conv1d(
-    x: hz.Tensor,
-    weight: Any,
-    bias: Any = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
-    groups: int = 1,
-    data_format: str = "NCL",
-) -> Any:
-    attributes = _attributes(1, x, stride, padding, data_format)
-    gaps = integers("dilation", dilation, 1)
-    return images.conv2d(x, weight, bias=bias, dilations=gaps, groups=groups, **attributes)
+def _convolution(count: int, layout: str) -> Any:
+    def convolve(
+        x: hz.Tensor,
+        weight: Any,
+        bias: Any = None,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+        data_format: str = layout,
+    ) -> Any:
+        attributes = _attributes(count, x, stride, padding, data_format)
+        gaps = integers("dilation", dilation, count)
+        return images.conv2d(x, weight, bias=bias, dilations=gaps, groups=groups, **attributes)
+
+    return convolve
 
 
-@op
-def conv2d(
-    x: hz.Tensor,
-    weight: Any,
-    bias: Any = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
-    groups: int = 1,
-    data_format: str = "NCHW",
-) -> Any:
-    attributes = _attributes(2, x, stride, padding, data_format)
-    gaps = integers("dilation", dilation, 2)
-    return images.conv2d(x, weight, bias=bias, dilations=gaps, groups=groups, **attributes)
+define(globals(), {"conv1d": _convolution(1, "NCL"), "conv2d": _convolution(2, "NCHW")}, op)
 
 
 @op
@@ -96,9 +85,8 @@ def conv1d_transpose(
 
     def convolve(x: Any) -> Any:
         settings = (bias, stride, padding, extra, dilation, groups)
-        return plain(conv2d_transpose(x[:, :, None], weight[:, :, None], *settings))[
-            :, :, 0
-        ].clone()
+        image = conv2d_transpose(x[:, :, None], weight[:, :, None], *settings)
+        return plain(image)[:, :, 0].clone()
 
     return channels_first(convolve, x, data_format)
 

@@ -18,6 +18,8 @@ from hybridize.compat.paddle.optimizer.lr import LRScheduler
 from hybridize.compat.paddle.regularizer import L1Decay, L2Decay
 from hybridize.optim._rules import RMSpropRule
 
+_GROUP_KEYS = ("params", "learning_rate", "weight_decay")
+
 
 @trusted
 def _add_l1(parameter: Any, coefficient: Any) -> None:
@@ -60,10 +62,8 @@ class Optimizer:
         groups: dict[tuple[float, float], list[Any]] = {}
         self._parameter_list, self._l1, self._clipped = [], [], []
         for given in items if items and isinstance(items[0], dict) else [{"params": items}]:
-            for key in set(given) - {"params", "learning_rate", "weight_decay"}:
-                raise unknown_argument(
-                    "parameter group", key, ("params", "learning_rate", "weight_decay")
-                )
+            for key in set(given) - set(_GROUP_KEYS):
+                raise unknown_argument("parameter group", key, _GROUP_KEYS)
             parameters = list(dict.fromkeys(given["params"]))
             self._parameter_list += parameters
             self._clipped.append(parameters)
@@ -230,14 +230,8 @@ class Momentum(Optimizer):
         grad_clip: Any = None,
         name: str | None = None,
     ) -> None:
-        self._configure(
-            learning_rate,
-            parameters,
-            weight_decay,
-            grad_clip,
-            momentum=momentum,
-            nesterov=bool(use_nesterov and momentum),
-        )
+        settings = {"momentum": momentum, "nesterov": bool(use_nesterov and momentum)}
+        self._configure(learning_rate, parameters, weight_decay, grad_clip, **settings)
 
 
 class Adam(Optimizer):
@@ -257,15 +251,8 @@ class Adam(Optimizer):
         amsgrad: bool = False,
         name: str | None = None,
     ) -> None:
-        self._configure(
-            learning_rate,
-            parameters,
-            weight_decay,
-            grad_clip,
-            betas=(beta1, beta2),
-            eps=epsilon,
-            amsgrad=amsgrad,
-        )
+        settings = {"betas": (beta1, beta2), "eps": epsilon, "amsgrad": amsgrad}
+        self._configure(learning_rate, parameters, weight_decay, grad_clip, **settings)
 
 
 class AdamW(Adam):
@@ -286,25 +273,12 @@ class AdamW(Adam):
         name: str | None = None,
     ) -> None:
         self._decays = apply_decay_param_fun or (lambda name: True)
-        super().__init__(
-            learning_rate,
-            beta1,
-            beta2,
-            epsilon,
-            parameters,
-            weight_decay,
-            grad_clip,
-            amsgrad=amsgrad,
-        )
+        shared = (learning_rate, beta1, beta2, epsilon, parameters, weight_decay, grad_clip)
+        super().__init__(*shared, amsgrad=amsgrad)
 
     def _decay_of(self, parameter: Any, default: Any) -> Any:
-        only(
-            "AdamW",
-            "regularizer",
-            getattr(parameter, "regularizer", None),
-            None,
-            instead="weight_decay",
-        )
+        regularizer = getattr(parameter, "regularizer", None)
+        only("AdamW", "regularizer", regularizer, None, instead="weight_decay")
         return default if self._decays(parameter.name) else 0.0
 
 
@@ -321,14 +295,8 @@ class Adagrad(Optimizer):
         name: str | None = None,
         initial_accumulator_value: float = 0.0,
     ) -> None:
-        self._configure(
-            learning_rate,
-            parameters,
-            weight_decay,
-            grad_clip,
-            eps=epsilon,
-            initial_accumulator_value=initial_accumulator_value,
-        )
+        settings = {"eps": epsilon, "initial_accumulator_value": initial_accumulator_value}
+        self._configure(learning_rate, parameters, weight_decay, grad_clip, **settings)
 
 
 @dataclass(frozen=True)
@@ -369,16 +337,8 @@ class RMSProp(Optimizer):
         grad_clip: Any = None,
         name: str | None = None,
     ) -> None:
-        self._configure(
-            learning_rate,
-            parameters,
-            weight_decay,
-            grad_clip,
-            alpha=rho,
-            eps=epsilon,
-            momentum=momentum,
-            centered=centered,
-        )
+        settings = {"alpha": rho, "eps": epsilon, "momentum": momentum, "centered": centered}
+        self._configure(learning_rate, parameters, weight_decay, grad_clip, **settings)
 
 
 offer(globals())

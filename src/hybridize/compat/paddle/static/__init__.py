@@ -9,7 +9,7 @@ from hybridize._capture.spec import InputSpec as _InputSpec
 from hybridize.compat._common import check_arguments, publish_imports
 from hybridize.compat.paddle._autograd import gradients
 from hybridize.compat.paddle._parameters import create_parameter
-from hybridize.compat.paddle._tensor import Tensor
+from hybridize.compat.paddle._tensor import Tensor as Variable
 from hybridize.compat.paddle.metric import accuracy
 from hybridize.compat.paddle.static import nn
 from hybridize.compat.paddle.static._programs import (
@@ -23,17 +23,8 @@ from hybridize.compat.paddle.static._programs import (
     default_startup_program,
     name_scope,
 )
-from hybridize.compat.paddle.static._storing import (
-    load,
-    load_inference_model,
-    load_program_state,
-    save,
-    save_inference_model,
-    set_program_state,
-)
+from hybridize.compat.paddle.static._storing import *  # noqa: F403
 from hybridize.static import program_guard
-
-Variable = Tensor
 
 
 class InputSpec(_InputSpec):

@@ -6,7 +6,7 @@ from typing import Any
 
 from hybridize import static
 from hybridize._errors import ArgumentError
-from hybridize.compat._common import check_arguments
+from hybridize.compat._common import offer
 from hybridize.compat.paddle import _files
 from hybridize.compat.paddle._tensor import adopted
 from hybridize.compat.paddle.static._programs import Program, as_paddle, unwrapped
@@ -69,4 +69,4 @@ def load(program: Any, model_path: Any, executor: Any = None) -> None:
     set_program_state(program, load_program_state(model_path))
 
 
-check_arguments(globals())
+offer(globals())

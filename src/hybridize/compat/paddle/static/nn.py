@@ -113,20 +113,10 @@ def batch_norm(
     *,
     use_global_stats: bool = False,
 ) -> Any:
-    settings = (
-        act,
-        is_test,
-        momentum,
-        epsilon,
-        param_attr,
-        bias_attr,
-        input.dtype,
-        data_layout,
-        in_place,
-    )
-    names = (moving_mean_name, moving_variance_name)
+    settings = (act, is_test, momentum, epsilon, param_attr, bias_attr)
+    storage = (input.dtype, data_layout, in_place, moving_mean_name, moving_variance_name)
     channels = _channels(input, data_layout, "batch_norm")
-    return nn.BatchNorm(channels, *settings, *names, use_global_stats=use_global_stats)(input)
+    return nn.BatchNorm(channels, *settings, *storage, use_global_stats=use_global_stats)(input)
 
 
 def layer_norm(

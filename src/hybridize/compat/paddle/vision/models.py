@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from hybridize import models
+from hybridize import models as _zoo
 from hybridize._errors import UnsupportedError
 from hybridize._ops.mode import eagerly
 from hybridize.compat._common import only, publish
@@ -112,12 +112,12 @@ class ResNet(nn.Layer):
 
 
 def _pretrained(name: Any, make: Any) -> Any:
-    if name not in models.list_models():
+    if name not in _zoo.list_models():
         raise UnsupportedError(
             f"There are no weights for {name}. The nearest is resnet50 or resnet101."
         )
     with eagerly(), skip_random_defaults():
-        theirs, model = models.get_model(name, pretrained=True).state_dict(), make()
+        theirs, model = _zoo.get_model(name, pretrained=True).state_dict(), make()
         state = {
             key.replace("running_mean", "_mean").replace("running_var", "_variance"): value
             for key, value in theirs.items()

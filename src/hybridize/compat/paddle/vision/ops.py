@@ -24,18 +24,8 @@ class ConvNormActivation(nn.Sequential):
     ) -> None:
         padding = (kernel_size - 1) // 2 * dilation if padding is None else padding
         bias = norm_layer is None if bias is None else bias
-        self.append(
-            nn.Conv2D(
-                in_channels,
-                out_channels,
-                kernel_size,
-                stride,
-                padding,
-                dilation,
-                groups,
-                bias_attr=bias,
-            )
-        )
+        window = (kernel_size, stride, padding, dilation)
+        self.append(nn.Conv2D(in_channels, out_channels, *window, groups, bias_attr=bias))
         self.extend([norm_layer(out_channels)] if norm_layer else [])
         self.extend([activation_layer()] if activation_layer else [])
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from hybridize import data
 from hybridize._errors import ArgumentError
-from hybridize.compat._common import check_arguments, only
+from hybridize.compat._common import offer, only
 from hybridize.compat.mxnet import ndarray as nd
 from hybridize.compat.mxnet._array import NDArray, invoke
 
@@ -72,4 +72,4 @@ class DataLoader(data.DataLoader):
         )
 
 
-check_arguments(globals())
+offer(globals())

@@ -5,29 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from hybridize._errors import ArgumentError
+from hybridize.compat._common import defined_in
 from hybridize.compat.mxnet.gluon.block import HybridBlock
 from hybridize.compat.mxnet.gluon.nn._basic import _activation, _weight
-
-__all__ = [
-    "AvgPool1D",
-    "AvgPool2D",
-    "AvgPool3D",
-    "Conv1D",
-    "Conv1DTranspose",
-    "Conv2D",
-    "Conv2DTranspose",
-    "Conv3D",
-    "GlobalAvgPool1D",
-    "GlobalAvgPool2D",
-    "GlobalAvgPool3D",
-    "GlobalMaxPool1D",
-    "GlobalMaxPool2D",
-    "GlobalMaxPool3D",
-    "MaxPool1D",
-    "MaxPool2D",
-    "MaxPool3D",
-    "ReflectionPad2D",
-]
 
 
 def _each(value: Any, rank: int) -> tuple[int, ...]:
@@ -166,72 +146,18 @@ class _GlobalPool(_Pooling):
         }
 
 
-class Conv1D(_Convolution):
-    _layout = "NCW"
+def _add_layer(name: str, base: type, layout: str, **settings: str) -> None:
+    globals()[name] = type(name, (base,), {"__module__": __name__, "_layout": layout, **settings})
 
 
-class Conv2D(_Convolution):
-    _layout = "NCHW"
-
-
-class Conv3D(_Convolution):
-    _layout = "NCDHW"
-
-
-class Conv1DTranspose(_Transposed):
-    _layout = "NCW"
-
-
-class Conv2DTranspose(_Transposed):
-    _layout = "NCHW"
-
-
-class MaxPool1D(_MaxPool):
-    _layout = "NCW"
-
-
-class MaxPool2D(_MaxPool):
-    _layout = "NCHW"
-
-
-class MaxPool3D(_MaxPool):
-    _layout = "NCDHW"
-
-
-class AvgPool1D(_AvgPool):
-    _layout = "NCW"
-
-
-class AvgPool2D(_AvgPool):
-    _layout = "NCHW"
-
-
-class AvgPool3D(_AvgPool):
-    _layout = "NCDHW"
-
-
-class GlobalMaxPool1D(_GlobalPool):
-    _layout, _pool_type = "NCW", "max"
-
-
-class GlobalMaxPool2D(_GlobalPool):
-    _layout, _pool_type = "NCHW", "max"
-
-
-class GlobalMaxPool3D(_GlobalPool):
-    _layout, _pool_type = "NCDHW", "max"
-
-
-class GlobalAvgPool1D(_GlobalPool):
-    _layout, _pool_type = "NCW", "avg"
-
-
-class GlobalAvgPool2D(_GlobalPool):
-    _layout, _pool_type = "NCHW", "avg"
-
-
-class GlobalAvgPool3D(_GlobalPool):
-    _layout, _pool_type = "NCDHW", "avg"
+for _rank, _layout in {"1D": "NCW", "2D": "NCHW", "3D": "NCDHW"}.items():
+    _add_layer(f"Conv{_rank}", _Convolution, _layout)
+    _add_layer(f"MaxPool{_rank}", _MaxPool, _layout)
+    _add_layer(f"AvgPool{_rank}", _AvgPool, _layout)
+    _add_layer(f"GlobalMaxPool{_rank}", _GlobalPool, _layout, _pool_type="max")
+    _add_layer(f"GlobalAvgPool{_rank}", _GlobalPool, _layout, _pool_type="avg")
+_add_layer("Conv1DTranspose", _Transposed, "NCW")
+_add_layer("Conv2DTranspose", _Transposed, "NCHW")
 
 
 class ReflectionPad2D(HybridBlock):
@@ -241,3 +167,6 @@ class ReflectionPad2D(HybridBlock):
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         return F.pad(x, mode="reflect", pad_width=self._padding)
+
+
+__all__ = defined_in(globals())

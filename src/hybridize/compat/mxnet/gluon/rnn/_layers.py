@@ -54,11 +54,8 @@ class _Layer(HybridBlock):
             width = input_size if cell[1:] == "0" else hidden_size * len(sides)
             shapes = ((rows, width), (rows, hidden_size), (rows,), (rows,))
             for part, shape, init in zip(_PARTS, shapes, inits, strict=True):
-                setattr(
-                    self,
-                    f"{cell}_{part}",
-                    _weight(self, f"{cell}_{part}", shape, init, dtype=dtype),
-                )
+                name = f"{cell}_{part}"
+                setattr(self, name, _weight(self, name, shape, init, dtype=dtype))
 
     def _stored_name(self, attribute: str) -> str:
         """Files name the weights as if the layer were a stack of cells."""
