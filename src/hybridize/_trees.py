@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import UnionType
 from typing import Any
 
@@ -20,7 +20,7 @@ def remake_tuple(kind: type[Any], items: Iterable[object]) -> Any:
     return tuple.__new__(kind, items)
 
 
-def _parts(value: Any) -> dict[Any, Any] | None:
+def _parts(value: Any) -> Mapping[Any, Any] | None:
     """A container's items by key, index or field. None for anything else."""
     if isinstance(value, tuple | list):
         return dict(enumerate(value))
@@ -32,48 +32,83 @@ def _parts(value: Any) -> dict[Any, Any] | None:
     return None
 
 
-def named_leaves(
-    value: object, name: str, within: tuple[int, ...] = ()
-) -> Iterator[tuple[str, Any]]:
-    """All that is no container, each with the expression that leads to it from `name`."""
-    parts = _parts(value)
+def named_leaves(value: object, name: str) -> Iterator[tuple[str, Any]]:
+    """All that is no container nor any other mapping, each with the expression that leads to it."""
+    parts = value if isinstance(value, Mapping) else _parts(value)
     if parts is None:
         yield name, value
-    elif id(value) not in within:
-        step = "[{!r}]" if isinstance(value, tuple | list | dict) else ".{}"
-        for key, item in parts.items():
-            yield from named_leaves(item, name + step.format(key), (*within, id(value)))
+        return
+    step = "[{!r}]" if isinstance(value, tuple | list | Mapping) else ".{}"
+    for key, item in parts.items():
+        yield from named_leaves(item, name + step.format(key))
 
 
-def leaves(value: object, kinds: Kinds, within: tuple[int, ...] = ()) -> Iterator[Any]:
-    """The instances of `kinds` in a value."""
-    if isinstance(value, kinds):
-        yield value
-    elif (parts := _parts(value)) and id(value) not in within:
-        for item in parts.values():
-            yield from leaves(item, kinds, (*within, id(value)))
+def leaves(value: object, kinds: Kinds) -> Iterator[Any]:
+    """The instances of `kinds` in a value. A dataclass, which may be a graph's node, counts once."""
+    pending: list[tuple[object, tuple[int, ...]]] = [(value, ())]
+    records: set[int] = set()
+    while pending:
+        item, within = pending.pop()
+        if isinstance(item, kinds):
+            yield item
+        elif id(item) not in within and id(item) not in records and (parts := _parts(item)):
+            if is_dataclass_instance(item):
+                records.add(id(item))
+            inside = (*within, id(item))
+            pending += [(part, inside) for part in reversed(list(parts.values()))]
 
 
 def replaced(
-    value: Any, kinds: Kinds, change: Callable[[Any], Any], within: tuple[int, ...] = ()
+    value: Any,
+    kinds: Kinds,
+    change: Callable[[Any], Any],
+    *,
+    in_dataclasses: bool = True,
+    copies_all: bool = False,
 ) -> Any:
-    """`value` with each instance of `kinds` changed. A container without one is not copied.
+    """`value` with each instance of `kinds` changed.
 
-    Subclasses of list and dict may hold more than their items, so they are left as they are.
+    A container without one is shared with the original, unless `copies_all`. Subclasses of list and
+    dict may hold more than their items, so they are left as they are.
     """
-    if isinstance(value, kinds):
-        return change(value)
-    is_opaque = isinstance(value, list | dict) and type(value) not in (list, dict)
-    if is_opaque or not (old := _parts(value)) or id(value) in within:
-        return value
-    new = {key: replaced(item, kinds, change, (*within, id(value))) for key, item in old.items()}
-    if all(new[key] is item for key, item in old.items()):
-        return value
-    if isinstance(value, tuple):
-        return remake_tuple(type(value), new.values())
-    if isinstance(value, list | dict):
-        return new if isinstance(value, dict) else list(new.values())
-    made = copy.copy(value)
-    for key, item in new.items():
+    return _Replacing(kinds, change, in_dataclasses, copies_all).walk(value)
+
+
+class _Replacing:
+    def __init__(
+        self, kinds: Kinds, change: Callable[[Any], Any], in_dataclasses: bool, copies_all: bool
+    ) -> None:
+        self.kinds = kinds
+        self.change = change
+        self.in_dataclasses = in_dataclasses
+        self.copies_all = copies_all
+        self.visited: dict[int, Any] = {}  # the containers being walked, and all dataclasses so far
+
+    def walk(self, item: Any) -> Any:
+        if isinstance(item, self.kinds):
+            return self.change(item)
+        if id(item) in self.visited:
+            return self.visited[id(item)]
+        is_plain = isinstance(item, tuple) or type(item) in (list, dict)
+        is_record = self.in_dataclasses and is_dataclass_instance(item)
+        if not (is_plain or (is_record and not isinstance(item, dict))):
+            return item
+        self.visited[id(item)] = item
+        old = _parts(item) or {}
+        new = {key: self.walk(part) for key, part in old.items()}
+        is_same = not self.copies_all and all(new[key] is part for key, part in old.items())
+        made = self.visited[id(item)] = item if is_same else _remade(item, new)
+        if is_plain:
+            del self.visited[id(item)]
+        return made
+
+
+def _remade(sample: Any, parts: dict[Any, Any]) -> Any:
+    if isinstance(sample, tuple):
+        return remake_tuple(type(sample), parts.values())
+    if isinstance(sample, list | dict):
+        return parts if isinstance(sample, dict) else list(parts.values())
+    made = copy.copy(sample)
+    for key, item in parts.items():
         object.__setattr__(made, key, item)
     return made

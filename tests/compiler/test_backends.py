@@ -1,4 +1,4 @@
-"""The back-end protocol is enough to add a device, and every way of running a graph uses it."""
+"""The compiler takes its composites, passes and limits from the back end that the options name."""
 
 import dataclasses
 from types import SimpleNamespace

@@ -10,6 +10,7 @@ import numpy as np
 
 from hybridize._ir.graph import Block, Graph, Operation, Value
 from hybridize._ir.sizes import Call, Polynomial, Size, Symbol
+from hybridize._marks import OUR_MODULES
 
 _PLAIN = (type(None), bool, int, float, str)
 
@@ -68,8 +69,10 @@ class _Writer:
             return f"{item.dtype.str}{item.shape}{hashlib.sha256(item.tobytes()).hexdigest()}"
         if isinstance(item, type) and issubclass(item, BaseException):
             return "error"  # which one is raised makes no difference to what is computed
-        if isinstance(item, Operation):
-            kind = type(item)
+        kind = type(item)
+        if (
+            isinstance(item, Operation) and kind.__module__ in OUR_MODULES
+        ):  # whose source is stamped
             fields = tuple(getattr(item, field.name) for field in dataclasses.fields(item))
             return f"{kind.__module__}.{kind.__qualname__}{self._text(fields)}"
         raise _Opaque

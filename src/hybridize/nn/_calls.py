@@ -83,7 +83,8 @@ def begin_call(module: Any, args: Any, kwargs: Any) -> Call:
     args = tuple(map(_as_tensor, args))
     kwargs = {name: _as_tensor(value) for name, value in kwargs.items()}
     if mode.trace is None:
-        types = [replaced(part, Tensor, lambda tensor: tensor.type) for part in (args, kwargs)]
+        # A dataclass may be one node of a large graph, which no call should have to walk.
+        types = replaced((args, kwargs), Tensor, lambda tensor: tensor.type, in_dataclasses=False)
         object.__setattr__(module, "_last_call", types)
     return args, kwargs
 
@@ -97,7 +98,7 @@ def last_call(module: Any) -> Call | None:
     types = getattr(module, "_last_call", None)
     if types is None:
         return None
-    return replaced(types[0], TensorType, zeros), replaced(types[1], TensorType, zeros)
+    return replaced(tuple(types), TensorType, zeros, in_dataclasses=False)
 
 
 @trusted
