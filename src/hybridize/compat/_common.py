@@ -16,8 +16,12 @@ from hybridize import _namespace
 from hybridize._errors import UnsupportedError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Table = dict[str, Callable[..., Any]]
+Hooks = tuple[Callable[[str], Any], Callable[[], list[str]]]
 
 PREFIX = "hybridize.compat."
+# What a package imports from these is for its own use.
+_PLUMBING = ("__future__", "collections.abc", "typing", __name__)
 
 
 class MissingNameError(UnsupportedError, AttributeError):
@@ -75,7 +79,7 @@ def missing_name(owner: str, name: str, known: Iterable[str]) -> AttributeError:
     return MissingNameError(lacks(owner, name, known))
 
 
-def module_hooks(module: str) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
+def module_hooks(module: str) -> Hooks:
     """The `__getattr__` and `__dir__` of a public module, which needs an `__all__`."""
 
     def missing(name: str) -> ModuleType:
@@ -139,6 +143,35 @@ def check_arguments(namespace: dict[str, Any]) -> None:
                 public = key == "__init__" or not (key.startswith("_") or key.endswith("forward"))
                 if public and inspect.isfunction(method):
                     setattr(item, key, checked(method))
+
+
+def define(namespace: dict[str, Any], table: Table, wrap: Callable[..., Any] | None = None) -> None:
+    """Make each row of a table a function of the module, as `@wrap def name(...)` would."""
+    for name, function in table.items():
+        function.__name__ = function.__qualname__ = name  # for messages, and for pickle
+        namespace[name] = function if wrap is None else wrap(function)
+
+
+def offer(namespace: dict[str, Any], also: str = "") -> None:
+    """Check the arguments of what a module defines, and make that and `also` its `__all__`."""
+    check_arguments(namespace)
+    namespace["__all__"] = defined_in(namespace) + also.split()
+
+
+def publish(namespace: dict[str, Any], also: str = "") -> Hooks:
+    """`offer`, for a module that users import."""
+    offer(namespace, also)
+    return module_hooks(namespace["__name__"])
+
+
+def publish_imports(namespace: dict[str, Any]) -> Hooks:
+    """The hooks of a package that gathers names. Its imports are its `__all__`."""
+    namespace["__all__"] = [
+        name
+        for name, item in namespace.items()
+        if not name.startswith("_") and getattr(item, "__module__", None) not in _PLUMBING
+    ]
+    return module_hooks(namespace["__name__"])
 
 
 def only(owner: str, name: str, value: Any, *supported: Any, instead: str = "") -> None:

@@ -9,7 +9,12 @@ from typing import Any
 
 import hybridize as hz
 from hybridize._errors import ArgumentError, UnsupportedError
-from hybridize.compat._common import check_arguments, listed, module_hooks, only, unknown_argument
+from hybridize.compat._common import (
+    listed,
+    only,
+    publish,
+    unknown_argument,
+)
 from hybridize.compat.mxnet import context, ndarray, symbol
 from hybridize.compat.mxnet._array import NDArray, unwrap, wrap
 from hybridize.compat.mxnet._recording import flags, gradient_mode, is_capturing
@@ -17,8 +22,6 @@ from hybridize.compat.mxnet.gluon._exporting import BlockModule, call_types
 from hybridize.compat.mxnet.gluon._naming import NameScope
 from hybridize.compat.mxnet.gluon.parameter import Parameter, ParameterDict, _load, _read
 from hybridize.nn._calls import RemovableHandle
-
-__all__ = ["Block", "HybridBlock", "SymbolBlock"]
 
 # These tune MXNet's executor. Memory is always planned here.
 _EXECUTOR_HINTS = (
@@ -164,14 +167,8 @@ class Block:
             own = self.collect_params()
             if not any(name in own for name in saved):
                 saved = {self.prefix + name: value for name, value in saved.items()}
-        _load(
-            own,
-            saved,
-            filename,
-            allow_missing,
-            ignore_extra,
-            cast_dtype and dtype_source == "saved",
-        )
+        saved_dtype = cast_dtype and dtype_source == "saved"
+        _load(own, saved, filename, allow_missing, ignore_extra, saved_dtype)
 
     load_params = load_parameters
 
@@ -317,5 +314,4 @@ class SymbolBlock(HybridBlock):
         return outputs[0] if len(outputs) == 1 else outputs
 
 
-check_arguments(globals())
-__getattr__, __dir__ = module_hooks(__name__)
+__getattr__, __dir__ = publish(globals())

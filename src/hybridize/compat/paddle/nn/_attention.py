@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from hybridize.compat._common import check_arguments, defined_in, only
+from hybridize.compat._common import offer, only
 from hybridize.compat.paddle.nn import functional as F
 from hybridize.compat.paddle.nn._containers import LayerList
 from hybridize.compat.paddle.nn._layer import Layer
@@ -86,11 +86,9 @@ class TransformerEncoderLayer(Layer):
 class TransformerEncoder(Layer):
     def __init__(self, encoder_layer: Any, num_layers: int, norm: Any = None) -> None:
         others = [type(encoder_layer)(**encoder_layer._config) for _ in range(num_layers - 1)]
-        self.layers, self.num_layers, self.norm = (
-            LayerList([encoder_layer, *others]),
-            num_layers,
-            norm,
-        )
+        self.layers = LayerList([encoder_layer, *others])
+        self.num_layers = num_layers
+        self.norm = norm
 
     def forward(self, src: Any, src_mask: Any = None) -> Any:
         for layer in self.layers:
@@ -98,5 +96,4 @@ class TransformerEncoder(Layer):
         return src if self.norm is None else self.norm(src)
 
 
-check_arguments(globals())
-__all__ = defined_in(globals())
+offer(globals())

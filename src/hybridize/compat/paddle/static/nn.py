@@ -7,7 +7,11 @@ from typing import Any
 
 import hybridize as hz
 from hybridize._errors import ShapeError
-from hybridize.compat._common import check_arguments, defined_in, listed, module_hooks, only
+from hybridize.compat._common import (
+    listed,
+    only,
+    publish,
+)
 from hybridize.compat.paddle import _names, _shaping, nn
 from hybridize.compat.paddle._parameters import make_parameter
 from hybridize.compat.paddle._tensor import adopted, as_argument
@@ -109,20 +113,10 @@ def batch_norm(
     *,
     use_global_stats: bool = False,
 ) -> Any:
-    settings = (
-        act,
-        is_test,
-        momentum,
-        epsilon,
-        param_attr,
-        bias_attr,
-        input.dtype,
-        data_layout,
-        in_place,
-    )
-    names = (moving_mean_name, moving_variance_name)
+    settings = (act, is_test, momentum, epsilon, param_attr, bias_attr)
+    storage = (input.dtype, data_layout, in_place, moving_mean_name, moving_variance_name)
     channels = _channels(input, data_layout, "batch_norm")
-    return nn.BatchNorm(channels, *settings, *names, use_global_stats=use_global_stats)(input)
+    return nn.BatchNorm(channels, *settings, *storage, use_global_stats=use_global_stats)(input)
 
 
 def layer_norm(
@@ -198,6 +192,4 @@ def while_loop(
     return adopted(hz.while_loop(test, step, list(loop_vars)))
 
 
-check_arguments(globals())
-__all__ = defined_in(globals())
-__getattr__, __dir__ = module_hooks(__name__)
+__getattr__, __dir__ = publish(globals())
