@@ -13,6 +13,7 @@ from hybridize._capture.driver.foreign_entries import ForeignEntry
 from hybridize._capture.guards.checking import alias_pattern
 from hybridize._capture.guards.kinds import Holds
 from hybridize._capture.guards.origins import THE_CALL
+from hybridize._capture.interpreter.library_models import require_context_restored
 from hybridize._capture.results import effects
 from hybridize._capture.results.rebuilding import Rebuilder
 from hybridize._capture.state.machine import Machine
@@ -38,6 +39,7 @@ class Ending:
         self.writes = effects.written_tensors(m) if returns else []
         if returns:
             require_closed(m, m.state)
+            require_context_restored(m)
             effects.expect_changes(m)
         if m.policy.portable:
             self.structure = saved_structure.describe_result(m, result, rebuilder.outputs)

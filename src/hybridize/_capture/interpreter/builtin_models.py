@@ -25,6 +25,7 @@ from hybridize._capture.interpreter import (
     calls,
     generators,
     iteration,
+    library_models,
     mappings,
     native_calls,
     numbers,
@@ -332,6 +333,7 @@ def _functions() -> dict[Any, Model]:
         ),
         py_builtins.stored_attribute: _stored_attribute,
     }
+    table |= library_models.MODELS
     function: Any
     for function in (all, any, enumerate, filter, map, reversed, sorted, sum, zip):
         table[function] = getattr(py_builtins, f"{function.__name__}_")
@@ -352,7 +354,10 @@ def _functions() -> dict[Any, Model]:
     return table
 
 
-_HASHED_NATIVELY = (types.FunctionType, types.BuiltinFunctionType, type)
+_HASHED_NATIVELY = (
+    *(types.FunctionType, types.BuiltinFunctionType, type),
+    *(types.MethodDescriptorType, types.WrapperDescriptorType),
+)
 
 
 def find(function: object) -> Model | None:

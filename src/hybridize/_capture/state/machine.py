@@ -141,6 +141,8 @@ class Machine:
         self.failure: BaseException | None = None
         self.stacks: dict[int, list[Location]] = {}
         self.raised_at: dict[int, tuple[Location | None, str]] = {}
+        # By the id of each context variable that the call uses: what holds its value.
+        self.context_slots: dict[int, Any] = {}
         self.foreign = policy.front_end and Foreign(self, policy.front_end)
 
     @property
