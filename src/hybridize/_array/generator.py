@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from hybridize._errors import ArgumentError
+from hybridize._host.turns import Turn
 from hybridize._ir import Dim, DType, Shape, dtypes, sizes
 from hybridize._ops import checks, creation, elementwise, movement, scalar, variables
 from hybridize._ops.mode import mode
@@ -19,8 +19,6 @@ from hybridize._ops.tensor import Tensor, wrap
 _STRIDE, _FIRST, _SECOND = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
 # Eager mode hashes this many elements at a time, so that the temporaries stay in the cache.
 _BLOCK = 1 << 15
-# Without it, two threads could be given the same draw.
-_counting = threading.Lock()
 
 
 def mix(bits: Tensor) -> Tensor:
@@ -70,12 +68,17 @@ class Generator:
             )
         self._state._assign(given)
 
+    def _count(self, turn: Turn | None = None) -> Tensor:
+        """The state for one draw."""
+        state = self._state.clone()
+        self._state._assign(state + creation.constant(np.array([0, 1], np.uint64)))
+        return state
+
     def _draw(self, shape: Shape, convert: Callable[[Tensor], Tensor]) -> Tensor:
         """A tensor of 64 fresh bits an element, each put through an elementwise function."""
         checks.require_sizes(shape)
-        with _counting:
-            state = self._state.clone()
-            self._state._assign(state + creation.constant(np.array([0, 1], np.uint64)))
+        # Without a turn, another thread or its graph could be given the same draw.
+        state = self._count() if mode.trace else Turn({id(self._state)}).take(self._count)
         stream = mix(mix(state[0] + _STRIDE) + state[1])
 
         def block(start: int, length: Dim) -> Tensor:

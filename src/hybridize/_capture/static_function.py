@@ -18,6 +18,7 @@ from hybridize._capture.guards.kinds import Guard, HasSize, SameConstant, SameOb
 from hybridize._capture.state.policy import Policy
 from hybridize._compiler.options import Options
 from hybridize._errors import ArgumentError, user_location
+from hybridize._host import turns
 from hybridize._marks import transparent
 from hybridize._ops import creation, dispatch, variables
 from hybridize._ops.mode import mode
@@ -116,12 +117,14 @@ class StaticFunction:
             args = self.by_position(args, kwargs)
         if mode.trace is not None or _ENVIRONMENT.get(_DISABLE) or variables.builder_of(args):
             return self._call_in_other_mode(args, kwargs)
+        version = turns.version
         for entry in self.entries:
             fetched = entry.check(args, kwargs)
             if fetched is not None and not entry.calls_python:
                 if entry is not self.entries[0]:
                     self._prefer(entry, args, kwargs)
-                return entry.run(*fetched)
+                if (result := entry.run(args, kwargs, fetched, version)) is not turns.OUTDATED:
+                    return result
         return self._call_slowly(args, kwargs)
 
     def by_position(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
@@ -152,11 +155,18 @@ class StaticFunction:
         self.example = arguments.without_data((tuple(args), kwargs))
 
     def _call_slowly(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        while True:
+            entry, fetched = self.entry_for(args, kwargs)
+            if entry.calls_python:
+                return self._call_with_log(entry, args, kwargs, fetched)
+            if (result := entry.run(args, kwargs, fetched)) is not turns.OUTDATED:
+                return result
+
+    def _call_with_log(
+        self, entry: CacheEntry, args: Sequence[Any], kwargs: dict[str, Any], fetched: Fetched
+    ) -> Any:
         from hybridize._capture.results import python_calls
 
-        entry, fetched = self.entry_for(args, kwargs)
-        if not entry.calls_python:
-            return entry.run(*fetched)
         outer, log = python_calls.running.log, python_calls.Log()
         python_calls.running.log = log
         try:
@@ -164,7 +174,9 @@ class StaticFunction:
                 log.position, log.fetched = 0, fetched[1]
                 inputs = [array_of(tensor) for tensor in fetched[0]]
                 try:
-                    return entry.run(*fetched)
+                    if (result := entry.run(args, kwargs, fetched)) is not turns.OUTDATED:
+                        return result
+                    entry, fetched = self.entry_for(args, kwargs)
                 except python_calls.ResultSeen:
                     log.undo()
                     python_calls.require_repeatable(inputs, entry.check(args, kwargs))
@@ -190,10 +202,7 @@ class StaticFunction:
             self._log(causes, counts)
             specs = arguments.specs_by_name(self.names, self.input_spec)
             request = attempts.Request(self.function, args, kwargs, self.names, specs, self.options)
-            entry = attempts.capture(request, self.policy)
-            fetched = entry.check(args, kwargs)
-            if fetched is None:
-                raise attempts.unstable(entry.guards.failures(args, kwargs))
+            entry, fetched = attempts.capture_for_call(request, self.policy)
             self.captures += counts
             self._prefer(entry, args, kwargs)
         if self.captures == _WARN_AFTER and causes:

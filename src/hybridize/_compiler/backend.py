@@ -6,9 +6,11 @@ through three stages: `GeneratedCode` can be read, a `Binary` cached, and `Loade
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+from hybridize._compiler.options import TO_FIRST
 
 if TYPE_CHECKING:  # code from the cache runs without the compiler, which is slow to import
     from hybridize._compiler.options import Options
@@ -16,11 +18,42 @@ if TYPE_CHECKING:  # code from the cache runs without the compiler, which is slo
     from hybridize._compiler.schedule import Kernel, Schedule
     from hybridize._ir import Dim, Symbol, Value
     from hybridize._ops.op import Array, Composite
+    from hybridize._ops.tensor import Tensor
 
 # Called after each kernel with its start and end in nanoseconds, and its outputs, which are valid
 # only during the call.
 Monitor = Callable[["Kernel", int, int, Sequence["Array"]], None]
 Record = dict[str, Any]  # what JSON can hold
+
+
+@dataclass
+class Spent:
+    """Tensors that take results of a call, so that their old arrays may be overwritten.
+
+    Native code does that last, with the GIL, and only to arrays that nothing else has come to hold.
+    Before any Python runs again, it gives each tensor its result and adds the results to `finished`.
+    """
+
+    # By the id of its array: each tensor, and the position of its result.
+    cells: dict[int, tuple[Tensor, int]]
+    holders: int = 2  # of an array that nobody else can see: its tensor, and the list of arguments
+    channels_last: Sequence[bool] = ()  # for each result
+    finished: list[list[Array]] = field(default_factory=list)
+
+    def expect_layouts(self, channels_last: Sequence[bool]) -> None:
+        """Native code cannot give a tensor a result that has yet to be transposed."""
+        self.channels_last = channels_last
+        if any(channels_last):
+            self.cells = {key: c for key, c in self.cells.items() if not channels_last[c[1]]}
+
+    def results(self) -> list[Array] | None:
+        """What the call has returned or, but for an interruption, would have."""
+        return channels_first(self.finished[0], self.channels_last) if self.finished else None
+
+
+def channels_first(results: Sequence[Array], channels_last: Sequence[bool]) -> list[Array]:
+    flagged = zip(results, channels_last, strict=True)
+    return [result.transpose(TO_FIRST) if last else result for result, last in flagged]
 
 
 @dataclass(frozen=True)
@@ -53,11 +86,11 @@ class LoadedCode(Protocol):
         arrays: list[Array],
         bound: Any,
         monitor: Monitor | None = None,
-        spent: Collection[int] = (),
+        spent: Spent | None = None,
     ) -> list[Array] | None:
         """None unless the weights are the bound ones, and the inputs contiguous and of the right kind.
 
-        `spent` holds the ids of arrays that nobody will read again, and so may be overwritten.
+        A back end may ignore `spent`. One that overwrites an array must do all that it describes.
         """
 
     def free_scratch(self) -> None: ...

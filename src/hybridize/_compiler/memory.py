@@ -35,7 +35,8 @@ def escaping_values(schedule: Schedule) -> set[Value]:
 def reusable_inputs(schedule: Schedule, inputs: Sequence[Value]) -> dict[Value, Value]:
     """For results, the inputs that they may be written over if the caller gives those up.
 
-    That is so once nothing reads the input again, and no check can still fail.
+    That is so once nothing reads the input again, no check can still fail, and no product or window is
+    still to come: other Python threads wait from the first such write until the call ends.
     """
     graph, steps = schedule.graph, schedule.steps[schedule.graph]
     origin = {value: value for value in inputs if value.shape and not sizes.symbols_in(value.shape)}
@@ -45,6 +46,8 @@ def reusable_inputs(schedule: Schedule, inputs: Sequence[Value]) -> dict[Value, 
         read = [origin[value] for value in step_reads(step) if value in origin]
         last.update({value: step for value in read if last.get(value, step) is not None})
         if isinstance(step, Kernel):
+            if step.anchor is not None:
+                safe_from = position + 1
             continue
         if step.regions:
             last.update(dict.fromkeys(read))  # its results may still point into them

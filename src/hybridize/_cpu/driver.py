@@ -83,6 +83,7 @@ class Driver:
         offered = self._read_arguments(inputs, arguments)
         reuse = memory.reusable_inputs(self.schedule, inputs)
         self.offers = {result: offered.at(position) for position, result in enumerate(reuse)}
+        self._has_asked_for_offers = False
         reusable = [inputs.index(value) for value in reuse.values()]
         for position, value in enumerate(fixed):
             address = b.load(self.fixed.at(position), "ptr")
@@ -209,6 +210,7 @@ class Driver:
         if not value.shape:
             return Buffer(self.b.stack("i64"))
         if value in self.offers:
+            self._ask_for_offers()
             return frame.reuse(self.b.load(self.offers[value], "ptr"), byte_size(value.type))
         if base is None:
             # A size that depends on the data is at most the operand's.
@@ -225,6 +227,13 @@ class Driver:
         old = self._hand_over(base, [] if base in kernel.reads else dead)
         assert isinstance(old, Buffer)
         return frame.claim(old, byte_size(base.type), byte_size(value.type))
+
+    def _ask_for_offers(self) -> None:
+        if not self._has_asked_for_offers:
+            self._has_asked_for_offers = True
+            record = self.b.load(self.context.at(abi.OFFER), "ptr")
+            with self.b.when(record.ne(0)):
+                self.b.call(self.b.load(record, "ptr"), "void", record)
 
     def _launch(self, launch: Launch, buffers: dict[Any, Buffer]) -> None:
         b, words = self.b, [self.b.load(self.context.at(abi.THREADS))]

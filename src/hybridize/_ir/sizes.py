@@ -9,14 +9,15 @@ from __future__ import annotations
 
 import itertools
 import math
-import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from hybridize._locks import new_lock
+
 _serials = itertools.count()
 _interned: weakref.WeakValueDictionary[Any, Size] = weakref.WeakValueDictionary()
-_interning = threading.RLock()
+_interning = new_lock()
 
 
 class Size:

@@ -4,16 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import operator
-import threading
 from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
 
-from hybridize._compiler.backend import Evicted, GeneratedCode, Monitor, NeedsPlan
-from hybridize._compiler.options import DEFAULTS, TO_FIRST, TO_LAST, Options
+from hybridize._compiler.backend import (
+    Evicted,
+    GeneratedCode,
+    Monitor,
+    NeedsPlan,
+    Spent,
+    channels_first,
+)
+from hybridize._compiler.options import DEFAULTS, TO_LAST, Options
 from hybridize._errors import ArgumentError, ShapeError
 from hybridize._ir import Graph, sizes
+from hybridize._locks import new_lock
 from hybridize._ops.dispatch import hooks
 from hybridize._ops.op import Array
 from hybridize._ops.replay import evaluate_graph
@@ -43,7 +50,7 @@ class Variant:
         self._count = len(owner.graph.parameters)
         self._make_plan = owner.planner(channels_last, monitored)
         self._plan: Plan[GeneratedCode] | None = None
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         # The weights last seen, and what `prepare` made of them.
         self.prepared: tuple[Sequence[Array], object] | None = None
         options = owner.options
@@ -91,14 +98,15 @@ class Variant:
         arrays: list[Array],
         prepared: object,
         monitor: Monitor | None = None,
-        spent: Collection[int] = (),
+        spent: Spent | None = None,
     ) -> list[Array] | None:
         """None if the arrays do not fit this variant and these weights."""
+        if spent is not None:
+            spent.expect_layouts(self.binaries.channels_last_results)
         results = self.main(arrays, prepared, monitor, spent)
         if not self._transposes or results is None:
             return results
-        flagged = zip(results, self.binaries.channels_last_results, strict=True)
-        return [result.transpose(TO_FIRST) if last else result for result, last in flagged]
+        return channels_first(results, self.binaries.channels_last_results)
 
 
 class Executable:
@@ -124,7 +132,7 @@ class Executable:
         self._variants: dict[tuple[tuple[int, ...], bool], Variant] = {}
         self._use_cache = True
         self._plain: Variant | None = None  # for contiguous inputs, once it has run
-        self._lock = threading.RLock()
+        self._lock = new_lock()
 
     def planner(
         self, channels_last: Sequence[int] = (), monitored: bool = False
@@ -184,9 +192,9 @@ class Executable:
         return tuple(i for i in images if arrays[i].transpose(TO_LAST).flags.c_contiguous)
 
     def __call__(
-        self, arrays: Sequence[Array], monitor: Monitor | None = None, spent: Collection[int] = ()
+        self, arrays: Sequence[Array], monitor: Monitor | None = None, spent: Spent | None = None
     ) -> list[Array]:
-        """Results may be written over the arrays whose ids are in `spent`, once all checks pass."""
+        """Results may be written over the arrays of `spent`, once all checks pass."""
         if monitor is not None:
             return self.run(arrays, monitor, spent)
         if hooks.run_graph is not None:
@@ -204,7 +212,7 @@ class Executable:
         return self.run(arrays, None, spent)
 
     def run(
-        self, arrays: Sequence[Array], monitor: Monitor | None = None, spent: Collection[int] = ()
+        self, arrays: Sequence[Array], monitor: Monitor | None = None, spent: Spent | None = None
     ) -> list[Array]:
         """A call that no hook sees."""
         variant, laid_out = self.select(arrays, monitor is not None)
@@ -216,6 +224,8 @@ class Executable:
                     self._reject(arrays)
             prepared = variant.prepared = (weights, variant.prepare(weights))
         self._plain = self._variants.get(((), False))
+        if spent is not None:
+            spent.holders += 1  # `laid_out`
         try:
             results = variant.run(laid_out, prepared[1], monitor, spent)
         except (ShapeError, NeedsPlan) as error:

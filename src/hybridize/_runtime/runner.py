@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -10,9 +9,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from hybridize._autodiff import plans
+from hybridize._compiler.backend import Spent
 from hybridize._compiler.options import DEFAULTS, Options
 from hybridize._errors import GradientError
 from hybridize._ir import Graph
+from hybridize._locks import new_lock
 from hybridize._ops import tape
 from hybridize._ops.mode import mode
 from hybridize._ops.op import Array, Op
@@ -29,7 +30,7 @@ class _Memo:
 
     def __init__(self) -> None:
         self._made: dict[Any, Any] = {}
-        self._lock = threading.RLock()
+        self._lock = new_lock()
 
     def get(self, make: Callable[..., T], *arguments: Any) -> T:
         key = (make.__name__, *arguments)
@@ -71,11 +72,11 @@ class GraphRunner:
         self._steady: tuple[list[tape.Edge | None], GraphCall] | None = None
 
     def __call__(
-        self, tensors: Sequence[Tensor], inference: bool = False, spent: Collection[int] = ()
+        self, tensors: Sequence[Tensor], inference: bool = False, spent: Spent | None = None
     ) -> list[Tensor]:
         """With `inference`, the inference plan runs, and a backward pass recomputes.
 
-        Results may be written over the arrays whose ids are in `spent`.
+        Results may be written over the arrays of `spent`.
         """
         if mode.trace is not None:
             return run_graph(self.graph, tensors)
@@ -122,7 +123,7 @@ class GraphRunner:
         arrays: list[Array],
         edges: list[tape.Edge | None],
         inference: bool,
-        spent: Collection[int],
+        spent: Spent | None,
     ) -> list[Tensor]:
         needed = tuple([edge is not None for edge in edges])
         call = self._memo.get(self._bare_call, needed)

@@ -13,6 +13,7 @@ from typing import Any
 from hybridize._compiler.backend import Monitor
 from hybridize._compiler.options import Options
 from hybridize._compiler.schedule import Kernel
+from hybridize._locks import new_lock
 from hybridize._ops import dispatch
 from hybridize._ops.op import Array, Op
 from hybridize._runtime import eager
@@ -68,7 +69,7 @@ class _Thread(threading.local):
     is_hidden = False
 
 
-_thread, _lock = _Thread(), threading.Lock()
+_thread, _lock = _Thread(), new_lock()
 _watchers: tuple[Watcher, ...] = ()
 # Executables compiled again with other options. Calls outside the block keep their own code.
 _twins: weakref.WeakKeyDictionary[Executable, Executable] = weakref.WeakKeyDictionary()

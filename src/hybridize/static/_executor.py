@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from hybridize._array.calling import require_cpu
 from hybridize._compiler.options import Options
 from hybridize._errors import ArgumentError, DTypeError, NumberOverflowError, ShapeError
+from hybridize._host.turns import Turn
 from hybridize._ir import Symbol, Value
 from hybridize._ops.mode import eagerly
 from hybridize._ops.op import Array
@@ -28,6 +30,20 @@ class _Compiled:
         first, written = len(part.inputs) + len(part.numbers), set(part.writes)
         weights = [first + i for i, tensor in enumerate(part.state) if tensor not in written]
         self.part, self.runner = part, GraphRunner(part.graph, weights, options)
+        self.written_ids = frozenset(map(id, written))
+
+    def run(self, arrays: list[Array]) -> list[Array]:
+        return self.runner.executable(arrays + [array_of(tensor) for tensor in self.part.state])
+
+    def step(self, turn: Turn, arrays: list[Array]) -> list[Array]:
+        results = self.run(arrays)
+        writes = []
+        for tensor, array in zip(self.part.writes, results[-len(self.part.writes) :], strict=True):
+            # It may be the very array that was fed, which its owner is free to change.
+            is_fed = array.flags.writeable and any(array is item for item in arrays)
+            writes.append(functools.partial(set_array, tensor, array.copy() if is_fed else array))
+        turn.writes = writes
+        return results
 
 
 class Executor:
@@ -91,12 +107,9 @@ class Executor:
             if function not in asked:
                 asked[function] = function()
             arrays.append(np.array(asked[function][place], np.float64))
-        results = compiled.runner.executable(arrays + [array_of(tensor) for tensor in part.state])
-        for tensor, array in zip(part.writes, results[len(fetches) :], strict=True):
-            # It may be the very array that was fed, which its owner is free to change.
-            is_fed = array.flags.writeable and any(array is item for item in given.values())
-            set_array(tensor, array.copy() if is_fed else array)
-        return results
+        if not part.writes:
+            return compiled.run(arrays)
+        return Turn(compiled.written_ids).take(compiled.step, arrays)
 
 
 def _is_stored(item: Any) -> bool:

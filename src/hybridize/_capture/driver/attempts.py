@@ -14,9 +14,8 @@ from typing import Any
 from hybridize._capture.atoms import Keywords, Positional
 from hybridize._capture.driver import saved_structure, tracebacks
 from hybridize._capture.driver.arguments import Arguments
-from hybridize._capture.driver.entries import CacheEntry
+from hybridize._capture.driver.entries import CacheEntry, Fetched
 from hybridize._capture.driver.finishing import Ending
-from hybridize._capture.guards.kinds import Guard
 from hybridize._capture.guards.origins import Root
 from hybridize._capture.interpreter import calls
 from hybridize._capture.results import python_calls
@@ -25,15 +24,20 @@ from hybridize._capture.state.policy import Policy
 from hybridize._capture.state.signals import PathEnded, Restart
 from hybridize._compiler.options import Options
 from hybridize._errors import CaptureError, HybridizeError, locator, user_location
+from hybridize._host import turns
+from hybridize._locks import at_fork, new_lock
 from hybridize._ops import checks
 from hybridize._ops.mode import mode
 from hybridize._ops.scalar import Scalar
 
 # One capture at a time: while it runs, weights may be marked as needing gradients or not.
-lock = threading.RLock()
+lock = new_lock()
 _MOST_RESTARTS = 1000
+_MOST_RACES = 20
 # Each interpreted call takes a dozen frames of the interpreter.
 _RECURSION_LIMIT = 20_000
+# The threads whose captures have switched the garbage collector off.
+_pausing: set[int] = set()
 
 
 @dataclass
@@ -109,13 +113,25 @@ def _until_settled(request: Request, policy: Policy) -> CacheEntry:
 @contextmanager
 def _without_collections() -> Iterator[None]:
     """What a capture makes lives until its end, so looking for garbage meanwhile only takes time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    if not gc.isenabled():
+        yield
+        return
     try:
+        _pausing.add(threading.get_ident())
+        gc.disable()
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        gc.enable()
+        _pausing.clear()
+
+
+def _collect_in_child() -> None:
+    if _pausing - {threading.get_ident()}:
+        gc.enable()
+        _pausing.clear()
+
+
+at_fork(after_in_child=_collect_in_child)
 
 
 def _unexpected(m: Machine, error: Exception) -> CaptureError:
@@ -186,8 +202,17 @@ def _raise_if_certain(m: Machine) -> None:
         raise _Failed(m.failure, m)
 
 
-def unstable(failures: Sequence[Guard]) -> CaptureError:
+def capture_for_call(request: Request, policy: Policy) -> tuple[CacheEntry, Fetched]:
+    """A graph whose guards hold, and its inputs. Other threads' graphs may be writing meanwhile."""
+    for _ in range(_MOST_RACES):
+        version = turns.version
+        entry = capture(request, policy)
+        if (fetched := entry.check(request.args, request.kwargs)) is not None:
+            return entry, fetched
+        if version is turns.version:
+            break
+    failures = entry.guards.failures(request.args, request.kwargs)
     claims = "; ".join(guard.description for guard in failures[:3])
-    return CaptureError(
+    raise CaptureError(
         f"What this function reads changed while it was being captured: it needs that {claims}."
     )

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import functools
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from hybridize._autodiff.slots import GradEffects
-from hybridize._capture.atoms import Held
+from hybridize._capture.atoms import Held, Keywords, Positional
 from hybridize._capture.guards.checking import Guards
+from hybridize._capture.results import python_calls
 from hybridize._capture.results.effects import OutsideEffect
 from hybridize._capture.results.rebuilding import Builder, Run
-from hybridize._capture.state.memory import VALUE
+from hybridize._capture.state.memory import Globals
 from hybridize._capture.state.outside_reads import Input
 from hybridize._capture.state.policy import Specialized
 from hybridize._capture.structure import Structure
+from hybridize._compiler.backend import Spent
+from hybridize._host import turns
 from hybridize._ops.mode import mode
-from hybridize._ops.tensor import Tensor, array_of
+from hybridize._ops.tensor import Tensor, array_of, wrap
 from hybridize._runtime.runner import GraphRunner
 
 # The tensors for the graph, the objects that results and effects refer to, and the owners of grads.
@@ -49,6 +53,7 @@ class CacheEntry:
         sources = enumerate(self.sources)
         self._arguments = [i for i, s in sources if isinstance(s, Input) and s.is_argument]
         self._has_effects = bool(self.effects or self.grads)
+        self._passes_gradients_on = not all(effect.is_leaf for effect in self.grads.effects)
 
     def wants_inference(self, tensors: Sequence[Tensor]) -> bool:
         if self.took_backward or not self.modules:
@@ -62,23 +67,81 @@ class CacheEntry:
                 return False
         return True
 
-    def _spent(self, tensors: Sequence[Tensor], fetched: Sequence[Any]) -> set[int]:
-        """The ids of the arrays that a training step replaces and that nothing else can see."""
-        if not self.took_backward or self.calls_python or mode.trace is not None:
-            return set()
-        run = Run((), fetched)
-        passed = Counter(map(id, tensors))
-        written = (effect.target(run) for effect in self.effects if effect.key == VALUE)
-        return {id(array_of(t)) for t in written if passed[id(t)] == 1 and t._is_sole_holder()}
+    def run(
+        self, args: Positional, kwargs: Keywords, fetched: Fetched, version: object = None
+    ) -> Held:
+        """The call's result, or `turns.OUTDATED` if another thread's writes have broken a guard.
 
-    def run(self, tensors: list[Tensor], fetched: Sequence[Any], owners: Sequence[Tensor]) -> Held:
-        inference = mode.grad_enabled and self.wants_inference(tensors)
+        `fetched` is what `check` gave, and `version` what `turns.version` was before that.
+        """
+        tensors, objects, _ = fetched
         if not self._has_effects:
-            return self.build(Run(self.runner(tensors, inference), fetched))
-        tensors = tensors + self.grads.inputs(owners)
-        results = self.runner(tensors, inference, self._spent(tensors, fetched))
-        run = Run(results, fetched)
-        self.grads.apply(owners, results[len(results) - len(self.grads.results) :])
+            inference = mode.grad_enabled and self.wants_inference(tensors)
+            return self.build(Run(self.runner(tensors, inference), objects))
+        turn = turns.Turn(self._written_ids(fetched), self.calls_python)
+        run = turn.take(self._step, args, kwargs, fetched, version)
+        return turns.OUTDATED if run is None else self.build(run)
+
+    def _written_ids(self, fetched: Fetched) -> set[int]:
+        run = Run((), fetched[1])
+        ids = set(map(id, fetched[2]))
         for effect in self.effects:
-            effect.apply(run)
-        return self.build(run)
+            target = effect.target(run)
+            ids.add(id(target.names if type(target) is Globals else target))
+        return ids
+
+    def _step(
+        self, turn: turns.Turn, args: Positional, kwargs: Keywords, found: Fetched, version: object
+    ) -> Run | None:
+        fetched = found if version is turns.version else self.check(args, kwargs)
+        if fetched is None or (fetched is not found and self._written_ids(fetched) != turn.keys):
+            return None
+        tensors, objects, owners = fetched
+        inference = mode.grad_enabled and self.wants_inference(tensors)
+        if self.grads:
+            tensors = tensors + self.grads.inputs(owners)
+        spent = self._spent(objects) if self.took_backward else None
+        if spent is not None:
+            turn.recover = functools.partial(self._rest_of_step, spent, objects, owners)
+        elif self.calls_python and (log := python_calls.running.log) is not None:
+            log.fetched = objects
+            turn.recover = functools.partial(_taking_back, log)
+        run = Run(self.runner(tensors, inference, spent), objects)
+        turn.writes = self._writes(run, owners)
+        if self._passes_gradients_on:  # a backward pass, which must not be made twice
+            self._apply_grads(run, owners)
+        return run
+
+    def _spent(self, objects: Sequence[Any]) -> Spent | None:
+        """The tensors that a training step replaces and whose arrays nothing else can see."""
+        if self.calls_python or mode.trace is not None:
+            return None
+        run = Run((), objects)
+        written = ((e.target(run), e.position) for e in self.effects if e.position is not None)
+        cells = {
+            id(array_of(tensor)): (tensor, position)
+            for tensor, position in written
+            if isinstance(tensor, Tensor) and tensor._is_sole_holder()
+        }
+        return Spent(cells) if cells else None
+
+    def _writes(self, run: Run, owners: Sequence[Tensor]) -> list[turns.Write]:
+        writes = [effect.prepare(run) for effect in self.effects]
+        if owners and not self._passes_gradients_on:
+            writes.insert(0, functools.partial(self._apply_grads, run, owners))
+        return writes
+
+    def _apply_grads(self, run: Run, owners: Sequence[Tensor]) -> None:
+        self.grads.apply(owners, run.results[len(run.results) - len(self.grads.results) :])
+
+    def _rest_of_step(
+        self, spent: Spent, objects: Sequence[Any], owners: Sequence[Tensor]
+    ) -> list[turns.Write]:
+        """Once native code has finished, the old weights are gone, so the only way is forward."""
+        arrays = spent.results()
+        return [] if arrays is None else self._writes(Run(list(map(wrap, arrays)), objects), owners)
+
+
+def _taking_back(log: python_calls.Log) -> list[turns.Write]:
+    """After Ctrl-C, undo what calls to Python were shown. After their own error it stays."""
+    return [*reversed(log.written)] if isinstance(sys.exception(), KeyboardInterrupt) else []

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hybridize._capture.atoms import UNSET, identity_key
+from hybridize._capture.atoms import UNSET, Held, identity_key
 from hybridize._capture.results import rebuilding
 from hybridize._capture.results.rebuilding import Builder, Rebuilder, Run
 from hybridize._capture.state import memory
@@ -17,6 +17,7 @@ from hybridize._capture.state.memory import BORN, CONTENT, RESULT, STALE, VALUE
 from hybridize._capture.state.signals import Restart
 from hybridize._capture.state.stand_ins import Choice, Content, number_kind
 from hybridize._errors import CaptureError
+from hybridize._host.turns import Write
 from hybridize._ir import sizes
 from hybridize._ops.mode import mode, set_grad_enabled
 from hybridize._ops.tensor import Tensor, array_of, contents_of, set_array, wrap
@@ -24,9 +25,14 @@ from hybridize._ops.tensor import Tensor, array_of, contents_of, set_array, wrap
 
 class OutsideEffect(NamedTuple):
     description: str
-    apply: Callable[[Run], None]
+    # Builds the new value and changes nothing. What it returns makes the change.
+    prepare: Callable[[Run], Write]
     target: Builder
     key: str
+    position: int | None = None  # of a tensor's new value among the graph's results
+
+    def apply(self, run: Run) -> None:
+        self.prepare(run)()
 
     def undoer(self, run: Run) -> Callable[[], None]:
         """What restores the target to its present state."""
@@ -69,10 +75,10 @@ def tensor_effect(m: Machine, rebuilder: Rebuilder, tensor: Tensor) -> OutsideEf
         raise CaptureError(f"The NumPy array {origin.label} is changed in place. Use a tensor.")
     target = _constant(tensor) if tensor._trace is None else rebuilder.fetched(tensor)
 
-    def apply(run: Run) -> None:
-        _store(target(run), run.results[index], with_grad)
+    def prepare(run: Run) -> Write:
+        return functools.partial(_store, target(run), run.results[index], with_grad)
 
-    return OutsideEffect(f"changes {origin.label}", apply, target, VALUE)
+    return OutsideEffect(f"changes {origin.label}", prepare, target, VALUE, index)
 
 
 def _changed_slots(m: Machine) -> list[tuple[Any, str, Any]]:
@@ -97,14 +103,14 @@ def slot_effects(m: Machine, rebuilder: Rebuilder) -> list[OutsideEffect]:
         label = m.outside.slot_label(owner, key)
         fetched = id(owner) in m.outside.fetched
         target = rebuilder.fetched(owner) if fetched else _constant(owner)
-        apply = functools.partial(_set, target, key, rebuilder.plan(value, f"'{label}'"))
-        effects.append(OutsideEffect(f"sets {label}", apply, target, key))
+        prepare = functools.partial(_set, target, key, rebuilder.plan(value, f"'{label}'"))
+        effects.append(OutsideEffect(f"sets {label}", prepare, target, key))
     for identity, tail in m.memory.tails.items():
         owner = m.memory.objects[identity]
         label = m.outside.label(owner)
         more = rebuilder.plan(m.memory.peek((id(tail), CONTENT), m.state), f"'{label}'")
-        apply = functools.partial(_extend, owner, more)
-        effects.append(OutsideEffect(f"adds to {label}", apply, _constant(owner), CONTENT))
+        prepare = functools.partial(_extend, owner, more)
+        effects.append(OutsideEffect(f"adds to {label}", prepare, _constant(owner), CONTENT))
     return effects
 
 
@@ -112,12 +118,13 @@ def _constant(value: object) -> Builder:
     return lambda run: value
 
 
-def _set(target: Builder, key: str, value: Builder, run: Run) -> None:
-    rebuilding.set_slot(target(run), key, value(run))
+def _set(target: Builder, key: str, value: Builder, run: Run) -> Write:
+    return functools.partial(rebuilding.set_slot, target(run), key, value(run))
 
 
-def _extend(owner: object, more: Builder, run: Run) -> None:
-    rebuilding.extend(owner, more(run))
+def _extend(owner: Held, more: Builder, run: Run) -> Write:
+    # The container's own method, since to append again after an interruption would append twice.
+    return functools.partial(owner.update if isinstance(owner, dict) else owner.extend, more(run))
 
 
 def expect_changes(m: Machine) -> None:

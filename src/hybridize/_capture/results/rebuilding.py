@@ -197,7 +197,3 @@ def _split(kind: type, parts: list[Tensor]) -> list[Tensor]:
     for item in items:
         item._is_view = False
     return items
-
-
-def extend(container: Held, more: Held) -> None:
-    container.update(more) if isinstance(container, dict) else container.extend(more)

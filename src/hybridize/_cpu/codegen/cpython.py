@@ -70,31 +70,25 @@ def numpy_table() -> int:
     return int(get(capsule, None))
 
 
-class PythonBuilder(Builder):
-    """Builds a built-in function. `state` is its array of words, the first being `numpy_table()`."""
+class ObjectBuilder(Builder):
+    """Builds a function that handles Python's objects."""
 
-    def __init__(self) -> None:
-        super().__init__(["ptr", "ptr", "i64"], "ptr")
-        self.null = self.value(0, "ptr")
-        self.state = self.data(self.parameters[0])
+    @property
+    def null(self) -> Val:
+        return self.value(0, "ptr")
 
-    def argument(self, position: int) -> Val:
-        return self.load(self.parameters[1].at(position), "ptr")
+    def references(self, value: Val) -> Val:
+        """The low half of an object's count, which is all of it in every version of Python."""
+        return self.load(value, "i32").to("i64", "sext")
 
     def integer(self, number: Val) -> Val:
         return self.call("PyLong_AsLongLong", "i64", number)
-
-    def finish_with_integer(self, number: Val | int) -> None:
-        self.finish(self.call("PyLong_FromLongLong", "ptr", number))
 
     def drop(self, reference: Val) -> None:
         self.call("Py_DecRef", "void", reference)
 
     def type_of(self, value: Val) -> Val:
         return self.load(value.at(_HEAD - 8, "i8"), "ptr")
-
-    def numpy(self, name: str) -> Val:
-        return self.load(self.load(self.state, "ptr").at(_NUMPY[name]), "ptr")
 
     def field(self, array: Val, word: int, element: str = "ptr") -> Val:
         return self.load(array.at(_HEAD + 8 * word, "i8"), element)
@@ -110,6 +104,23 @@ class PythonBuilder(Builder):
 
     def is_contiguous(self, array: Val) -> Val:
         return (self.field(array, _FLAGS, "i32") & _C_CONTIGUOUS).ne(0)
+
+
+class PythonBuilder(ObjectBuilder):
+    """Builds a built-in function. `state` is its array of words, the first being `numpy_table()`."""
+
+    def __init__(self) -> None:
+        super().__init__(["ptr", "ptr", "i64"], "ptr")
+        self.state = self.data(self.parameters[0])
+
+    def argument(self, position: int) -> Val:
+        return self.load(self.parameters[1].at(position), "ptr")
+
+    def finish_with_integer(self, number: Val | int) -> None:
+        self.finish(self.call("PyLong_FromLongLong", "ptr", number))
+
+    def numpy(self, name: str) -> Val:
+        return self.load(self.load(self.state, "ptr").at(_NUMPY[name]), "ptr")
 
     def require_array(self, value: Val, dtype: Val, rank: Val, otherwise: str) -> None:
         """Jump to a label unless the object is an array of this dtype and rank."""

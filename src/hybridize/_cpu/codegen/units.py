@@ -9,7 +9,6 @@ from __future__ import annotations
 import functools
 import hashlib
 import itertools
-import os
 import threading
 import weakref
 from collections.abc import Iterable, Mapping
@@ -24,6 +23,7 @@ from hybridize._cpu.codegen import cpython
 from hybridize._cpu.codegen.builder import Builder
 from hybridize._cpu.target import Target
 from hybridize._host import code_cache
+from hybridize._locks import at_fork
 
 _ATTRIBUTES = 'attributes #0 = { nounwind "min-legal-vector-width"="512" "no-builtins" }'
 _SELF = "hz_self"
@@ -154,10 +154,20 @@ def _engine() -> Any:
 _lock = threading.RLock()
 _serials = itertools.count()
 _loaded: weakref.WeakValueDictionary[str, Loaded] = weakref.WeakValueDictionary()
-# A child must not inherit the lock from a thread that does not exist there.
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
+
+
+def _enter_llvm() -> None:
+    _lock.acquire()
+    llvm.ffi.lib._lock.__enter__()  # finalisers take llvmlite's own lock without ours
+
+
+def _leave_llvm() -> None:
+    llvm.ffi.lib._lock.__exit__(None, None, None)
+    _lock.release()
+
+
+# LLVM's state is not usable half way through a call, so `fork` waits for it.
+at_fork(before=_enter_llvm, after_in_parent=_leave_llvm, after_in_child=_leave_llvm)
 
 
 def load(unit: Unit | Cached) -> Loaded:

@@ -24,7 +24,9 @@ from hybridize._errors import AllocationError, IndexingError, ShapeError
 
 # The words of a context, after the head of the heap's list. `HOST` is null or `i64 host(site)`,
 # which finds its data at `MESSAGE` and returns 1 to go on.
-HOST, MESSAGE, THREADS, LAST_POLL, FAILED_SITE, SLOTS = 4, 5, 6, 7, 8, 9
+# `OFFER` is null or a record that starts with `void offer(record)`, which the graph calls before it
+# first looks for a block to write over.
+HOST, MESSAGE, THREADS, LAST_POLL, FAILED_SITE, OFFER, SLOTS = range(4, 11)
 POLL = -1  # the site with which a long loop lets the host handle signals and deadlines
 CLOCK = time.CLOCK_MONOTONIC
 

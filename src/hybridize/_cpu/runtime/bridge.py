@@ -2,7 +2,8 @@
 
 `call(arrays, table, threads, spent)` gives a list of arrays; or the `Status` of a failure; or
 `MISFIT`, having run nothing, if the arrays are not those that the code and the table are for.
-A result's base is a capsule, which holds a reference to its block.
+A result's base is a capsule, which holds a reference to its block. `spent` is empty, or has the
+`cells`, `holders` and `finished` of a `Spent`.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from typing import Any
 
 from hybridize._cpu.codegen import cpython, units
 from hybridize._cpu.codegen.builder import Builder, Val
-from hybridize._cpu.codegen.cpython import PythonBuilder
+from hybridize._cpu.codegen.cpython import ObjectBuilder, PythonBuilder
 from hybridize._cpu.runtime import abi, heap
 from hybridize._cpu.target import host_target
 from hybridize._ir import DType
@@ -26,6 +27,9 @@ Kinds = Sequence[tuple[DType, int]]  # dtypes and ranks
 _CODE, _CONTEXT, _ARGUMENTS, _RESULTS, _SEEN, _INPUTS, _OUTPUTS, _REUSABLE, _KINDS = range(1, 10)
 _KIND_WORDS = 3
 _BLOCK = "hybridize.block"
+# The words of the record at `abi.OFFER`. The thread's state is null once it has the GIL again.
+_FUNCTION, _THREAD, _STATE, _SPENT, _OFFERS, _RECORD_WORDS = range(6)
+_CELLS, _HOLDERS, _FINISHED = range(3)
 
 
 def table_words(fixed: Array, expected: Sequence[int]) -> Array:
@@ -35,6 +39,14 @@ def table_words(fixed: Array, expected: Sequence[int]) -> Array:
 
 def _capsule_name(b: Builder) -> Val:
     return b.symbol("capsule", f'internal constant [{len(_BLOCK) + 1} x i8] c"{_BLOCK}\\00"')
+
+
+def _cell_name(b: Builder) -> Val:
+    return b.symbol("cell", 'internal constant [6 x i8] c"_data\\00"')
+
+
+def _item(b: Builder, items: Val, position: int) -> Val:
+    return b.call("PyTuple_GetItem", "ptr", items, position)
 
 
 def _drop_block() -> Builder:
@@ -52,16 +64,21 @@ class _Call(PythonBuilder):
         self.kind = self.variable(self.state.at(_KINDS))
         self.word = self.variable(self._pointer(_ARGUMENTS))
         self._take_arrays(misfit)
-        self._offer_blocks()
+        record = self._prepare_offers()
         context, fixed = self._pointer(_CONTEXT), self.load(self.table, "ptr")
         self.store(self.integer(self.argument(2)), context.at(abi.THREADS))
         arguments = (context, self._pointer(_ARGUMENTS), fixed, self._pointer(_RESULTS))
-        thread = self.call("PyEval_SaveThread", "ptr")
+        self.store(self.call("PyEval_SaveThread", "ptr"), record.at(_THREAD))
         status = self.call(self._pointer(_CODE), "i64", *arguments)
-        self.call("PyEval_RestoreThread", "void", thread)
+        thread = self.load(record.at(_THREAD), "ptr")
+        with self.when(thread.ne(0)):
+            self.call("PyEval_RestoreThread", "void", thread)
         with self.when(status.ne(0)):
             self.finish_with_integer(status)
-        self.finish(self._give_results())
+        results = self._give_results()
+        with self.when(results.ne(0) & self._has_spent()):
+            self._fill_cells(results)
+        self.finish(results)
         self.jump(misfit)
         self.begin(misfit)
         self.finish_with_integer(MISFIT)
@@ -101,27 +118,36 @@ class _Call(PythonBuilder):
                 with self.loop(0, rank) as axis:
                     self._push(self.load(self.extents(array).at(axis)))
 
-    def _offer_blocks(self) -> None:
-        """The block of each spent input that starts there and is its only holder; else null."""
-        kinds = self._number(_INPUTS) + self._number(_OUTPUTS)
-        positions = self.state.at(kinds * _KIND_WORDS + _KINDS)
-        with self.loop(0, self._number(_REUSABLE)) as index:
-            array = self.load(self._pointer(_SEEN).at(self.load(positions.at(index))), "ptr")
-            offered, base, name = self.variable(self.null), self.base(array), _capsule_name(self)
-            with self.when(self.call("PyCapsule_IsValid", "i32", base, name).ne(0)):
-                block = self.call("PyCapsule_GetPointer", "ptr", base, name)
-                is_whole = self.data(array).eq(block.at(heap.HEADER, "i8"))
-                is_sole = is_whole & self.load(block.at(heap.COUNT)).eq(1)
-                offered.set(self.select(is_sole & self._is_spent(array), block, self.null))
-            self._push(offered.get())
+    def _has_spent(self) -> Val:
+        return self.call("PyTuple_Size", "i64", self.argument(3)) > 0
 
-    def _is_spent(self, array: Val) -> Val:
-        identity, found = self.call("PyLong_FromVoidPtr", "ptr", array), self.variable(0, "i32")
-        with self.when(identity.ne(0)):
-            found.set(self.call("PySequence_Contains", "i32", self.argument(3), identity))
-            self.drop(identity)
-        self.call("PyErr_Clear", "void")  # an input that is not reused costs only memory
-        return found.get() > 0
+    def _prepare_offers(self) -> Val:
+        """No block is on offer until the graph asks."""
+        record = self.stack("i64", _RECORD_WORDS)
+        self.store(Val(self, "ptr", "@hz_offer"), record.at(_FUNCTION))
+        self.store(self.state, record.at(_STATE))
+        self.store(self.argument(3), record.at(_SPENT))
+        self.store(self.word.get(), record.at(_OFFERS))
+        with self.loop(0, self._number(_REUSABLE)):
+            self._push(self.null)
+        offered = self.select(self._has_spent(), record, self.null)
+        self.store(offered, self._pointer(_CONTEXT).at(abi.OFFER))
+        return record
+
+    def _fill_cells(self, results: Val) -> None:
+        spent = self.argument(3)
+        cells = _item(self, spent, _CELLS)
+        place, pair = self.variable(0), self.variable(self.null)
+        with self.forever() as filled:
+            more = self.call("PyDict_Next", "i32", cells, place.address, self.null, pair.address)
+            self.leave_if(more.eq(0), filled)
+            position = self.integer(_item(self, pair.get(), 1))
+            array = self.call("PyList_GetItem", "ptr", results, position)
+            # Not through a subclass's `__setattr__`, which would be Python.
+            name = self.call("PyUnicode_InternFromString", "ptr", _cell_name(self))
+            self.call("PyObject_GenericSetAttr", "i32", _item(self, pair.get(), 0), name, array)
+            self.drop(name)
+        self.call("PyList_Append", "i32", _item(self, spent, _FINISHED), results)
 
     def _give_results(self) -> Val:
         """The list, or null if an array cannot be made. Either way no block is lost."""
@@ -163,10 +189,56 @@ class _Call(PythonBuilder):
         return array.get()
 
 
+class _Offer(ObjectBuilder):
+    """Takes the GIL for the rest of the call, and offers the blocks that nobody else can see."""
+
+    def __init__(self) -> None:
+        super().__init__(["ptr"])
+        (record,) = self.parameters
+        self.call("PyEval_RestoreThread", "void", self.load(record.at(_THREAD), "ptr"))
+        self.store(self.null, record.at(_THREAD))
+        state, offers = (self.load(record.at(word), "ptr") for word in (_STATE, _OFFERS))
+        self.spent = self.load(record.at(_SPENT), "ptr")
+        kinds = self.load(state.at(_INPUTS)) + self.load(state.at(_OUTPUTS))
+        positions = state.at(kinds * _KIND_WORDS + _KINDS)
+        seen = self.load(state.at(_SEEN), "ptr")
+        with self.loop(0, self.load(state.at(_REUSABLE))) as index:
+            array = self.load(seen.at(self.load(positions.at(index))), "ptr")
+            with self.when(self._is_spent(array)):
+                self.store(self._own_block(array), offers.at(index))
+
+    def _is_spent(self, array: Val) -> Val:
+        """Whether its tensor still holds it, and nothing else does but the call."""
+        found = self.variable(self.null)
+        identity = self.call("PyLong_FromVoidPtr", "ptr", array)
+        with self.when(identity.ne(0)):
+            pair = self.call("PyDict_GetItem", "ptr", _item(self, self.spent, _CELLS), identity)
+            self.drop(identity)
+            with self.when(pair.ne(0)):
+                name = self.call("PyUnicode_InternFromString", "ptr", _cell_name(self))
+                found.set(self.call("PyObject_GenericGetAttr", "ptr", _item(self, pair, 0), name))
+                self.drop(found.get())
+                self.drop(name)
+        self.call("PyErr_Clear", "void")  # an input that is not reused costs only memory
+        holders = self.integer(_item(self, self.spent, _HOLDERS))
+        return found.get().eq(array) & self.references(array).eq(holders)
+
+    def _own_block(self, array: Val) -> Val:
+        """The block, if the array starts there and is its only holder; else null."""
+        offered = self.variable(self.null)
+        base, name = self.base(array), _capsule_name(self)
+        with self.when(self.call("PyCapsule_IsValid", "i32", base, name).ne(0)):
+            block = self.call("PyCapsule_GetPointer", "ptr", base, name)
+            is_whole = self.data(array).eq(block.at(heap.HEADER, "i8"))
+            is_sole = is_whole & self.load(block.at(heap.COUNT)).eq(1)
+            offered.set(self.select(is_sole, block, self.null))
+        return offered.get()
+
+
 @functools.cache
 def _binder() -> Callable[[Array], Any]:
     library = abi.runtime_unit(host_target())
-    functions = {"hz_call": _Call(), "hz_drop_block": _drop_block()}
+    functions = {"hz_call": _Call(), "hz_offer": _Offer(), "hz_drop_block": _drop_block()}
     loaded = units.load(units.library_unit(library.target, functions, [library]))
     cpython.keep_forever(loaded)
     return cpython.builtin(loaded.addresses["hz_call"], b"native_graph")

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
 
-from hybridize._compiler.backend import Monitor, NeedsPlan, Record
+from hybridize._compiler.backend import Monitor, NeedsPlan, Record, Spent
 from hybridize._cpu.codegen import cpython, units
 from hybridize._cpu.runtime import abi, bridge
 from hybridize._cpu.runtime.abi import Status
@@ -94,7 +94,7 @@ class LoadedGraph:
         arrays: list[Array],
         bound: Table,
         monitor: Monitor | None = None,
-        spent: Collection[int] = (),
+        spent: Spent | None = None,
     ) -> list[Array] | None:
         try:
             state = self._idle.pop()
@@ -102,7 +102,8 @@ class LoadedGraph:
             state = self._new_state()
         if monitor is not None:
             state[1].callback.monitor = monitor
-        found = state[0](arrays, bound.words, threads.chosen or threads.get_num_threads(), spent)
+        offer = () if spent is None else (spent.cells, spent.holders, spent.finished)
+        found = state[0](arrays, bound.words, threads.chosen or threads.get_num_threads(), offer)
         if type(found) is int:
             if found != bridge.MISFIT:
                 self._fail(state[1], found)
