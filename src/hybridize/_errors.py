@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Callable
 from types import FrameType
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from hybridize._marks import trust_module
 
@@ -31,14 +31,20 @@ class Location(NamedTuple):
 class _Locator(threading.local):
     # Interpreted code has no Python frames, so the interpreter says where it is.
     override: Callable[[], Location | None] | None = None
+    libraries: ClassVar[tuple[str, ...]] = (_PACKAGE, "<frozen")
 
 
 locator = _Locator()
 
 
+def add_library(folder: str) -> None:
+    """Count a front end's library as ours."""
+    _Locator.libraries += (os.path.join(folder, ""),)
+
+
 def is_library_file(file: str) -> bool:
     """Whether a file is ours or a top-level standard module, and so never the user's line."""
-    return file.startswith((_PACKAGE, "<frozen")) or os.path.dirname(file) == _STANDARD_LIBRARY
+    return file.startswith(locator.libraries) or os.path.dirname(file) == _STANDARD_LIBRARY
 
 
 def user_location() -> Location | None:

@@ -78,20 +78,43 @@ TRANSFORMERS = {
     **_each("mixtral qwen3_moe", text),
     **_each("t5 mt5 bart mbart marian pegasus m2m_100", two_texts),
     **_each("vit deit beit dinov2", pixels, image_size=32, patch_size=8),
-    **_each("swin", pixels, image_size=32, embed_dim=16, depths=[2, 2], num_heads=[2, 4], window_size=4),
+    **_each(
+        "swin", pixels, image_size=32, embed_dim=16, depths=[2, 2], num_heads=[2, 4], window_size=4
+    ),
     **_each("resnet", any_pixels, **STAGES),
     **_each("convnext convnextv2", any_pixels, num_stages=2, **STAGES),
     **_each("mobilenet_v2", any_pixels, depth_multiplier=0.25),
     **_each("wav2vec2 hubert wavlm", sound, **WAVES),
     **_each("whisper", spectra, num_mel_bins=8, max_source_positions=10),
 }
-TIMM = """
-    resnet18 resnext26ts seresnet18 densenet121 vgg11_bn mobilenetv2_035 mobilenetv3_small_050
-    efficientnet_b0 tf_efficientnet_b0 regnety_002 ghostnet_050 repvgg_a0 nf_resnet26 convnext_atto
-    convnextv2_atto poolformer_s12 edgenext_xx_small mobilevit_xxs vit_tiny_patch16_224
-    deit_tiny_distilled_patch16_224 eva02_tiny_patch14_224 swin_tiny_patch4_window7_224 pvt_v2_b0
-    levit_128s mixer_s32_224 xcit_nano_12_p16_224
-""".split()
+TIMM = [
+    "resnet18",
+    "resnext26ts",
+    "seresnet18",
+    "densenet121",
+    "vgg11_bn",
+    "mobilenetv2_035",
+    "mobilenetv3_small_050",
+    "efficientnet_b0",
+    "tf_efficientnet_b0",
+    "regnety_002",
+    "ghostnet_050",
+    "repvgg_a0",
+    "nf_resnet26",
+    "convnext_atto",
+    "convnextv2_atto",
+    "poolformer_s12",
+    "edgenext_xx_small",
+    "mobilevit_xxs",
+    "vit_tiny_patch16_224",
+    "deit_tiny_distilled_patch16_224",
+    "eva02_tiny_patch14_224",
+    "swin_tiny_patch4_window7_224",
+    "pvt_v2_b0",
+    "levit_128s",
+    "mixer_s32_224",
+    "xcit_nano_12_p16_224",
+]
 
 
 def from_transformers(name, maker="AutoModel"):
@@ -110,7 +133,9 @@ def from_timm(name):
     model = timm.create_model(name, num_classes=10).eval()
     is_fixed = model.default_cfg.get("fixed_input_size")
     side = model.default_cfg["input_size"][-1]
-    return model, lambda size: {"x": torch.randn(size, 3, *[side if is_fixed else 32 + 32 * size] * 2)}
+    return model, lambda size: {
+        "x": torch.randn(size, 3, *[side if is_fixed else 32 + 32 * size] * 2)
+    }
 
 
 def arrays_in(value):

@@ -35,7 +35,9 @@ def assert_same(found, expected, **tolerance):
         for pair in zip(found, expected, strict=True):
             assert_same(*pair, **tolerance)
     elif hasattr(expected, "__dict__") and not callable(expected):
-        assert_same(dict(sorted(vars(found).items())), dict(sorted(vars(expected).items())), **tolerance)
+        assert_same(
+            dict(sorted(vars(found).items())), dict(sorted(vars(expected).items())), **tolerance
+        )
     else:
         assert found == expected
 

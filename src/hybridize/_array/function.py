@@ -78,7 +78,7 @@ class CustomGradient(Composite):
             return held.item() if item.kind == "number" else held._snapshot()
 
         context = Context()
-        vars(context).update(replaced(self.call.context, _Slot, filled))
+        vars(context).update(replaced(self.call.context, _Slot, filled, copies_all=True))
         return context
 
     def gradients(self, grads: Any, results: Any, operands: Any, needed: Any) -> Any:
@@ -107,7 +107,9 @@ class CustomGradient(Composite):
         return elementwise.astype(movement.sum_to(grad, type.shape), type.dtype)
 
 
-def _attach(function: type[Function], context: Context, args: Any, outputs: list[Tensor]) -> Any:
+def attach_gradient(
+    function: type[Function], context: Context, args: Any, outputs: list[Tensor]
+) -> Any:
     """The outputs with the user's gradient attached."""
     operands = [output.detach() for output in outputs]
     dims = []
@@ -130,7 +132,9 @@ def _attach(function: type[Function], context: Context, args: Any, outputs: list
         return _Slot("operand", held(item.detach()))
 
     places = [held(arg) if isinstance(arg, Tensor) else None for arg in args]
-    call = _Call(function, replaced(dict(vars(context)), Tensor | scalar.Scalar, slot), places)
+    call = _Call(
+        function, replaced(vars(context), Tensor | scalar.Scalar, slot, copies_all=True), places
+    )
     return dispatch.apply_all(CustomGradient(call, len(outputs), tuple(dims)), operands)
 
 
@@ -160,7 +164,7 @@ class Function:
         if mode.grad_enabled and (mode.trace is not None or any(context.needs_input_grad)):
             if mode.trace is not None:
                 backward_settings(cls)  # capture sees this call, and guards its result
-            outputs = _attach(cls, context, args, outputs)
+            outputs = attach_gradient(cls, context, args, outputs)
         else:
             outputs = [output.detach() for output in outputs]
         return tuple(outputs) if several else outputs[0]

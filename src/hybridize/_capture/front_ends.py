@@ -21,7 +21,7 @@ class Weights(Protocol):
     """The outside tensors of one graph."""
 
     def twin(self, tensor: Any) -> Tensor:
-        """One of ours that stands for it, and is the same for as long as it lives."""
+        """Its twin, which `refresh` will keep up to date."""
 
     def refresh(self) -> bool:
         """Give each twin its tensor's present value. False if the graph no longer fits them."""
@@ -35,11 +35,20 @@ class FrontEnd(Protocol):
 
     def weights(self) -> Weights: ...
 
+    def twin(self, tensor: Any) -> Tensor:
+        """The one of ours that stands for it in all graphs, with its present value."""
+
+    def keep(self, tensor: Any) -> Callable[[], None]:
+        """What gives it back its present value and gradient."""
+
     def require_plain(self, tensor: Any) -> None:
         """Refuse a kind of tensor that a graph cannot take."""
 
     def lift(self, tensor: Any) -> Tensor:
         """One of ours with its value, for one call."""
+
+    def handed_back(self, tensor: Tensor) -> Any:
+        """One of the library's with its value."""
 
     def source_of(self, tensor: Tensor) -> Any:
         """The library's tensor behind a twin or a lifted tensor, else None."""
@@ -101,3 +110,19 @@ def _for_modules(names: tuple[str, ...]) -> FrontEnd | None:
 def for_object(value: object) -> FrontEnd | None:
     """The front end for an instance of a library's class, or of a subclass."""
     return _for_modules(tuple([str(base.__module__) for base in type(value).__mro__]))
+
+
+def for_tensor(value: object) -> FrontEnd | None:
+    found = for_object(value)
+    return found if found is not None and isinstance(value, found.tensor_class) else None
+
+
+def is_module(value: object) -> bool:
+    """Whether it is another library's layer, with `training`, `modules` and `state_dict` like ours."""
+    found = for_object(value)
+    return found is not None and found.is_module(value)
+
+
+def as_ours(value: Any) -> Any:
+    """The twin of another library's tensor. Anything else is unchanged."""
+    return value if (found := for_tensor(value)) is None else found.twin(value)

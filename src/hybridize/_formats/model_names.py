@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from hybridize import models
+from hybridize._capture import front_ends
 from hybridize._capture.export import static_function_of
 from hybridize._capture.spec import InputSpec
 from hybridize._errors import ArgumentError, HybridizeError
@@ -24,6 +25,7 @@ from hybridize._formats.save import as_model
 from hybridize._formats.untrusted_files import MissingFileError
 from hybridize._formats.weights import load_weights
 from hybridize._ir import dtypes
+from hybridize._ops.tensor import wrap
 from hybridize.nn import Module
 from hybridize.nn._calls import last_call
 
@@ -115,6 +117,9 @@ def find_object(name: str, params: Any = None) -> Any:
         return found
     if isinstance(found, Module):
         found.load_state_dict(load_weights(params))
+    elif front_end := front_ends.for_object(found):
+        weights = load_weights(params).items()
+        found.load_state_dict({key: front_end.handed_back(wrap(array)) for key, array in weights})
     elif hasattr(found, "load_parameters"):  # a Gluon block
         found.load_parameters(str(params))
     else:

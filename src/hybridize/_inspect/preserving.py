@@ -20,6 +20,7 @@ from types import (
 from typing import Any
 
 from hybridize._array.generator import Generator
+from hybridize._capture import front_ends
 from hybridize._capture.static_function import StaticFunction
 from hybridize._errors import is_library_file
 from hybridize._formats.random_state import random_state
@@ -44,6 +45,7 @@ class Snapshot:
 
     def __init__(self, roots: Mapping[str, Any]) -> None:
         self.tensors: dict[Tensor, str] = {}
+        self._foreign: list[tuple[Any, str]] = []
         self._undo: list[Callable[[], Any]] = []
         seen: dict[int, Any] = {}
         pending = deque([*roots.items(), ("the random state", random_state())])
@@ -71,11 +73,20 @@ class Snapshot:
             found[position, f"{name}.grad"] = (
                 None if tensor._grad is None else array_of(tensor._grad)
             )
+        for position, (tensor, name) in enumerate(self._foreign, len(self.tensors)):
+            grad = tensor.grad if tensor.is_leaf else None
+            for label, part in ((name, tensor), (f"{name}.grad", grad)):
+                found[position, label] = (
+                    None if part is None else array_of(front_ends.as_ours(part))
+                )
         return found
 
     def _visit(self, name: str, item: Any) -> _Members:
         if isinstance(item, Tensor):
             self._keep_tensor(name, item)
+        elif front_end := front_ends.for_tensor(item):
+            self._undo.append(front_end.keep(item))
+            self._foreign.append((item, name))
         elif isinstance(item, dict | list | set | deque | tuple):
             self._keep_contents(item)
             pairs = item.items() if isinstance(item, dict) else enumerate(item)
@@ -151,7 +162,7 @@ def _is_installed(item: Any) -> bool:
 def _holds_state(item: Any) -> bool:
     is_ours = type(item).__module__ in STATEFUL_MODULES
     is_known = isinstance(item, Module | Generator | EntryPoint | SimpleNamespace)
-    return is_ours or is_known or not _is_installed(type(item))
+    return is_ours or is_known or front_ends.is_module(item) or not _is_installed(type(item))
 
 
 def _slots(item: Any) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from hybridize._capture import front_ends
 from hybridize._errors import ArgumentError
 from hybridize._inspect.blaming import CODE_GENERATION, Reference, guilty_kernel, guilty_pass
 from hybridize._inspect.comparing import Tolerance, is_rounding
@@ -20,7 +21,7 @@ from hybridize._inspect.subjects import compiled, require_callable
 from hybridize._inspect.wording import counted
 from hybridize._ops import Tensor
 from hybridize._ops.replay import evaluate_graph
-from hybridize._ops.tensor import array_of, set_array, wrap
+from hybridize._ops.tensor import array_of, set_array
 from hybridize._printable import printable
 from hybridize._runtime.watching import Run, Watcher, hidden
 from hybridize._trees import named_leaves
@@ -108,15 +109,23 @@ def _imperatively() -> Iterator[None]:
         os.environ.update({} if previous is None else {_DISABLE: previous})
 
 
+def _leaves(value: Any, name: str, depth: int = 4) -> Iterator[tuple[str, Any]]:
+    """An object that cannot compare itself, such as a cache of keys, counts by its attributes."""
+    for path, leaf in named_leaves(value, name):
+        is_plain = type(leaf).__eq__ is object.__eq__ and not callable(leaf)
+        if depth and is_plain and hasattr(leaf, "__dict__"):
+            for key, part in vars(leaf).items():
+                yield from _leaves(part, f"{path}.{key}", depth - 1)
+        else:
+            yield path, leaf
+
+
 def _backward(leaves: list[Any]) -> None:
     """Uneven seeds, since the gradient of a plain sum vanishes behind a softmax or a norm."""
     terms = [
-        (
-            leaf
-            * wrap(np.cos(np.arange(array_of(leaf).size), dtype=leaf.dtype).reshape(leaf.shape))
-        ).sum()
+        (leaf * leaf.new_tensor(np.cos(np.arange(leaf.numel())).reshape(leaf.shape))).sum()
         for leaf in leaves
-        if isinstance(leaf, Tensor) and leaf.requires_grad
+        if isinstance(front_ends.as_ours(leaf), Tensor) and leaf.requires_grad
     ]
     if not terms:
         raise ArgumentError("No result needs a gradient. Leave out gradients=True.")
@@ -126,12 +135,12 @@ def _backward(leaves: list[Any]) -> None:
 def _outcome(call: Callable[[], Any], snapshot: Snapshot, gradients: bool) -> _Outcome:
     """A call's results, and the state that it leaves, which is then put back."""
     with snapshot:
-        leaves = dict(named_leaves(call(), "result"))
+        leaves = dict(_leaves(call(), "result"))
         if gradients:
             _backward(list(leaves.values()))
         results: _Outcome = {
             (None, name): array_of(leaf) if isinstance(leaf, Tensor) else leaf
-            for name, leaf in leaves.items()
+            for name, leaf in zip(leaves, map(front_ends.as_ours, leaves.values()), strict=True)
         }
         return results | snapshot.arrays()
 

@@ -16,12 +16,13 @@ from hybridize._capture.front_ends import Model
 from hybridize._capture.guards import kinds
 from hybridize._capture.interpreter import attributes, call_rules, native_calls, raising
 from hybridize._capture.state.machine import Machine
-from hybridize._errors import CaptureError
+from hybridize._errors import CaptureError, add_library
 from hybridize._ops.mode import no_grad
-from hybridize._ops.tensor import Tensor
+from hybridize._ops.tensor import Tensor, contents_of
 from hybridize._torch import autograd, operators, stand_ins, table, tensors  # noqa: F401
 from hybridize._torch.models import MODELS
 
+add_library(torch.__path__[0])
 atoms.add_atoms(torch.dtype, torch.device, torch.layout, torch.memory_format)
 atoms.add_atoms(torch.finfo, torch.iinfo)
 _NATIVE = (types.BuiltinFunctionType, types.MethodDescriptorType, types.WrapperDescriptorType)
@@ -52,6 +53,8 @@ class TorchFrontEnd:
     tensor_class = torch.Tensor
 
     weights = staticmethod(tensors.Weights)
+    twin = staticmethod(tensors.twin_of)
+    handed_back = staticmethod(tensors.handed_back)
     lift = staticmethod(tensors.lift)
     require_plain = staticmethod(tensors.require_plain)
     share_memory = staticmethod(tensors.share_memory)
@@ -78,6 +81,21 @@ class TorchFrontEnd:
 
     def draw_seed(self) -> int:
         return int(torch.randint(1 << 62, ()))
+
+    def keep(self, tensor: torch.Tensor) -> Callable[[], None]:
+        old = tensors.twin_of(tensor)._snapshot()
+        grad = tensor.grad if tensor.is_leaf else None
+        old_grad = None if grad is None else grad.clone()
+
+        def undo() -> None:
+            if contents_of(tensors.twin_of(tensor)) is not contents_of(old):
+                tensor.data.copy_(tensors.handed_back(old))
+            if tensor.is_leaf:
+                tensor.grad = grad
+            if grad is not None and old_grad is not None:
+                grad.data.copy_(old_grad)
+
+        return undo
 
     def is_module(self, value: object) -> bool:
         return isinstance(value, torch.nn.Module)

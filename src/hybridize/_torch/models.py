@@ -13,6 +13,8 @@ from hybridize._capture.prelude import py_builtins
 from hybridize._capture.state.machine import Machine
 from hybridize._errors import CaptureError
 from hybridize._ops import mode
+from hybridize._ops.mode import set_grad_enabled
+from hybridize._torch import functions
 from hybridize._torch.stand_ins import Size
 
 # By the id of PyTorch's function, which the first of each pair keeps in use.
@@ -63,10 +65,32 @@ def _size(m: Machine, sizes: object = ()) -> Size:
     )
 
 
+def _switch_gradients(m: Machine, enabled: object) -> None:
+    """As the code that `torch.compile` hands over does it, which must switch them back."""
+    m.note_gradient_use()
+    mode.mode.grad_enabled = bool(native_calls.Exporter(m, False).value(enabled))
+    switches: Any = m.trace.lasting_switches
+    switches[_switch_gradients] = m.location()
+    if mode.mode.grad_enabled == m.caller_grad_mode:
+        del switches[_switch_gradients]
+
+
+def _apply(m: Machine, function: Any, *args: object, **keywords: object) -> Any:
+    if keywords:
+        raise CaptureError("In a graph, pass the arguments of a Function's apply by position.")
+    code = function.forward.__code__
+    has_context = function.setup_context is torch.autograd.Function.setup_context
+    missing = code.co_argcount - has_context - len(args)
+    defaults = (function.forward.__defaults__ or ())[-missing:] if missing > 0 else ()
+    return calls.call(m, functions.apply, [function, *args, *(() if has_context else defaults)], {})
+
+
 _C = torch._C
+_add(_switch_gradients, _C._set_grad_enabled)
+_add(_apply, vars(torch.autograd.Function)["apply"].__func__)
 _add(lambda m, function=None: _gradients(m, False, function), torch.no_grad)
 _add(lambda m, function=None: _gradients(m, True, function), torch.enable_grad)
-_add(lambda m, mode: calls.call(m, _set_grad_enabled, [mode], {}), torch.set_grad_enabled)
+_add(lambda m, mode: calls.call(m, set_grad_enabled, [mode], {}), torch.set_grad_enabled)
 _add(_inference_mode, torch.inference_mode)
 _add(lambda m: call_rules.read_mode(m, "grad_enabled"), torch.is_grad_enabled)
 _add(_autocast, torch.autocast)
@@ -91,4 +115,3 @@ for _function in (
     *(torch.are_deterministic_algorithms_enabled, torch.cuda.is_available),
 ):
     _guarded(_function)
-_set_grad_enabled = mode.set_grad_enabled

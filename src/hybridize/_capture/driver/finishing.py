@@ -69,7 +69,7 @@ class Ending:
         self._guard_gradients()
         weights = [i for i, source in enumerate(sources) if self._is_weight(source)]
         make: Callable[..., CacheEntry] = CacheEntry
-        if m.foreign:
+        if m.foreign and not m.policy.inner_front_end:
             make = functools.partial(ForeignEntry, front_end=m.foreign.front_end)
         return make(
             GraphRunner(graph, weights, options),

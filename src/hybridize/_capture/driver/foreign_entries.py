@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from hybridize._array.generator import default_generator
-from hybridize._capture.atoms import Held
 from hybridize._capture.driver.entries import CacheEntry
 from hybridize._capture.front_ends import FrontEnd
-from hybridize._capture.results.rebuilding import Run
-from hybridize._capture.state.memory import VALUE
+from hybridize._capture.state.outside_reads import Input
 from hybridize._errors import CaptureError
 from hybridize._ops.tensor import Tensor, wrap
 
@@ -29,27 +26,19 @@ class ForeignEntry(CacheEntry):
         # The library's own generator seeds each call, so ours is neither read nor changed.
         state = default_generator._state
         self._draws = [position for position, source in enumerate(self.sources) if source is state]
-        self._stores = [effect for effect in self.effects if effect.key == VALUE]
+        cells = [s.stand_in if isinstance(s, Input) else s for s in self.sources]
+        self._written = [i for i, cell in enumerate(cells) if any(cell is w for w in self.writes)]
+        self._call_graph = self._call
 
-    def run(self, tensors: list[Tensor], fetched: Sequence[Any], owners: Sequence[Tensor]) -> Held:
+    def _call(self, tensors: list[Tensor], inference: bool, spent: object = None) -> list[Any]:
         front_end = self.front_end
-        if self._stores:
-            self._require_own_memory(tensors, fetched)
+        if self._written:
+            sources = [*map(front_end.source_of, tensors)]
+            if front_end.share_memory([sources[position] for position in self._written], sources):
+                raise CaptureError(
+                    "This call changes a tensor in place that shares its memory with another one "
+                    "that it reads. Pass a .clone() of one of them."
+                )
         for position in self._draws:
             tensors[position] = wrap(np.array([front_end.draw_seed(), 0], np.uint64))
-        results = front_end.run(
-            lambda cells: self.runner(cells, self.wants_inference(cells)), tensors
-        )
-        run = Run(results, fetched)
-        for effect in self.effects:
-            effect.apply(run)
-        return self.build(run)
-
-    def _require_own_memory(self, tensors: list[Tensor], fetched: Sequence[Any]) -> None:
-        run = Run((), fetched)
-        written = [effect.target(run) for effect in self._stores]
-        if self.front_end.share_memory(written, [*map(self.front_end.source_of, tensors)]):
-            raise CaptureError(
-                "This call changes a tensor in place that shares its memory with another one that "
-                "it reads. Pass a .clone() of one of them."
-            )
+        return front_end.run(lambda cells: self.runner(cells, self.wants_inference(cells)), tensors)

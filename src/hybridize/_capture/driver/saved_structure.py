@@ -59,6 +59,13 @@ def _open(m: Machine, value: Held, held: object, state: State) -> tuple[Structur
         m.memory.objects[id(value)] = value
         items = [m.memory.peek((id(value), key), state) for key in keys]
         return {"kind": "dataclass", "name": name, "keys": keys}, items
+    elif m.foreign and id(value) in m.memory.records and hasattr(value, "__dict__"):
+        # A library's own object, such as a cache of keys, which the reader may not have.
+        parts = {
+            key: m.memory.peek((id(value), key), state) for key in m.memory.attribute_names(value)
+        }
+        parts = {key: part for key, part in parts.items() if _is_data(m, part)}
+        return {"kind": "dict", "keys": list(parts)}, parts.values()
     reason = getattr(value, "reason", None) if type(value) is Conflict else None
     what = (
         "a value whose type depends on the data"
@@ -71,6 +78,11 @@ def _open(m: Machine, value: Held, held: object, state: State) -> tuple[Structur
         else f"A saved graph cannot take or return {what}. Use tensors, numbers, strings and None, "
         "in tuples, lists, dicts, named tuples and dataclasses."
     )
+
+
+def _is_data(m: Machine, value: object) -> bool:
+    """Whether an attribute is made by the call, and is no setting such as a dtype or a function."""
+    return isinstance(value, Tensor | Scalar | tuple) or id(value) in m.memory.records
 
 
 def _describe_rows(m: Machine, table: Rows, leaves: list[Tensor]) -> Structure:

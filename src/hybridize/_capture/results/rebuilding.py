@@ -205,7 +205,3 @@ def _split(kind: type, parts: list[Tensor]) -> list[Tensor]:
         if isinstance(item, Tensor):
             item._is_view = False
     return items
-
-
-def extend(container: Held, more: Held) -> None:
-    container.update(more) if isinstance(container, dict) else container.extend(more)

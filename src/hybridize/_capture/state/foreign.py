@@ -36,7 +36,8 @@ def notice(m: Machine, value: object) -> None:
     if front_end is None:
         offer(m, front_ends.for_object(value))
     elif isinstance(value, Tensor) and front_end.source_of(value) is None:
-        _withdraw(m)
+        if m.policy.inner_front_end is None:
+            _withdraw(m)
 
 
 class Foreign:

@@ -198,7 +198,11 @@ class Outside:
         may_vary = origin.key not in self.policy.pinned
         foreign.notice(self.m, value)
         if self.m.foreign and self.m.foreign.is_tensor(value):
-            if changing and may_vary:
+            is_steady = (
+                origin.key in self.policy.steady_arguments
+                and origin.key not in self.policy.changing
+            )
+            if changing and may_vary and not is_steady:
                 return self.take_tensor(origin, value)
             self.guard_value(origin, value)
             return self.m.foreign.stand_in(value)

@@ -47,6 +47,10 @@ class Policy:
     # Whose tensors the code works on, in the capture at hand.
     front_end: FrontEnd | None = None
     has_own_tensors: bool = False
+    # For that library's code when it runs inside another graph, and so is given our tensors.
+    inner_front_end: FrontEnd | None = None
+    # Tensor arguments that are weights, until they have been seen to change.
+    steady_arguments: set[Hashable] = field(default_factory=set)
     shares_aliases: bool = False
     follows_grad_mode: bool = False
     # The structure and types that each call of `hz.eager` has been seen to return.

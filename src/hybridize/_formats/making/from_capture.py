@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from hybridize._capture import front_ends
 from hybridize._capture.export import Captured, capture, static_function_of
 from hybridize._capture.structure import Structure, count_leaves
 from hybridize._errors import CaptureError
@@ -75,7 +76,8 @@ class _Names:
         self.names: dict[Tensor, str] = {random_state(): RANDOM_STATE}
         for prefix, module in modules.items():
             for key, tensor in module.state_dict(prefix=prefix, keep_vars=True).items():
-                self.model.keys[key] = self.names.get(tensor) or self._add(key, tensor)
+                if isinstance(tensor := front_ends.as_ours(tensor), Tensor):
+                    self.model.keys[key] = self.names.get(tensor) or self._add(key, tensor)
 
     def __call__(self, tensor: Tensor) -> str:
         if tensor in self.names:

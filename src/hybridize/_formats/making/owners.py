@@ -9,6 +9,7 @@ import types
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from hybridize._capture import front_ends
 from hybridize._capture.static_function import StaticFunction
 from hybridize._errors import is_library_file
 from hybridize._formats.running.module import EntryPoint
@@ -35,7 +36,7 @@ def modules_behind(targets: Mapping[str, Any]) -> dict[str, Module]:
 
 
 def _search(value: Any, label: str, depth: int, seen: set[int]) -> Iterator[tuple[str, Module]]:
-    if isinstance(value, Module):
+    if isinstance(value, Module) or front_ends.is_module(value):
         yield label, value
     elif depth and id(value) not in seen:
         seen.add(id(value))
