@@ -108,18 +108,22 @@ def chunk(x: Tensor, /, chunks: int, axis: int = 0) -> tuple[Tensor, ...]:
     return _pieces(x, [length] * (count - 1) + [last], axis)
 
 
-@on_tensor
-def narrow(x: Tensor, /, axis: int, start: Any, length: Any) -> Tensor:
-    """`length` elements from `start` along an axis."""
-    axis = checks.normal_axis(axis, x.ndim)
-    size = x.type.shape[axis]
+def checked_span(size: Dim, start: Any, length: Any) -> tuple[Dim, Dim]:
+    """The offset from the front and the length of a part of an axis, which must lie inside it."""
     first = scalar.to_dim(start)
     count = scalar.to_dim(length)
     offset = first + size * sizes.is_negative(first)
     message = "{} elements from position {} do not fit in an axis of size {}."
     for room in (offset, count, size - offset - count):
         checks.require_at_least(room, 0, message, count, first, size)
-    return as_view(movement.narrow(x, axis, offset, count))
+    return offset, count
+
+
+@on_tensor
+def narrow(x: Tensor, /, axis: int, start: Any, length: Any) -> Tensor:
+    """`length` elements from `start` along an axis."""
+    axis = checks.normal_axis(axis, x.ndim)
+    return as_view(movement.narrow(x, axis, *checked_span(x.type.shape[axis], start, length)))
 
 
 @on_tensor

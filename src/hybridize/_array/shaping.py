@@ -99,16 +99,20 @@ def matrix_transpose(x: Tensor, /) -> Tensor:
     return as_view(products.matrix_transpose(x))
 
 
+def moved_order(rank: int, source: Any, destination: Any) -> list[int]:
+    sources, places = checks.normal_axes(source, rank), checks.normal_axes(destination, rank)
+    if len(sources) != len(places):
+        raise ArgumentError(f"The axes {source} cannot move to {destination}. Give one place each.")
+    order = [axis for axis in range(rank) if axis not in sources]
+    for place, axis in sorted(zip(places, sources, strict=True)):
+        order.insert(place, axis)
+    return order
+
+
 @on_tensor
 def moveaxis(x: Tensor, source: Any, destination: Any, /) -> Tensor:
     """`x` with some axes moved to new places. The others keep their order."""
-    sources, places = checks.normal_axes(source, x.ndim), checks.normal_axes(destination, x.ndim)
-    if len(sources) != len(places):
-        raise ArgumentError(f"The axes {source} cannot move to {destination}. Give one place each.")
-    order = [axis for axis in range(x.ndim) if axis not in sources]
-    for place, axis in sorted(zip(places, sources, strict=True)):
-        order.insert(place, axis)
-    return permute_dims(x, order)
+    return permute_dims(x, moved_order(x.ndim, source, destination))
 
 
 @on_tensor

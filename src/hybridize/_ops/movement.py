@@ -42,19 +42,24 @@ def reshape_unchecked(x: Tensor, shape: Sequence[Dim]) -> Tensor:
     return dispatch.apply(Reshape(tuple(shape)), x)
 
 
-def reshape(x: Tensor, shape: Any) -> Tensor:
-    """Reshape to sizes given by the user, one of which may be -1."""
+def resolved_shape(old: Shape, shape: Any) -> Shape:
+    """Sizes given by the user, one of which may be -1, for the elements of the shape `old`."""
     asked = scalar.to_shape(shape)
-    old, dims = x.type, list(asked)
+    size = sizes.product(old)
+    dims = list(asked)
     if dims.count(-1) > 1:
         raise ShapeError(f"The shape {asked} has more than one -1. Give the other sizes.")
     if -1 in dims:
         rest = sizes.product(dim for dim in dims if dim != -1)
-        checks.require_at_least(rest, 1, _RESHAPE, old.shape, asked)
-        dims[dims.index(-1)] = sizes.floor_div(old.size, rest)
+        checks.require_at_least(rest, 1, _RESHAPE, old, asked)
+        dims[dims.index(-1)] = sizes.floor_div(size, rest)
     checks.require_sizes(tuple(dims))
-    checks.require_equal(old.size, sizes.product(dims), _RESHAPE, old.shape, asked)
-    return reshape_unchecked(x, dims)
+    checks.require_equal(size, sizes.product(dims), _RESHAPE, old, asked)
+    return tuple(dims)
+
+
+def reshape(x: Tensor, shape: Any) -> Tensor:
+    return reshape_unchecked(x, resolved_shape(x.type.shape, shape))
 
 
 def with_rank(x: Tensor, rank: int) -> Tensor:

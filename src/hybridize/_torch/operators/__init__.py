@@ -1,3 +1,13 @@
 """The rows of the table, by kind. Importing the package fills the table."""
 
-from hybridize._torch.operators import arithmetic, basics  # noqa: F401
+from hybridize._torch.operators import (  # noqa: F401
+    activations,
+    arithmetic,
+    basics,
+    gathering,
+    images,
+    indexing,
+    joining,
+    layers,
+    shapes,
+)
