@@ -40,4 +40,4 @@ def test_random_programs_as_native_code():
 
 
 def test_a_loop_whose_length_is_known_only_after_its_first_trip(evaluated):
-    assert random_programs.compare(4490) == "equal"
+    assert random_programs.compare(4490, outside_share=0) == "equal"

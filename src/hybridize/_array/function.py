@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from hybridize._array.outside_values import backward_settings
-from hybridize._errors import GradientError, UnsupportedError
+from hybridize._array.outside_values import backward_settings, unrepeatable_source
+from hybridize._errors import CaptureError, GradientError, UnsupportedError
 from hybridize._ir import Shape, TensorType
 from hybridize._marks import interpreted
 from hybridize._ops import checks, creation, dispatch, elementwise, movement, scalar
@@ -17,6 +17,10 @@ from hybridize._ops.tensor import Tensor
 from hybridize._trees import replaced
 
 __all__ = ["Function"]
+
+
+class _UnrepeatableError(CaptureError, GradientError):
+    """A refusal that, like any missing gradient, is raised only if a gradient gets there."""
 
 
 @interpreted
@@ -82,6 +86,11 @@ class CustomGradient(Composite):
         return context
 
     def gradients(self, grads: Any, results: Any, operands: Any, needed: Any) -> Any:
+        if mode.trace and (source := unrepeatable_source(self.call.function, self.call.context)):
+            raise _UnrepeatableError(
+                f"{self.name}.backward uses {source}, which would run only once for a graph, and "
+                "not on each call. Draw with hz.random in forward, and save that for backward."
+            )
         places = self.call.places
         pairs = zip(grads, results, strict=True)
         seeds = [creation.zeros(r.type) if g is None else g._snapshot() for g, r in pairs]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import threading
 import types
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -60,3 +61,17 @@ def identity_key(value: object) -> Held:
     if isinstance(value, types.MethodType):
         return types.MethodType, id(value.__func__), id(value.__self__)
     return (type(value), value) if is_atom(value) else id(value)
+
+
+def namespace_of(owner: object) -> dict[str, Any] | None:
+    """An instance's `__dict__`, found without running its class's code."""
+    base: Any = threading.local if issubclass(type(owner), threading.local) else object
+    try:
+        space = base.__getattribute__(owner, "__dict__")
+    except (AttributeError, TypeError):
+        return None
+    return None if type(space) is types.MappingProxyType else space
+
+
+def has_namespace(kind: type) -> bool:
+    return bool(kind.__dictoffset__) or issubclass(kind, threading.local)

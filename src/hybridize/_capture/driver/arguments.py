@@ -19,7 +19,7 @@ from hybridize._ops import creation
 from hybridize._ops.mode import eagerly
 from hybridize._ops.op import Array
 from hybridize._ops.tensor import Tensor, wrap
-from hybridize._trees import is_dataclass_instance, remake_tuple, replaced
+from hybridize._trees import is_dataclass_instance, replaced
 
 if TYPE_CHECKING:
     from hybridize._capture.state.machine import Machine
@@ -82,14 +82,13 @@ class Arguments:
             outside.guard_layout(origin, value)
             origins = (outside.item_origin(origin, index) for index in range(len(value)))
             items = [self._take(at, value[i], _part(spec, i)) for i, at in enumerate(origins)]
-            return remake_tuple(type(value), items)
-        if (
-            type(value) in (list, dict) or is_dataclass_instance(value)
-        ) and origin.key not in self.m.policy.pinned:
+            return outside.tuple_of(origin, value, items)
+        is_container = type(value) in (list, dict) or is_dataclass_instance(value)
+        if is_container and outside.may_vary(origin, value):
             return outside.mirror(origin, value, lambda at, k, v: self._take(at, v, _part(spec, k)))
         return outside.take(origin, value, changing=True)
 
-    def _tensor(self, origin: Origin, value: object, spec: InputSpec) -> Tensor:
+    def _tensor(self, origin: Origin, value: object, spec: InputSpec) -> Held:
         outside = self.m.outside
         kind = number_kind(value)
         if kind is not None and not spec.shape and np.can_cast(kind, spec.dtype, "same_kind"):
@@ -99,6 +98,8 @@ class Arguments:
             fetch = f"as_tensor({origin.expression}, {outside.guards.name(spec.dtype)})"
             return outside.add_input(origin, sample.type, fetch, sample)
         self._require_match(origin.label, value, spec)
+        if id(value) in self.m.policy.by_identity:
+            return outside.take(origin, value)
         return outside.take_tensor(origin, value, type_of(spec, self.symbols))
 
     def _require_match(self, name: str, value: object, spec: InputSpec) -> None:

@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from hybridize._autodiff.slots import GradEffects
-from hybridize._capture.driver import saved_structure
+from hybridize._capture.driver import aliasing, saved_structure
 from hybridize._capture.driver.entries import CacheEntry
-from hybridize._capture.guards.checking import alias_pattern
 from hybridize._capture.guards.kinds import Holds
 from hybridize._capture.guards.origins import THE_CALL
 from hybridize._capture.results import effects
@@ -15,9 +14,7 @@ from hybridize._capture.results.rebuilding import Rebuilder
 from hybridize._capture.state.machine import Machine
 from hybridize._capture.state.open_generators import require_closed
 from hybridize._capture.state.outside_reads import Input
-from hybridize._capture.state.signals import Restart
 from hybridize._compiler.options import Options
-from hybridize._errors import CaptureError
 from hybridize._ir import Value
 from hybridize._ops.mode import mode
 from hybridize._ops.tensor import Tensor
@@ -60,7 +57,10 @@ class Ending:
         }
         graph.parameters = [*kept, *self.grads.parameters]
         sources = list(kept.values())
-        self._guard_aliases()
+        aliasing.settle_aliases(m)
+        aliasing.guard_aliases(m)
+        aliasing.guard_written(m, self.writes)
+        m.policy.by_identity.clear()
         self._guard_gradients()
         weights = [i for i, source in enumerate(sources) if self._is_weight(source)]
         return CacheEntry(
@@ -107,29 +107,6 @@ class Ending:
             test = f"{name(self.grads)}.holds({owners})"
             outside.guards.add(Holds(THE_CALL, "finds the same .grad", test))
         return outside.guards.compile(f"[{tensors}], ({fetched}), {owners}")
-
-    def _guard_aliases(self) -> None:
-        """Where objects are changed or compared, it matters which inputs are one and the same."""
-        m, outside = self.m, self.m.outside
-        if not outside.fetched or not (self.effects or m.compares_identities):
-            return
-        fixed = [*m.trace.lifted, *(o for o in m.memory.objects.values() if m.memory.is_outside(o))]
-        known = {id(o): -1 - i for i, o in enumerate(fixed) if m.memory.is_observable(o)}
-        origins, samples = zip(*outside.fetched.values(), strict=True)
-        pattern = alias_pattern(samples, known)
-        if pattern != list(range(len(pattern))) and not m.policy.portable:
-            shared = {o.key for o, place in zip(origins, pattern, strict=True) if place < 0}
-            if shared - m.policy.pinned or not m.policy.shares_aliases:
-                m.policy.pinned |= shared
-                m.policy.shares_aliases = True
-                raise Restart
-            if shared:
-                raise CaptureError("An argument is also reached as outside state. Pass a copy.")
-        name = outside.guards.name
-        objects = "".join(f"{o.expression}, " for o in origins)
-        name([o for o in fixed if id(o) in known])  # keeps their ids in use
-        test = f"alias_pattern(({objects}), {name(known)}) == {pattern}"
-        outside.guards.add(Holds(THE_CALL, "has the same arguments that are one object", test))
 
     def _guard_gradients(self) -> None:
         m, guards = self.m, self.m.outside.guards

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hybridize._capture.atoms import UNSET, Held, Keywords, Positional, identity_key
+from hybridize._capture.atoms import UNSET, Held, Keywords, Positional, identity_key, namespace_of
 from hybridize._capture.guards.kinds import Guard
 from hybridize._host.probes import Probe
 from hybridize._ops import creation
@@ -16,6 +16,8 @@ from hybridize._ops.tensor import Tensor
 from hybridize._runtime.backends import probe_table
 
 _FILE = "<frozen hybridize guards>"
+# The classes of argument that share a graph.
+PLAIN_ARRAYS = frozenset({Tensor, np.ndarray, *np.sctypeDict.values()})
 
 
 def _alike(a: object, b: object) -> bool:
@@ -36,6 +38,10 @@ def alias_pattern(objects: Sequence[Any], known: dict[int, int]) -> list[int]:
     return [known.get(id(o)) or seen.setdefault(id(o), i) for i, o in enumerate(objects)]
 
 
+def overlaps(array: np.ndarray, others: Sequence[np.ndarray]) -> bool:
+    return any(other is not array and np.shares_memory(array, other) for other in others)
+
+
 def _cell_value(cell: CellType) -> Held:
     try:
         return cell.cell_contents
@@ -51,7 +57,7 @@ def _member_value(descriptor: Held, owner: Held) -> Held:
 
 
 _HELPERS = {
-    "ARRAYS": (Tensor, np.ndarray, np.generic),
+    "PLAIN": PLAIN_ARRAYS,
     "Tensor": Tensor,
     "UNSET": UNSET,
     "alias_pattern": alias_pattern,
@@ -59,6 +65,8 @@ _HELPERS = {
     "as_tensor": creation.as_tensor,
     "cell_value": _cell_value,
     "member_value": _member_value,
+    "namespace_of": namespace_of,
+    "overlaps": overlaps,
     "same_array": _same_array,
     "same_keys": _same_keys,
 }

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import functools
-import sys
 import types
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -12,11 +12,13 @@ from typing import Any, NoReturn
 import numpy as np
 
 from hybridize._autodiff.grads import read_gradient
-from hybridize._capture.atoms import UNSET, Held, is_atom
+from hybridize._capture.atoms import UNSET, Held, has_namespace, is_atom
+from hybridize._capture.guards import kinds
 from hybridize._capture.interpreter import (
     call_rules,
     calls,
     generators,
+    identity,
     native_calls,
     raising,
     variables,
@@ -26,6 +28,7 @@ from hybridize._capture.merging.paths import distributes
 from hybridize._capture.prelude import py_builtins, py_containers, py_numbers
 from hybridize._capture.state import memory
 from hybridize._capture.state.machine import Machine
+from hybridize._capture.state.outside_reads import is_library
 from hybridize._capture.state.stand_ins import LongTuple, Text
 from hybridize._errors import CaptureError
 from hybridize._marks import OUR_MODULES
@@ -62,7 +65,8 @@ def find_in_class(m: Machine, kind: type, name: str, after: type | None = None) 
 def _search_classes(m: Machine, kind: type, name: str, after: type | None) -> Held:
     bases = kind.__mro__
     for base in bases[bases.index(after) + 1 :] if after else bases:
-        if memory.is_python_class(base) and not call_rules.is_fixed_class(base):
+        is_fixed = call_rules.is_fixed_class(base) and base is not Tensor  # users patch that one
+        if memory.is_python_class(base) and not is_fixed:
             m.outside.labels.setdefault(id(base), base.__name__)
             found = m.memory.load(base, name)
         else:
@@ -108,7 +112,7 @@ def bind(m: Machine, found: object, instance: object, kind: type) -> Held:
 
 @distributes
 def get_attribute(m: Machine, owner: object, name: str) -> Held:
-    owner = m.decided(owner)
+    owner = identity.behind_proxy(m.decided(owner))
     if isinstance(owner, types.ModuleType):
         return _of_module(m, owner, name)
     if type(owner) is LongTuple:
@@ -160,16 +164,30 @@ def _of_stand_in(m: Machine, owner: object, name: str) -> Held:
 
 
 def _of_module(m: Machine, module: types.ModuleType, name: str) -> Held:
-    package = module.__name__.partition(".")[0]
-    is_library = package in OUR_MODULES or package == "numpy" or package in sys.stdlib_module_names
-    if (
-        is_library
-        or name not in vars(module)
-        and (id(m.memory.globals_of(vars(module))), name) not in m.state.heap
-    ):
+    inherited = find_in_class(m, type(module), name)
+    if isinstance(inherited, _STORED):
         return raising.native(m, getattr, module, name)
-    value = m.memory.load(m.memory.globals_of(vars(module)), name)
-    return variables.or_else(m, value, lambda: _missing(m, module, name))
+    if _is_data_descriptor(inherited):
+        return bind(m, inherited, module, type(module))
+    if inherited is UNSET and name not in vars(module):
+        with contextlib.suppress(Exception):  # it is raised below
+            getattr(module, name)  # a lazy name is imported, and from then on is a variable
+    names = m.memory.globals_of(vars(module))
+
+    def computed() -> Held:
+        if inherited is not UNSET:
+            return bind(m, inherited, module, type(module))
+        if name in names.names:  # the call has deleted it
+            _missing(m, module, name)
+        if is_library(module.__name__):
+            return raising.native(m, getattr, module, name)
+        home = m.outside.origin_of(module)
+        origin = home.attribute(name).through(f"getattr({home.expression}, {name!r}, UNSET)")
+        if not raising.native(m, hasattr, module, name):
+            m.outside.guards.add(kinds.Is(origin, "is not set", UNSET))
+        return m.outside.take(origin, raising.native(m, getattr, module, name))
+
+    return variables.or_else(m, m.memory.load(names, name), computed)
 
 
 def _of_class(m: Machine, kind: type, name: str) -> Held:
@@ -202,9 +220,9 @@ def _is_slot(found: Held, owner: Held) -> bool:
     if isinstance(owner, BaseException) and isinstance(found, types.GetSetDescriptorType):
         return found.__name__ == "args"
     is_member = isinstance(found, types.MemberDescriptorType)
-    return (
-        is_member and memory.is_python_class(found.__objclass__) and not isinstance(owner, Tensor)
-    )
+    if not is_member or not memory.is_python_class(found.__objclass__):
+        return False
+    return not isinstance(owner, Tensor) or found.__objclass__.__module__ not in OUR_MODULES
 
 
 def _is_data_descriptor(found: object) -> bool:
@@ -215,7 +233,7 @@ def plain_attribute(m: Machine, owner: object, name: str) -> Held:
     """`object.__getattribute__`."""
     kind = type(owner)
     found = find_in_class(m, kind, name)
-    if name == "__dict__" and found is not UNSET:
+    if name == "__dict__" and has_namespace(kind):
         return m.memory.add_record(py_containers.Namespace, owner=owner)
     is_slot = _is_slot(found, owner) and not (name == "args" and m.memory.is_outside(owner))
     if _is_data_descriptor(found) and not is_slot:
@@ -224,13 +242,36 @@ def plain_attribute(m: Machine, owner: object, name: str) -> Held:
         return bind(m, found, owner, kind)
 
     def from_class() -> Held:
-        return (
-            _missing(m, owner, name) if found is UNSET or is_slot else bind(m, found, owner, kind)
-        )
+        if found is UNSET or is_slot:
+            _require_truly_missing(m, owner, name)
+            _missing(m, owner, name)
+        return bind(m, found, owner, kind)
 
-    if not is_slot and not kind.__dictoffset__:
+    if not is_slot and not has_namespace(kind):
         return from_class()
     return variables.or_else(m, m.memory.load(owner, name), from_class)
+
+
+def _require_truly_missing(m: Machine, owner: object, name: str) -> None:
+    """Refuse an attribute that Python may find where the rules above do not look."""
+    if isinstance(owner, Tensor):
+        others = (m.memory.objects[o] for o in m.memory.aliases.get(id(owner), ()))
+        for other in (o for o in others if isinstance(o, Tensor) and type(o) is not type(owner)):
+            is_stored = has_namespace(type(other)) and m.memory.load(other, name) is not UNSET
+            if is_stored or find_in_class(m, type(other), name) is not UNSET:
+                raise CaptureError(
+                    f"Which tensor this is depends on the data, so its {name!r} is not known. "
+                    "Read it before the branch or loop, or in each arm."
+                )
+    elif m.memory.is_outside(owner) and memory.read_real(owner, name) is UNSET:
+        try:
+            memory.native_base(type(owner)).__getattribute__(owner, name)
+        except (AttributeError, TypeError):
+            return
+        raise CaptureError(
+            f"Native code computes the {name!r} of a {type(owner).__name__}, so a graph would not "
+            "see it change. Pass it as an argument, or read it in hz.eager."
+        )
 
 
 def _native_field(m: Machine, owner: object, name: str) -> Held:
@@ -246,7 +287,7 @@ def _native_field(m: Machine, owner: object, name: str) -> Held:
 @distributes
 def set_attribute(m: Machine, owner: object, name: str, value: object) -> None:
     """Set an attribute or, with UNSET, delete it."""
-    owner = m.decided(owner)
+    owner = identity.behind_proxy(m.decided(owner))
     if isinstance(owner, types.ModuleType):
         m.memory.store(m.memory.globals_of(vars(owner)), name, value)
         return
@@ -275,11 +316,11 @@ def set_plain_attribute(m: Machine, owner: object, name: str, value: object) -> 
     if (
         is_atom(owner)
         or type(owner) in (Scalar, Text)
-        or not (is_slot or type(owner).__dictoffset__)
+        or not (is_slot or has_namespace(type(owner)))
     ):
         _missing(m, owner, name)
     is_own_tensor = isinstance(owner, Tensor) and owner._trace is not None
-    if is_own_tensor or call_rules.is_native_object(owner):
+    if (is_own_tensor and id(owner) not in m.outside.fetched) or call_rules.is_native_object(owner):
         raise CaptureError(f"Setting {name!r} on a {type(owner).__name__} cannot be captured.")
     if value is UNSET:
         variables.or_else(m, m.memory.load(owner, name), lambda: _missing(m, owner, name))

@@ -7,6 +7,7 @@ import enum
 import functools
 import inspect
 import types
+import weakref
 from typing import Any, NoReturn
 
 import numpy as np
@@ -21,6 +22,7 @@ from hybridize._capture.interpreter import (
     bytecode,
     call_rules,
     generators,
+    identity,
     iteration,
     native_calls,
     numbers,
@@ -67,7 +69,11 @@ def add_keywords(m: Machine, kwargs: Keywords, name: str | None, value: object) 
 
 @distributes
 def call(m: Machine, function: object, args: Positional, kwargs: Keywords) -> Held:
-    function = m.decided(function)
+    function = identity.behind_proxy(m.decided(function))
+    if (function is isinstance and len(args) == 2) or (function is type and len(args) == 1):
+        args = [identity.for_class_test(m, *args), *args[1:]]
+    elif function is id and len(args) == 1:
+        args = [identity.real_tuple(m, args[0])]
     if type(function) is types.MethodType:
         return call(m, function.__func__, [function.__self__, *args], kwargs)
     if (model := builtin_models.find(function)) is not None:
@@ -118,7 +124,9 @@ def _call_function(m: Machine, function: Held, args: Positional, kwargs: Keyword
     if call_rules.is_trusted(function):
         if function in _marks.USES_GRADIENTS:
             m.note_gradient_use()
-        return native_calls.call_trusted(m, function, args, kwargs)
+        result = native_calls.call_trusted(m, function, args, kwargs)
+        is_in_place = function.__name__.endswith("_") or "out" in kwargs or "inplace" in kwargs
+        return result if is_in_place else identity.converted(m, result)
     package = call_rules.module_of(function).partition(".")[0]
     if package in ("numpy", "re", "string") or call_rules.advice_for(function):
         return _call_native(m, function, args, kwargs)
@@ -147,6 +155,9 @@ def _call_object(m: Machine, function: Held, args: Positional, kwargs: Keywords)
         bound, named = (attributes.get_attribute(m, function, k) for k in ("args", "keywords"))
         add_keywords(m, keywords, None, named)
         return call(m, function.func, [*bound, *args], keywords | kwargs)
+    if kind is weakref.ref and not args:
+        origin = m.outside.origin_of(function)
+        return m.outside.take(origin.through(f"{origin.expression}()"), function())
     if hasattr(kind, "cache_info"):
         if is_constant((*args, *kwargs.values())):
             return call_rules.call_guarded(m, function, args, kwargs, "is")
@@ -159,6 +170,8 @@ def _call_object(m: Machine, function: Held, args: Positional, kwargs: Keywords)
     bound = attributes.bind(m, method, function, kind)
     if not hasattr(kind, "named_modules"):
         return call(m, bound, args, kwargs)
+    args = [identity.converted(m, value) for value in args]
+    kwargs = {key: identity.converted(m, value) for key, value in kwargs.items()}
     outer, m.trace.module = m.trace.module, module_path(m, function)
     try:
         return call(m, bound, args, kwargs)

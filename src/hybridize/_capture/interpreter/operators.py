@@ -13,7 +13,9 @@ import numpy as np
 from hybridize._capture.atoms import UNSET, Held, is_atom, is_constant
 from hybridize._capture.interpreter import (
     attributes,
+    call_rules,
     calls,
+    identity,
     iteration,
     native_calls,
     numbers,
@@ -29,6 +31,7 @@ from hybridize._capture.state.signals import Restart
 from hybridize._capture.state.stand_ins import Choice, Conflict, Text, number_kind, type_of
 from hybridize._errors import CaptureError
 from hybridize._ir import dtypes
+from hybridize._marks import OUR_MODULES
 from hybridize._ops import elementwise, scalar
 from hybridize._ops.scalar import Scalar
 from hybridize._ops.tensor import Tensor
@@ -79,6 +82,14 @@ def _is_numeric(operands: tuple[Any, ...]) -> bool:
     return any(type(x) is Scalar for x in operands) and all(is_number)
 
 
+def _is_overridden(m: Machine, owner: object, name: str) -> bool:
+    """Whether a tensor's special method is the user's, by a subclass or by a patch."""
+    if not isinstance(owner, Tensor):
+        return False
+    method = attributes.find_in_class(m, type(owner), name)
+    return method is not UNSET and call_rules.module_of(method) not in OUR_MODULES
+
+
 def _numeric(m: Machine, function: Held, operands: tuple[Any, ...], name: str = "") -> Held:
     """An operator on tensors, arrays or numbers of which some are symbolic."""
     if not any(isinstance(x, Tensor | Scalar) for x in operands):
@@ -109,9 +120,10 @@ def unary(m: Machine, function: Held, operand: Held) -> Held:
     operand = m.decided(operand)
     if is_atom(operand):
         return raising.native(m, function, operand)
-    if isinstance(operand, _NUMERIC):
+    special = f"__{_name(function)}__"
+    if isinstance(operand, _NUMERIC) and not _is_overridden(m, operand, special):
         return _numeric(m, function, (operand,))
-    return call_special(m, operand, f"__{_name(function)}__")
+    return call_special(m, operand, special)
 
 
 @distributes
@@ -120,6 +132,16 @@ def binary(m: Machine, function: Held, left: Held, right: Held) -> Held:
     is_union = function is operator.or_ and isinstance(left, type | types.UnionType)
     if is_union or (is_constant(left) and is_constant(right)):
         return raising.native(m, function, left, right)
+    name = _name(function)
+    attempts = [
+        (left, f"__{name}__", right),
+        (right, f"__{_MIRRORS.get(name, 'r' + name)}__", left),
+    ]
+    if _is_overridden(m, left, attempts[0][1]):
+        return _first_answer(m, attempts[:1], lambda: call_special(m, *attempts[1]))
+    goes_first = not isinstance(left, Tensor) or type(left) in type(right).__mro__[1:]
+    if goes_first and _is_numeric((left, right)) and _is_overridden(m, right, attempts[1][1]):
+        return _first_answer(m, attempts[1:], lambda: call_special(m, *attempts[0]))
     is_format = function is operator.mod and type(left) is str
     if _is_numeric((left, right)) and not is_format:
         return _numeric(m, function, (left, right))
@@ -127,11 +149,6 @@ def binary(m: Machine, function: Held, left: Held, right: Held) -> Held:
         result = text.operate(m, function, left, right)
         if result is not NotImplemented:
             return result
-    name = _name(function)
-    attempts = [
-        (left, f"__{name}__", right),
-        (right, f"__{_MIRRORS.get(name, 'r' + name)}__", left),
-    ]
     if type(right) is not type(left) and isinstance(right, type(left)):
         mine, theirs = (attributes.find_in_class(m, type(x), attempts[1][1]) for x in (left, right))
         attempts = attempts[::-1] if name in _MIRRORS or mine is not theirs else attempts
@@ -154,6 +171,7 @@ def _first_answer(
     owner, name, other = attempts[0]
     # Numbers and strings have had their turn, with the operands that they know.
     is_asked = not (type(owner) in (Scalar, Text) or isinstance(owner, _NUMERIC) or is_atom(owner))
+    is_asked = is_asked or _is_overridden(m, owner, name)
     method = attributes.find_in_class(m, type_of(owner), name) if is_asked else UNSET
     result = (
         NotImplemented if method in (UNSET, None) else calls.call(m, method, [owner, other], {})
@@ -181,9 +199,10 @@ def in_place(m: Machine, function: object, left: object, right: object) -> Held:
         return result
     if isinstance(left, np.ndarray):
         return native_calls.change_array(m, augmented(function), left, right)
-    if isinstance(left, Tensor) and _is_numeric((left, right)):
-        return _numeric(m, augmented(function), (left, right), name)
     attempt = (left, f"__i{name}__", right)
+    is_native = isinstance(left, Tensor) and not _is_overridden(m, left, attempt[1])
+    if is_native and _is_numeric((left, right)):
+        return _numeric(m, augmented(function), (left, right), name)
     return _first_answer(m, [attempt], lambda: binary(m, function, left, right))
 
 
@@ -213,9 +232,7 @@ def is_same(m: Machine, left: object, right: object) -> Flag:
             "Whether these are the same object depends on the data, and a graph does not keep "
             "track of that. Keep a flag instead."
         )
-    if left is not right and type_of(left) is type_of(right) and not is_atom(left):
-        m.compares_identities |= any(id(x) in m.outside.fetched for x in (left, right))
-    return left is right
+    return left is right or (not is_atom(left) and identity.are_one(m, left, right))
 
 
 @distributes
@@ -256,7 +273,7 @@ def contains(m: Machine, container: object, item: object) -> Flag:
 @distributes
 def call_special(m: Machine, owner: object, name: str, *args: object) -> Held:
     """Call a method that Python looks up on the class."""
-    owner = m.decided(owner)
+    owner = identity.behind_proxy(m.decided(owner))
     method = attributes.find_in_class(m, type_of(owner), name)
     if method is UNSET or method is None:
         raising.throw_new(m, TypeError, f"{type_of(owner).__name__!r} object has no {name}")
@@ -268,7 +285,7 @@ def get_item(m: Machine, owner: object, key: object) -> Held:
     owner = m.decided(owner)
     if isinstance(owner, np.ndarray) and text.is_symbolic(m, key):
         owner = native_calls.as_tensor(m, owner)
-    if isinstance(owner, Tensor):
+    if isinstance(owner, Tensor) and not _is_overridden(m, owner, "__getitem__"):
         key = native_calls.as_index(m, key)
         return native_calls.call_trusted(m, operator.getitem, [owner, key], {}, "index")
     if type(owner) is range and text.is_symbolic(m, key):
@@ -283,7 +300,7 @@ def get_item(m: Machine, owner: object, key: object) -> Held:
 @distributes
 def set_item(m: Machine, owner: object, key: object, value: object) -> None:
     owner = m.decided(owner)
-    if isinstance(owner, Tensor):
+    if isinstance(owner, Tensor) and not _is_overridden(m, owner, "__setitem__"):
         key = native_calls.as_index(m, key)
         native_calls.call_trusted(m, operator.setitem, [owner, key, value], {}, "assign")
     elif isinstance(owner, np.ndarray):
@@ -295,8 +312,8 @@ def set_item(m: Machine, owner: object, key: object, value: object) -> None:
 def require_identity(m: Machine, value: object) -> None:
     """Make sure that the very object that Python would have is at hand, to serve as a key."""
     fetched = m.outside.fetched.get(id(value))
-    if fetched is not None and fetched[0].key not in m.policy.pinned and not m.policy.portable:
-        m.policy.pinned.add(fetched[0].key)
+    if fetched is not None and not m.policy.portable:
+        m.policy.by_identity[id(fetched[1])] = fetched[1]
         raise Restart
     if any(
         m.memory.is_observable(m.memory.objects[o]) for o in m.memory.aliases.get(id(value), ())

@@ -14,6 +14,7 @@ from hybridize._capture.state.machine import Frame, Machine
 from hybridize._capture.state.memory import CELL
 from hybridize._capture.state.stand_ins import Choice
 from hybridize._capture.syntax.scopes import FunctionScope
+from hybridize._marks import CAPTURE_MODULES
 
 
 def new_frame(
@@ -63,14 +64,20 @@ def load_global(m: Machine, frame: Frame, name: str) -> Held:
     return _load(m, frame, name, frame.globals, name)
 
 
+def _builtin(m: Machine, name: str) -> Held:
+    return m.memory.load(m.memory.globals_of(vars(builtins)), name)
+
+
 def _load(m: Machine, frame: Frame, name: str, owner: object, key: str) -> Held:
     if key == CELL:
         m.outside.labels.setdefault(id(owner), name)
 
     def missing() -> Held:
         if owner is frame.globals:
-            if hasattr(builtins, name):
-                return getattr(builtins, name)
+            is_ours = frame.globals.names.get("__name__") in CAPTURE_MODULES
+            found = vars(builtins).get(name, UNSET) if is_ours else _builtin(m, name)
+            if found is not UNSET:
+                return found
             raising.throw_new(m, NameError, f"name {name!r} is not defined")
         if key == CELL and name not in frame.scope.variables:
             raising.throw_new(m, NameError, f"cannot access free variable {name!r} {_NO_VALUE}")

@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hybridize._capture.atoms import UNSET, Held
+from hybridize._capture.atoms import UNSET, Held, namespace_of
+from hybridize._capture.state.namespaces import Namespaces
 from hybridize._capture.state.signals import Restart
 from hybridize._capture.state.stand_ins import Choice, Conflict, Content, Rows, clock
 from hybridize._errors import CaptureError
@@ -119,7 +120,7 @@ def read_real(owner: object, key: str) -> Held:
             return vars(owner)[key]
         if member := member_descriptor(owner, key):
             return member.__get__(owner)
-        return object.__getattribute__(owner, "__dict__")[key]
+        return dict.get(namespace_of(owner) or {}, key, UNSET)
     except (ValueError, KeyError, AttributeError):
         return UNSET
 
@@ -142,6 +143,7 @@ class Memory:
         # For outside lists and dicts that are only added to, never read: the new items.
         self.tails: dict[int, Any] = {}
         self.read_containers: set[int] = set()
+        self.namespaces = Namespaces(m.policy)
         self._globals: dict[int, Globals] = {}
 
     def globals_of(self, names: dict[str, Any]) -> Globals:
@@ -217,7 +219,8 @@ class Memory:
         if slot[1] == VALUE:
             return self.m.trace.first[self.objects[slot[0]]]
         if slot not in self.initial:
-            if slot[0] in self.births or slot[1] in (STALE, BORN):
+            is_made = slot[0] in self.births and slot[0] not in self.m.outside.fetched
+            if is_made or slot[1] in (STALE, BORN):
                 return UNSET
             self.initial[slot] = self.m.outside.read_slot(self.objects[slot[0]], slot[1])
         return self.initial[slot]
@@ -226,6 +229,8 @@ class Memory:
         self.objects[id(owner)] = owner
         if key == CONTENT:
             self.note_read(owner)
+        elif (space := self._shared_namespace(owner, key, False)) is not None:
+            return self.m.narrowed(self._items(space).get(key, UNSET))
         self.require_fresh(owner)
         self.m.note_read(owner, key)
         value = self.peek((id(owner), key), self.m.state)
@@ -234,21 +239,43 @@ class Memory:
             raise CaptureError(f"{what} {value.reason}")
         return self.m.narrowed(value)
 
+    def _shared_namespace(self, owner: object, key: str, is_write: bool) -> Held:
+        """The dict that holds an attribute, if the attribute is kept as one of its items."""
+        if id(owner) in self.births or id(owner) in self.m.outside.fetched or key[0:1] == "<":
+            return None
+        space = owner.names if type(owner) is Globals else namespace_of(owner)
+        if space is None or not self.namespaces.is_shared(space, owner, is_write):
+            return None
+        return None if member_descriptor(owner, key) else space
+
+    def _items(self, space: object) -> Held:
+        return self.m.decided(self.load(space, CONTENT)).data
+
+    def _note_keyed(self, container: Held, is_write: bool) -> None:
+        if issubclass(type(container), dict) and self.is_outside(container):
+            self.namespaces.is_shared(container, None, is_write)
+
     def is_unread(self, container: object) -> bool:
         """Whether this is an outside container whose content has not been taken in."""
-        return self.is_outside(container) and (id(container), CONTENT) not in self.initial
+        slot = (id(container), CONTENT)
+        is_untouched = slot not in self.initial and slot not in self.m.state.heap
+        return self.is_outside(container) and is_untouched
 
     def note_read(self, container: object) -> None:
         if id(container) in self.tails:
             self.m.policy.read_containers.add(id(container))
             raise Restart
+        self.objects[id(container)] = container
+        self._note_keyed(container, False)
         self.read_containers.add(id(container))
         self.m.note_read(container, CONTENT)
 
     def for_adding(self, container: Held) -> Held:
         """Where to add an item. A log that only grows need not be guarded, however long it is."""
         policy = self.m.policy
-        is_read = id(container) in policy.read_containers or id(container) in self.read_containers
+        self._note_keyed(container, True)
+        known = (policy.read_containers, policy.shared_namespaces, self.read_containers)
+        is_read = any(id(container) in identities for identities in known)
         if is_read or policy.eager_results or type(container) not in (list, dict):
             return container
         if self.is_outside(container) and id(container) not in self.tails:
@@ -260,6 +287,13 @@ class Memory:
     def store(self, owner: object, key: str, value: object) -> None:
         if key == CONTENT and id(owner) in self.tails:
             self.note_read(owner)  # what was added so far would come after this
+        if key == CONTENT:
+            self._note_keyed(owner, True)
+        elif (space := self._shared_namespace(owner, key, True)) is not None:
+            items = self._items(space) | {key: value}
+            kept = {name: item for name, item in items.items() if item is not UNSET}
+            self.store(space, CONTENT, Content(kept))
+            return
         self.objects[id(owner)] = owner
         self.keys[id(owner)][key] = None
         self.note_write(owner)
@@ -271,7 +305,10 @@ class Memory:
 
     def attribute_names(self, owner: object) -> list[str]:
         """The names that an object's `__dict__` may have."""
-        outer = self.m.outside.read_names(owner) if self.is_outside(owner) else ()
+        if (space := self._shared_namespace(owner, "", False)) is not None:
+            return list(self._items(space))
+        is_real = self.is_outside(owner) or id(owner) in self.m.outside.fetched
+        outer = self.m.outside.read_names(owner) if is_real else ()
         names = dict.fromkeys([*outer, *self.keys[id(owner)]])
         return [name for name in names if not name.startswith("<")]
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import sys
+import threading
 import types
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
@@ -12,14 +14,15 @@ import numpy as np
 
 from hybridize._capture.atoms import UNSET, Held, is_constant
 from hybridize._capture.guards import kinds
-from hybridize._capture.guards.checking import Guards
+from hybridize._capture.guards.checking import PLAIN_ARRAYS, Guards
 from hybridize._capture.guards.origins import Origin, Root, item_place
 from hybridize._capture.state import memory
 from hybridize._capture.state.policy import Specialized
+from hybridize._capture.state.signals import Restart
 from hybridize._capture.state.stand_ins import Content, number_kind
 from hybridize._host.probes import Fact, Probe
 from hybridize._ir import Dim, Symbol, TensorType, Value
-from hybridize._marks import LAYER_MODULES
+from hybridize._marks import LAYER_MODULES, OUR_MODULES, TRUSTED_MODULES
 from hybridize._ops import creation
 from hybridize._ops.mode import eagerly
 from hybridize._ops.scalar import STORAGE, Scalar
@@ -30,6 +33,12 @@ if TYPE_CHECKING:
     from hybridize._capture.state.machine import Machine
 
 _MIRRORED = (list, dict, collections.OrderedDict)
+
+
+def is_library(module: object) -> bool:
+    """Whether a module of this name is ours, NumPy's or the standard library's."""
+    package = str(module).partition(".")[0]
+    return package in OUR_MODULES or package == "numpy" or package in sys.stdlib_module_names
 
 
 @dataclasses.dataclass(eq=False)
@@ -62,6 +71,17 @@ class NumberFeed:
         return last[1]
 
 
+def _like(sample: Held, cell: Tensor, portable: bool) -> Tensor:
+    """A graph's input as an object of the sample's class. A saved graph takes any tensor."""
+    kind = type(sample)
+    if portable or sample is None or sample._trace or kind.__module__ in TRUSTED_MODULES:
+        kind = getattr(sample, "_result_class", Tensor)
+    made: Tensor = object.__new__(kind)
+    for name in set(Tensor.__slots__) - {"__weakref__"}:
+        object.__setattr__(made, name, getattr(cell, name))
+    return made
+
+
 class Outside:
     def __init__(self, m: Machine) -> None:
         self.m = m
@@ -71,6 +91,9 @@ class Outside:
         # Stand-ins for the tensors and containers that are fetched anew on each call.
         self.fetched: dict[int, tuple[Origin, Any]] = {}
         self.shared: dict[int, Any] = {}
+        self.has_shared = False  # one stand-in serves for two of them
+        # Tuples that were made anew to hold stand-ins: each with its origin and the real one.
+        self._tuples: dict[int, tuple[object, Origin, object]] = {}
         self.size_samples: dict[Symbol, tuple[Origin, int]] = {}
         self.specialized: list[Specialized] = []
         # Floats not yet seen to change, and numbers made from them: (value, the inputs behind it).
@@ -79,6 +102,7 @@ class Outside:
         self.items: dict[Hashable, Any] = {}
         self.tensors: dict[int, Tensor] = {}
         self.arrays: dict[int, Tensor] = {}
+        self.guarded_arrays: dict[int, np.ndarray] = {}
 
     # Origins.
 
@@ -92,7 +116,16 @@ class Outside:
         label = self.fetched[id(owner)][0].label if id(owner) in self.fetched else self.label(owner)
         return label if key.startswith("<") else f"{label}.{key}"
 
+    def source_of(self, stand_in: object) -> tuple[Origin, object] | None:
+        """Where each call finds the object that a stand-in is for, and the one that this call has."""
+        if id(stand_in) in self._tuples:
+            return self._tuples[id(stand_in)][1:]
+        return self.fetched.get(id(stand_in))
+
     def origin_of(self, owner: object) -> Origin:
+        if id(owner) in self.fetched:
+            origin = self.fetched[id(owner)][0]
+            return origin.through(origin.expression)
         return Origin(id(owner), self.guards.name(owner), self.label(owner), subject=owner)
 
     def item_origin(self, origin: Origin, key: object) -> Origin:
@@ -108,6 +141,8 @@ class Outside:
         name = self.guards.name
         identity = (id(memory.real(owner)), key)
         label = f"{self.label(owner)}.{key}"
+        if self._has_varying_namespace(owner):
+            return self._varying_slot_origin(owner, key)
         if isinstance(owner, types.CellType):
             place: Probe | None = Probe(Fact.ATTRIBUTE, owner, "cell_contents")
             origin = Origin(identity, f"cell_value({name(owner)})", self.label(owner), place=place)
@@ -122,6 +157,22 @@ class Outside:
             )
             return origin, kinds.Lacks(origin, "is not set", space, key)
         return origin, kinds.Holds(origin, "is not set", f"{origin.expression} is UNSET")
+
+    def _has_varying_namespace(self, owner: object) -> bool:
+        """Whether each call may find the attributes in another dict."""
+        return id(owner) in self.fetched or issubclass(type(owner), threading.local)
+
+    def _varying_slot_origin(self, owner: object, key: str) -> tuple[Origin, kinds.Guard]:
+        home = self.origin_of(owner)
+        if (member := memory.member_descriptor(owner, key)) is not None:
+            expression = f"member_value({self.guards.name(member)}, {home.expression})"
+        else:
+            expression = f"namespace_of({home.expression}).get({key!r}, UNSET)"
+        origin = Origin((home.key, key), expression, f"{home.label}.{key}", home.root)
+        return origin, kinds.Holds(origin, "is not set", f"{expression} is UNSET")
+
+    def _real(self, owner: object) -> object:
+        return self.fetched[id(owner)][1] if id(owner) in self.fetched else owner
 
     def _namespace(self, owner: object) -> object:
         key = ("namespace", id(owner))
@@ -141,15 +192,27 @@ class Outside:
         if key == memory.CONTENT:
             return self._read_content(owner)
         origin, unset = self._slot_origin(owner, key)
-        value = memory.read_real(owner, key)
+        value = memory.read_real(self._real(owner), key)
         if value is UNSET:
             self.guards.add(unset)
             return UNSET
+        is_constant_of_library = (
+            type(value) is float
+            and isinstance(owner, memory.Globals)
+            and is_library(owner.names.get("__name__"))
+        )
+        if is_constant_of_library and origin.key not in self.policy.changing:
+            self.guard_value(origin, value)
+            return value
         return self.take(origin, value)
 
     def read_names(self, owner: object) -> tuple[str, ...]:
-        names = tuple(vars(owner))
-        test = f"tuple({self.guards.name(self._namespace(owner))}) == {self.guards.name(names)}"
+        names = tuple(vars(self._real(owner)))
+        if self._has_varying_namespace(owner):
+            space = f"namespace_of({self.origin_of(owner).expression})"
+        else:
+            space = self.guards.name(self._namespace(owner))
+        test = f"tuple({space}) == {self.guards.name(names)}"
         self.guards.add(kinds.Holds(self.origin_of(owner), "has the same attributes", test))
         return names
 
@@ -192,10 +255,14 @@ class Outside:
         elif isinstance(value, tuple | list):
             self.guards.add(kinds.HasLength(origin, f"has {len(value)} items", len(value)))
 
-    def take(self, origin: Origin, value: object, changing: bool = False) -> Held:
+    def may_vary(self, origin: Origin, value: object) -> bool:
+        """Whether a value may be fetched on each call. If not, the graph is for this very one."""
+        return origin.key not in self.policy.pinned and id(value) not in self.policy.by_identity
+
+    def take(self, origin: Origin, value: Held, changing: bool = False) -> Held:
         """What the interpreter sees for an outside value."""
         changing = changing or origin.key in self.policy.changing
-        may_vary = origin.key not in self.policy.pinned
+        may_vary = self.may_vary(origin, value)
         if type(value) is Count:
             self.guards.add(kinds.HasClass(origin, "is a tensor's size", Count))
             origin = origin.through(f"{self.guards.name(int)}({origin.expression})")
@@ -203,11 +270,16 @@ class Outside:
         if number_kind(value) is not None:
             return self._take_number(origin, value, changing, may_vary)
         if changing and may_vary and not isinstance(value, np.str_):
-            if isinstance(value, Tensor | np.ndarray | np.generic):
+            # Only as an argument does an array become a tensor, whose arithmetic is not NumPy's.
+            if isinstance(value, np.ndarray) and not origin.is_argument:
+                return self._take_array(origin, value)
+            is_array = isinstance(value, Tensor | np.ndarray | np.generic)
+            if is_array and (origin.is_argument or not isinstance(value, np.integer)):
                 return self.take_tensor(origin, value)
             if type(value) in _MIRRORED or is_dataclass_instance(value):
                 return self._mirror(origin, value)
-        if isinstance(value, tuple) and (changing or not is_constant(value)):
+        is_tuple = memory.native_base(type(value)) is tuple  # `sys.flags` cannot be made anew
+        if is_tuple and (changing or not is_constant(value)):
             return self._take_tuple(origin, value, changing)
         self.guard_value(origin, value)
         return value
@@ -274,32 +346,57 @@ class Outside:
 
     def take_tensor(self, origin: Origin, value: Held, type: TensorType | None = None) -> Tensor:
         """A graph input for a tensor or an array that is fetched on each call."""
-        if self.policy.shares_aliases and id(value) in self.shared:
-            self.fetched[id(origin)] = (origin, value)
+        if self._is_taken(origin, value):
             return self.shared[id(value)]
+        self._guard_class(origin, value)
+        tensor = self.shared[id(value)] = self._tensor_input(origin, value, type)
+        self.fetched[id(tensor)] = (origin, value)
+        return tensor
+
+    def _tensor_input(self, origin: Origin, value: Held, type: TensorType | None) -> Tensor:
         with eagerly():
             sample = creation.as_tensor(value)
         where = origin.expression
         shape = sample.type.shape
         type = type or TensorType(sample.dtype, self._sizes(origin, shape))
-        test = f"isinstance({where}, ARRAYS) and {where}.dtype == {self.guards.name(value.dtype)}"
+        test = f"{where}.dtype == {self.guards.name(value.dtype)}"
         claim = f"is {sample.dtype} with {sample.ndim} axes"
         self.guards.add(kinds.Holds(origin, claim, f"{test} and {where}.ndim == {sample.ndim}"))
-        if hasattr(value, "_result_class"):
-            self.guard_layout(origin, value)
         dims = [self._guard_size(origin, axis, d, shape) for axis, d in enumerate(type.shape)]
         fetch = f"({where} if type({where}) is Tensor else as_tensor({where}))"
-        tensor = self.add_input(origin, type.with_shape(dims), fetch, sample)
-        self.fetched[id(tensor)] = (origin, value)
-        self.shared[id(value)] = tensor
-        return tensor
+        return self.add_input(origin, type.with_shape(dims), fetch, sample)
+
+    def _is_taken(self, origin: Origin, value: object) -> bool:
+        """Whether the stand-in that was made for the same object, found elsewhere, is to serve."""
+        if not self.policy.shares_aliases or id(value) not in self.shared:
+            return False
+        self.fetched[id(origin)] = (origin, value)
+        self.has_shared = True
+        return True
+
+    def _guard_class(self, origin: Origin, value: object) -> None:
+        if type(value) in PLAIN_ARRAYS and not self.policy.tells_arrays:
+            test = f"type({origin.expression}) in PLAIN"
+            self.guards.add(kinds.Holds(origin, "is a plain tensor or array", test))
+        else:
+            self.guard_layout(origin, value)
+
+    def is_given_array(self, value: object) -> bool:
+        """Whether this is a tensor that stands for a NumPy array of the caller's."""
+        return isinstance(value, Tensor) and isinstance(self._real(value), np.ndarray)
+
+    def tell_from_array(self, tensor: Tensor) -> None:
+        """From here on it matters whether an input was given as a tensor or as a NumPy array."""
+        if self.is_given_array(tensor) and not self.policy.tells_arrays:
+            self.policy.tells_arrays = True
+            raise Restart
+        self.guard_layout(*self.fetched[id(tensor)])
 
     def add_input(self, origin: Origin, type: TensorType, fetch: str, sample: Held) -> Tensor:
         trace = self.m.trace
-        tensor = trace.parameter(type, origin.label)
+        tensor = _like(sample, trace.parameter(type, origin.label), self.policy.portable)
         entry = Input(origin, value_of(tensor), fetch, sample, tensor)
         self.inputs[entry.parameter] = entry
-        tensor.__class__ = getattr(sample, "_result_class", Tensor)
         if sample is not None:
             follows = self.policy.follows_grad_mode
             trace.adopt(tensor, sample if follows else wrap(np.empty(0)))
@@ -336,8 +433,15 @@ class Outside:
     def _take_tuple(self, origin: Origin, value: tuple[Any, ...], changing: bool) -> Held:
         self.guard_layout(origin, value)
         items = [self.take(self.item_origin(origin, i), v, changing) for i, v in enumerate(value)]
-        unchanged = all(new is old for new, old in zip(items, value, strict=True))
-        return value if unchanged else remake_tuple(type(value), items)
+        is_unchanged = all(new is old for new, old in zip(items, value, strict=True))
+        return value if is_unchanged else self.tuple_of(origin, value, items)
+
+    def tuple_of(self, origin: Origin, value: tuple[Any, ...], items: list[Any]) -> Held:
+        """The stand-in for a tuple whose items have been taken. Each call may have an equal one."""
+        made = remake_tuple(type(value), items)
+        if items:  # there is only one empty tuple
+            self._tuples[id(made)] = (made, origin, value)
+        return made
 
     def guard_layout(self, origin: Origin, value: object) -> None:
         self.guards.add(kinds.HasClass(origin, f"is a {type(value).__name__}", type(value)))
@@ -350,8 +454,7 @@ class Outside:
     def mirror(
         self, origin: Origin, value: Held, take: Callable[[Origin, Held, Held], Held]
     ) -> Held:
-        if id(value) in self.shared and self.policy.shares_aliases:
-            self.fetched[id(origin)] = (origin, value)
+        if self._is_taken(origin, value):
             return self.shared[id(value)]
         self.guard_layout(origin, value)
         twin = self.shared[id(value)] = memory.blank(value)
@@ -369,10 +472,19 @@ class Outside:
         self.m.memory.add_ancient(twin, slots)
         return twin
 
-    # Arrays that are found by identity.
+    # NumPy arrays that are no arguments.
+
+    def _take_array(self, origin: Origin, array: np.ndarray) -> np.ndarray:
+        """A stand-in for an array that keeps being replaced."""
+        if not self._is_taken(origin, array):
+            self.guard_layout(origin, array)
+            twin = self.shared[id(array)] = array.view()
+            self.fetched[id(twin)] = (origin, array)
+        return self.shared[id(array)]
 
     def guard_array(self, array: np.ndarray) -> None:
-        me = self.guards.name(array)
+        self.guarded_arrays[id(array)] = array
+        me = self.origin_of(array).expression
         test = f"{me}.shape == {array.shape} and {me}.dtype == {self.guards.name(array.dtype)}"
         claim = f"is {array.dtype} of shape {array.shape}"
         self.guards.add(kinds.Holds(self.origin_of(array), claim, test))
@@ -380,13 +492,8 @@ class Outside:
     def array_input(self, array: np.ndarray) -> Tensor:
         """An outside NumPy array as a graph input, so that changes to its elements are seen."""
         if id(array) not in self.arrays:
-            self.guard_array(array)
-            with eagerly():
-                sample = creation.as_tensor(array)
-            fetch = f"as_tensor({self.guards.name(array)})"
-            self.arrays[id(array)] = self.add_input(
-                self.origin_of(array), sample.type, fetch, sample
-            )
+            self.guarded_arrays[id(array)] = array
+            self.arrays[id(array)] = self._tensor_input(self.origin_of(array), array, None)
         return self.arrays[id(array)]._snapshot()
 
     def array_constant(self, array: np.ndarray) -> Held:
@@ -394,6 +501,8 @@ class Outside:
         key = ("array", id(array))
         if key not in self.items:
             self.items[key] = array.copy()
-            test = f"same_array({self.guards.name(array)}, {self.guards.name(self.items[key])})"
-            self.guards.add(kinds.Holds(self.origin_of(array), "has the same elements", test))
+            self.guarded_arrays[id(array)] = array
+            origin = self.origin_of(array)
+            test = f"same_array({origin.expression}, {self.guards.name(self.items[key])})"
+            self.guards.add(kinds.Holds(origin, "has the same elements", test))
         return self.items[key]

@@ -44,6 +44,13 @@ class Policy:
     # Outside containers that are read as well as added to.
     read_containers: set[int] = field(default_factory=set)
     shares_aliases: bool = False
+    # By id, for the call that is being captured: the inputs that are also reached from outside, or
+    # serve as keys. The graph is for these very objects.
+    by_identity: dict[int, object] = field(default_factory=dict)
+    # It matters whether an argument is a tensor or a NumPy array, of which a conversion is a copy.
+    tells_arrays: bool = False
+    # By id: the dicts that hold an object's attributes, and are also reached in another way.
+    shared_namespaces: dict[int, object] = field(default_factory=dict)
     follows_grad_mode: bool = False
     # The structure and types that each call of `hz.eager` has been seen to return.
     eager_results: dict[Hashable, Any] = field(default_factory=dict)

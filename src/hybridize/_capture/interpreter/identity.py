@@ -1,0 +1,91 @@
+"""Which object a value is, and of which class, where the interpreter holds a stand-in for it."""
+
+from __future__ import annotations
+
+import weakref
+
+import numpy as np
+
+from hybridize._capture.atoms import Held
+from hybridize._capture.guards import kinds
+from hybridize._capture.state.machine import Machine
+from hybridize._errors import CaptureError, is_library_file
+from hybridize._ops.tensor import Tensor
+
+
+def _could_be_one(a: object, b: object) -> bool:
+    """Whether one guard on classes lets both pass. Tensors and arrays share their graphs."""
+    return type(a) is type(b) or all(isinstance(x, Tensor | np.ndarray) for x in (a, b))
+
+
+def are_one(m: Machine, left: object, right: object) -> bool:
+    """`left is right`, for two objects that the interpreter holds apart."""
+    outside = m.outside
+    if m.policy.portable or not _could_be_one(left, right):
+        return False
+    if any(id(x) in m.memory.aliases for x in (left, right)):
+        for x in filter(m.memory.is_observable, (left, right)):
+            m.memory.objects[id(x)] = x
+        m.compares_identities = True
+        return False
+    sources = [outside.source_of(x) for x in (left, right)]
+    if sources == [None, None]:
+        return False
+    if any(
+        s is None and not m.memory.is_observable(x)
+        for s, x in zip(sources, (left, right), strict=True)
+    ):
+        return False
+    origin, one = sources[0] or (outside.origin_of(left), left)
+    second, other = sources[1] or (outside.origin_of(right), right)
+    verb = "is" if one is other else "is not"
+    test = f"{origin.expression} {verb} {second.expression}"
+    outside.guards.add(kinds.Holds(origin, f"{verb} {second.label}", test))
+    return one is other
+
+
+def real_tuple(m: Machine, value: object) -> object:
+    """The caller's own tuple, for one that was made anew to hold stand-ins. Else the value."""
+    value = m.decided(value)
+    source = m.outside.source_of(value) if isinstance(value, tuple) else None
+    if source is None:
+        return value
+    m.outside.guards.add(kinds.Is(source[0], "is the same tuple", source[1]))
+    return source[1]
+
+
+def for_class_test(m: Machine, value: object, kinds_asked: Held = None) -> object:
+    """What to ask for its class: the caller's own array, if the user's code asks about that."""
+    value = m.decided(value)
+    if not isinstance(value, Tensor) or is_library_file(m.frames[-1].location.file):
+        return value
+    kinds_asked = m.decided(kinds_asked)
+
+    def answer(x: object) -> object:
+        return type(x) if kinds_asked is None else isinstance(x, kinds_asked)
+
+    if id(value) not in m.outside.fetched:
+        others = (m.memory.objects[o] for o in m.memory.aliases.get(id(value), ()))
+        if any(isinstance(o, Tensor) and answer(o) != answer(value) for o in others):
+            raise CaptureError(
+                "Which tensor this is depends on the data, so its class is not known. "
+                "Ask before the branch or loop, or in each arm."
+            )
+        return value
+    origin, given = m.outside.fetched[id(value)]
+    if m.policy.portable or not origin.is_argument or answer(np.empty(0)) == answer(value):
+        return value
+    m.outside.tell_from_array(value)
+    return given if isinstance(given, np.ndarray | np.generic) else value
+
+
+def converted(m: Machine, value: object) -> object:
+    """What is left of an argument that has become a tensor: if it was an array, a copy."""
+    if m.policy.tells_arrays and m.outside.is_given_array(value):
+        return m.memory.adopt(value._snapshot())  # type: ignore[attr-defined]
+    return value
+
+
+def behind_proxy(value: Held) -> Held:
+    """The object that a `weakref.proxy` stands for, or else the value itself."""
+    return value.__getattribute__.__self__ if type(value) in weakref.ProxyTypes else value

@@ -1,0 +1,176 @@
+"""Arguments keep their identity, their class and their attributes."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from capture.agreement import assert_same
+
+import hybridize as hz
+from hybridize import nn
+
+pytestmark = pytest.mark.usefixtures("evaluated")
+A, B, C = hz.ones(2), hz.ones(2) * 2, nn.Parameter(hz.ones(2))
+ARRAY, LIST, PAIR = np.ones(2, np.float32), [1], (A, 1)
+
+
+def assert_follows(function, calls):
+    for order in (calls, calls[::-1]):
+        static = hz.to_static(function)
+        for args in [*order, *order]:
+            assert_same(static(*args), function(*args))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a, b: a is b,
+        lambda a, b: (a is A, b is not C, a is ARRAY, a is LIST, a is PAIR),
+        lambda a, b: id(a) == id(b),
+        lambda a, b: any(a is known for known in (A, C)),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*has been captured")
+def test_identity_follows_each_call(function):
+    values = [(A, A), (A, B), (B, A), (C, C), (B, C), (ARRAY, ARRAY), (ARRAY.copy(), ARRAY)]
+    assert_follows(function, [*values, (LIST, LIST), ([1], LIST), (PAIR, PAIR), ((A, 1), PAIR)])
+
+
+def test_tensors_as_keys():
+    rates = {A: 2, C: 3}
+    function = lambda a, b: (rates.get(a, 0), b in rates, len({a, b}))  # noqa: E731
+    assert_follows(function, [(A, A), (A, B), (B, C), (B, B)])
+
+
+def test_an_identity_test_costs_one_graph_for_each_answer():
+    static = hz.to_static(lambda q, k: q * 2 if q is k else q + k)
+    for _ in range(3):
+        q = hz.ones(2)
+        assert static(q, q).tolist() == [2, 2] and static(q, q * 5).tolist() == [6, 6]
+    assert static.captures == 2
+
+
+@pytest.mark.parametrize("spec", [None, [hz.InputSpec((2,)), hz.InputSpec((2,))]])
+def test_gradients_of_aliased_arguments(spec):
+    weight, p, q = (hz.tensor([1.0, i], requires_grad=True) for i in (2, 3, 4))
+
+    def function(a, b):
+        return hz.grad((a * b * weight).sum(), [a, weight])
+
+    static = hz.to_static(function, spec)
+    for args in [(p, q), (p, p), (weight, q), (q, p), (weight, weight), (p, weight), (p, q)]:
+        assert_same(static(*args), function(*args))
+
+
+def test_backward_through_a_tensor_that_is_passed_twice():
+    static = hz.to_static(lambda a, b: (a * b).sum().backward())
+    p, q = (hz.tensor([3.0], requires_grad=True) for _ in range(2))
+    static(p, q)
+    static(p, p)
+    assert (p.grad.item(), q.grad.item()) == (9, 3)
+
+
+def test_one_aliased_call_does_not_slow_the_later_ones():
+    total = hz.zeros(())
+    static = hz.to_static(lambda x: total.add_(x) * 1)
+    static(total)
+    for _ in range(4):
+        static(hz.ones(()))
+    assert (total.item(), static.captures) == (4, 2)
+
+
+def test_a_write_that_is_taken_back_is_seen_through_an_alias():
+    @dataclasses.dataclass
+    class Cell:
+        value: str
+
+    def function(a, b):
+        old, a.value = a.value, "new"
+        seen = b.value
+        a.value = old
+        return seen
+
+    one = Cell("old")
+    assert_follows(function, [(one, Cell("old")), (one, one)])
+
+
+def test_a_dict_that_is_an_argument_and_is_read_from_outside():
+    table = {"k": 0}
+
+    def function(given):
+        given["k"] = 5
+        return table["k"]
+
+    static = hz.to_static(function)
+    assert [static({"k": 0}), static(table)] == [0, 5]
+
+
+class Image(hz.Tensor):
+    gain = 2
+
+    def bright(self):
+        return self * self.gain
+
+    def __neg__(self):
+        return self * self.gain
+
+    def __add__(self, other):
+        return super().__add__(other * self.gain)
+
+    def __radd__(self, other):
+        return self * self.gain - other
+
+    def __getitem__(self, key):
+        return super().__getitem__(key) * self.gain
+
+
+def marked(tensor, **attributes):
+    vars(tensor).update(attributes)
+    return tensor
+
+
+def test_class_and_attributes():
+    def function(p):
+        kinds = isinstance(p, nn.Parameter), isinstance(p, np.ndarray), type(p) is hz.Tensor
+        return (
+            kinds,
+            getattr(p, "rate", 1),
+            hasattr(p, "bright"),
+            sorted(getattr(p, "__dict__", ())),
+        )
+
+    rated = [marked(nn.Parameter(A), rate=rate) for rate in (5, 6, 0.5)]
+    assert_follows(function, [(x,) for x in (A, C, *rated, Image(A))])
+    assert_follows(lambda x: isinstance(x, np.ndarray), [(A,), (ARRAY,)])
+
+
+def test_methods_and_operators_of_a_subclass():
+    images = [(Image(B),), (marked(Image(B), gain=7),)]
+    assert_follows(lambda x: x.bright(), images)
+    assert_follows(lambda x: (-x, x + 1, 1 + x, A + x, x[0]), [*images, (B,)])
+
+
+def test_an_attribute_of_an_argument_is_written():
+    @hz.to_static
+    def function(p):
+        p.uses = getattr(p, "uses", 0) + 1
+
+    p, q = nn.Parameter(A), nn.Parameter(A)
+    for given in (p, q, p, p, p):
+        function(given)
+    assert (p.uses, q.uses) == (4, 1)
+
+
+def test_an_attribute_that_only_some_dataclasses_have():
+    @dataclasses.dataclass
+    class Batch:
+        x: object
+
+    assert_follows(lambda b: getattr(b, "mask", 0), [(Batch(A),), (marked(Batch(A), mask=3),)])
+
+
+@pytest.mark.parametrize("ask", [lambda t: isinstance(t, nn.Parameter), lambda t: t.rate])
+def test_the_class_of_a_tensor_that_the_data_picks_is_refused(ask):
+    static = hz.to_static(lambda x, p: ask(p if x.sum() > 0 else x))
+    with pytest.raises(hz.CaptureError, match="Which tensor this is"):
+        static(A, marked(nn.Parameter(A), rate=2))
