@@ -87,34 +87,13 @@ TRANSFORMERS = {
     **_each("wav2vec2 hubert wavlm", sound, **WAVES),
     **_each("whisper", spectra, num_mel_bins=8, max_source_positions=10),
 }
-TIMM = [
-    "resnet18",
-    "resnext26ts",
-    "seresnet18",
-    "densenet121",
-    "vgg11_bn",
-    "mobilenetv2_035",
-    "mobilenetv3_small_050",
-    "efficientnet_b0",
-    "tf_efficientnet_b0",
-    "regnety_002",
-    "ghostnet_050",
-    "repvgg_a0",
-    "nf_resnet26",
-    "convnext_atto",
-    "convnextv2_atto",
-    "poolformer_s12",
-    "edgenext_xx_small",
-    "mobilevit_xxs",
-    "vit_tiny_patch16_224",
-    "deit_tiny_distilled_patch16_224",
-    "eva02_tiny_patch14_224",
-    "swin_tiny_patch4_window7_224",
-    "pvt_v2_b0",
-    "levit_128s",
-    "mixer_s32_224",
-    "xcit_nano_12_p16_224",
-]
+TIMM = """
+    resnet18 resnext26ts seresnet18 densenet121 vgg11_bn mobilenetv2_035 mobilenetv3_small_050
+    efficientnet_b0 tf_efficientnet_b0 regnety_002 ghostnet_050 repvgg_a0 nf_resnet26 convnext_atto
+    convnextv2_atto poolformer_s12 edgenext_xx_small mobilevit_xxs vit_tiny_patch16_224
+    deit_tiny_distilled_patch16_224 eva02_tiny_patch14_224 swin_tiny_patch4_window7_224 pvt_v2_b0
+    levit_128s mixer_s32_224 xcit_nano_12_p16_224
+"""
 
 
 def from_transformers(name, maker="AutoModel"):
@@ -164,7 +143,7 @@ def check(name, native=False, folder=None):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
-    parser.add_argument("names", nargs="*", default=[*TRANSFORMERS, *TIMM])
+    parser.add_argument("names", nargs="*", default=[*TRANSFORMERS, *TIMM.split()])
     parser.add_argument("--native", action="store_true")
     parser.add_argument("--save", type=Path)
     options, failures = parser.parse_args(), 0

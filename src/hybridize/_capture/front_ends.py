@@ -86,8 +86,8 @@ class FrontEnd(Protocol):
 
     def set_attribute(self, m: Any, tensor: Tensor, name: str, value: object) -> None: ...
 
-    def taken(self, value: object) -> Any:
-        """The stand-in for one of the library's constants, else the value itself."""
+    def tuple_class(self, kind: type) -> type | None:
+        """The class that stands for one of the library's classes of tuples."""
 
     def class_of(self, m: Any, value: object) -> type | None:
         """The library's class for a tensor or another stand-in."""

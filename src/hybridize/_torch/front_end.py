@@ -179,8 +179,8 @@ class TorchFrontEnd:
         else:
             raise CaptureError(f"Setting {name!r} of a tensor cannot be captured. Use a variable.")
 
-    def taken(self, value: object) -> Any:
-        return stand_ins.Size(value) if type(value) is torch.Size else value
+    def tuple_class(self, kind: type) -> type | None:
+        return stand_ins.for_class(kind)
 
     def maker(self, kind: type) -> Callable[[Sequence[Any]], Any] | None:
         return stand_ins.THEIRS.get(kind)

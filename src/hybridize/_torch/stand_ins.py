@@ -57,3 +57,9 @@ def _return_type(name: str) -> Any:
 def returned(name: str, *items: Any) -> Any:
     """What stands for `torch.return_types.<name>`, as for `returned("max", values, indices)`."""
     return _return_type(name)(*items)
+
+
+def for_class(kind: type) -> type | None:
+    if kind is torch.Size:
+        return Size
+    return _return_type(kind.__name__) if kind.__module__ == "torch.return_types" else None

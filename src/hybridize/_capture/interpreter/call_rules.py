@@ -152,9 +152,7 @@ def call_guarded(
         kinds.Holds(origin, "gives the same result", f"{call} {test} {name(result)}")
     )
     return (
-        replaced(result, m.foreign.front_end.tensor_class, m.foreign.stand_in)
-        if m.foreign
-        else result
+        replaced(result, m.foreign.front_end.tensor_class, m.foreign.twin) if m.foreign else result
     )
 
 

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import TYPE_CHECKING, NoReturn
 
 from hybridize._capture import front_ends
-from hybridize._capture.atoms import Held
+from hybridize._capture.atoms import UNSET, Held
 from hybridize._capture.front_ends import FrontEnd
 from hybridize._capture.guards import kinds
-from hybridize._capture.guards.origins import THE_CALL
+from hybridize._capture.guards.origins import THE_CALL, Origin
 from hybridize._capture.state.signals import Restart
 from hybridize._errors import CaptureError
 from hybridize._ops.tensor import Tensor
+from hybridize._trees import remake_tuple
 
 if TYPE_CHECKING:
     from hybridize._capture.state.machine import Machine
@@ -35,9 +37,8 @@ def notice(m: Machine, value: object) -> None:
     front_end = m.policy.front_end
     if front_end is None:
         offer(m, front_ends.for_object(value))
-    elif isinstance(value, Tensor) and front_end.source_of(value) is None:
-        if m.policy.inner_front_end is None:
-            _withdraw(m)
+    elif isinstance(value, Tensor) and m.policy.inner_front_end is None:
+        _withdraw(m)
 
 
 class Foreign:
@@ -45,6 +46,7 @@ class Foreign:
         self.m = m
         self.front_end = front_end
         self.weights = front_end.weights()
+        self.sources: dict[int, object] = {}  # the library's tensors, by the ids of their twins
         if setting := front_end.unusual_setting():
             raise CaptureError(f"{front_end.name} code cannot be captured {setting}.")
         name = m.outside.guards.name
@@ -56,10 +58,24 @@ class Foreign:
     def is_tensor(self, value: object) -> bool:
         return isinstance(value, self.front_end.tensor_class)
 
-    def stand_in(self, value: object) -> Held:
-        """What the interpreter holds for an outside value that is known by its identity."""
+    def take(self, origin: Origin, value: Held, changing: bool) -> Held:
+        """What the interpreter holds for one of the library's tensors or tuples, or else UNSET."""
+        outside, policy = self.m.outside, self.m.policy
+        if isinstance(value, tuple) and (kind := self.front_end.tuple_class(type(value))):
+            outside.guard_layout(origin, value)
+            origins = (outside.item_origin(origin, index) for index in range(len(value)))
+            return remake_tuple(kind, map(outside.take, origins, value, itertools.repeat(changing)))
         if not self.is_tensor(value):
-            return self.front_end.taken(value)
-        twin = self.weights.twin(value)
-        self.m.outside.labels.setdefault(id(twin), self.m.outside.label(value))
+            return UNSET
+        is_steady = origin.key in policy.steady_arguments and origin.key not in policy.changing
+        if changing and outside.may_vary(origin, value) and not is_steady:
+            return outside.take_tensor(origin, value)
+        outside.guard_value(origin, value)
+        return self.twin(value)
+
+    def twin(self, tensor: object) -> Tensor:
+        """What the interpreter holds for an outside tensor that is known by its identity."""
+        twin = self.weights.twin(tensor)
+        self.sources[id(twin)] = tensor
+        self.m.outside.labels.setdefault(id(twin), self.m.outside.label(tensor))
         return twin
