@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from hybridize._errors import CaptureError
+from hybridize._errors import CaptureError, DTypeError
 from hybridize._ir import DType, dtypes
 from hybridize._ops import creation, elementwise
 from hybridize._ops.scalar import Scalar
@@ -66,6 +66,12 @@ def result_type(*operands: Any) -> DType:
     return result
 
 
+def number_dtype(number: Any) -> DType:
+    """What a number makes on its own. A tensor that is given for a number counts as one."""
+    kind = result_type(number).kind
+    return {"b": dtypes.bool_, "f": dtypes.float32}.get(kind, dtypes.int64)
+
+
 def floating(dtype: DType) -> DType:
     return dtype if dtype.kind == "f" else dtypes.float32
 
@@ -84,3 +90,15 @@ def cast(operand: Any, dtype: DType) -> Tensor:
 def promoted(*operands: Any, to_float: bool = False) -> list[Tensor]:
     dtype = result_type(*operands)
     return [cast(operand, floating(dtype) if to_float else dtype) for operand in operands]
+
+
+def as_float(x: Any) -> Tensor:
+    return cast(x, floating(result_type(x)))
+
+
+def require_kinds(kinds: str, name: str, *tensors: Tensor) -> None:
+    """Raise as PyTorch does, unless the tensors have one dtype, of one of NumPy's `kinds`."""
+    found = dict.fromkeys(x.dtype for x in tensors)
+    if len(found) > 1 or tensors[0].dtype.kind not in kinds:
+        names = " and ".join(map(str, found))
+        raise DTypeError(f"{name}() is not defined for {names}. Convert with .to(dtype).")

@@ -36,10 +36,14 @@ class Memory(enum.Enum):
 
     NEW = enum.auto()
     DENSE = enum.auto()  # new, and contiguous whenever all the arguments are
+    CONTIGUOUS = enum.auto()  # new, and contiguous whatever the arguments are
     VIEW = enum.auto()
     DENSE_VIEW = enum.auto()  # a view that is contiguous whenever its base is
     RESHAPED = enum.auto()  # that, for a contiguous base; else a view or a copy, by its strides
     OWN = enum.auto()  # the row itself returns the very argument, or says that it is a view
+
+
+_UNSHARED = (Memory.NEW, Memory.DENSE, Memory.CONTIGUOUS)
 
 
 @dataclass(frozen=True)
@@ -101,13 +105,14 @@ class Row:
             return result
         trace = capture_trace()
         result = replaced(result, Tensor, Tensor._snapshot)
-        are_dense = is_usual and all(map(trace.is_dense, leaves((args, keywords), Tensor)))
+        deciding = () if self.memory is Memory.CONTIGUOUS else leaves((args, keywords), Tensor)
+        are_dense = is_usual and all(map(trace.is_dense, deciding))
         for position, part in enumerate(leaves(result, Tensor)):
-            if are_dense and self.memory in (Memory.DENSE, Memory.DENSE_VIEW, Memory.RESHAPED):
+            if are_dense and self.memory not in (Memory.NEW, Memory.VIEW):
                 trace.dense.add(part)
             if self.memory is Memory.RESHAPED and not are_dense:
                 trace.add_possible_view(part, args[0])
-            elif self.memory not in (Memory.NEW, Memory.DENSE):
+            elif self.memory not in _UNSHARED:
                 move = self._movement(args[1:], keywords, position)
                 is_reshape = self.memory is not Memory.VIEW and part is result
                 add_view(part, args[0], move, _reshaped_back if is_reshape else None)
@@ -185,18 +190,20 @@ def _functions_named(path: str) -> Iterator[object]:
 
 
 def add_row(paths: str, function: Callable[..., Any], memory: Memory = Memory.NEW) -> None:
-    """`paths` are names below `torch`, with spaces between. Each brings its twin, such as `add_`.
+    """`paths` are names below `torch`, with spaces between. Each brings its in-place twin.
 
-    A name that ends in an underscore stores its result in its first argument.
+    Those are such as `add_` and `__iadd__`. A name that ends in one underscore stores its result
+    in its first argument.
     """
     for path in paths.split():
         last = path.rpartition(".")[2]
         is_twin = last.endswith("_") and not last.endswith("__")
         row = Row(last.strip("_"), function, memory, is_twin)
         ROWS.update({id(found): (found, row) for found in _functions_named(path)})
-        if memory in (Memory.NEW, Memory.DENSE) and not last.endswith("_"):
-            twin = Row(last, function, memory, True)
-            for found in _functions_named(f"{path}_"):
+        if memory in _UNSHARED and not is_twin:
+            twin = Row(row.name, function, memory, True)
+            twin_path = path.replace(".__", ".__i") if last.endswith("__") else f"{path}_"
+            for found in _functions_named(twin_path):
                 ROWS.setdefault(id(found), (found, twin))
 
 

@@ -1,0 +1,1 @@
+"""Spreads, norms and distances."""

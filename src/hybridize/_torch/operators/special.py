@@ -1,0 +1,1 @@
+"""The functions of `torch.special`, and their like."""
