@@ -410,6 +410,8 @@ def find_method(kind: type, name: str) -> Model | None:
         tables = [mappings.DICT_METHODS, vars(written.DictMethods)]
     if tables:
         return next((table[name] for table in tables if table.get(name)), _refuser(kind, name))
+    if kind is types.MappingProxyType:
+        return _with(library_models.through_proxy, name)
     if kind in (set, frozenset):
         return _with(mappings.set_method, name)
     if name == "__init__" and issubclass(kind, BaseException | types.SimpleNamespace):

@@ -8,6 +8,7 @@ import functools
 import inspect
 import types
 import weakref
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -36,7 +37,7 @@ from hybridize._capture.merging.paths import distributes
 from hybridize._capture.results import python_calls
 from hybridize._capture.state import foreign, memory
 from hybridize._capture.state.machine import Exit, Frame, Machine
-from hybridize._capture.state.stand_ins import Content, number_kind, type_of
+from hybridize._capture.state.stand_ins import Choice, Content, number_kind, type_of
 from hybridize._capture.syntax import scopes
 from hybridize._errors import CaptureError, HybridizeError
 from hybridize._ops.scalar import Scalar
@@ -53,18 +54,37 @@ def call_method(m: Machine, owner: object, name: str, *args: object) -> Held:
     return call(m, attributes.get_attribute(m, owner, name), args, {})
 
 
+def keywords_in(m: Machine, mapping: object) -> Held:
+    """The content of `**mapping`, which is a `Choice` if its keys depend on the data."""
+    mapping = m.narrowed(mapping)
+    mapping = mapping if type(mapping) is dict else call(m, dict, [mapping], {})
+    return m.memory.load(mapping, memory.CONTENT)
+
+
 def add_keywords(m: Machine, kwargs: Keywords, name: str | None, value: object) -> None:
     """Add one keyword argument or, without a name, those of `**value`."""
-    if name is None:
-        mapping = m.narrowed(value)
-        mapping = mapping if type(mapping) is dict else call(m, dict, [mapping], {})
-        held = m.memory.load(mapping, memory.CONTENT)
-        if type(held) is not Content:
-            raise CaptureError("The keys of this ** argument depend on the data. Keep them fixed.")
-    for key, item in held.data.items() if name is None else [(name, value)]:
+    held = Content({name: value}) if name else keywords_in(m, value)
+    if type(held) is not Content:
+        raise CaptureError("The keys of this ** argument depend on the data. Keep them fixed.")
+    _add_items(m, kwargs, held.data)
+
+
+def _add_items(m: Machine, kwargs: Keywords, items: Keywords) -> None:
+    for key, item in items.items():
         if key in kwargs:
             raising.throw_new(m, TypeError, f"got multiple values for keyword argument {key!r}")
         kwargs[key] = item
+
+
+@distributes
+def call_with(
+    m: Machine, function: object, args: Positional, named: Sequence[tuple[str | None, Held]]
+) -> Held:
+    """`named` has each keyword with its value, or None with what `keywords_in` gave."""
+    kwargs: Keywords = {}
+    for items in [{name: value} if name else m.decided(value).data for name, value in named]:
+        _add_items(m, kwargs, items)
+    return call(m, function, args, kwargs)
 
 
 @distributes
@@ -177,6 +197,8 @@ def _call_object(m: Machine, function: Held, args: Positional, kwargs: Keywords)
         return call(m, bound, args, kwargs)
     args = [identity.converted(m, value) for value in args]
     kwargs = {key: identity.converted(m, value) for key, value in kwargs.items()}
+    if m.foreign:
+        _decide_optional_tensor(m, (*args, *kwargs.values()))
     outer, m.trace.module = m.trace.module, module_path(m, function)
     try:
         return call(m, bound, args, kwargs)
@@ -185,6 +207,18 @@ def _call_object(m: Machine, function: Held, args: Positional, kwargs: Keywords)
         raise
     finally:
         m.trace.module = outer
+
+
+def _decide_optional_tensor(m: Machine, arguments: Positional) -> None:
+    """Have a layer captured once with a tensor that may be None, such as a mask, and once without.
+
+    Libraries test such an argument again and again. Joining the arms of each test would lose the
+    sizes that they disagree on, and capture combinations that no run takes.
+    """
+    for value in map(m.narrowed, arguments):
+        is_choice = type(value) is Choice and any(option is None for option in value.options)
+        if is_choice and any(isinstance(option, Tensor) for option in value.options):
+            m.decided(value)
 
 
 def module_path(m: Machine, module: Held) -> str:

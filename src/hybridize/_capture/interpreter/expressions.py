@@ -7,7 +7,7 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from hybridize._capture.atoms import Held, Keywords
+from hybridize._capture.atoms import Held
 from hybridize._capture.interpreter import (
     attributes,
     calls,
@@ -169,12 +169,12 @@ def _call(m: Machine, frame: Frame, node: ast.Call) -> Held:
         )
     else:
         args = list(_items(m, frame, node.args))
-    kwargs: Keywords = {}
+    named = []
     for keyword in node.keywords:
         value = evaluate(m, frame, keyword.value)
-        calls.add_keywords(m, kwargs, keyword.arg, value)
+        named.append((keyword.arg, value if keyword.arg else calls.keywords_in(m, value)))
     _at(frame, node)
-    return calls.call(m, function, args, kwargs)
+    return calls.call_with(m, function, args, named)
 
 
 def _attribute(m: Machine, frame: Frame, node: ast.Attribute) -> Held:

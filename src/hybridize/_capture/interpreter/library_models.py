@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import gc
 import inspect
 import types
 import weakref
@@ -10,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hybridize._capture.atoms import Held
-from hybridize._capture.interpreter import attributes, call_rules, raising
+from hybridize._capture.interpreter import attributes, call_rules, calls, raising
 from hybridize._capture.prelude import py_library
 from hybridize._capture.state.machine import Machine
 from hybridize._errors import CaptureError
@@ -61,6 +62,12 @@ def _weak_reference(m: Machine, target: object) -> Held:
 
 def _referent(m: Machine, reference: object) -> Held:
     return call_rules.call_guarded(m, reference, (), {}, "is")
+
+
+def through_proxy(m: Machine, name: str, proxy: object, *args: object) -> Held:
+    """A method of a read-only view of a mapping."""
+    (mapping,) = gc.get_referents(proxy)
+    return calls.call_method(m, mapping, name, *args)
 
 
 MODELS: dict[Any, Callable[..., Any]] = {
