@@ -92,6 +92,8 @@ class FrontEnd(Protocol):
     def class_of(self, m: Any, value: object) -> type | None:
         """The library's class for a tensor or another stand-in."""
 
+    def is_instance(self, m: Any, tensor: Tensor, kinds: Any) -> bool: ...
+
     def maker(self, kind: type) -> Callable[[Sequence[Any]], Any] | None:
         """What makes the library's own object from the items of a stand-in of this class."""
 

@@ -13,13 +13,13 @@ import torch
 from hybridize._capture import atoms
 from hybridize._capture.atoms import UNSET
 from hybridize._capture.front_ends import Model
-from hybridize._capture.guards import kinds
 from hybridize._capture.interpreter import attributes, call_rules, native_calls, raising
 from hybridize._capture.state.machine import Machine
 from hybridize._errors import CaptureError, add_library
 from hybridize._ops.mode import no_grad
 from hybridize._ops.tensor import Tensor, contents_of
 from hybridize._torch import autograd, operators, stand_ins, table, tensors  # noqa: F401
+from hybridize._torch.dtypes import THEIRS
 from hybridize._torch.models import MODELS
 
 add_library(torch.__path__[0])
@@ -134,6 +134,18 @@ class TorchFrontEnd:
         real = given if isinstance(given, torch.Tensor) else self._real(m, value)
         return torch.Tensor if real is None else type(real)
 
+    def is_instance(self, m: Machine, tensor: Tensor, kinds: Any) -> bool:
+        """PyTorch's classes of tensors also go by a dtype, or by a flag on the instance."""
+        kind: Any = self.class_of(m, tensor)
+        if raising.native(m, issubclass, kind, kinds):
+            return True
+        sample = torch.empty(0, dtype=THEIRS[tensor.dtype])
+        listed = kinds if isinstance(kinds, tuple) else getattr(kinds, "__args__", (kinds,))
+        for flag, flagged in (("_is_param", torch.nn.Parameter), ("_is_buffer", torch.nn.Buffer)):
+            if flagged in listed and self._own_attribute(m, tensor, flag) is True:
+                return True
+        return isinstance(sample, kinds)
+
     def attribute(self, m: Machine, tensor: Tensor, name: str) -> Any:
         kind: Any = self.class_of(m, tensor)
         if name == "__class__":
@@ -155,17 +167,8 @@ class TorchFrontEnd:
         return attributes.bind(m, found, tensor, kind)
 
     def _own_attribute(self, m: Machine, tensor: Tensor, name: str) -> Any:
-        if (real := self._real(m, tensor)) is not None:
-            return m.memory.load(real, name)
-        if id(tensor) not in m.outside.fetched:
-            return UNSET
-        origin, given = m.outside.fetched[id(tensor)]
-        if isinstance(given, torch.Tensor) and name in vars(given):
-            return m.outside.take(origin.attribute(name), vars(given)[name])
-        if isinstance(given, torch.Tensor) and not hasattr(torch.Tensor, name):
-            test = f"{name!r} not in {origin.expression}.__dict__"
-            m.outside.guards.add(kinds.Holds(origin, f"has no attribute {name}", test))
-        return UNSET
+        real = self._real(m, tensor)
+        return m.memory.load(tensor if real is None else real, name)
 
     def set_attribute(self, m: Machine, tensor: Tensor, name: str, value: object) -> None:
         value = m.decided(value)
@@ -176,8 +179,11 @@ class TorchFrontEnd:
             with no_grad():
                 _call_row(_row("copy_"), m, tensor, value)
             m.trace.add_possible_view(value, tensor)
-        else:
+        elif hasattr(torch.Tensor, name):
             raise CaptureError(f"Setting {name!r} of a tensor cannot be captured. Use a variable.")
+        else:
+            real = self._real(m, tensor)
+            m.memory.store(tensor if real is None else real, name, value)
 
     def tuple_class(self, kind: type) -> type | None:
         return stand_ins.for_class(kind)

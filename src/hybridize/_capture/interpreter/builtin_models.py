@@ -98,6 +98,8 @@ def _type(m: Machine, value: object) -> type:
 def _isinstance(m: Machine, value: object, kinds: object) -> bool:
     value, kinds = m.decided(value), m.decided(kinds)
     _require_exact_type(m, value)
+    if _foreign_class(m, value) and m.foreign and isinstance(value, Tensor):
+        return m.foreign.front_end.is_instance(m, value, kinds)
     if type(value) in (Scalar, Text, LongTuple, *_STAND_INS) or _foreign_class(m, value):
         return bool(raising.native(m, issubclass, _type(m, value), kinds))
     return bool(raising.native(m, isinstance, value, kinds))
@@ -354,10 +356,7 @@ def _functions() -> dict[Any, Model]:
     return table
 
 
-_HASHED_NATIVELY = (
-    *(types.FunctionType, types.BuiltinFunctionType, type),
-    *(types.MethodDescriptorType, types.WrapperDescriptorType),
-)
+_HASHED_NATIVELY = (types.FunctionType, types.BuiltinFunctionType, types.MethodDescriptorType, type)
 
 
 def find(function: object) -> Model | None:

@@ -188,8 +188,6 @@ def _call_object(m: Machine, function: Held, args: Positional, kwargs: Keywords)
     if not callable(function) or type(function) is Scalar:
         raising.throw_new(m, TypeError, f"{type_of(function).__name__!r} object is not callable")
     method = attributes.find_in_class(m, kind, "__call__")
-    if builtin_models.find(method):
-        return call(m, method, [function, *args], kwargs)
     if isinstance(method, _DESCRIPTORS):
         return _call_native(m, function, args, kwargs)
     bound = attributes.bind(m, method, function, kind)

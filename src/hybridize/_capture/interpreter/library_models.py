@@ -60,10 +60,6 @@ def _weak_reference(m: Machine, target: object) -> Held:
     return raising.native(m, weakref.ref, _outside(m, target, "A weak reference"))
 
 
-def _referent(m: Machine, reference: object) -> Held:
-    return call_rules.call_guarded(m, reference, (), {}, "is")
-
-
 def through_proxy(m: Machine, name: str, proxy: object, *args: object) -> Held:
     """A method of a read-only view of a mapping."""
     (mapping,) = gc.get_referents(proxy)
@@ -80,5 +76,4 @@ MODELS: dict[Any, Callable[..., Any]] = {
     ),
     inspect.signature: _signature,
     weakref.ref: _weak_reference,
-    weakref.ref.__call__: _referent,
 }

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -124,6 +123,8 @@ class Rebuilder:
         if original is not None and self.m.foreign:
             is_theirs = self.m.foreign.is_tensor(self.m.outside.fetched[id(tensor)][1])
             return original if is_theirs else lambda run: run.results[index]
+        if original is None and (names := list(self.m.memory.keys.get(id(tensor), ()))):
+            return self._with_slots(tensor, lambda run: run.results[index], names, "An attribute")
         if original is None and kind is None:
             return lambda run: run.results[index]
 
@@ -158,21 +159,23 @@ class Rebuilder:
         return lambda run: assemble([part(run) for part in parts])
 
     def _record(self, value: object, what: str) -> Builder:
-        store = self.m.memory
+        names = list(self.m.memory.keys[id(value)])
+        return self._with_slots(value, lambda run: memory.blank(value), names, what)
+
+    def _with_slots(self, value: object, make: Builder, names: Sequence[str], what: str) -> Builder:
         key = id(value)
         slots: list[tuple[str, Builder]] = []
-        make = functools.partial(memory.blank, value)
 
         def build(run: Run) -> Held:
             if key not in run.made:
-                made = run.made[key] = make()
+                made = run.made[key] = make(run)
                 for name, part in slots:
                     set_slot(made, name, part(run))
             return run.made[key]
 
         self._builders[key] = build  # first, as the object may hold itself
-        for name in list(store.keys[key]):
-            slots.append((name, self.plan(store.peek((key, name), self.state), what)))
+        for name in names:
+            slots.append((name, self.plan(self.m.memory.peek((key, name), self.state), what)))
         return build
 
     def _rows(self, table: Rows, what: str) -> Builder:
