@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from hybridize._autodiff import activity, regions, segments
+from hybridize._autodiff.list_reads import ListReads
 from hybridize._autodiff.residuals import Saved
 from hybridize._autodiff.totals import Picks, Product, Term, Totals, Window, cleaned
 from hybridize._ir import Node, Source, Value
@@ -43,6 +44,7 @@ class Reverse:
         self.saved: Saved = {} if saved is None else saved
         self.active = set(targets)
         self.loop_depth = 0
+        self._reads = ListReads(trace)
         self._found: dict[Value, Term] = {}
         self._sources: dict[Source, Source] = {}
 
@@ -87,6 +89,7 @@ class Reverse:
                 for value in node.results:
                     self._note(value, totals)
                 if any(value in totals for value in node.results):
+                    self._reads.visit(node, totals)
                     self._through(node, totals)
                 for value in node.results:
                     totals.terms.pop(value, None)
@@ -123,7 +126,7 @@ class Reverse:
                 term if term is not None and term.flags == flags else None for term in incoming
             ]
             for position, term in self._apply_rule(node, terms, operands, list(needed)):
-                totals.add(node.operands[position], term)
+                totals.add(node.operands[position], self._reads.narrowed(node, position, term))
 
     def _apply_rule(
         self, node: Node, terms: list[Term | None], operands: list[Tensor], needed: list[bool]

@@ -16,6 +16,9 @@ from hybridize._ops import checks, creation, dispatch, gathering, movement, redu
 from hybridize._ops.control import loop
 from hybridize._ops.tensor import Tensor
 
+# The operation that reading an item counts as. Reverse mode tells it from indexing a tensor.
+READ_ITEM = "list item"
+
 
 class UniformList(NamedTuple):
     """Items of one shape, stacked along axis 0."""

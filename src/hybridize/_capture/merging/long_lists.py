@@ -14,7 +14,8 @@ from hybridize._capture.state.stand_ins import Content, Rows
 from hybridize._errors import ArgumentError, CaptureError
 from hybridize._ir import Dim
 from hybridize._ops import checks, creation, dispatch, gathering, movement
-from hybridize._ops.lists import RaggedList, UniformList
+from hybridize._ops.lists import READ_ITEM, RaggedList, UniformList
+from hybridize._ops.mode import mode
 from hybridize._ops.tensor import Tensor
 
 
@@ -77,7 +78,9 @@ def without_last(table: Rows) -> Rows:
 def gathered(table: Rows, positions: Tensor) -> Rows:
     """The items at a vector of positions that are in range."""
     if all(isinstance(column, UniformList) for column in table.columns):
-        columns = tuple(UniformList(column.get(positions)) for column in table.columns)
+        assert mode.trace is not None
+        with mode.trace.operation(READ_ITEM):
+            columns = tuple(UniformList(column.get(positions)) for column in table.columns)
     else:
         shapes = [shape for _, shape in table.form.columns()]
 

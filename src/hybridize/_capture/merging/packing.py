@@ -15,7 +15,7 @@ from hybridize._capture.state.memory import State
 from hybridize._capture.state.stand_ins import Choice, Content, LongTuple, Rows
 from hybridize._ir import Block, Dim, Symbol, TensorType, Value, dtypes, sizes
 from hybridize._ops import control, creation, movement
-from hybridize._ops.lists import RaggedList, UniformList
+from hybridize._ops.lists import READ_ITEM, RaggedList, UniformList
 from hybridize._ops.scalar import STORAGE, Scalar
 from hybridize._ops.tensor import Tensor, value_of
 
@@ -327,10 +327,11 @@ def item_at(m: Machine, table: Rows, position: Tensor) -> Held:
     m.memory.require_fresh(table.members, "This list")
     item = table.form.item
     columns = iter(table.columns)
-    values = [
-        lane and retyped(m, m.trace.read(next(columns).get(position)), lane)
-        for lane in item.lanes()
-    ]
+    with m.trace.operation(READ_ITEM):
+        values = [
+            lane and retyped(m, m.trace.read(next(columns).get(position)), lane)
+            for lane in item.lanes()
+        ]
     unpacker = Unpacker(m, m.state, shares=False)
     value = unpacker.unpack(item, values, itertools.repeat((frozenset([id(table.members)]),)))
     unpacker.link()
