@@ -7,12 +7,15 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
-from hybridize._errors import ArgumentError, DTypeError
+from hybridize import random
+from hybridize._errors import ArgumentError, CaptureError, DTypeError
+from hybridize._marks import trusted
 from hybridize._ops import variables
+from hybridize._ops.mode import mode
 from hybridize.data._collate import default_collate
 from hybridize.data._datasets import IterableDataset, Subset, TensorDataset
 from hybridize.data._randomness import draw_seed, drawing_from, generator_from
@@ -48,6 +51,14 @@ def _stepper(items: Iterable[Any], generator: np.random.Generator) -> Job:
             return next(iterator, _END)
 
     return advance
+
+
+@trusted
+def _refuse_capture() -> NoReturn:
+    raise CaptureError(
+        "A graph can loop only over a DataLoader that reads a dataset in order from its start: "
+        "with no shuffle, sampler, generator or stream. Loop outside, and capture the step."
+    )
 
 
 class DataLoader:
@@ -111,8 +122,29 @@ class DataLoader:
     def __iter__(self) -> Iterator[Any]:
         if variables.builder_of() is not None:
             return variables.iterate_for_real(self.__iter__)
+        if mode.trace is not None:
+            return self._start_in_graph()
         epoch, self._resumed = self._resumed or [draw_seed(self._generator), 0], None
         return self._batches(epoch)
+
+    def _start_in_graph(self) -> Iterator[Any]:
+        grouping = self.batch_sampler
+        is_grouped = type(grouping) is BatchSampler
+        order = grouping.sampler if type(grouping) is BatchSampler else self._keys
+        if type(order) is not SequentialSampler or self._generator or self._resumed:
+            _refuse_capture()
+        random.randint(0, 1 << 62, ())  # the epoch's seed, so that later draws are the same
+        if not is_grouped:
+            return (self._load(index) for index in range(len(order)))
+        size, total = self._keys.batch_size, len(order)
+        starts = range(0, len(self) * size, size)
+        return (self._load_run(start, min(start + size, total)) for start in starts)
+
+    def _load_run(self, start: int, stop: int) -> Any:
+        """The batch of consecutive samples. Slices let a loop over many batches stay a loop."""
+        if type(self.dataset) is TensorDataset and self.collate_fn is None:
+            return tuple(tensor[start:stop].clone() for tensor in self.dataset.tensors)
+        return self._load(list(range(start, stop)))
 
     def _batches(self, epoch: list[int]) -> Iterator[Any]:
         jobs = self._stream_jobs(*epoch) if self._streams else self._indexed_jobs(*epoch)
