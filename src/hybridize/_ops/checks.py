@@ -5,8 +5,12 @@ Messages are `str.format` templates, filled when they are shown.
 
 from __future__ import annotations
 
+import builtins
+import functools
+import logging
 import string
 import sys
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -192,7 +196,12 @@ def check(condition: Tensor, error: type[BaseException], message: str, *numbers:
 
 @dataclass(frozen=True)
 class Print(Op):
-    """Writes a filled template to standard output or standard error."""
+    """Writes a filled template to standard output or standard error.
+
+    On the `channel` "warning" it warns instead, with the built-in category that `topic` names, and
+    on "log" it hands the logger of that name a record of this `level`. Both come from `place`, a
+    file and a line. With `once`, the process reports the same text only once.
+    """
 
     name = "print"
     has_effect = True
@@ -200,11 +209,43 @@ class Print(Op):
     message: str
     numbers: tuple[bool, ...] = ()
     to_stderr: bool = False
+    channel: str = ""
+    topic: str = ""
+    level: int = 0
+    place: tuple[str, int] = ("", 0)
+    once: bool = False
+
+    def attributes(self) -> dict[str, Any]:
+        found = super().attributes()
+        return found if self.channel else {key: found[key] for key in _OF_A_PLAIN_PRINT}
 
     def infer(self, *values: TensorType) -> tuple[()]:
         return ()
 
     def evaluate(self, *values: Array) -> tuple[()]:
-        stream = sys.stderr if self.to_stderr else sys.stdout
-        stream.write(fill(self.message, _shown(values, self.numbers)))
+        text = fill(self.message, _shown(values, self.numbers))
+        if self.channel:
+            (_report_once if self.once else _report)(self, text)
+        else:
+            (sys.stderr if self.to_stderr else sys.stdout).write(text)
         return ()
+
+
+_OF_A_PLAIN_PRINT = ("message", "numbers", "to_stderr")
+# For each file, the warnings that have been shown, as a module would keep them.
+_registries: dict[str, dict[Any, Any]] = {}
+
+
+def _report(op: Print, text: str) -> None:
+    file, line = op.place
+    if op.channel == "warning":
+        named = getattr(builtins, op.topic, None)  # the name may come from a file
+        category = named if isinstance(named, type) and issubclass(named, Warning) else UserWarning
+        warnings.warn_explicit(
+            text, category, file, line, registry=_registries.setdefault(file, {})
+        )
+    elif (logger := logging.getLogger(op.topic)).isEnabledFor(op.level):
+        logger.handle(logger.makeRecord(logger.name, op.level, file, line, text, (), None))
+
+
+_report_once = functools.lru_cache(maxsize=1024)(_report)

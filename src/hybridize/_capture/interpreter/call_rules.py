@@ -35,8 +35,8 @@ _IMPURE_FUNCTIONS = (
 _ADVICE = {
     "random": "Use hz.random, which draws afresh on each call of the graph.",
     "numpy.random": "Use hz.random, which draws afresh on each call of the graph.",
-    "logging": "Use print, or wrap the call in hz.eager.",
-    "warnings": "Use print, or wrap the call in hz.eager.",
+    "logging": "Set logging up outside the function, or wrap the call in hz.eager.",
+    "warnings": "Set the filters outside the function, or wrap the call in hz.eager.",
 }
 
 
