@@ -95,6 +95,9 @@ SAMPLES = {
     "gcd": lambda x: math.gcd(12, len(x), 8),
     "hypot": lambda x: (math.hypot(float(x[0])), math.hypot(float(x[0]), 2, 3)),
     "pole": lambda x: math.pow(len(x) - 1, -1),
+    "empty": lambda x: max([int(item) for item in x if item > 3]),
+    "missing": lambda x: [4, 1].index(len(x)),
+    "domain": lambda x: (math.log(len(x) - 1), math.acos(float(x[0]))),
     "foreach": lambda x: hz.foreach(lambda row, s: (Pair(row.b, s + row.a), s), Pair(x, -x), 1),
 }
 
@@ -102,6 +105,12 @@ SAMPLES = {
 @pytest.mark.parametrize("name", SAMPLES)
 def test_equals_python(name, evaluated):
     assert_agrees(SAMPLES[name])
+
+
+@pytest.mark.skipif(not hasattr(functools, "Placeholder"), reason="needs Python 3.14")
+def test_a_partial_with_placeholders(evaluated):
+    less_one = functools.partial(operator.sub, functools.Placeholder, 1)
+    assert_agrees(lambda x: (less_one(x), functools.partial(pow, functools.Placeholder, 2)(len(x))))
 
 
 def test_text(capsys, evaluated):

@@ -3,7 +3,6 @@
 import inspect
 
 import pytest
-import torch
 from capture.agreement import VECTORS, assert_agrees
 
 import hybridize as hz
@@ -52,6 +51,7 @@ def modes_seen(library, decorator, ending):
     "make", [lambda x: x.no_grad(), lambda x: x.enable_grad(), lambda x: x.set_grad_enabled(False)]
 )
 def test_the_modes_are_pytorchs(make, ending):
+    torch = pytest.importorskip("torch")
     assert modes_seen(hz, make(hz), ending) == modes_seen(torch, make(torch), ending)
 
 

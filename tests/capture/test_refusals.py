@@ -90,7 +90,7 @@ CASES = [
     (lambda x: x + random.uniform(0, 1), "hz.random"),  # here
     (lambda x: x + time.time(), "time.time.*hz.eager"),  # here
     (lambda x: x + next(NUMBERS), "hz.eager"),  # here
-    (lambda x: logging.info("step"), "print"),  # here
+    (lambda x: logging.disable(), "Set logging up outside"),  # here
     (lambda x: x.numpy(), "numpy.*hz.eager"),  # here
     (lambda x: np.sort(x), "hz.eager"),  # here
 ]

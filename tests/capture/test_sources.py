@@ -2,6 +2,7 @@
 
 import importlib.util
 import inspect
+import re
 import signal
 import textwrap
 
@@ -33,6 +34,59 @@ def test_programs_without_source(case, evaluated, monkeypatch):
     for args in case.inputs:
         assert_same(static(*map(hz.tensor, args)), function(*map(hz.tensor, args)))
     assert static.captures == 1
+
+
+SCOPES = """
+def late_binding(x):
+    adders = [lambda v, k=k: v + k for k in range(3)]
+    late = [lambda: k for k in range(3)]
+    return adders[1](x) + late[0]()
+
+def shadowed_variable(x):
+    k = 10
+    late = [lambda: k for k in range(3)]
+    return x * k + late[0]()
+
+def shadowed_cell(x):
+    k = len(x)
+    outer = lambda: k
+    if x.sum() > 0:
+        x = x + sum([k + outer() for k in range(3)])
+    return x * k + outer()
+
+def shadowed_free_variable(x):
+    k = 7
+    def inner():
+        return [k * 2 for k in range(2)][1] + k
+    return x + inner()
+
+def nested(x):
+    return xp.stack([sum(x * i * j for j in range(2)) for i in range(len(x))])
+
+def asserts(x):
+    assert len(x) > 1, "short"
+    return all(v > 0 for v in x), any(v > 3 for v in x), tuple(i for i in range(2))
+
+def leaves_loops(x):
+    for i in range(len(x)):
+        for j in (1, 2):
+            if x[i] > 3:
+                return x * j
+        if x[i] < 0:
+            break
+        x = x + 1
+    return x
+
+def deletes(x):
+    table = {"a": x, "b": 1}
+    del table["b"]
+    return table
+"""
+
+
+@pytest.mark.parametrize("name", re.findall(r"^def (\w+)", SCOPES, re.MULTILINE))
+def test_constructs_without_source(name, evaluated):
+    assert_agrees(without_source(SCOPES)[name])
 
 
 def test_a_with_block_without_source_is_refused():
@@ -74,8 +128,7 @@ def test_a_signal_stops_a_loop_that_never_ends():
 
 
 def test_in_a_jupyter_kernel():
-    from jupyter_client.manager import start_new_kernel
-
+    start_new_kernel = pytest.importorskip("jupyter_client.manager").start_new_kernel
     cells = [
         "import hybridize as hz\n%time 1\n@hz.to_static\ndef f(x):\n"
         "    with hz.no_grad():\n        return x * 2 if x > 0 else hz.abs(x)",

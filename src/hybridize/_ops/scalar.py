@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hybridize._errors import ArgumentError, CaptureError, DTypeError, NumberOverflowError
+from hybridize._errors import CaptureError, DTypeError, NumberOverflowError
 from hybridize._ir import Dim, Shape, Size, Symbol, TensorType, Value, dtypes, sizes
 from hybridize._ops import checks, creation, dispatch, elementwise, movement
 from hybridize._ops.mode import mode
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
 # Python's floats are doubles. Its integers are unbounded; ours raise where 64 bits would overflow.
 STORAGE = {bool: dtypes.bool_, int: dtypes.int64, float: dtypes.float64}
 _KINDS: dict[str, type] = {"b": bool, "i": int, "u": int, "f": float}
+_LEAST = -(1 << 63)
+# Up to here, every integer is a float too.
+_EXACT = 1 << 53
 _OVERFLOW = "A Python integer inside a graph does not fit in 64 bits. Use floats."
 
 
@@ -128,20 +132,26 @@ def _guard(function: Any, x: Tensor, y: Tensor, right: Any) -> None:
     if function in (operator.truediv, operator.floordiv, operator.mod):
         if not (is_known and right):
             checks.check(y != 0, ZeroDivisionError, "division by zero")
+        if integers and function is operator.floordiv and not (is_known and right != -1):
+            checks.check((x != _LEAST) | (y != -1), NumberOverflowError, _OVERFLOW)
     elif function is operator.pow:
         if integers and not (is_known and right >= 0):
             message = "An integer to a negative power would be a float. Make the base a float."
-            checks.check(y >= 0, ArgumentError, message)
+            checks.check(y >= 0, CaptureError, message)
         if integers:
             _require_no_overflow(function, x, y)
             return
         checks.check((x != 0) | ~(y < 0), ZeroDivisionError, "zero to a negative power")
-        is_complex = (x < 0) & (y % 1 > 0)
-        checks.check(~is_complex, ArgumentError, "This power of a negative number is complex.")
+        is_complex = (x < 0) & (x > -math.inf) & (y % 1 > 0)
+        checks.check(~is_complex, CaptureError, "This power of a negative number is complex.")
+        if is_known and -0.5 <= right <= 1:
+            return
+        overflows = (abs(x**y) == math.inf) & (abs(x) < math.inf) & (abs(y) < math.inf)
+        checks.check(~overflows, OverflowError, "Numerical result out of range")
     elif function in (operator.lshift, operator.rshift):
         checks.check(y >= 0, ValueError, "negative shift count")
         if function is operator.lshift:
-            _require_no_overflow(lambda a, b: a * 2.0**b, x, y)
+            _require_no_overflow(lambda a, b: a * 2.0 ** elementwise.minimum(b, 64), x, y)
     elif integers and function in (operator.add, operator.sub, operator.mul):
         # A counter that moves by a small step cannot reach the limit in any real run.
         is_small_step = function is not operator.mul and is_known and abs(right) < 1 << 16
@@ -175,6 +185,31 @@ def _on_sizes(function: Any, a: Dim, b: Dim) -> Dim | None:
     return result if small else None
 
 
+def _may_round(number: Any) -> bool:
+    """Whether a number may be too large for a float to tell it from the next integer."""
+    if isinstance(number, Scalar):
+        return number.kind is not bool
+    return not abs(number) < _EXACT
+
+
+def _compare_exactly(function: Any, left: Any, right: Any) -> Tensor:
+    """Compare an integer with a float, which Python does without rounding the integer."""
+    sides = (left, right)
+    x, y = (creation.number(side, dtypes.float64) for side in sides)
+    is_first = elementwise.number_kind(left) is int
+    whole = left if is_first else right
+    if not isinstance(whole, Scalar):
+        excess: Any = (whole > float(whole)) - (whole < float(whole))
+        excess = creation.number(excess, dtypes.int64)
+    else:
+        rounded = x if is_first else y
+        fits = rounded < 2.0**63
+        back = elementwise.astype(elementwise.where(fits, rounded, 0), dtypes.int64)
+        excess = elementwise.where(fits, whole.tensor() - back, -1)
+    tie = function(excess, 0) if is_first else function(0, excess)
+    return elementwise.where(x == y, tie, function(x, y))
+
+
 def _arithmetic(function: Any, left: Any, right: Any, trace: Trace) -> Any:
     a, b = _dim_of(left), _dim_of(right)
     if a is not None and b is not None:
@@ -183,6 +218,8 @@ def _arithmetic(function: Any, left: Any, right: Any, trace: Trace) -> Any:
         if (dim := _on_sizes(function, a, b)) is not None:
             return from_dim(dim, trace)
     kinds = {elementwise.number_kind(left), elementwise.number_kind(right)}
+    if function in _COMPARISONS and kinds == {int, float} and all(map(_may_round, (left, right))):
+        return item(_compare_exactly(function, left, right))
     kind: type = float if float in kinds or function is operator.truediv else int
     if function is operator.pow and isinstance(right, int) and right < 0:
         kind = float
@@ -218,7 +255,7 @@ class Scalar:
     It holds a symbolic size or a 0-d graph value, and like a Python number it is immutable.
     """
 
-    __slots__ = ("_dim", "_sizes", "comparison", "kind", "trace", "value")
+    __slots__ = ("_dim", "_sizes", "comparison", "is_negated", "kind", "trace", "value")
     __array_ufunc__ = None
 
     def __init__(
@@ -230,6 +267,7 @@ class Scalar:
         self.value = value
         # For the outcome of comparing two sizes: the operator and the sizes.
         self.comparison: tuple[Any, Dim, Dim] | None = None
+        self.is_negated = False  # whether it is an integer that was written as `-n`
         self._sizes: list[Symbol] = []
 
     @property
@@ -273,7 +311,12 @@ class Scalar:
         return f"<{self.kind.__name__}>" if self.dim is None else str(self.dim)
 
     def __neg__(self) -> Any:
-        return item(-self.tensor()) if self.kind is float else 0 - self
+        if self.kind is float:
+            return item(-self.tensor())
+        negated = 0 - self
+        if isinstance(negated, Scalar):
+            negated.is_negated = True
+        return negated
 
     def __pos__(self) -> Any:
         return self + 0 if self.kind is bool else self
@@ -281,6 +324,8 @@ class Scalar:
     def __abs__(self) -> Any:
         if self.dim is not None:
             return from_dim(sizes.larger(self.dim, -self.dim), self.trace)
+        if self.kind is int:
+            checks.check(self.tensor() != _LEAST, NumberOverflowError, _OVERFLOW)
         return +self if self.kind is bool else item(abs(self.tensor()))
 
     def __invert__(self) -> Any:

@@ -30,6 +30,7 @@ from hybridize._capture.interpreter import (
     numbers,
     operators,
     raising,
+    reports,
     sequences,
     text,
     variables,
@@ -61,7 +62,8 @@ _ITERTOOLS = (
     "accumulate", "chain", "combinations", "count", "cycle", "islice", "pairwise", "product",
     "repeat", "starmap", "takewhile", "zip_longest",
 )  # fmt: skip
-_MATH = ("comb", "erfc", "factorial", "fsum", "gcd", "isclose", "isqrt", "lcm", "prod")
+_MATH = ("comb", "erfc", "exp2", "factorial", "fsum", "gcd", "isclose", "isqrt", "lcm", "prod")
+_PLACEHOLDER = getattr(functools, "Placeholder", UNSET)  # from 3.14
 
 
 def is_interpreted(model: Model) -> bool:
@@ -245,6 +247,11 @@ def _with(model: Model, first: object) -> Model:
     return lambda m, *args: model(m, first, *args)
 
 
+def _written(function: Model, *first: object) -> Model:
+    """A function of the prelude, with its first arguments given."""
+    return lambda m, /, *args, **kwargs: calls.interpret(m, function, [*first, *args], kwargs)
+
+
 @functools.cache
 def _functions() -> dict[Any, Model]:
     table: dict[Any, Model] = {
@@ -333,21 +340,25 @@ def _functions() -> dict[Any, Model]:
         table[function] = functools.partial(_arithmetic, function, getattr(py_numbers, name))
     table |= {getattr(math, n): _with(numbers.math_function, n) for n in numbers.MATH_FUNCTIONS}
     for function in (*operators.BINARY.values(), *operators.COMPARISONS.values()):
-        table[function] = _with(operators.binary, function)
+        table[function] = _with(numbers.binary, function)
     for function in operators.BINARY.values():
         table[operators.augmented(function)] = _with(operators.in_place, function)
     for function in (*operators.UNARY.values(), operator.abs):
         table[function] = _with(operators.unary, function)
     for kind in (object, tuple, Exception, BaseException, *memory.CONTAINERS):
         table[kind.__new__] = calls.new_object
-    return table
+    return table | reports.models()
 
 
 _HASHED_NATIVELY = (types.FunctionType, types.BuiltinFunctionType, type)
 
 
 def find(function: object) -> Model | None:
-    return _functions().get(function) if type(function) in _HASHED_NATIVELY else None
+    if type(function) in _HASHED_NATIVELY:
+        return _functions().get(function)
+    if type(function) is functools.partial and any(x is _PLACEHOLDER for x in function.args):
+        return _written(py_builtins.call_with_placeholders, _PLACEHOLDER, function)
+    return reports.cached_model(function) if hasattr(type(function), "cache_info") else None
 
 
 def _initialize_exception(m: Machine, error: object, *args: object) -> None:

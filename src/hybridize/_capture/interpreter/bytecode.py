@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import ast
 import collections
+import dataclasses
 import dis
 import operator
 import sys
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +23,7 @@ from hybridize._capture.interpreter import (
     expressions,
     iteration,
     loops,
+    numbers,
     operators,
     raising,
     statements,
@@ -41,10 +44,9 @@ _SYMBOLS = {
     ">>": operator.rshift, "<": operator.lt, "<=": operator.le, "==": operator.eq,
     "!=": operator.ne, ">": operator.gt, ">=": operator.ge,
 }  # fmt: skip
-_IGNORED = (
-    "RESUME", "NOP", "PRECALL", "EXTENDED_ARG", "COPY_FREE_VARS", "MAKE_CELL", "NOT_TAKEN",
-    "END_FOR",
-)  # fmt: skip
+_IGNORED = ("RESUME", "NOP", "PRECALL", "EXTENDED_ARG", "COPY_FREE_VARS", "NOT_TAKEN", "END_FOR")
+# From 3.15 an iterator has an index above it on the stack.
+_ITERATOR_SLOTS = 2 if sys.version_info >= (3, 15) else 1
 _ADDERS = {
     "LIST_APPEND": "append", "LIST_EXTEND": "extend", "SET_ADD": "add", "SET_UPDATE": "update",
     "DICT_UPDATE": "update", "DICT_MERGE": "update",
@@ -67,6 +69,12 @@ class _Activation:
         self.again: dict[int, Exit] = {}
         self.stack: list[Any] = []
         self.keywords: tuple[str, ...] = ()
+        # From 3.12 a comprehension runs in this frame, and puts its own value or cell in the place
+        # of a variable's cell for a while. So each path keeps these cells in the frame's slots.
+        cleared = {s.argval for s in self.steps if s.opname == "LOAD_FAST_AND_CLEAR"}
+        self.swapped = cleared & frame.cells.keys()
+        for name in self.swapped:
+            m.memory.store(frame, name, frame.cells[name])
 
     def refuse(self, what: str) -> CaptureError:
         return CaptureError(
@@ -110,7 +118,7 @@ class _Activation:
 
         m.memory.store(frame, _STACK, tuple(self.stack))
         is_for = self.steps[head].opname == "FOR_ITER"
-        unrolls = is_for and not iteration.cursor_can_roll(m, self.stack[-1])
+        unrolls = is_for and not iteration.cursor_can_roll(m, self.stack[-_ITERATOR_SLOTS])
         frame.line = self.steps[head].positions.lineno or frame.line  # type: ignore[union-attr]
         loops.repeat(m, lambda: True, trip, Exit(), unrolls)
         raise PathEnded
@@ -131,7 +139,7 @@ class _Activation:
             # From 3.12 the instructions at the target pop the iterator, and from 3.13 one by one.
             rest = tuple(stack if sys.version_info >= (3, 13) else stack[:-1])
             got = Exit()
-            m.run_to(got, lambda: iteration.advance(m, stack[-1], spent))
+            m.run_to(got, lambda: iteration.advance(m, stack[-_ITERATOR_SLOTS], spent))
             m.run_to(exit, lambda: (paths.join(m, spent), rest)[1])
             self.stack = [*stack, paths.join(m, got)]
             return
@@ -169,11 +177,41 @@ class _Activation:
         return [self.stack.pop() for _ in range(count)][::-1]
 
     def load(self, name: str) -> Held:
-        return variables.load(self.m, self.frame, name)
+        """What a variable's slot holds: its value, or its cell if it has one."""
+        if name in self.swapped:
+            return self.m.memory.load(self.frame, name)
+        cell = variables.cell_of(self.frame, name)
+        return variables.load(self.m, self.frame, name) if cell is None else cell
 
     def store(self, name: str, value: object) -> Held:
-        variables.store(self.m, self.frame, name, value)
+        self.m.memory.store(self.frame, name, value)
         return _NULL
+
+    def _holder_of_cell(self, name: str) -> Frame:
+        return dataclasses.replace(self.frame, cells={name: self.load(name)})
+
+    def load_from_cell(self, name: str) -> Held:
+        return variables.load(self.m, self._holder_of_cell(name), name)
+
+    def store_in_cell(self, name: str, value: object) -> Held:
+        variables.store(self.m, self._holder_of_cell(name), name, value)
+        return _NULL
+
+    def do_make_cell(self, step: dis.Instruction) -> None:
+        # Only a comprehension finds the slot empty. The function's own cells came with its frame.
+        if self.load(step.argval) is UNSET:
+            self.store(step.argval, self.m.memory.add(types.CellType()))
+
+    def do_load_common_constant(self, step: dis.Instruction) -> None:
+        constant = vars(dis)["_common_constants"][step.arg]
+        # `all(x for ...)` is compiled to a loop if `all is` the built-in, else to the plain call,
+        # which capture knows more about.
+        is_tested = self.steps[self.places[step.offset] + 1].opname == "IS_OP"
+        self.stack.append(_NULL if is_tested and callable(constant) else constant)
+
+    def do_get_iter(self, step: dis.Instruction) -> None:
+        self.stack.append(iteration.make_iterator(self.m, self.stack.pop()))
+        self.stack += [_NULL] * (_ITERATOR_SLOTS - 1)
 
     def do_return_generator(self, step: dis.Instruction) -> None:
         if not self.frame.is_driven:
@@ -188,9 +226,7 @@ class _Activation:
         self.stack.append(_NULL)
 
     def do_load_fast(self, step: dis.Instruction) -> None:
-        # From 3.13 this also stands for LOAD_CLOSURE.
-        cell = variables.cell_of(self.frame, step.argval)
-        self.stack.append(self.load(step.argval) if cell is None else cell)
+        self.stack.append(self.load(step.argval))
 
     do_load_closure = do_load_fast
 
@@ -309,7 +345,7 @@ def _binary(a: _Activation, step: dis.Instruction, left: object, right: object) 
     if symbol == "[]":
         return operators.get_item(a.m, left, right)
     if symbol in _SYMBOLS:
-        return operators.binary(a.m, _SYMBOLS[symbol], left, right)
+        return numbers.binary(a.m, _SYMBOLS[symbol], left, right)
     return operators.in_place(a.m, _SYMBOLS[symbol[:-1]], left, right)
 
 
@@ -334,15 +370,18 @@ def _return(a: _Activation, value: object) -> None:
 # How many values an instruction pops (None: as many as its argument says), and what it pushes.
 _PLAIN: dict[str, tuple[int | None, Callable[..., Any]]] = {
     "POP_TOP": (1, lambda a, s, value: _NULL),
-    "POP_ITER": (1, lambda a, s, value: _NULL),
+    "POP_ITER": (_ITERATOR_SLOTS, lambda a, s, *slots: _NULL),
     "LOAD_CONST": (0, lambda a, s: s.argval),
     "LOAD_SMALL_INT": (0, lambda a, s: s.argval),
-    "LOAD_DEREF": (0, lambda a, s: a.load(s.argval)),
+    "LOAD_DEREF": (0, lambda a, s: a.load_from_cell(s.argval)),
     "LOAD_ASSERTION_ERROR": (0, lambda a, s: AssertionError),
     "STORE_FAST": (1, lambda a, s, value: a.store(s.argval, value)),
-    "STORE_DEREF": (1, lambda a, s, value: a.store(s.argval, value)),
+    "STORE_DEREF": (1, lambda a, s, value: a.store_in_cell(s.argval, value)),
     "STORE_GLOBAL": (1, lambda a, s, v: _nothing(a.m.memory.store(a.frame.globals, s.argval, v))),
     "DELETE_FAST": (0, lambda a, s: a.store(s.argval, UNSET)),
+    "DELETE_DEREF": (0, lambda a, s: a.store_in_cell(s.argval, UNSET)),
+    "DELETE_ATTR": (1, lambda a, s, o: _nothing(attributes.set_attribute(a.m, o, s.argval, UNSET))),
+    "DELETE_SUBSCR": (2, lambda a, s, *v: _nothing(calls.call(a.m, operator.delitem, v, {}))),
     "STORE_ATTR": (2, lambda a, s, v, o: _nothing(attributes.set_attribute(a.m, o, s.argval, v))),
     "STORE_SUBSCR": (3, lambda a, s, v, o, k: _nothing(operators.set_item(a.m, o, k, v))),
     "STORE_SLICE": (4, lambda a, s, v, o, *k: _nothing(operators.set_item(a.m, o, slice(*k), v))),
@@ -357,7 +396,6 @@ _PLAIN: dict[str, tuple[int | None, Callable[..., Any]]] = {
     "UNARY_INVERT": (1, _calling(operator.invert)),
     "UNARY_NOT": (1, _calling(operator.not_)),
     "TO_BOOL": (1, _calling(bool)),
-    "GET_ITER": (1, _calling(iter)),
     "LIST_TO_TUPLE": (1, _calling(tuple)),
     "FORMAT_SIMPLE": (1, _calling(format)),
     "FORMAT_WITH_SPEC": (2, _calling(format)),
@@ -377,5 +415,7 @@ def run(m: Machine, frame: Frame) -> None:
     activation = _Activation(m, frame)
     if any(step.opname == "PUSH_EXC_INFO" for step in activation.steps):
         raise activation.refuse("a try or with block")
+    if not {*activation.code.co_cellvars}.isdisjoint(activation.code.co_freevars):
+        raise activation.refuse("a comprehension whose closures shadow an outer variable")
     m.run_to(activation.waiting[0], tuple)
     activation.run(0, len(activation.steps))

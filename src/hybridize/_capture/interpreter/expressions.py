@@ -13,6 +13,7 @@ from hybridize._capture.interpreter import (
     calls,
     generators,
     iteration,
+    numbers,
     operators,
     statements,
     text,
@@ -97,7 +98,7 @@ def _compare(m: Machine, frame: Frame, node: ast.Compare) -> Held:
 def _binary(m: Machine, frame: Frame, node: ast.BinOp) -> Held:
     left, right = evaluate(m, frame, node.left), evaluate(m, frame, node.right)
     _at(frame, node)
-    return operators.binary(m, operators.BINARY[type(node.op)], left, right)
+    return numbers.binary(m, operators.BINARY[type(node.op)], left, right)
 
 
 def _unary(m: Machine, frame: Frame, node: ast.UnaryOp) -> Held:

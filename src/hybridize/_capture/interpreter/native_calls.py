@@ -13,7 +13,15 @@ from typing import Any, NoReturn
 import numpy as np
 
 from hybridize._capture.atoms import UNSET, Held, Keywords, Positional, is_atom
-from hybridize._capture.interpreter import call_rules, calls, generators, iteration, loops, raising
+from hybridize._capture.interpreter import (
+    call_rules,
+    calls,
+    generators,
+    iteration,
+    loops,
+    numbers,
+    raising,
+)
 from hybridize._capture.merging import lane_forms, long_lists
 from hybridize._capture.merging.paths import distributes
 from hybridize._capture.prelude import py_builtins, py_numbers
@@ -35,6 +43,8 @@ _INERT = (
 )  # fmt: skip
 # Public names, which NumPy's and the adapters' functions of the same meaning share.
 _CONVERTERS = ("tensor", "asarray", "as_tensor", "Tensor")
+# These join their items along an axis, once each has the rank that it has in the result.
+_STACKS = {"vstack": 0, "hstack": 1}
 # A container is exported as one of these, so text that is made from any other would be wrong.
 _PLAIN_CONTAINERS = (list, dict, set, collections.deque, collections.OrderedDict)
 _MAKERS_OF_TEXT = (ascii, format, repr, str, operator.mod, str.__mod__, str.format, str.format_map)
@@ -157,6 +167,8 @@ def name_of(function: object) -> str:
 
 def call_pure(m: Machine, function: object, args: Positional, kwargs: Keywords) -> Held:
     """Call a function that only computes a result, now, on values that are known."""
+    if written := numbers.written_version(m, function, args, kwargs):
+        return calls.interpret(m, written, args, kwargs)
     return _call_pure(m, function, _listed(m, args), kwargs)
 
 
@@ -210,9 +222,8 @@ def call_trusted(
     m: Machine, function: object, args: Positional, kwargs: Keywords, name: str = ""
 ) -> Held:
     """Call one of the library's functions, which adds its nodes to the graph."""
-    return _call_trusted(
-        m, function, _listed(m, args), kwargs, name or name_of(function).strip("_")
-    )
+    named = dict(zip(kwargs, _listed(m, list(kwargs.values())), strict=True))
+    return _call_trusted(m, function, _listed(m, args), named, name or name_of(function).strip("_"))
 
 
 @distributes
@@ -223,10 +234,12 @@ def _call_trusted(
     tables = [_table(m, value) for value in args]
     if name in _CONVERTERS and tables and tables[0] and _is_nested(tables[0]):
         return calls.call(m, py_numbers.convert_rows, [function, *args], kwargs)
+    if name in _STACKS and tables and tables[0]:
+        return calls.call(m, py_numbers.stack_rows, [function, _STACKS[name], *args], kwargs)
     given = [
         value if table else export.value(value) for value, table in zip(args, tables, strict=True)
     ]
-    named = {key: export.value(value) for key, value in kwargs.items()}
+    named = {key: _keyword(m, export, value) for key, value in kwargs.items()}
 
     def run() -> Held:
         try:
@@ -292,11 +305,27 @@ def _call_on_rows(
     for position, table in enumerate(tables):
         if table is None:
             continue
-        if name not in _CONVERTERS and not isinstance(table.form.item, lane_forms.Number):
+        if name not in _CONVERTERS and not _holds_numbers(table):
             raise loops.refuse_unbounded(use)
         items = long_lists.stacked(m, table, use, may_be_empty=True)
         args[position] = items if has_dtype else _with_default_dtype(table, items)
     return function(*args, **kwargs)
+
+
+def _holds_numbers(table: Rows) -> bool:
+    """Whether a vector can stand for the list. A 0-d tensor of floats has a gradient of its own."""
+    item = table.form.item
+    if isinstance(item, lane_forms.Array):
+        return not item.shape and item.dtype.kind in "iu"
+    return isinstance(item, lane_forms.Number)
+
+
+def _keyword(m: Machine, export: Exporter, value: object) -> Held:
+    """A keyword argument. A list of numbers whose length only the run knows becomes a vector."""
+    table = _table(m, value)
+    if table is None or not _holds_numbers(table):
+        return export.value(value)
+    return _with_default_dtype(table, long_lists.stacked(m, table, export.use, may_be_empty=True))
 
 
 def _with_default_dtype(table: Rows, items: Tensor) -> Tensor:

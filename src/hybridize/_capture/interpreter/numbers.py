@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import math
 import operator
 from collections.abc import Sequence
@@ -10,11 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from hybridize._capture.atoms import UNSET, Held, Positional, is_atom
+from hybridize._capture.atoms import UNSET, Held, Keywords, Positional, is_atom
 from hybridize._capture.interpreter import attributes, calls, native_calls, operators, raising
 from hybridize._capture.merging.paths import distributes
-from hybridize._capture.prelude import py_builtins, py_numbers
+from hybridize._capture.prelude import py_builtins, py_numbers, py_numpy
 from hybridize._capture.state.machine import Machine
+from hybridize._capture.state.memory import CONTENT
+from hybridize._capture.state.stand_ins import number_kind
 from hybridize._errors import CaptureError, NumberOverflowError
 from hybridize._ir import dtypes, sizes
 from hybridize._ops import checks, creation, elementwise, scalar
@@ -45,6 +48,13 @@ _ALWAYS_DEFINED = (
 # Higher powers of ten are not exact as floats.
 _MOST_DIGITS = 22
 MATH_FUNCTIONS = (*_ROUNDINGS, *_TESTS, *_SMOOTH, *_FORMULAS)
+_NUMPY_FUNCTIONS: dict[object, Held] = {
+    np.prod: py_numpy.prod, np.sum: py_numpy.sum_, np.mean: py_numpy.mean, np.max: py_numpy.max_,
+    np.amax: py_numpy.max_, np.min: py_numpy.min_, np.amin: py_numpy.min_, np.clip: py_numpy.clip,
+    np.round: py_numpy.round_, np.around: py_numpy.round_, np.float64: py_numpy.float64,
+    np.int64: py_numpy.int64, np.gcd: py_numpy.gcd, np.lcm: py_numpy.lcm, np.rint: py_numpy.rint,
+    np.exp2: py_numpy.exp2,
+}  # fmt: skip
 
 
 def keep_steady(m: Machine, function: Held, operands: Sequence[Any], result: Scalar) -> None:
@@ -57,6 +67,17 @@ def keep_steady(m: Machine, function: Held, operands: Sequence[Any], result: Sca
         except ArithmeticError:
             return  # the graph raises it too
         steady[result.value] = (value, tuple(i for v in symbolic for i in steady[v][1]))
+
+
+def binary(m: Machine, function: Held, left: object, right: object) -> Held:
+    """`operators.binary`, with a branch for `10 ** -n`, whose type depends on `n`.
+
+    Any other power of integers stays one integer, which lists and loops can hold.
+    """
+    is_negated = type(right) is Scalar and right.is_negated
+    if function is operator.pow and is_negated and number_kind(left) in (int, bool):
+        return calls.interpret(m, py_numbers.signed_power, [left, right], {})
+    return operators.binary(m, function, left, right)
 
 
 def _plain(m: Machine, value: object) -> Held:
@@ -152,23 +173,36 @@ def math_function(m: Machine, name: str, *args: object) -> Held:
         if name in _ROUNDINGS:
             return _whole(result)
         if name not in _ALWAYS_DEFINED:
-            _require_in_domain(name, operands, result)
+            _require_in_domain(name, operands, result, _domain_message(name, given))
         return scalar.item(result)
 
 
-def _require_in_domain(name: str, operands: list[Tensor], result: Tensor) -> None:
+def _domain_message(name: str, args: Positional) -> str:
+    """This Python's words for an argument out of range, as a template. From 3.14 they show it."""
+    sample = -math.inf if number_kind(args[0]) is float else -2
+    try:
+        getattr(math, name)(*(sample for _ in args))
+    except ValueError as error:
+        return str(error).replace(repr(float(sample)), "{}")
+    return "math domain error"
+
+
+def _require_in_domain(name: str, operands: list[Tensor], result: Tensor, message: str) -> None:
     """As in `math`: a NaN from no NaN, or an infinity from finite numbers, is an error."""
     had_nan, had_infinity = (
         functools.reduce(operator.or_, map(test, operands))
         for test in (_TESTS["isnan"], _TESTS["isinf"])
     )
-    checks.check(had_nan | (result == result), ValueError, "math domain error")
+    shown = operands[: message.count("{}")]
+    checks.check(had_nan | (result == result), ValueError, message, *shown)
     if name == "pow":
         is_pole = (operands[0] == 0) & (operands[1] < 0)
         checks.check(had_infinity | ~is_pole, ValueError, "math domain error")
-    overflows = name in _MAY_OVERFLOW
-    error, what = (OverflowError, "range") if overflows else (ValueError, "domain")
-    checks.check(had_infinity | ~_TESTS["isinf"](result), error, f"math {what} error")
+    is_bounded = had_infinity | ~_TESTS["isinf"](result)
+    if name in _MAY_OVERFLOW:
+        checks.check(is_bounded, OverflowError, "math range error")
+    else:
+        checks.check(is_bounded, ValueError, message, *shown)
 
 
 def ufunc_on_numbers(m: Machine, function: np.ufunc, args: Positional) -> Held:
@@ -177,7 +211,40 @@ def ufunc_on_numbers(m: Machine, function: np.ufunc, args: Positional) -> Held:
     dtype = function(*(kind(1) for kind in kinds)).dtype
     storage = dtypes.float64 if dtype.kind == "f" or float in kinds else dtypes.int64
     operands = [creation.number(x, storage) for x in args]
-    return scalar.item(native_calls.call_trusted(m, function, operands, {}))
+    try:
+        return scalar.item(native_calls.call_trusted(m, function, operands, {}))
+    except CaptureError:  # tensors have no such function, so NumPy needs the numbers themselves
+        return native_calls.call_pure(m, function, args, {})
+
+
+def _numbers_in(m: Machine, value: object) -> list[Held] | None:
+    """The items of a flat list or tuple of Python numbers, or such a number by itself."""
+    value = m.narrowed(value)
+    if type(value) is list and not m.memory.is_outside(value):
+        value = getattr(m.memory.load(value, CONTENT), "data", None)
+    items = list(value) if isinstance(value, tuple | list) else [value]
+    return items if all(map(number_kind, items)) else None
+
+
+def written_version(m: Machine, function: Held, args: Positional, kwargs: Keywords) -> Held:
+    """The prelude's version of a NumPy function for these arguments, or None.
+
+    NumPy's own would need the value of each size, and so a graph for each.
+    """
+    if function is getattr and type(args[0]) is Scalar and args[1] == "astype":
+        return py_numpy.astype_method
+    written = next((new for old, new in _NUMPY_FUNCTIONS.items() if old is function), None)
+    items = _numbers_in(m, args[0]) if written and args else None
+    if written is None or not items or not any(type(item) is Scalar for item in (*items, *args)):
+        return None
+    try:
+        given = inspect.signature(written).bind(*args, **kwargs).arguments
+    except TypeError:
+        return None
+    is_sequence = isinstance(m.narrowed(args[0]), tuple | list)
+    fits = is_sequence == ("items" in given) and given.pop("dtype", None) in py_numpy.DTYPES
+    others = list(given.values())[1:]
+    return written if fits and all(x is None or number_kind(x) for x in others) else None
 
 
 def extreme(m: Machine, function: object, items: Sequence[Any]) -> Held:

@@ -8,11 +8,25 @@ So their loops and tests become loops and branches of the graph, like the user's
 # ruff: noqa: SIM110
 
 import collections
+import math
 import operator
+import sys
 
 from hybridize._ops.tensor import Tensor
 
 MISSING = object()
+_IS_EMPTY = (
+    "iterable argument is empty" if sys.version_info >= (3, 12) else "arg is an empty sequence"
+)
+NAMES_THE_ITEM = sys.version_info < (3, 14)
+# The terms for which `sum` keeps track of what adding them to a float rounds away.
+_COMPENSATED = (
+    (float, int, bool)
+    if sys.version_info >= (3, 14)
+    else (float,)
+    if sys.version_info >= (3, 12)
+    else ()
+)
 
 
 # The interpreter supplies these.
@@ -76,6 +90,8 @@ class Range:
 
     def index(self, item):
         if item not in self:
+            if not NAMES_THE_ITEM:
+                raise ValueError("range.index(x): x not in range")
             raise ValueError(f"{item} is not in range")
         return int((item - self.start) // self.step)
 
@@ -116,6 +132,15 @@ def identity(value):
 
 def itemgetter(*keys):
     return lambda owner: owner[keys[0]] if len(keys) == 1 else tuple([owner[k] for k in keys])
+
+
+def call_with_placeholders(placeholder, partial, /, *args, **kwargs):
+    """A call of a `functools.partial` that leaves some of its first arguments open."""
+    given = list(args)
+    if len(given) < len([part for part in partial.args if part is placeholder]):
+        raise TypeError("missing positional arguments in 'partial' call")
+    filled = [given.pop(0) if part is placeholder else part for part in partial.args]
+    return partial.func(*filled, *given, **{**partial.keywords, **kwargs})
 
 
 def attrgetter(*names):
@@ -183,10 +208,10 @@ def _backwards(items, length):
         yield items[index]
 
 
-def map_(function, *iterables):
+def map_(function, *iterables, strict=False):
     if len(iterables) == 1:
         return (function(item) for item in iterables[0])
-    return (function(*items) for items in zip(*iterables, strict=False))
+    return (function(*items) for items in zip(*iterables, strict=strict))
 
 
 def filter_(function, iterable):
@@ -258,12 +283,30 @@ def unpacking_error(needed, found, has_star):
 
 
 def sum_(iterable, start=0):
+    lost = 0.0
     for item in iterable:
+        is_compensating = _COMPENSATED and type(start) is float
+        if is_compensating and type(item) in _COMPENSATED:
+            lost += rounded_away(start, float(item))
+        elif is_compensating and type(item) not in (int, bool):
+            start, lost = _corrected(start, lost), 0.0
         start = start + item
-    return start
+    return _corrected(start, lost) if _COMPENSATED and type(start) is float else start
 
 
-def reduce(function, iterable, total=MISSING):
+def rounded_away(a, b):
+    """What the float `a + b` lacks of the exact sum (Knuth's two-sum)."""
+    total = a + b
+    added = total - a
+    return (a - (total - added)) + (b - added)
+
+
+def _corrected(total, lost):
+    return total + lost if lost and math.isfinite(lost) else total
+
+
+def reduce(function, iterable, initial=MISSING):
+    total = initial
     for item in iterable:
         total = item if total is MISSING else function(total, item)
     if total is MISSING:
@@ -294,7 +337,7 @@ def extreme(name, beats, items, key=None, default=MISSING):
     if best is not MISSING:
         return best
     if default is MISSING:
-        raise ValueError(f"{name}() arg is an empty sequence")
+        raise ValueError(f"{name}() {_IS_EMPTY}")
     return default
 
 

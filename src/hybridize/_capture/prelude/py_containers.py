@@ -7,6 +7,7 @@ import operator
 
 from hybridize._capture.prelude.py_builtins import (
     MISSING,
+    NAMES_THE_ITEM,
     Reversed,
     attribute_names,
     cursor,
@@ -16,6 +17,16 @@ from hybridize._capture.prelude.py_builtins import (
     store_attribute,
     stored_attribute,
 )
+
+
+def _position(items, wanted, method):
+    for position, item in enumerate(items):
+        if equal_items(item, wanted):
+            return position
+    kind = "list" if isinstance(items, list) else "tuple" if isinstance(items, tuple) else "deque"
+    if NAMES_THE_ITEM and (kind == "deque" or (kind, method) == ("list", "index")):
+        raise ValueError(f"{wanted!r} is not in {kind}")
+    raise ValueError(f"{kind}.{method}(x): x not in {kind}")
 
 
 def _compare(a, b, function):
@@ -63,16 +74,13 @@ class SequenceMethods:
         return cursor(Reversed, self, _length=list.__len__(self))
 
     def index(self, wanted):
-        for position, item in enumerate(self):
-            if equal_items(item, wanted):
-                return position
-        raise ValueError(f"{wanted!r} is not in list")
+        return _position(self, wanted, "index")
 
     def count(self, wanted):
         return sum(1 for item in self if equal_items(item, wanted))
 
     def remove(self, wanted):
-        del self[self.index(wanted)]
+        del self[_position(self, wanted, "remove")]
 
     def sort(self, *, key=None, reverse=False):
         self[:] = sorted(self, key=key, reverse=reverse)

@@ -5,6 +5,9 @@
 import math
 import operator
 
+from hybridize._array.joining import concat
+from hybridize._capture.prelude.py_builtins import rounded_away
+
 
 def _natural(n, name):
     n = operator.index(n)
@@ -63,6 +66,15 @@ def pow_(base, exp, mod=None):
     return result
 
 
+def signed_power(base, exp):
+    """`base ** exp` of two integers, which is a float if `exp` is negative."""
+    return float(base) ** exp if exp < 0 else base ** abs(exp)
+
+
+def exp2(x):
+    return math.pow(2.0, x)
+
+
 def bit_length(n):
     n, bits = abs(int(n)), 0
     while n:
@@ -82,13 +94,11 @@ def isclose(a, b, *, rel_tol=1e-9, abs_tol=0.0):
 
 
 def fsum(iterable):
-    """What each addition rounds away is summed apart (Knuth's two-sum)."""
+    """What each addition rounds away is summed apart."""
     total = lost = 0.0
     for item in iterable:
-        term, before = float(item), total
-        total = before + term
-        added = total - before
-        lost += (before - (total - added)) + (term - added)
+        lost += rounded_away(total, float(item))
+        total += float(item)
     return total + lost if math.isfinite(total) else total
 
 
@@ -131,6 +141,14 @@ def _halves(x):
     spread = x * 2.0**27 + x
     high = spread - (spread - x)
     return high, x - high
+
+
+def stack_rows(stack, axis, rows):
+    """`vstack` and its kin, of a list of any length."""
+    parts = [stack([row]) for row in rows]
+    if not parts:
+        return stack([])
+    return concat(parts, min(axis, parts[0].ndim - 1))
 
 
 def convert_rows(convert, rows, *args, **kwargs):

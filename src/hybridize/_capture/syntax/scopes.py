@@ -198,7 +198,10 @@ def scope_of(code: CodeType, names: dict[str, Any]) -> FunctionScope:
 def _read_scope(code: CodeType, names: dict[str, Any]) -> FunctionScope:
     node = source.find_definition(code, names)
     if node is None:
-        return FunctionScope(code, None, code.co_varnames + code.co_cellvars)
+        # From 3.12 a comprehension's variable is listed too, though it may shadow a free one.
+        return FunctionScope(
+            code, None, {*code.co_varnames, *code.co_cellvars} - {*code.co_freevars}
+        )
     if isinstance(node, ast.Lambda):
         body: list[ast.stmt] = [ast.copy_location(ast.Return(node.body), node.body)]
     else:
