@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: bench demo lint test
+.PHONY: bench demo lint test test-capture
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -22,6 +22,13 @@ lint: .venv/installed-test
 
 test: lint
 	$(BIN)/pytest -q -n 2
+
+# Capture reads bytecode and models built-ins, so it can break with each release of CPython. This
+# runs its tests on $(PYTHON), in a small environment of its own; those that need more are skipped.
+test-capture:
+	$(PYTHON) -m venv --clear .venv/capture
+	.venv/capture/bin/python -m pip install --quiet --no-compile --editable . pytest pytest-xdist
+	.venv/capture/bin/pytest -q -n 2 tests/capture
 
 bench: .venv/installed-bench
 	$(BIN)/python -m compileall -q src
