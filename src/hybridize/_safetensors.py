@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import json
 import os
+import re
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,13 @@ _DTYPES = {"BOOL": "u1", "F16": "<f2", "BF16": "<u2", "F32": "<f4", "F64": "<f8"
     f"{kind.upper()}{8 * size}": f"<{kind}{size}" for kind in "iu" for size in (1, 2, 4, 8)
 }
 _LONGEST_HEADER = 100_000_000  # the format's own limit
+# What to look for in a folder, best first.
+_CHECKPOINTS = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "*.safetensors.index*.json",
+    "*.safetensors",
+)
 
 
 def _as_array(name: str, entry: dict[str, Any], data: NDArray[Any], source: str) -> NDArray[Any]:
@@ -65,13 +74,57 @@ def parse_safetensors(data: bytes | NDArray[Any], source: str) -> dict[str, NDAr
         ) from None
 
 
-def read_safetensors(path: str | os.PathLike[str]) -> dict[str, NDArray[Any]]:
-    """The arrays in a file. float16 and bfloat16 are widened to float32."""
+def _contents(path: Path) -> NDArray[Any]:
     try:
         with open(path, "rb") as file:
             data = np.empty(os.fstat(file.fileno()).st_size, np.uint8)
-            data = data[: file.readinto(data.data)]
+            return data[: file.readinto(data.data)]
     except OSError as error:
         kind = MissingFileError if isinstance(error, FileNotFoundError) else FileError
         raise kind(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    return parse_safetensors(data, os.fspath(path))
+
+
+def _shard_names(index: Path) -> dict[str, str]:
+    """The file that holds each tensor."""
+    try:
+        shards = dict(json.loads(_contents(index).tobytes())["weight_map"])
+    except (KeyError, RecursionError, TypeError, ValueError):
+        raise FormatError(f"{index} is not JSON with a weight_map. Download it again.") from None
+    for name in shards.values():
+        if not (isinstance(name, str) and name.isprintable() and name == Path(name).name):
+            raise FormatError(f"{index} names the shard {name!r}, which is not a file beside it.")
+    return shards
+
+
+def _read_shards(index: Path) -> dict[str, NDArray[Any]]:
+    shards = _shard_names(index)
+    paths = {name: index.parent / name for name in shards.values()}
+    files = {name: parse_safetensors(_contents(path), str(path)) for name, path in paths.items()}
+    for key, name in shards.items():
+        if key not in files[name]:
+            raise FormatError(
+                f"{index} places {key} in {name}, which lacks it. Download both again."
+            )
+    return {key: files[shards[key]][key] for key in sorted(shards)}
+
+
+def _checkpoint_in(folder: Path) -> Path:
+    """The folder's one index or file. Among several, the one with Hugging Face's usual name."""
+    for pattern in _CHECKPOINTS:
+        found = sorted(path for path in folder.glob(pattern) if not path.name.startswith("."))
+        if len(found) > 1:
+            listed = ", ".join(path.name for path in found)
+            raise FormatError(f"{folder} holds {listed}. Name one, or add the index of the shards.")
+        if found and re.search(r"-\d+-of-0*(?!1\.)[1-9]\d*\.", found[0].name):
+            raise FormatError(f"{folder} holds only the shard {found[0].name}. Fetch the rest.")
+        if found:
+            return found[0]
+    raise FormatError(f"{folder} holds no safetensors file. Name the file of weights.")
+
+
+def read_safetensors(path: str | os.PathLike[str]) -> dict[str, NDArray[Any]]:
+    """The arrays of a file, an index of shards or a folder. Half floats are widened to float32."""
+    file = _checkpoint_in(Path(path)) if os.path.isdir(path) else Path(path)
+    if file.suffix.lower() == ".json":
+        return _read_shards(file)
+    return parse_safetensors(_contents(file), str(file))

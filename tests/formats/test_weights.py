@@ -1,11 +1,14 @@
 """`hz.load_weights` on files that other libraries wrote."""
 
 import io
+import json
 import zipfile
 
 import numpy as np
 import pytest
 import safetensors.numpy
+import safetensors.torch
+import torch
 
 import hybridize as hz
 
@@ -55,3 +58,67 @@ def test_junk_and_missing_files_are_named(tmp_path, suffix):
     path.write_bytes(b"not what the suffix says")
     with pytest.raises(hz.FormatError, match=path.name):
         hz.load_weights(path)
+
+
+@pytest.fixture
+def index(tmp_path):
+    shards = {key: f"model-0000{n}-of-00002.safetensors" for n, key in enumerate(WEIGHTS, 1)}
+    for key, name in shards.items():
+        safetensors.numpy.save_file({key: WEIGHTS[key]}, tmp_path / name)
+    path = tmp_path / "model.safetensors.index.json"
+    path.write_text(json.dumps({"metadata": {}, "weight_map": shards}))
+    return path
+
+
+def test_shards_are_read_by_their_index_or_their_folder(index):
+    assert_same(hz.load_weights(index), WEIGHTS)
+    assert_same(hz.load_weights(index.parent), WEIGHTS)
+
+
+@pytest.mark.parametrize(
+    ("shards", "cause"),
+    [
+        ({"steps": "../w.safetensors"}, "not a file beside it"),
+        ({"steps": "gone.safetensors"}, "gone.safetensors"),
+        ({"steps": "model-00001-of-00002.safetensors"}, "lacks it"),
+        (None, "weight_map"),
+    ],
+)
+def test_a_wrong_index(index, shards, cause):
+    index.write_text(json.dumps({"weight_map": shards}))
+    with pytest.raises(hz.HybridizeError, match=cause):
+        hz.load_weights(index)
+
+
+def test_a_folder_gives_a_whole_checkpoint_or_an_error(index):
+    folder = index.parent
+    index.unlink()
+    with pytest.raises(hz.FormatError, match="add the index"):
+        hz.load_weights(folder)
+    (folder / "model-00002-of-00002.safetensors").unlink()
+    with pytest.raises(hz.FormatError, match="only the shard"):
+        hz.load_weights(folder)
+    safetensors.numpy.save_file(WEIGHTS, folder / "model.safetensors")
+    assert_same(hz.load_weights(folder), WEIGHTS)
+
+
+def test_a_tied_weight_that_is_stored_once(tmp_path):
+    def make(nn, tied):
+        net = nn.Sequential(nn.Embedding(7, 4), nn.Linear(4, 7, bias=False))
+        if tied:
+            net[1].weight = net[0].weight
+        return net
+
+    theirs, ours = make(torch.nn, True), make(hz.nn, True)
+    safetensors.torch.save_model(theirs, tmp_path / "w.safetensors")
+    assert ours.load_state_dict(hz.load_weights(tmp_path)) == ([], [])
+    assert ours[1].weight.tolist() == ours[0].weight.tolist() == theirs[1].weight.tolist()
+    with pytest.raises(hz.HybridizeError, match="Missing keys"):
+        make(hz.nn, False).load_state_dict(hz.load_weights(tmp_path))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float8_e5m2, torch.float32])
+def test_pytorch_parameters_of_any_width(dtype):
+    theirs, ours = torch.nn.Linear(3, 2).to(dtype), hz.nn.Linear(3, 2)
+    ours.load_state_dict(dict(theirs.named_parameters()))
+    assert ours.weight.tolist() == theirs.weight.float().tolist()

@@ -158,7 +158,7 @@ def _format_of(file: Path) -> str:
     head, suffix = read_head(file), file.suffix.lower()
     if not head:
         raise format_error(file, "the file is empty.")
-    if suffix in _WEIGHTS:
+    if suffix in _WEIGHTS or file.name.endswith(".index.json"):
         raise format_error(
             file, f"it holds weights without a graph. Use hz.load_weights, or name {_KNOWN}."
         )

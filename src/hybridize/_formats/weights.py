@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import math
 import tokenize
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -31,8 +32,13 @@ _HEADER_READERS = {
 
 
 def load_weights(path: Any) -> dict[str, Array]:
-    """The arrays in a `.safetensors`, `.npz`, `.params`, `.pdparams` or `.hz` file."""
+    """The arrays in a `.safetensors`, `.npz`, `.params`, `.pdparams` or `.hz` file.
+
+    A safetensors checkpoint may also be given as its folder, or as the index of its shards.
+    """
     file = as_path(path)
+    if file.is_dir() or file.match("*.safetensors.index*.json"):
+        return read_safetensors(file)
     head, suffix = read_head(file), file.suffix.lower()
     if suffix not in _READERS:
         suffix = _suffix_by_content(head, suffix)
@@ -47,11 +53,14 @@ def _suffix_by_content(head: bytes, suffix: str) -> str:
     return ".safetensors" if head[8:9] == b"{" else suffix
 
 
-def _read_npz(path: Path) -> dict[str, Array]:
+def read_npz(
+    path: Path, choose: Callable[[Iterable[str]], Iterable[str]] = list
+) -> dict[str, Array]:
+    """The arrays whose names `choose` picks. The others need not be numbers."""
     with open_file(path) as file, reading_zip(file, path) as archive:
+        members = {name.removesuffix(".npy"): name for name in archive.namelist()}
         return {
-            name.removesuffix(".npy"): read_npy(archive.read(name), name, path)
-            for name in archive.namelist()
+            key: read_npy(archive.read(members[key]), members[key], path) for key in choose(members)
         }
 
 
@@ -88,9 +97,9 @@ def _read_pdparams(path: Path) -> dict[str, Array]:
     return read_pdparams(path)
 
 
-_READERS = {
+_READERS: dict[str, Callable[[Path], dict[str, Array]]] = {
     ".safetensors": read_safetensors,
-    ".npz": _read_npz,
+    ".npz": read_npz,
     ".params": _read_params,
     ".pdparams": _read_pdparams,
     ".hz": _read_hz,

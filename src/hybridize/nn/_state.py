@@ -32,9 +32,17 @@ def _listed(items: list[str], separator: str = ", ") -> str:
     return separator.join(items[:_LISTED]) + rest
 
 
+def _for_numpy(value: Any) -> Any:
+    """A PyTorch tensor in a form that NumPy takes: off its tape and device, and not a narrow float."""
+    if not str(getattr(value, "dtype", "")).startswith("torch."):
+        return value
+    value = value.detach().cpu()
+    return value.float() if value.is_floating_point() and value.element_size() < 4 else value
+
+
 def _as_value(key: str, value: Any, target: Tensor) -> Tensor:
     try:
-        tensor = creation.as_tensor(value)
+        tensor = creation.as_tensor(_for_numpy(value))
     except HybridizeError as error:
         raise DTypeError(f"The entry {key} is not a tensor or an array. {error.message}") from None
     if not np.can_cast(tensor.dtype, target.dtype, "same_kind"):
@@ -50,8 +58,11 @@ def matched_values(
 ) -> tuple[dict[str, Tensor], IncompatibleKeys]:
     """The new value for each key on both sides. `shapes` overrides the shapes that are needed."""
     values = {key: _as_value(key, given[key], own[key]) for key in own if key in given}
+    # A tied weight is one tensor under several keys, and safetensors files hold only one of them.
+    filled = {id(own[key]) for key in values}
+    missing = [key for key, tensor in own.items() if id(tensor) not in filled]
     # Many checkpoints leave out batch norm's counter, which only a cumulative average reads.
-    missing = [key for key in own if key not in given and not key.endswith("num_batches_tracked")]
+    missing = [key for key in missing if not key.endswith("num_batches_tracked")]
     keys = IncompatibleKeys(missing, [str(key) for key in given if key not in own])
     needed = {key: shapes.get(key, own[key].type.shape) for key in values}
     misshapen = [
