@@ -8,6 +8,7 @@ import pytest
 from onnx_import.support import assert_close, floats, graph_of, load, parse, runtime
 
 import hybridize as hz
+from hybridize import onnx_backend
 
 NET = """g (float[n, 2, h, w] image, float[n] unused) => (float[] y) {
     scales = Constant<value_floats = [1.0, 1.0, 2.0, 2.0]>()
@@ -81,7 +82,7 @@ def test_inner_outputs_need_only_their_own_operators():
 
 
 def test_all_that_is_unsupported_is_listed_at_once(tmp_path):
-    text = """g (float16[2] x, bool flag) => (float[2] y) {
+    text = """g (complex64[2] x, bool flag) => (float[2] y) {
         a = local.Mystery(x)
         b = Relu<leak = 1>(a)
         y = If(flag) <
@@ -90,7 +91,7 @@ def test_all_that_is_unsupported_is_listed_at_once(tmp_path):
     }"""
     with pytest.raises(hz.FormatError) as caught:
         hz.load(saved(parse(text), tmp_path))
-    parts = ["net.onnx", "local.Mystery (2 times)", "leak of Relu", "TfIdfVectorizer", "float16"]
+    parts = ["net.onnx", "local.Mystery (2 times)", "leak of Relu", "TfIdfVectorizer", "complex64"]
     assert all(part in str(caught.value) for part in parts)
 
 
@@ -121,6 +122,36 @@ def test_weights_stored_as_half_floats_are_widened():
     text = "g (float[3] x) => (float[3] y) { wide = Cast<to = 1>(w)  y = Add(x, wide) }"
     weight = floats(3).astype(np.float16)
     np.testing.assert_array_equal(load(parse(text, w=weight))(floats(3)), floats(3) + weight)
+
+
+def test_a_model_in_half_floats_computes_in_float32():
+    text = """g (float16[n, 3] x) => (float16[n, 2] y) {
+        half = Constant<value = float16 {14336}>()
+        size = Shape(x)
+        zeros = ConstantOfShape<value = float16[1] {0}>(size)
+        same = Add(x, zeros)  product = MatMul(same, w)  y = Mul(product, half)
+    }"""
+    model, x = parse(text, w=floats(3, 2).astype(np.float16)), floats(4, 3).astype(np.float16)
+    (wanted,) = runtime(model)(x)
+    found = load(model)(x)
+    assert found.dtype == np.float32
+    np.testing.assert_allclose(found, wanted, rtol=2e-3)
+    np.testing.assert_allclose(onnx_backend.run_model(model, [x])[0], wanted, 2e-3, strict=True)
+
+
+def test_inputs_that_no_output_needs_may_be_given_or_left_out(tmp_path):
+    text = "g (float[n] a, int64[n] mask, float[n] b) => (float[n] y) { y = Sub(a, b) }"
+    path = saved(parse(text), tmp_path)
+    specs = [hz.InputSpec((2,)), hz.InputSpec((2,), "int64"), hz.InputSpec((2,))]
+    hz.save(hz.load(path), tmp_path / "net.hz")
+    hz.save(hz.load(path), tmp_path / "again.onnx")
+    a, mask, b = hz.tensor([5.0, 7.0]), hz.tensor([1, 0]), hz.ones(2)
+    assert hz.load(tmp_path / "again.onnx")(a, b).tolist() == [4, 6]
+    for model in (hz.load(path), hz.load(path, input_spec=specs), hz.load(tmp_path / "net.hz")):
+        results = model(a, b), model(a, mask, b), model(a, mask, b=b), model(a, b, mask=mask)
+        assert [y.tolist() for y in results] == [[4, 6]] * 4
+        with pytest.raises(hz.HybridizeError, match="takes the inputs"):
+            model(a, mask=mask)
 
 
 @pytest.mark.parametrize("data_type", [onnx.TensorProto.FLOAT, onnx.TensorProto.INT4])

@@ -18,6 +18,15 @@ from hybridize._ops.mode import eagerly, no_grad
 from hybridize._runtime.runner import GraphRunner
 
 _TENSOR = {"kind": "tensor"}
+# An argument that no output needs. Any value is taken for it, or none.
+_UNUSED = {"kind": "constant", "value": "@unused"}
+
+
+def declare_inputs(entry: Entry, names: Sequence[str]) -> None:
+    """Let calls give all these inputs, in this order, though the entry has ports only for some."""
+    ports = {port.name for port in entry.inputs}
+    if not ports.issuperset(names):
+        entry.arguments = {name: _TENSOR if name in ports else _UNUSED for name in names}
 
 
 class EntryCall:
@@ -25,7 +34,10 @@ class EntryCall:
 
     def __init__(self, entry: Entry, source: str, default_float: dtypes.DType) -> None:
         self.entry, self.source, self.default_float = entry, source, default_float
-        self.arguments = entry.arguments or {port.name: _TENSOR for port in entry.inputs}
+        declared = entry.arguments or {port.name: _TENSOR for port in entry.inputs}
+        self.declared = list(declared)
+        self.unused = {name for name, described in declared.items() if described == _UNUSED}
+        self.arguments = {name: declared[name] for name in declared if name not in self.unused}
         self.results = entry.results or _plain_results(len(entry.output_names))
         self.built = {
             training: [routine] if routine else []
@@ -39,11 +51,23 @@ class EntryCall:
         """The flat inputs, from arguments in their saved structure or from one for each port."""
         ports = [port.name for port in self.entry.inputs]
         names = list(self.arguments)
+        if self.unused:
+            args, kwargs = self._without_unused(args, kwargs)
         if len(args) > len(names) or not set(kwargs) <= set(names):
             leaves = self._by_port(ports, args, kwargs)
         else:
             leaves = self._by_argument(names, args, kwargs)
         return [self._fitted(*pair) for pair in zip(self.entry.inputs, leaves, strict=True)]
+
+    def _without_unused(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[Sequence[Any], Mapping[str, Any]]:
+        """Positions count the unused inputs too, unless there are just enough for the others."""
+        kwargs = {name: value for name, value in kwargs.items() if name not in self.unused}
+        if len(args) + len(kwargs) <= len(self.arguments):
+            return args, kwargs
+        given = self._named(self.declared, args, kwargs)
+        return (), {name: value for name, value in given.items() if name not in self.unused}
 
     def _named(
         self, names: list[str], args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -78,7 +102,7 @@ class EntryCall:
     def _mismatch(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> ArgumentError:
         named = f" and {list(kwargs)} by name" if kwargs else ""
         return ArgumentError(
-            f"{self.source} takes the inputs {list(self.arguments)}, "
+            f"{self.source} takes the inputs {self.declared}, "
             f"but got {len(args)} by position{named}."
         )
 

@@ -114,6 +114,15 @@ class EntryPoint:
         return _specs(routine, routine.input_types, [port.name for port in ports])
 
     @property
+    def _unused(self) -> set[str]:
+        """The inputs that no output needs. `inputs` leaves them out, and calls may give them."""
+        return self.model._program.functions[self.name].unused
+
+    @property
+    def _declared(self) -> list[str]:
+        return self.model._program.functions[self.name].declared
+
+    @property
     def outputs(self) -> list[InputSpec]:
         function = self.model._program.functions[self.name]
         names, routine = function.entry.output_names, function.last_used

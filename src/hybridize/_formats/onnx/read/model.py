@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from onnx import ModelProto, ValueInfoProto
@@ -11,11 +11,12 @@ from onnx import ModelProto, ValueInfoProto
 from hybridize._errors import UnsupportedError
 from hybridize._formats import extras
 from hybridize._formats.making.from_function import build_model, return_writes
-from hybridize._formats.model import Model, Port
+from hybridize._formats.model import MAIN, Model, Port
 from hybridize._formats.onnx.read import protos
 from hybridize._formats.onnx.read.document import Document
 from hybridize._formats.onnx.read.folding import FoldingTrace
 from hybridize._formats.onnx.read.walker import Walker
+from hybridize._formats.running.entry_call import declare_inputs
 from hybridize._formats.untrusted_files import as_path
 from hybridize._ir import Symbol
 from hybridize._ops import Tensor
@@ -38,10 +39,25 @@ def import_onnx(model: Any, input_spec: Any = None, outputs: Sequence[str] | Non
         source=document.name,
         trainable=document.trainable,
         has_training_mode=document.has_training_mode,
-        input_spec=input_spec,
+        input_spec=_needed_specs(input_spec, document),
     )
+    declare_inputs(imported.entries[MAIN], [value.name for value in document.inputs])
     extras.restore(imported, {entry.key: entry.value for entry in document.proto.metadata_props})
     return imported
+
+
+def _needed_specs(input_spec: Any, document: Document) -> Any:
+    """The specs without those of inputs that no output needs."""
+    declared = [value.name for value in document.inputs]
+    unused = set(declared) - set(document.needed)
+    if isinstance(input_spec, Mapping):
+        return {name: spec for name, spec in input_spec.items() if name not in unused}
+    if not isinstance(input_spec, list | tuple) or len(input_spec) > len(declared):
+        return input_spec
+    counts_unused = len(input_spec) > len(declared) - len(unused)
+    order = [name for name in declared if counts_unused or name not in unused]
+    pairs = zip(order, input_spec, strict=False)
+    return [spec for name, spec in pairs if (getattr(spec, "name", None) or name) not in unused]
 
 
 def _not_a_tensor(what: str) -> UnsupportedError:
@@ -54,7 +70,7 @@ def _not_a_tensor(what: str) -> UnsupportedError:
 def _port(value: ValueInfoProto, symbols: dict[str, Symbol]) -> Port:
     if value.type.WhichOneof("value") not in (None, "tensor_type"):
         raise _not_a_tensor(f"input {value.name!r}")
-    dtype = protos.DTYPES.get(value.type.tensor_type.elem_type)
+    dtype = protos.COMPUTED.get(value.type.tensor_type.elem_type)
     return Port(value.name, dtype, protos.declared_shape(value.type, symbols))
 
 

@@ -19,6 +19,8 @@ from hybridize._ir import DType, Shape, Symbol, dtypes
 from hybridize._ops.op import Array
 
 DTYPES: dict[int, DType] = {onnx.helper.np_dtype_to_tensor_dtype(d): d for d in dtypes.ALL}
+# The dtype that values of each element type have here. Half floats are widened.
+COMPUTED = DTYPES | dict.fromkeys((TensorProto.FLOAT16, TensorProto.BFLOAT16), dtypes.float32)
 # A sparse tensor's size is not bounded by the file's.
 _MOST_SPARSE_ELEMENTS = 1 << 28
 
@@ -46,9 +48,9 @@ def type_name(code: int) -> str:
 
 
 def to_dtype(code: int) -> DType:
-    if code not in DTYPES:
+    if code not in COMPUTED:
         raise UnsupportedError(f"The element type {type_name(code)} is not supported.")
-    return DTYPES[code]
+    return COMPUTED[code]
 
 
 def declared_shape(type: onnx.TypeProto, symbols: dict[str, Symbol]) -> Shape | None:

@@ -62,3 +62,15 @@ def converts(
         return function
 
     return register
+
+
+def converts_runtime(
+    op_type: str, name: str, forwards_to: Callable[..., Any] | None = None
+) -> Callable[[Function], Function]:
+    """Register a converter for an operator in ONNX Runtime's own domain."""
+    return converts(f"com.microsoft.{op_type}", name=name, forwards_to=forwards_to)
+
+
+def padded_inputs(inputs: Sequence[Any], count: int) -> list[Any]:
+    """The inputs, with None for the last ones where they are left out."""
+    return [*inputs, *[None] * (count - len(inputs))]

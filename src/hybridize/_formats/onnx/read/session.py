@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import onnx
 from onnx import TypeProto
 
 from hybridize._errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
@@ -16,8 +17,9 @@ from hybridize._formats.onnx.read import protos
 from hybridize._formats.onnx.read.document import Document
 from hybridize._formats.onnx.read.folding import FoldingTrace, InputsNeeded
 from hybridize._formats.onnx.read.sequences import FixedSequence, RunTimeSequence
+from hybridize._formats.onnx.read.survey import UnsupportedModelError
 from hybridize._formats.onnx.read.walker import Walker
-from hybridize._ir import Symbol, TensorType, dtypes
+from hybridize._ir import DType, Symbol, TensorType, dtypes
 from hybridize._ops import Tensor, creation
 from hybridize._ops.mode import eagerly
 from hybridize._ops.op import Array
@@ -43,11 +45,27 @@ def _as_arrays(name: str, value: Any, declared: TypeProto) -> Any:
         if not item_type.HasField("tensor_type"):
             raise UnsupportedError(f"Input {name!r} is a sequence of other things than tensors.")
         return [_as_arrays(name, item, item_type) for item in value]
-    dtype = protos.DTYPES.get(type.tensor_type.elem_type)
+    dtype = _declared_dtype(type)
     array = np.asarray(value, None if hasattr(value, "dtype") else dtype)
     if dtype is not None and array.dtype != dtype:
         raise DTypeError(f"Input {name!r} must be {dtype}, not {array.dtype}. Convert it.")
-    return array
+    return array.astype(protos.COMPUTED.get(type.tensor_type.elem_type, array.dtype), copy=False)
+
+
+def _declared_dtype(type: TypeProto) -> DType | None:
+    code = type.tensor_type.elem_type
+    return onnx.helper.tensor_dtype_to_np_dtype(code) if code in protos.COMPUTED else None
+
+
+def _as_declared(value: Any, declared: TypeProto) -> Any:
+    """An output with its half floats narrowed again."""
+    type = _inner_type(declared)
+    if isinstance(value, list):
+        return [_as_declared(item, type.sequence_type.elem_type) for item in value]
+    if value is None or type.tensor_type.elem_type in protos.DTYPES:
+        return value
+    with np.errstate(over="ignore"):
+        return value.astype(_declared_dtype(type) or value.dtype, copy=False)
 
 
 def _leaves(value: Any) -> list[Any]:
@@ -129,6 +147,12 @@ class Session:
 
     def __init__(self, document: Document) -> None:
         self.document = document
+        for output in document.graph.output:
+            if output.type.tensor_type.elem_type == onnx.TensorProto.BFLOAT16:
+                raise UnsupportedModelError(
+                    f"Output {output.name!r} has the element type bfloat16, whose rounding is not "
+                    "reproduced. hz.load runs the model in float32."
+                )
         self.types = {value.name: value.type for value in document.graph.input}
         self.bound: set[str] = set()
         self.fixes_sizes = False
@@ -146,7 +170,8 @@ class Session:
         }
         with self._lock, self.document.blamed():
             program = self._program(inputs)
-        return program(inputs)
+        pairs = zip(program(inputs), self.document.graph.output, strict=True)
+        return [_as_declared(value, output.type) for value, output in pairs]
 
     def _key(self, name: str, value: Any) -> Any:
         """What a graph for this input depends on."""

@@ -17,6 +17,8 @@ OLDEST_OPSET, NEWEST_OPSET = 7, 29
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 # These read their first input at a wider type, so it may be stored in a type that we lack.
 _WIDENING = ("Cast", "DequantizeLinear")
+# ONNX Runtime writes these in the default domain, at any opset.
+_RUNTIME_NORMS = ("LayerNormalization", "SimplifiedLayerNormalization")
 _MOST_NESTING = 32
 
 
@@ -38,7 +40,10 @@ class Survey:
     def raise_if_unsupported(self) -> None:
         if self.missing:
             listed = [n if c == 1 else f"{n} ({c} times)" for n, c in sorted(self.missing.items())]
-            raise UnsupportedModelError(f"it needs what is not implemented: {', '.join(listed)}.")
+            text = f"it needs what is not implemented: {', '.join(listed)}."
+            if "com.microsoft.nchwc" in text:
+                text += " That layout is for one CPU. Optimise at the level ORT_ENABLE_EXTENDED."
+            raise UnsupportedModelError(text)
 
     def graph(self, graph: GraphProto, results: Sequence[str], opsets: Mapping[str, int]) -> None:
         nodes, free = dataflow.needed(graph.node, results)
@@ -51,7 +56,7 @@ class Survey:
                 self._stored_type(tensor.data_type, tensor.name)
 
     def element_type(self, code: int) -> None:
-        if code not in protos.DTYPES:
+        if code not in protos.COMPUTED:
             self.missing[f"element type {protos.type_name(code)}"] = 1
 
     def _stored_type(self, code: int, name: str) -> None:
@@ -93,6 +98,11 @@ class Survey:
         schema = functions.schema_of(node, opsets)
         name = f"{domain}.{node.op_type}" if domain else node.op_type
         converter = CONVERTERS.get(name)
+        if converter and schema is None and (domain or name in _RUNTIME_NORMS):
+            # ONNX Runtime's own. Only their converters say what they take.
+            unknown = [a.name for a in node.attribute if a.name not in converter.keywords]
+            self.missing.update(f"attribute {attribute} of {name}" for attribute in unknown)
+            return
         if schema is None or not (converter or functions.has_body(schema)):
             self.missing[name] += 1
             return

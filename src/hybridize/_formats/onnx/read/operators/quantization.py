@@ -50,7 +50,7 @@ def quantize(
     return _saturated(real, zero, protos.to_dtype(output_dtype) if output_dtype else dtype)
 
 
-def _centred(x: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
+def centred(x: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
     return e.astype(x, dtype) if zero is None else e.astype(x, dtype) - e.astype(zero, dtype)
 
 
@@ -65,7 +65,7 @@ def dequantize(
     output_dtype: int = 0,
 ) -> Tensor:
     zero = None if zero is None else _along(zero, x, axis, block_size)
-    real = _centred(x, zero, scale.dtype) * _along(scale, x, axis, block_size)
+    real = centred(x, zero, scale.dtype) * _along(scale, x, axis, block_size)
     return e.astype(real, protos.to_dtype(output_dtype)) if output_dtype else real
 
 
@@ -86,10 +86,10 @@ def matmul_integer(
     a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
     dtype = _exact_float(a.type.shape[-1])
-    return e.astype(_centred(a, _per_row(a_zero), dtype) @ _centred(b, b_zero, dtype), dtypes.int32)
+    return e.astype(centred(a, _per_row(a_zero), dtype) @ centred(b, b_zero, dtype), dtypes.int32)
 
 
-def _requantised(total: Tensor, factor: Tensor, zero: Tensor) -> Tensor:
+def requantised(total: Tensor, factor: Tensor, zero: Tensor) -> Tensor:
     return _saturated(e.astype(total, factor.dtype) * factor, zero, zero.dtype)
 
 
@@ -97,7 +97,7 @@ def _requantised(total: Tensor, factor: Tensor, zero: Tensor) -> Tensor:
 def quantised_matmul(*inputs: Tensor) -> Tensor:
     a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = inputs
     factor = _per_row(a_scale) * b_scale / _per_row(scale)
-    return _requantised(matmul_integer(a, b, a_zero, b_zero), factor, _per_row(zero))
+    return requantised(matmul_integer(a, b, a_zero, b_zero), factor, _per_row(zero))
 
 
 @converts("ConvInteger", name="conv{spatial}d")
@@ -117,8 +117,8 @@ def conv_integer(
     weight_zero = None if weight_zero is None else _along(weight_zero, weight, 0)
     # float64, because a fast float32 convolution need not be exact even on small integers.
     total = conv(
-        _centred(x, x_zero, dtypes.float64),
-        _centred(weight, weight_zero, dtypes.float64),
+        centred(x, x_zero, dtypes.float64),
+        centred(weight, weight_zero, dtypes.float64),
         auto_pad=auto_pad,
         dilations=dilations,
         group=group,
@@ -134,4 +134,4 @@ def quantised_conv(*inputs: Any, **attributes: Any) -> Tensor:
     x, x_scale, x_zero, weight, weight_scale, weight_zero, scale, zero, *rest = inputs
     bias = rest[0] if rest else None
     total = add_bias(conv_integer(x, weight, x_zero, weight_zero, **attributes), bias)
-    return _requantised(total, x_scale * _along(weight_scale, total, 1) / scale, zero)
+    return requantised(total, x_scale * _along(weight_scale, total, 1) / scale, zero)

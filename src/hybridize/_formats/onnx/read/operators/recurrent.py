@@ -10,7 +10,7 @@ from hybridize._errors import ArgumentError
 from hybridize._formats.onnx.read.operators import pointwise
 from hybridize._formats.onnx.read.operators.selection import valid_lengths
 from hybridize._formats.onnx.read.operators.shapes import split_by
-from hybridize._formats.onnx.read.registry import converts
+from hybridize._formats.onnx.read.registry import converts, padded_inputs
 from hybridize._formats.operators.table import choose
 from hybridize._ir import Dim
 from hybridize._ops import Tensor, checks, creation, movement
@@ -66,7 +66,7 @@ def _shaped(x: Tensor | None, shape: tuple[Dim, ...], like: Tensor, what: str) -
     return x
 
 
-def _run(
+def run_layer(
     make_cell: Callable[[_Direction], tuple[Step, bool]],
     defaults: Sequence[str],
     inputs: Sequence[Any],
@@ -120,20 +120,16 @@ def _run(
     return [stacked, *(movement.stack(parts, 1 if layout else 0) for parts in final)]
 
 
-def _padded(inputs: Sequence[Any], count: int) -> list[Any]:
-    return [*inputs, *[None] * (count - len(inputs))]
-
-
-@converts("RNN", name="rnn", forwards_to=_run)
+@converts("RNN", name="rnn", forwards_to=run_layer)
 def rnn(*inputs: Any, **attributes: Any) -> list[Tensor]:
     def make_cell(d: _Direction) -> tuple[Step, bool]:
         return lambda x, state: [d.functions[0](d.clipped(x + state[0] @ d.recurrent))], False
 
-    *given, hidden = _padded(inputs, 6)
-    return _run(make_cell, ["tanh"], given, [hidden], **attributes)
+    *given, hidden = padded_inputs(inputs, 6)
+    return run_layer(make_cell, ["tanh"], given, [hidden], **attributes)
 
 
-@converts("GRU", name="gru", forwards_to=_run)
+@converts("GRU", name="gru", forwards_to=run_layer)
 def gru(*inputs: Any, linear_before_reset: int = 0, **attributes: Any) -> list[Tensor]:
     def make_cell(d: _Direction) -> tuple[Step, bool]:
         gate, squash = d.functions
@@ -153,13 +149,20 @@ def gru(*inputs: Any, linear_before_reset: int = 0, **attributes: Any) -> list[T
 
         return cell, bool(linear_before_reset)
 
-    *given, hidden = _padded(inputs, 6)
-    return _run(make_cell, ["sigmoid", "tanh"], given, [hidden], **attributes)
+    *given, hidden = padded_inputs(inputs, 6)
+    return run_layer(make_cell, ["sigmoid", "tanh"], given, [hidden], **attributes)
 
 
-@converts("LSTM", name="lstm", forwards_to=_run)
+@converts("LSTM", name="lstm", forwards_to=run_layer)
 def lstm(*inputs: Any, input_forget: int = 0, **attributes: Any) -> list[Tensor]:
-    *given, hidden, memory, peepholes = _padded(inputs, 8)
+    return run_lstm(inputs, lambda h: h, input_forget, attributes)
+
+
+def run_lstm(
+    inputs: Sequence[Any], read_state: Activation, input_forget: int, attributes: dict[str, Any]
+) -> list[Tensor]:
+    """`read_state` gives the hidden state as the recurrent product sees it."""
+    *given, hidden, memory, peepholes = padded_inputs(inputs, 8)
 
     def make_cell(d: _Direction) -> tuple[Step, bool]:
         gate, squash, emit = d.functions
@@ -170,11 +173,11 @@ def lstm(*inputs: Any, input_forget: int = 0, **attributes: Any) -> list[Tensor]
 
         def cell(x: Tensor, state: list[Tensor]) -> list[Tensor]:
             h, c = state
-            i, o, f, new = gates(x + h @ d.recurrent, 4)
+            i, o, f, new = gates(x + read_state(h) @ d.recurrent, 4)
             i = opened(i, 0, c)
             c = (1 - i if input_forget else opened(f, 2, c)) * c + i * squash(d.clipped(new))
             return [opened(o, 1, c) * emit(c), c]
 
         return cell, False
 
-    return _run(make_cell, ["sigmoid", "tanh", "tanh"], given, [hidden, memory], **attributes)
+    return run_layer(make_cell, ["sigmoid", "tanh", "tanh"], given, [hidden, memory], **attributes)
