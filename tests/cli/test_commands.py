@@ -164,3 +164,31 @@ def test_a_zoo_name_prints_five_classes(tmp_path):
     arguments = [sys.executable, "-m", "hybridize", "run", "resnet50", tmp_path / "photo.jpg"]
     lines = subprocess.check_output(arguments, text=True).splitlines()
     assert len(lines) == 5 and "palace" in " ".join(lines)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.webp"])
+def test_run_reads_an_image_whose_exif_data_is_damaged(command, name):
+    Image.new("RGB", (30, 20), (0, 0, 255)).save(name, exif=b"garbagegarbage")
+    assert command("run", "net.hz", name).split()[1] == "blue"
+
+
+def test_run_takes_numbers_for_flags_and_skips_other_members(command, tmp_path):
+    hz.save(hz.to_static(lambda mask: ~mask), "m.hz", [hz.InputSpec((None,), "bool", name="mask")])
+    np.savez("want.npz", [True, False])
+    np.savez("in.npz", id="a", mask=[0.0, 1.0])
+    assert "matches" in command("run", "m.hz", "in.npz", "--expect", "want.npz")
+    for text in ("[0, 1]", '{"id": "a", "notes": [{}, null], "mask": [false, true]}'):
+        (tmp_path / "in.json").write_text(text)
+        assert "matches" in command("run", "m.hz", "in.json", "--expect", "want.npz")
+    (tmp_path / "in.json").write_text("[0, 2]")
+    assert "cannot hold 2" in command("run", "m.hz", "in.json", fails=True)
+
+
+def test_run_takes_files_for_inputs_that_no_output_needs(command):
+    specs = [hz.InputSpec((None,), name=name) for name in ("mask", "x")]
+    hz.save(hz.to_static(lambda mask, x: x * 2), "m.onnx", specs)
+    np.save("mask.npy", [0.0])
+    np.save("x.npy", [3.0])
+    np.savez("want.npz", [6.0])
+    for files in (["x.npy"], ["mask.npy", "x.npy"]):
+        assert "matches" in command("run", "m.onnx", *files, "--expect", "want.npz")

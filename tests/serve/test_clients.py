@@ -1,5 +1,6 @@
 """Real clients against a real server."""
 
+import contextlib
 import io
 import json
 import shutil
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 import tritonclient.http as triton
 from PIL import Image
-from serve.harness import LABELS, PREPROCESS, Decoder, classifier
+from serve.harness import LABELS, PREPROCESS, Decoder, Server, classifier
 from tritonclient.utils import InferenceServerException
 
 import hybridize as hz
@@ -125,3 +126,45 @@ def test_metrics_log_and_description(server):
     assert '"POST /predictions/tools.fill HTTP/1.1" 200' in server.log
     operation = server.send("/openapi.json")[1]["paths"]["/v2/models/{model}/infer"]["post"]
     assert "classifier" in operation["parameters"][0]["schema"]["enum"]
+
+
+def test_a_raw_binary_request(server):
+    image = RANDOM.standard_normal((2, 3, 8, 8), np.float32)
+    path, headers = "/v2/models/classifier/infer", {"Inference-Header-Content-Length": "0"}
+    with contextlib.closing(server.connect()) as connection:
+        connection.request("POST", path, image.tobytes(), headers)
+        reply = connection.getresponse()
+        length = int(reply.headers["Inference-Header-Content-Length"])
+        result = triton.InferenceServerClient.parse_response_body(
+            reply.read(), header_length=length
+        )
+    np.testing.assert_allclose(result.as_numpy("output"), classifier()(image), atol=1e-5)
+    assert server.send(path, image.tobytes()[:-4], headers)[0] == 400
+
+
+def test_the_older_routes_of_the_mxnet_model_server(server):
+    image = RANDOM.standard_normal((1, 3, 8, 8)).tolist()
+    expected = server.send("/predictions/classifier", image)
+    assert expected[0] == 200
+    for path in (
+        "/classifier/predict",
+        "/models/classifier/invoke",
+        "/invocations?model_name=classifier",
+    ):
+        assert server.send(path, image) == expected
+    assert server.send("/invocations", image)[0] == 400
+    assert server.send("/api-description") == server.send("/openapi.json")
+
+
+def test_an_input_that_no_output_needs_is_ignored(tmp_path):
+    specs = [hz.InputSpec((None,), name=name) for name in ("mask", "x")]
+    hz.save(hz.to_static(lambda mask, x: x * 2), tmp_path / "m.onnx", specs)
+    inputs = [triton.InferInput(name, [1], "FP32") for name in ("mask", "x")]
+    for value, given in enumerate(inputs, 2):
+        given.set_data_from_numpy(np.float32([value]))
+    with (
+        Server(tmp_path / "m.onnx") as server,
+        triton.InferenceServerClient(server.address) as client,
+    ):
+        assert client.infer("m", inputs).as_numpy("output").tolist() == [6]
+        assert server.send("/invocations", {"mask": [2], "x": [3]}) == (200, [6])

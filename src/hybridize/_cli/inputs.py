@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from hybridize._errors import ArgumentError, DTypeError
 from hybridize._formats.running.inputs import image_input, made_up
 from hybridize._formats.running.module import EntryPoint
 from hybridize._formats.untrusted_files import format_error, read_bytes, read_json
-from hybridize._formats.weights import load_weights, read_npy
+from hybridize._formats.weights import read_npy, read_npz
 from hybridize._ops.op import Array
 from hybridize.data._images import SUFFIXES
 
@@ -33,17 +33,22 @@ def _from_json(item: Any, path: Path, name: str = "an input") -> Array:
     return array
 
 
-def read_arrays(path: Path) -> Array | dict[str, Array]:
+def read_arrays(path: Path, wanted: Sequence[str] = ()) -> Array | dict[str, Array]:
+    """If the file has any of the `wanted` names, its other members are not read."""
+
+    def choose(keys: Iterable[str]) -> list[str]:
+        return [key for key in keys if key in wanted] or list(keys)
+
     suffix = path.suffix.lower()
     if suffix == ".npy":
         return read_npy(read_bytes(path), path.name, path)
     if suffix == ".npz":
-        return load_weights(path)
+        return read_npz(path, choose)
     if suffix != ".json":
         raise format_error(path, "an input is a .npy, .npz, .json or image file.")
     document = read_json(path)
     if isinstance(document, dict):
-        return {name: _from_json(item, path, repr(name)) for name, item in document.items()}
+        return {name: _from_json(document[name], path, repr(name)) for name in choose(document)}
     return _from_json(document, path)
 
 
@@ -52,6 +57,9 @@ def arguments(entry: EntryPoint, paths: Sequence[Path]) -> list[Array]:
     names = [str(spec.name) for spec in entry.inputs]
     named, others = _gather(names, paths)
     missing = [name for name in names if name not in named]
+    if len(others) > len(missing):  # the files may also hold inputs that no output needs
+        declared = [name for name in entry._declared if name not in named]
+        missing = declared if entry._unused and len(declared) == len(others) else missing
     if len(others) != len(missing):
         raise ArgumentError(
             f"The model takes {', '.join(names)}, but the files hold {len(named) + len(others)} "
@@ -69,9 +77,9 @@ def arguments(entry: EntryPoint, paths: Sequence[Path]) -> list[Array]:
 def _prepared(item: Array | Path, spec: InputSpec, entry: EntryPoint) -> Array:
     if isinstance(item, Path):
         return image_input(item, spec, entry.model.preprocess)
-    if item.dtype.kind != "f" or spec.dtype.kind not in "iu":
+    if spec.dtype.kind != "b" and (item.dtype.kind != "f" or spec.dtype.kind not in "iu"):
         return item
-    with np.errstate(invalid="ignore"):  # many programs write 12 as 12.0
+    with np.errstate(invalid="ignore"):  # many programs write 12 as 12.0, and true as 1
         whole = item.astype(spec.dtype)
     if not np.array_equal(whole, item):
         wrong = item[whole != item][0]
@@ -86,7 +94,7 @@ def _gather(
     named: dict[str, Array] = {}
     others: list[tuple[str, Array | Path]] = []
     for path in paths:
-        found = path if is_image(path) else read_arrays(path)
+        found = path if is_image(path) else read_arrays(path, names)
         if not isinstance(found, dict):
             others.append(("", found))
         elif found.keys().isdisjoint(names):
@@ -95,7 +103,7 @@ def _gather(
         elif twice := found.keys() & named.keys():
             raise ArgumentError(f"{path} gives {min(twice)} again. Give each input once.")
         else:
-            named |= {name: array for name, array in found.items() if name in names}
+            named |= found
     return named, others
 
 

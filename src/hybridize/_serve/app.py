@@ -34,6 +34,13 @@ Handler = Callable[[Request], Awaitable[Response]]
 Protocol = type[Inference] | type[Prediction]
 # Work on fewer bytes than this takes less time than handing it to a thread.
 _SMALL = 1 << 15
+# The MXNet Model Server's route, that of its version 0.4, and the two that SageMaker calls.
+_PREDICTIONS = (
+    "/predictions/{model}",
+    "/{model}/predict",
+    "/models/{model}/invoke",
+    "/invocations",
+)
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
 
@@ -71,12 +78,16 @@ class Application:
         models = ("/v2/models/{model}", "/v2/models/{model}/versions/{version}")
         self.guarded = [
             *(Route(f"{path}/infer", self.guard(self.infer), methods=["POST"]) for path in models),
-            Route("/predictions/{model}", self.guard(self.predict), methods=["POST", "PUT"]),
+            *(
+                Route(path, self.guard(self.predict), methods=["POST", "PUT"])
+                for path in _PREDICTIONS
+            ),
             *(Route(path, self.guard(self.model_metadata)) for path in models),
             *(Route(f"{path}/ready", self.guard(self.model_ready)) for path in models),
             Route("/v2", self.guard(self.server_metadata)),
             Route("/metrics", self.guard(self.report)),
             Route("/openapi.json", self.guard(self.description)),
+            Route("/api-description", self.guard(self.description)),
         ]
         self.routes = [
             *self.guarded,
@@ -146,8 +157,15 @@ class Application:
         """Run a model on JSON, a .npy file or an image."""
         return await self._handle(request, Prediction)
 
+    def _unnamed_model(self, request: Request) -> str:
+        """The model of a route that names none."""
+        models = [served.origin.name for served in self.catalog.models]
+        if "model_name" not in request.query_params and len(models) != 1:
+            raise Refusal(400, f"Add ?model_name=NAME, with one of {self.catalog.names()}.")
+        return request.query_params.get("model_name") or models[0]
+
     def _find(self, request: Request) -> tuple[str, Endpoint]:
-        name = request.path_params["model"]
+        name = request.path_params.get("model") or self._unnamed_model(request)
         found = self.catalog.find(name)
         if found is None:
             raise Refusal(

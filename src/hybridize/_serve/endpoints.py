@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import logging
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from hybridize._capture.spec import InputSpec
@@ -26,6 +26,7 @@ class Endpoint:
     """`ports` are what every request must fit. Where they lack ranks, requests give them."""
 
     source = ""
+    unused: Collection[str] = ()  # inputs that the file declares and no output needs
     labels: list[str] | None = None
     preprocess: dict[str, Any] | None = None
 
@@ -94,6 +95,7 @@ class GraphEndpoint(Endpoint):
         ports = [p._replace(dtype=p.dtype or self.function.default_float) for p in entry.inputs]
         super().__init__(name, ports, [Port(name) for name in entry.output_names], limits)
         self.source = self.function.source
+        self.unused = self.function.unused
         self.labels, self.preprocess = point.model.labels, point.model.preprocess
         if entry.inference is None:
             self._defer()

@@ -73,13 +73,36 @@ def json_length(headers: Mapping[str, str], body: bytes) -> int:
     return int(length)
 
 
+def _raw_request(endpoint: Endpoint, size: int) -> dict[str, Any]:
+    """The JSON that a body of one bare tensor stands for. Its length gives one free size."""
+    ports = endpoint.interface[0]
+    if len(ports) != 1 or ports[0].shape is None or ports[0].dtype is None:
+        raise Refusal(400, "A request without JSON needs a model with one input of a known rank.")
+    shape = tensors.listed_shape(ports[0])
+    if shape.count(-1) > 1 and shape[0] == -1:
+        shape[0] = 1  # a batch of one
+    if shape.count(-1) > 1:
+        raise Refusal(400, f"The body's length cannot give the shape {shape}. Send it in JSON.")
+    step = ports[0].dtype.itemsize * math.prod(n for n in shape if n != -1)
+    item = {
+        "name": ports[0].name,
+        "datatype": DATATYPES[ports[0].dtype],
+        "shape": [size // max(step, 1) if n == -1 else n for n in shape],
+        "parameters": {"binary_data_size": size},
+    }
+    return {"inputs": [item], "parameters": {"binary_data_output": True}}
+
+
 class Inference:
     """One request: its `arrays` in the model's order, and how it wants its reply."""
 
     def __init__(self, endpoint: Endpoint, headers: Mapping[str, str], body: bytes) -> None:
         self.endpoint = endpoint
         length = json_length(headers, body)
-        document = tensors.parse_json(body[:length])
+        is_raw = length == 0 and HEADER_LENGTH in headers
+        document = (
+            _raw_request(endpoint, len(body)) if is_raw else tensors.parse_json(body[:length])
+        )
         if not isinstance(document, dict):
             raise Refusal(400, "The body must be a JSON object that has 'inputs'.")
         self.id = _field(document, "id", str, "the request", None)
@@ -96,12 +119,13 @@ class Inference:
         self.arrays = self._read(inputs, memoryview(body)[length:])
 
     def _read(self, inputs: dict[str, dict[str, Any]], rest: memoryview) -> list[Array]:
-        names = tensors.match_names(self.endpoint.ports, inputs)
+        needed = [name for name in inputs if name not in self.endpoint.unused]
+        names = tensors.match_names(self.endpoint.ports, needed)
         ports = dict(zip(names, self.endpoint.ports, strict=True))
         arrays: dict[str, Array] = {}
         seen: dict[Symbol, tuple[str, int]] = {}
         for name, item in inputs.items():
-            port = ports[name]
+            port = ports.get(name, Port(name))
             dtype, shape = _dtype(port, item), self._shape(port, item, seen)
             size = _field(item["parameters"], "binary_data_size", int, f"input {port.name!r}", None)
             if (size is None) == (item.get("data") is None):

@@ -38,7 +38,7 @@ class Prediction:
         self.endpoint, ports = endpoint, endpoint.ports
         kind, options = parse_options_header(headers.get("content-type", ""))
         if kind.lower() == b"multipart/form-data":
-            parts = _form(body, options.get(b"boundary"), len(ports))
+            parts = _form(body, options.get(b"boundary"), len(ports) + len(endpoint.unused))
         else:
             parts = {"data": body}
         given = {name: _decoded(part) for name, part in parts.items()}
@@ -46,6 +46,7 @@ class Prediction:
             given = document
         if len(given) == len(ports) == 1 and next(iter(given)) in _UNNAMED:
             given = {ports[0].name: next(iter(given.values()))}
+        given = {name: item for name, item in given.items() if name not in endpoint.unused}
         pairs = zip(ports, tensors.match_names(ports, given), strict=True)
         self.arrays = [self._array(port, given[name]) for port, name in pairs]
         seen: dict[Symbol, tuple[str, int]] = {}

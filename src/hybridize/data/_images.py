@@ -25,13 +25,23 @@ _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 Extent = int | Sequence[int]
 
 
+def _upright(image: Image.Image) -> Image.Image:
+    """A copy, turned as its EXIF data says. Damage there is no reason to refuse the pixels."""
+    image = image.copy()
+    try:
+        ImageOps.exif_transpose(image, in_place=True)
+    except Exception:  # the parser raises many kinds
+        image.info.pop("exif", None)
+    return image
+
+
 def _converted(image: Image.Image, mode: str) -> Image.Image:
     if image.mode == "F" or (image.mode == "I" and image.format == "TIFF"):
         raise ValueError(
             "its samples are floats or signed integers, whose range is not known. "
             "Save it with 8 or 16 unsigned bits, or pass an array."
         )
-    image = ImageOps.exif_transpose(image)
+    image = _upright(image)
     if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white
         image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
     if "transparency" in image.info:
