@@ -167,6 +167,11 @@ class TorchFrontEnd:
         return attributes.bind(m, found, tensor, kind)
 
     def _own_attribute(self, m: Machine, tensor: Tensor, name: str) -> Any:
+        if any(name in m.memory.keys.get(other, ()) for other in m.memory.aliases.get(id(tensor), ())):
+            raise CaptureError(
+                f"Which tensor this is depends on the data, so its {name!r} is not known. "
+                "Keep that in a variable."
+            )
         real = self._real(m, tensor)
         return m.memory.load(tensor if real is None else real, name)
 
