@@ -174,3 +174,88 @@ def test_the_class_of_a_tensor_that_the_data_picks_is_refused(ask):
     static = hz.to_static(lambda x, p: ask(p if x.sum() > 0 else x))
     with pytest.raises(hz.CaptureError, match="Which tensor this is"):
         static(A, marked(nn.Parameter(A), rate=2))
+
+
+def count(x, stats):
+    stats["seen"][0] += 1
+    if x.sum() > 0:
+        stats["seen"] *= 2
+    return stats["seen"].sum().item()
+
+
+@pytest.mark.parametrize("disabled", ["0", "1"])
+def test_a_write_to_a_numpy_argument_reaches_the_caller(disabled, monkeypatch):
+    monkeypatch.setenv("HYBRIDIZE_DISABLE", disabled)
+    static = hz.to_static(count)
+    static(A, {"seen": hz.zeros(2, dtype="float64")})
+    found, expected = np.arange(6.0), np.arange(6.0)
+    for x, part in [(A, slice(None)), (-A, slice(1, 3)), (A, slice(None, None, -2))]:
+        assert static(x, {"seen": found[part]}) == count(x, {"seen": expected[part]})
+        assert found.tolist() == expected.tolist()
+
+
+class Increment(nn.Module):
+    def forward(self, x):
+        x += 1
+        return x
+
+
+@pytest.mark.parametrize("function", [Increment(), lambda x: hz.as_tensor(x).add_(1)])
+def test_a_tensor_made_from_an_array_is_a_copy(function):
+    static = hz.to_static(function)
+    for make in (hz.zeros, np.zeros, hz.zeros):
+        found, expected = make(2, dtype="float32"), make(2, dtype="float32")
+        assert_same(static(found), function(expected))
+        assert found.tolist() == expected.tolist()
+
+
+def add_to_first(a, b):
+    a += 1
+    return b * 1
+
+
+def add_to_rows(a, b):
+    for row in a:
+        row += 1
+
+
+def add_to_reshaped(a, b):
+    flat = a.reshape(-1)
+    flat += 1
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments", "reason"),
+    [
+        (add_to_first, lambda a: (a, a[::-1]), "shares its memory"),
+        (add_to_first, lambda a: (np.broadcast_to(a, a.shape), a.copy()), "read-only"),
+        (add_to_rows, lambda a: (a, a.copy()), "view of the NumPy array a"),
+        (add_to_reshaped, lambda a: (a, a.copy()), "view of the NumPy array a"),
+    ],
+)
+def test_writes_that_cannot_reach_an_array_are_refused(function, arguments, reason):
+    static, array = hz.to_static(function), np.zeros((2, 2))
+    if function is add_to_first:
+        static(array.copy(), array.copy())
+    with pytest.raises(hz.CaptureError, match=reason):
+        static(*arguments(array))
+    assert not array.any()
+
+
+def test_item_assignment_to_a_view_raises_as_in_python():
+    def function(x):
+        x[0] = 5
+
+    static, table, whole = hz.to_static(function), hz.zeros((2, 2)), hz.zeros(2)
+    for call in (function, static):
+        call(whole)
+        with pytest.raises(hz.HybridizeError, match="sliced or reshaped"):
+            call(table[0])
+    assert whole.tolist() == [5, 0]
+
+
+def test_a_write_to_data_reaches_its_owner():
+    static, p = hz.to_static(lambda x: x.add_(1)), nn.Parameter(hz.zeros(2))
+    for _ in range(2):
+        static(p.data)
+    assert p.tolist() == [2, 2]

@@ -91,7 +91,8 @@ def test_keys_and_attributes_of_one_dict(make, is_argument):
             table["step"] += 1
             if x.sum() > 0:
                 state.step *= 2
-            return x * state.step + table["step"]
+            table["new"] = state.step
+            return x * state.new + table["step"]
 
         function = wrap(function)
         return [function(x, items if is_argument else None) for x in (X, -X, X, -X)], dict(items)

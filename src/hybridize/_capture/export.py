@@ -10,6 +10,7 @@ from typing import Any
 
 from hybridize._capture.driver import arguments, attempts
 from hybridize._capture.driver.entries import CacheEntry
+from hybridize._capture.driver.saved_state import StateUse
 from hybridize._capture.results import python_calls
 from hybridize._capture.spec import InputSpec, spec_of
 from hybridize._capture.state.outside_reads import Input
@@ -45,6 +46,7 @@ class Captured:
     result_count: int
     writes: list[Tensor]
     effects: list[str]
+    state_use: StateUse
     specialized: list[Specialized]
     guards: list[str]
     eager_calls: list[Node]
@@ -181,6 +183,7 @@ def _describe(entry: CacheEntry, fetched: Any, names: Any, args: Any, kwargs: An
         result_count=entry.result_count,
         writes=writes,
         effects=[*effects, "writes .grad"] if entry.grads else effects,
+        state_use=entry.state_use,
         specialized=entry.specialized,
         guards=[guard.description for guard in entry.guards.all.values()],
         eager_calls=[node for node in graph.walk() if isinstance(node.op, python_calls.Eager)],

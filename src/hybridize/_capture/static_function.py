@@ -23,7 +23,7 @@ from hybridize._marks import transparent
 from hybridize._ops import creation, dispatch, variables
 from hybridize._ops.mode import mode
 from hybridize._ops.tensor import array_of
-from hybridize._trees import replaced
+from hybridize._trees import leaves, replaced
 
 if TYPE_CHECKING:
     from hybridize._capture.driver.entries import CacheEntry, Fetched
@@ -137,7 +137,7 @@ class StaticFunction:
 
     def _call_in_other_mode(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if os.environ.get("HYBRIDIZE_DISABLE", "").lower() not in ("", "0", "false"):
-            return self.function(*_as_tensors(args), **_as_tensors(kwargs))
+            return _call_imperatively(self.function, args, kwargs)
         if builder := variables.builder_of(args):
             # A graph of its own, in which dropout and batch norm can follow a test clone.
             twin = StaticFunction(self.function, self.input_spec, self.precision)
@@ -241,8 +241,14 @@ class StaticFunction:
         warnings.warn_explicit(message, RecaptureWarning, file, line)
 
 
-def _as_tensors(value: Any) -> Any:
-    """Arguments with their NumPy arrays as tensors, as a graph would see them."""
-    return replaced(
-        value, np.ndarray, lambda a: creation.as_tensor(a) if a.dtype.kind in "biuf" else a
-    )
+def _call_imperatively(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """As in a graph, NumPy arguments become tensors, and what is written to those is passed back."""
+    arrays = {id(a): a for a in leaves((args, kwargs), np.ndarray) if a.dtype.kind in "biuf"}
+    tensors = {key: creation.as_tensor(array) for key, array in arrays.items()}
+    before = {key: array_of(tensor) for key, tensor in tensors.items()}
+    args, kwargs = replaced((args, kwargs), np.ndarray, lambda a: tensors.get(id(a), a))
+    result = function(*args, **kwargs)
+    for key, tensor in tensors.items():
+        if array_of(tensor) is not before[key]:
+            arrays[key][...] = array_of(tensor)
+    return result

@@ -39,10 +39,35 @@ def _fixed_objects(m: Machine) -> dict[int, object]:
     return {id(o): o for o in held if store.is_observable(o) and id(o) not in outside.fetched}
 
 
-def settle_aliases(m: Machine) -> None:
-    """Start again if the attempt has taken one object for two, and that may have misled it."""
+def settle(m: Machine) -> None:
+    """Start again if the attempt took for a plain tensor of its own what is not one."""
+    if not m.policy.portable:
+        _settle_aliases(m)
+        _settle_writes(m)
+
+
+def _settle_writes(m: Machine) -> None:
+    """What a write to an argument does depends on whether that is an array, a view or `.data`."""
+    outside, written = m.outside, m.memory.written
+    for tensor in (t for t in m.trace.first if id(t) in written and id(t) in outside.fetched):
+        given = outside.fetched[id(tensor)][1]
+        if isinstance(given, Tensor) and type(given)._assign is not type(tensor)._assign:
+            m.policy.by_identity[id(given)] = given
+            raise Restart
+        outside.require_kind(tensor)
+    for base in (base for view, base in outside.views.items() if id(view) in written):
+        outside.require_kind(base)
+        if outside.is_given_array(base):
+            label = outside.origin_of(base).label
+            raise CaptureError(
+                f"A view of the NumPy array {label} is changed in place, which would not reach "
+                f"the array. Index it in one step, as in {label}[i] += v."
+            )
+
+
+def _settle_aliases(m: Machine) -> None:
     policy = m.policy
-    if policy.portable or not _matters(m):
+    if not _matters(m):
         return
     given = [value for _, value in m.outside.fetched.values()]
     fixed = _fixed_objects(m)
@@ -70,14 +95,10 @@ def guard_aliases(m: Machine) -> None:
     outside.guards.add(Holds(THE_CALL, "has the same arguments that are one object", test))
 
 
-def guard_written(m: Machine, writes: Sequence[Tensor]) -> None:
-    """A write to an argument goes where the caller can see it, which depends on what was passed."""
-    outside = m.outside
+def guard_written_arrays(m: Machine, writes: Sequence[Tensor]) -> None:
     for tensor in writes:
-        if id(tensor) in outside.fetched and not m.policy.portable:
-            outside.tell_from_array(tensor)
-            if outside.is_given_array(tensor):
-                _guard_written_array(m, tensor)
+        if m.outside.is_given_array(tensor) and not m.policy.portable:
+            _guard_written_array(m, tensor)
 
 
 def _guard_written_array(m: Machine, tensor: Tensor) -> None:

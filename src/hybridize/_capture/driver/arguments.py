@@ -147,5 +147,6 @@ def without_data(value: Any) -> Any:
 def _zeros_like(value: Tensor | Array) -> Tensor | Array:
     if isinstance(value, Tensor) and value._trace is not None:
         return value
-    zeros = np.broadcast_to(np.zeros((), value.dtype), value.shape)
-    return wrap(zeros) if isinstance(value, Tensor) else zeros
+    if isinstance(value, Tensor):
+        return wrap(np.broadcast_to(np.zeros((), value.dtype), value.shape))
+    return np.zeros(value.shape, value.dtype)  # the function may write to it; until then it is free

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hybridize._capture.atoms import Keywords, Positional
-from hybridize._capture.driver import saved_structure, tracebacks
+from hybridize._capture.driver import aliasing, saved_structure, tracebacks
 from hybridize._capture.driver.arguments import Arguments
 from hybridize._capture.driver.entries import CacheEntry, Fetched
 from hybridize._capture.driver.finishing import Ending
@@ -183,10 +183,11 @@ def _attempt(m: Machine, request: Request) -> CacheEntry:
         try:
             result, returns = calls.call(m, request.function, args, kwargs), True
         except PathEnded:
+            result, returns = None, False
+        aliasing.settle(m)  # first, since an error may come of taking one object for two
+        if not returns:
             _raise_if_certain(m)
             m.path, m.trace.block = m.root, m.trace.graph
-            result, returns = None, False
-
         ending = Ending(m, result, returns)
     entry = ending.entry(request.options)
     entry.arguments = structures

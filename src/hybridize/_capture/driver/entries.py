@@ -10,6 +10,7 @@ from typing import Any
 
 from hybridize._autodiff.slots import GradEffects
 from hybridize._capture.atoms import Held, Keywords, Positional
+from hybridize._capture.driver.saved_state import StateUse
 from hybridize._capture.guards.checking import Guards
 from hybridize._capture.results import python_calls
 from hybridize._capture.results.effects import OutsideEffect
@@ -46,6 +47,7 @@ class CacheEntry:
     modules: list[Any]
     took_backward: bool
     calls_python: bool
+    state_use: StateUse
     result: Structure | None = None
     arguments: list[Structure] = field(default_factory=list)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from hybridize._autodiff.slots import GradEffects
-from hybridize._capture.driver import aliasing, saved_structure
+from hybridize._capture.driver import aliasing, saved_state, saved_structure
 from hybridize._capture.driver.entries import CacheEntry
 from hybridize._capture.guards.kinds import Holds
 from hybridize._capture.guards.origins import THE_CALL
@@ -33,8 +33,10 @@ class Ending:
         if returns:
             require_closed(m, m.state)
             effects.expect_changes(m)
+        self.state_use = saved_state.StateUse()
         if m.policy.portable:
             self.structure = saved_structure.describe_result(m, result, rebuilder.outputs)
+            self.state_use = saved_state.drop_needless_writes(m) if returns else self.state_use
             result = None
         self.build = rebuilder.plan(result, "The result")
         self.result_count = len(rebuilder.outputs)
@@ -57,9 +59,8 @@ class Ending:
         }
         graph.parameters = [*kept, *self.grads.parameters]
         sources = list(kept.values())
-        aliasing.settle_aliases(m)
         aliasing.guard_aliases(m)
-        aliasing.guard_written(m, self.writes)
+        aliasing.guard_written_arrays(m, self.writes)
         m.policy.by_identity.clear()
         self._guard_gradients()
         weights = [i for i, source in enumerate(sources) if self._is_weight(source)]
@@ -77,6 +78,7 @@ class Ending:
             m.modules,
             m.trace.took_backward,
             bool(m.policy.eager_results),
+            self.state_use,
             self.structure,
         )
 

@@ -126,7 +126,9 @@ def _call_function(m: Machine, function: Held, args: Positional, kwargs: Keyword
             m.note_gradient_use()
         result = native_calls.call_trusted(m, function, args, kwargs)
         is_in_place = function.__name__.endswith("_") or "out" in kwargs or "inplace" in kwargs
-        return result if is_in_place else identity.converted(m, result)
+        if is_in_place or not args:
+            return result
+        return identity.note_view(m, args[0], identity.converted(m, result))
     package = call_rules.module_of(function).partition(".")[0]
     if package in ("numpy", "re", "string") or call_rules.advice_for(function):
         return _call_native(m, function, args, kwargs)

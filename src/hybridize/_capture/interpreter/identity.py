@@ -75,15 +75,24 @@ def for_class_test(m: Machine, value: object, kinds_asked: Held = None) -> objec
     origin, given = m.outside.fetched[id(value)]
     if m.policy.portable or not origin.is_argument or answer(np.empty(0)) == answer(value):
         return value
-    m.outside.tell_from_array(value)
+    m.outside.require_kind(value)
     return given if isinstance(given, np.ndarray | np.generic) else value
 
 
 def converted(m: Machine, value: object) -> object:
     """What is left of an argument that has become a tensor: if it was an array, a copy."""
-    if m.policy.tells_arrays and m.outside.is_given_array(value):
+    if m.policy.tells_kinds and m.outside.is_given_array(value):
         return m.memory.adopt(value._snapshot())  # type: ignore[attr-defined]
     return value
+
+
+def note_view(m: Machine, source: object, result: Held) -> Held:
+    """Remember a view of an argument: were that a NumPy array, a write would go through."""
+    if isinstance(source, Tensor) and isinstance(result, Tensor) and result._is_view:
+        base = m.outside.views.get(source, source)
+        if id(base) in m.outside.fetched and result is not base:
+            m.outside.views[result] = base
+    return result
 
 
 def behind_proxy(value: Held) -> Held:

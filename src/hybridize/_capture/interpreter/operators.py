@@ -287,7 +287,8 @@ def get_item(m: Machine, owner: object, key: object) -> Held:
         owner = native_calls.as_tensor(m, owner)
     if isinstance(owner, Tensor) and not _is_overridden(m, owner, "__getitem__"):
         key = native_calls.as_index(m, key)
-        return native_calls.call_trusted(m, operator.getitem, [owner, key], {}, "index")
+        item = native_calls.call_trusted(m, operator.getitem, [owner, key], {}, "index")
+        return identity.note_view(m, owner, item)
     if type(owner) is range and text.is_symbolic(m, key):
         owner = iteration.new_range(m, owner.start, owner.stop, owner.step, True)
     if type(owner) is str and isinstance(m.decided(key), Scalar | Tensor):
@@ -303,6 +304,8 @@ def set_item(m: Machine, owner: object, key: object, value: object) -> None:
     if isinstance(owner, Tensor) and not _is_overridden(m, owner, "__setitem__"):
         key = native_calls.as_index(m, key)
         native_calls.call_trusted(m, operator.setitem, [owner, key, value], {}, "assign")
+        if isinstance(value, Tensor):
+            m.outside.views.pop(value, None)  # `x[i] += v` has put it back
     elif isinstance(owner, np.ndarray):
         native_calls.change_array(m, operator.setitem, owner, key, value)
     else:

@@ -16,7 +16,6 @@ from hybridize._capture.state.machine import Machine
 from hybridize._capture.state.memory import BORN, CONTENT, RESULT, STALE, VALUE
 from hybridize._capture.state.signals import Restart
 from hybridize._capture.state.stand_ins import Choice, Content, number_kind
-from hybridize._errors import CaptureError
 from hybridize._host.turns import Write
 from hybridize._ir import sizes
 from hybridize._ops.mode import mode, set_grad_enabled
@@ -38,7 +37,7 @@ class OutsideEffect(NamedTuple):
         """What restores the target to its present state."""
         owner = self.target(run)
         if self.key == VALUE:
-            old_cell = wrap(contents_of(owner) if isinstance(owner, Tensor) else owner)
+            old_cell = wrap(contents_of(owner) if isinstance(owner, Tensor) else np.array(owner))
             return functools.partial(_store, owner, old_cell, False)
         old = (
             memory.copy_content(owner) if self.key == CONTENT else memory.read_real(owner, self.key)
@@ -59,8 +58,9 @@ def written_tensors(m: Machine) -> list[Tensor]:
 
 def _store(target: object, new: Tensor, with_grad: bool) -> None:
     if not isinstance(target, Tensor):
-        return  # an array was copied in, as it is in imperative mode
-    if mode.trace is not None or (with_grad and mode.grad_enabled):
+        if isinstance(target, np.ndarray) and mode.trace is None:  # a NumPy scalar cannot change
+            target[...] = array_of(new)
+    elif mode.trace is not None or (with_grad and mode.grad_enabled):
         with set_grad_enabled(with_grad and mode.grad_enabled):
             target._assign(new)
     else:
@@ -70,9 +70,7 @@ def _store(target: object, new: Tensor, with_grad: bool) -> None:
 def tensor_effect(m: Machine, rebuilder: Rebuilder, tensor: Tensor) -> OutsideEffect:
     index = rebuilder.output(tensor)
     with_grad = tensor in m.trace.written_with_grad
-    origin, sample = m.outside.fetched.get(id(tensor)) or (m.outside.origin_of(tensor), tensor)
-    if isinstance(sample, np.ndarray) and not origin.is_argument:
-        raise CaptureError(f"The NumPy array {origin.label} is changed in place. Use a tensor.")
+    origin = m.outside.origin_of(tensor)
     target = _constant(tensor) if tensor._trace is None else rebuilder.fetched(tensor)
 
     def prepare(run: Run) -> Write:
@@ -81,7 +79,7 @@ def tensor_effect(m: Machine, rebuilder: Rebuilder, tensor: Tensor) -> OutsideEf
     return OutsideEffect(f"changes {origin.label}", prepare, target, VALUE, index)
 
 
-def _changed_slots(m: Machine) -> list[tuple[Any, str, Any]]:
+def changed_slots(m: Machine) -> list[tuple[Any, str, Any]]:
     store = m.memory
     found = []
     tails = set(map(id, store.tails.values()))
@@ -99,7 +97,7 @@ def _changed_slots(m: Machine) -> list[tuple[Any, str, Any]]:
 
 def slot_effects(m: Machine, rebuilder: Rebuilder) -> list[OutsideEffect]:
     effects = []
-    for owner, key, value in _changed_slots(m):
+    for owner, key, value in changed_slots(m):
         label = m.outside.slot_label(owner, key)
         fetched = id(owner) in m.outside.fetched
         target = rebuilder.fetched(owner) if fetched else _constant(owner)
@@ -131,7 +129,7 @@ def expect_changes(m: Machine) -> None:
     """What the call both reads and replaces will differ next time, so it must be an input."""
     policy = m.policy
     known = (len(m.policy.changing), len(m.policy.free_axes))
-    for owner, key, new in _changed_slots(m):
+    for owner, key, new in changed_slots(m):
         old = m.memory.initial.get((id(owner), key), UNSET)
         if id(owner) in m.outside.fetched or old is UNSET or policy.portable:
             continue

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hybridize._capture.atoms import UNSET, Held, namespace_of
+from hybridize._capture.state.history import History
 from hybridize._capture.state.namespaces import Namespaces
 from hybridize._capture.state.signals import Restart
 from hybridize._capture.state.stand_ins import Choice, Conflict, Content, Rows, clock
@@ -143,6 +144,7 @@ class Memory:
         # For outside lists and dicts that are only added to, never read: the new items.
         self.tails: dict[int, Any] = {}
         self.read_containers: set[int] = set()
+        self.history = History(m)
         self.namespaces = Namespaces(m.policy)
         self._globals: dict[int, Globals] = {}
 
@@ -234,10 +236,16 @@ class Memory:
         self.require_fresh(owner)
         self.m.note_read(owner, key)
         value = self.peek((id(owner), key), self.m.state)
+        # If every path has written the slot, its first value has never been looked up.
+        if self._keeps_history(owner) and (id(owner), key) in self.initial:
+            self.history.note_load((id(owner), key))
         if type(value) is Conflict:
             what = f"This {type(owner).__name__}" if key == CONTENT else f"'{name or key}'"
             raise CaptureError(f"{what} {value.reason}")
         return self.m.narrowed(value)
+
+    def _keeps_history(self, owner: object) -> bool:
+        return self.m.policy.portable and self.is_outside(owner)
 
     def _shared_namespace(self, owner: object, key: str, is_write: bool) -> Held:
         """The dict that holds an attribute, if the attribute is kept as one of its items."""
@@ -267,6 +275,8 @@ class Memory:
             raise Restart
         self.objects[id(container)] = container
         self._note_keyed(container, False)
+        if self._keeps_history(container):
+            self.history.read_first.add((id(container), CONTENT))
         self.read_containers.add(id(container))
         self.m.note_read(container, CONTENT)
 
@@ -297,6 +307,10 @@ class Memory:
         self.objects[id(owner)] = owner
         self.keys[id(owner)][key] = None
         self.note_write(owner)
+        if self._keeps_history(owner):
+            slot = (id(owner), key)
+            old = self.m.state.heap.get(slot, self.initial.get(slot, read_real(owner, key)))
+            self.history.note_store(slot, self.m.narrowed(old), value)
         self.m.state.heap[id(owner), key] = value
 
     def forget(self, owner: object) -> None:
@@ -326,6 +340,7 @@ class Memory:
     def note_write(self, owner: object) -> None:
         """After a write, whatever may or may not be the same object has no known value."""
         self.written.add(id(owner))
+        self.history.changed_at[id(owner)] = len(self.history.stores)
         if id(owner) not in self.aliases:
             return
         self.has_stale_objects = True

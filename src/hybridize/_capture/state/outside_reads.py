@@ -101,6 +101,8 @@ class Outside:
         self.labels: dict[int, str] = {}
         self.items: dict[Hashable, Any] = {}
         self.tensors: dict[int, Tensor] = {}
+        # Slices and reshapes of arguments, each with its argument.
+        self.views: dict[Tensor, Tensor] = {}
         self.arrays: dict[int, Tensor] = {}
         self.guarded_arrays: dict[int, np.ndarray] = {}
 
@@ -351,6 +353,7 @@ class Outside:
         self._guard_class(origin, value)
         tensor = self.shared[id(value)] = self._tensor_input(origin, value, type)
         self.fetched[id(tensor)] = (origin, value)
+        tensor._is_view = self.policy.tells_kinds and getattr(value, "_is_view", False)
         return tensor
 
     def _tensor_input(self, origin: Origin, value: Held, type: TensorType | None) -> Tensor:
@@ -375,22 +378,33 @@ class Outside:
         return True
 
     def _guard_class(self, origin: Origin, value: object) -> None:
-        if type(value) in PLAIN_ARRAYS and not self.policy.tells_arrays:
+        if type(value) in PLAIN_ARRAYS and not self.policy.tells_kinds:
             test = f"type({origin.expression}) in PLAIN"
             self.guards.add(kinds.Holds(origin, "is a plain tensor or array", test))
+        elif self.policy.tells_kinds:
+            self._guard_kind(origin, value)
         else:
             self.guard_layout(origin, value)
+
+    def _guard_kind(self, origin: Origin, value: object) -> None:
+        self.guard_layout(origin, value)
+        if isinstance(value, Tensor):
+            is_view = bool(value._is_view)
+            test = f"{'' if is_view else 'not '}{origin.expression}._is_view"
+            self.guards.add(kinds.Holds(origin, f"is {'a' if is_view else 'no'} view", test))
 
     def is_given_array(self, value: object) -> bool:
         """Whether this is a tensor that stands for a NumPy array of the caller's."""
         return isinstance(value, Tensor) and isinstance(self._real(value), np.ndarray)
 
-    def tell_from_array(self, tensor: Tensor) -> None:
-        """From here on it matters whether an input was given as a tensor or as a NumPy array."""
-        if self.is_given_array(tensor) and not self.policy.tells_arrays:
-            self.policy.tells_arrays = True
+    def require_kind(self, tensor: Tensor) -> None:
+        """From here on it matters whether an input was given as a tensor, a view or an array."""
+        origin, given = self.fetched[id(tensor)]
+        is_plain = not isinstance(given, np.ndarray) and not getattr(given, "_is_view", False)
+        if not is_plain and not self.policy.tells_kinds:
+            self.policy.tells_kinds = True
             raise Restart
-        self.guard_layout(*self.fetched[id(tensor)])
+        self._guard_kind(origin, given)
 
     def add_input(self, origin: Origin, type: TensorType, fetch: str, sample: Held) -> Tensor:
         trace = self.m.trace

@@ -47,8 +47,8 @@ class Policy:
     # By id, for the call that is being captured: the inputs that are also reached from outside, or
     # serve as keys. The graph is for these very objects.
     by_identity: dict[int, object] = field(default_factory=dict)
-    # It matters whether an argument is a tensor or a NumPy array, of which a conversion is a copy.
-    tells_arrays: bool = False
+    # It matters whether an argument is a tensor, a view of one or a NumPy array.
+    tells_kinds: bool = False
     # By id: the dicts that hold an object's attributes, and are also reached in another way.
     shared_namespaces: dict[int, object] = field(default_factory=dict)
     follows_grad_mode: bool = False

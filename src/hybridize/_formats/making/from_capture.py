@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -25,12 +25,14 @@ def record(targets: Mapping[str, Any], specs: Mapping[str, Any], with_training: 
     modules = modules_behind(targets)
     with _mode(modules, training=False):
         captured = {name: _capture(target, specs[name]) for name, target in targets.items()}
+    for found in captured.values():
+        _require_unshared(found, captured.values())
     names = _Names(modules)  # after the capture, which creates lazy parameters
     entries = {name: _entry(found, names) for name, found in captured.items()}
     if with_training and modules:
         with _mode(modules, training=True):
             for name, entry in entries.items():
-                _add_training(entry, targets[name], specs[name], names)
+                _add_training(entry, targets[name], specs[name], names, captured.values())
     names.model.entries = entries
     return names.model
 
@@ -65,6 +67,18 @@ def _capture(target: Any, input_spec: Any) -> Captured:
             "For an argument, write x = x + y, not x += y."
         )
     return captured
+
+
+def _require_unshared(captured: Captured, others: Iterable[Captured]) -> None:
+    """What one graph takes for a scratch attribute, another may read."""
+    read = {slot for other in others for slot in other.state_use.read_first}
+    for slot, label in captured.state_use.scratch.items():
+        if slot in read:
+            raise CaptureError(
+                f"This model sets {label} for another entry point or mode to read, which a file "
+                "cannot do. Return the value instead, or keep it in a buffer and change that in "
+                "place."
+            )
 
 
 class _Names:
@@ -111,11 +125,14 @@ def _entry(captured: Captured, names: _Names) -> Entry:
     )
 
 
-def _add_training(entry: Entry, target: Any, input_spec: Any, names: _Names) -> None:
+def _add_training(
+    entry: Entry, target: Any, input_spec: Any, names: _Names, others: Iterable[Captured]
+) -> None:
     """A model that cannot be captured in training mode is still worth saving for inference."""
     assert entry.inference is not None
     try:
         captured = _capture(target, input_spec)
+        _require_unshared(captured, others)
         routine = _routine(captured, names)
     except Exception as error:
         entry.training_error = getattr(error, "message", None) or f"{error!r}."
