@@ -29,7 +29,7 @@ SMALL = {
     **dict.fromkeys(("head_dim", "d_kv"), 8),
     **dict.fromkeys(("num_local_experts", "num_experts"), 4),
     **{"num_key_value_heads": 2, "num_experts_per_tok": 2, "vocab_size": 100},
-    **{"pad_token_id": 1, "bos_token_id": 0, "eos_token_id": 2, "decoder_start_token_id": 0},
+    **{"pad_token_id": 1, "bos_token_id": 0, "eos_token_id": 2},
 }
 
 
@@ -101,7 +101,9 @@ def from_transformers(name, maker="AutoModel"):
 
     inputs, settings = TRANSFORMERS[name]
     usual = transformers.AutoConfig.for_model(name).to_dict()
-    small = {key: value for key, value in SMALL.items() if key in usual}
+    small = {key: value for key, value in SMALL.items() if key in usual} | {
+        "decoder_start_token_id": 0
+    }
     config = transformers.AutoConfig.for_model(name, **small | settings)
     return getattr(transformers, maker).from_config(config).eval(), inputs
 

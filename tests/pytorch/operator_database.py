@@ -159,7 +159,9 @@ def _check_sample(outcome, entry, operator, sample, variant, tolerance):
 def _operator(entry, variant):
     if variant == "gradient" and not entry.supports_autograd:
         return None
-    return {"method": entry.method_variant, "in_place": entry.inplace_variant}.get(variant, entry.op)
+    return {"method": entry.method_variant, "in_place": entry.inplace_variant}.get(
+        variant, entry.op
+    )
 
 
 def _samples(entry, dtype, variant, cap, seed):

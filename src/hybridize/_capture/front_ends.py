@@ -58,6 +58,9 @@ class FrontEnd(Protocol):
     ) -> list[Any]:
         """A graph's results as the library's tensors, which its gradients can pass through."""
 
+    def narrowing(self, tensor: Tensor) -> Callable[[Any], Any]:
+        """What gives a result the dtype that this cell stands for, where a graph has a wider one."""
+
     def store(self, target: Any, new: Any, with_grad: bool) -> None:
         """Change one of the library's tensors in place."""
 

@@ -18,7 +18,7 @@ from hybridize._capture.state.machine import Machine
 from hybridize._errors import CaptureError, add_library
 from hybridize._ops.mode import no_grad
 from hybridize._ops.tensor import Tensor, contents_of
-from hybridize._torch import autograd, operators, stand_ins, table, tensors  # noqa: F401
+from hybridize._torch import autograd, halves, operators, stand_ins, table, tensors  # noqa: F401
 from hybridize._torch.dtypes import THEIRS
 from hybridize._torch.models import MODELS
 
@@ -38,14 +38,28 @@ def _row(name: str) -> table.Row:
     return found[1]
 
 
+def _apply(row: table.Row, /, *args: object, **keywords: object) -> Any:
+    return halves.call(row.name, row, args, keywords)
+
+
 def _call_row(row: table.Row, m: Machine, /, *args: object, **keywords: object) -> Any:
-    return native_calls.call_trusted(m, row, args, keywords, row.name)
+    return native_calls.call_trusted(m, functools.partial(_apply, row), args, keywords, row.name)
 
 
 def _refuse(function: Any, m: Machine, /, *args: object, **keywords: object) -> Any:
     owner = "Tensor" if hasattr(function, "__objclass__") else "torch"
     is_custom = isinstance(function, _OPERATOR_CLASSES)
     raise table.refusal(f"torch.ops.{function}" if is_custom else f"{owner}.{function.__name__}")
+
+
+def _dtype(tensor: Tensor) -> torch.dtype:
+    return halves.shown_dtype(tensor) or THEIRS[tensor.dtype]
+
+
+table.add_attribute("dtype", _dtype)
+table.add_attribute("itemsize", lambda x: _dtype(x).itemsize)
+table.add_row("Tensor.element_size", lambda x: _dtype(x).itemsize)
+table.add_row("Tensor.half Tensor.bfloat16", _row("float").function, table.Memory.OWN)
 
 
 class TorchFrontEnd:
@@ -63,6 +77,10 @@ class TorchFrontEnd:
 
     def source_of(self, tensor: Tensor) -> torch.Tensor | None:
         return tensor.source() if type(tensor) is tensors.Lifted else None
+
+    def narrowing(self, tensor: Tensor) -> Callable[[torch.Tensor], torch.Tensor]:
+        dtype = halves.shown_dtype(tensor)
+        return lambda result: result if dtype is None else result.to(dtype)
 
     def store(self, target: torch.Tensor, new: torch.Tensor, with_grad: bool) -> None:
         with torch.set_grad_enabled(with_grad and torch.is_grad_enabled()):
@@ -118,8 +136,8 @@ class TorchFrontEnd:
         def apply(first: object, *others: object) -> Any:
             if isinstance(first, Tensor):
                 has_own = function is not operator.imatmul
-                return _row(f"__{name}__" if has_own else "__matmul__")(first, *others)
-            return _row(f"__{_REFLECTIONS.get(name, 'r' + name)}__")(others[0], first)
+                return _apply(_row(f"__{name}__" if has_own else "__matmul__"), first, *others)
+            return _apply(_row(f"__{_REFLECTIONS.get(name, 'r' + name)}__"), others[0], first)
 
         return apply
 
@@ -139,7 +157,7 @@ class TorchFrontEnd:
         kind: Any = self.class_of(m, tensor)
         if raising.native(m, issubclass, kind, kinds):
             return True
-        sample = torch.empty(0, dtype=THEIRS[tensor.dtype])
+        sample = torch.empty(0, dtype=_dtype(tensor))
         listed = kinds if isinstance(kinds, tuple) else getattr(kinds, "__args__", (kinds,))
         for flag, flagged in (("_is_param", torch.nn.Parameter), ("_is_buffer", torch.nn.Buffer)):
             if flagged in listed and self._own_attribute(m, tensor, flag) is True:
@@ -167,7 +185,9 @@ class TorchFrontEnd:
         return attributes.bind(m, found, tensor, kind)
 
     def _own_attribute(self, m: Machine, tensor: Tensor, name: str) -> Any:
-        if any(name in m.memory.keys.get(other, ()) for other in m.memory.aliases.get(id(tensor), ())):
+        if any(
+            name in m.memory.keys.get(other, ()) for other in m.memory.aliases.get(id(tensor), ())
+        ):
             raise CaptureError(
                 f"Which tensor this is depends on the data, so its {name!r} is not known. "
                 "Keep that in a variable."

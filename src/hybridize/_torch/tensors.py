@@ -19,6 +19,7 @@ from hybridize._ops import tape
 from hybridize._ops.mode import eagerly
 from hybridize._ops.op import Array
 from hybridize._ops.tensor import Tensor, array_of, set_array
+from hybridize._torch import halves
 from hybridize._torch.dtypes import our_dtype, require_cpu
 
 _is_copy_on_write = torch._C._is_cow_tensor
@@ -41,6 +42,8 @@ class _Memory:
 
 
 def _array(tensor: torch.Tensor) -> Array:
+    if tensor.dtype in halves.CLASSES:
+        tensor = tensor.detach().float()
     if not tensor.numel():
         return np.empty(tensor.shape, our_dtype(tensor.dtype))
     return np.asarray(_Memory(tensor))
@@ -64,7 +67,8 @@ def require_plain(tensor: torch.Tensor) -> None:
             "Convert it to a plain tensor, or call the model once first."
         )
     require_cpu(tensor.device)
-    our_dtype(tensor.dtype)
+    if tensor.dtype not in halves.CLASSES:
+        our_dtype(tensor.dtype)
 
 
 def _is_plain(tensor: torch.Tensor) -> bool:
@@ -74,9 +78,10 @@ def _is_plain(tensor: torch.Tensor) -> bool:
 class Lifted(Tensor):
     """A cell with the value of one of PyTorch's tensors, which `source()` gives."""
 
-    __slots__ = ("source", "version")
+    __slots__ = ("_result_class", "_shown_dtype", "clone_of_source", "source", "version")
     source: weakref.ref[torch.Tensor]
     version: tuple[Any, ...] | None
+    clone_of_source: torch.Tensor  # keeps the source's memory shared
 
     @classmethod
     def of(cls, tensor: torch.Tensor, array: Array) -> Lifted:
@@ -86,7 +91,12 @@ class Lifted(Tensor):
         made._is_view = False
         made._edge = (tape.Leaf(made), 0) if tensor.requires_grad else None
         made.source = weakref.ref(tensor)
+        made.note_dtype(tensor.dtype)
         return made
+
+    def note_dtype(self, dtype: torch.dtype) -> None:
+        self._result_class = halves.CLASSES.get(dtype, Tensor)
+        self._shown_dtype = dtype if dtype in halves.CLASSES else None
 
 
 def lift(tensor: torch.Tensor) -> Lifted:
@@ -115,7 +125,8 @@ def _update(twin: Lifted, tensor: torch.Tensor) -> None:
         with torch.inference_mode(False):
             tensor.data = tensor.data.clone()
     if tensor.untyped_storage().resizable() and not tensor.is_neg():
-        set_array(twin, _array(torch._lazy_clone(tensor.detach())))
+        twin.clone_of_source = torch._lazy_clone(tensor.detach())
+        set_array(twin, _array(twin.clone_of_source))
         twin.version = _version(tensor)
     else:
         old, new = array_of(twin), _array(tensor.detach().resolve_neg())
@@ -126,6 +137,7 @@ def _update(twin: Lifted, tensor: torch.Tensor) -> None:
         set_array(twin, old if is_same else new.copy())
         twin.version = None
     twin.requires_grad = tensor.requires_grad
+    twin.note_dtype(tensor.dtype)
 
 
 _twins = WeakIdKeyDictionary()
@@ -142,29 +154,42 @@ def twin_of(tensor: torch.Tensor) -> Lifted:
     return twin
 
 
+def _kind(twin: Lifted) -> tuple[Any, ...]:
+    """All of a weight that a graph depends on, but for its values."""
+    return twin.type, twin._shown_dtype, array_of(twin).flags.c_contiguous
+
+
 class Weights:
     def __init__(self) -> None:
-        self._held: dict[int, tuple[torch.Tensor, Lifted, Any, bool]] = {}
+        # Each tensor with its twin, the twin's kind at capture, and the version last seen to have it.
+        self._held: dict[int, list[Any]] = {}
 
     def twin(self, tensor: torch.Tensor) -> Lifted:
         if id(tensor) not in self._held:
             twin = twin_of(tensor)
-            self._held[id(tensor)] = (tensor, twin, twin.type, array_of(twin).flags.c_contiguous)
+            with eagerly():
+                self._held[id(tensor)] = [tensor, twin, _kind(twin), twin.version]
         return self._held[id(tensor)][1]
 
     def refresh(self) -> bool:
-        for tensor, twin, type, is_dense in self._held.values():
-            if not (_is_copy_on_write(tensor) and twin.version == _version(tensor)):
-                twin_of(tensor)
-            array = twin._data
-            if (array.dtype, array.shape) != type or array_of(twin).flags.c_contiguous != is_dense:
+        for held in self._held.values():
+            tensor, twin, kind, seen = held
+            if seen is twin.version and _is_copy_on_write(tensor) and seen == _version(tensor):
+                continue
+            if _kind(twin_of(tensor)) != kind:
                 return False
+            held[3] = twin.version
         return True
 
 
 def handed_back(tensor: Tensor) -> torch.Tensor:
     """A copy, since PyTorch has no read-only tensors."""
     return torch.tensor(np.asarray(array_of(tensor), order="C"))
+
+
+def _overlap(a: torch.Tensor, b: torch.Tensor) -> bool:
+    is_widened = a.dtype in halves.CLASSES or b.dtype in halves.CLASSES
+    return is_widened or np.may_share_memory(_array(a), _array(b))
 
 
 def share_memory(written: Sequence[Any], others: Sequence[Any]) -> bool:
@@ -175,7 +200,7 @@ def share_memory(written: Sequence[Any], others: Sequence[Any]) -> bool:
         owners.setdefault(tensor.untyped_storage()._cdata, []).append(tensor)
     changed = set(map(id, written))
     return any(
-        id(one) in changed and one is not other and np.may_share_memory(_array(one), _array(other))
+        id(one) in changed and one is not other and _overlap(one, other)
         for group in owners.values()
         for one in (group if len(group) > 1 else ())
         for other in group

@@ -244,7 +244,9 @@ def _call_trusted(
     def run() -> Held:
         try:
             if any(tables):
-                return _call_on_rows(m, function, name, tables, given, named)
+                return _like_items(
+                    _call_on_rows(m, function, name, tables, given, named), tables[0]
+                )
             return function(*given, **named)
         except TypeError as error:
             if export.numbers:
@@ -253,6 +255,14 @@ def _call_trusted(
 
     with m.trace.operation(name), m.trace.branching_on(export.numbers):
         return export.result(raising.native(m, run))
+
+
+def _like_items(result: Held, table: Rows | None) -> Held:
+    """What is made of a list's items is of the narrow dtype that they stand for, if any."""
+    kind = getattr(table and table.form.item, "kind", None)
+    if hasattr(kind, "_shown_dtype") and type(result) is Tensor:
+        result.__class__ = kind
+    return result
 
 
 def _retry_with_numbers(m: Machine, export: Exporter, error: TypeError) -> None:

@@ -158,7 +158,7 @@ def as_long_tuple(value: object) -> Held:
 def group_key(m: Machine, value: object) -> Any:
     """Values with the same key can share a form that is no `OneOf`."""
     if isinstance(value, Tensor):
-        return Tensor, value.dtype, value.ndim
+        return Tensor, value.dtype, value.ndim, getattr(value, "_shown_dtype", None)
     if kind := number_kind(value):
         return Number, kind
     if type(value) is Rows:

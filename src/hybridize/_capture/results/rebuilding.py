@@ -89,10 +89,10 @@ class Rebuilder:
     def _plan(self, value: object, what: str) -> Builder:
         m = self.m
         if isinstance(value, Tensor) and value._trace is not None:
-            return self._tensor(value)
+            return self._foreign_tensor(value, m.foreign) if m.hands_back else self._tensor(value)
         if id(value) in m.outside.fetched:
             return self.fetched(value)
-        if m.foreign and isinstance(value, Tensor):
+        if m.foreign and m.hands_back and isinstance(value, Tensor):
             source = m.foreign.front_end.source_of(value)
             return lambda run: source
         if type(value) is Scalar:
@@ -120,11 +120,6 @@ class Rebuilder:
         index = self.output(tensor)
         kind = getattr(tensor, "_result_class", None)
         original = self.fetched(tensor) if id(tensor) in self.m.outside.fetched else None
-        if original is not None and self.m.foreign:
-            is_theirs = self.m.foreign.is_tensor(self.m.outside.fetched[id(tensor)][1])
-            return original if is_theirs else lambda run: run.results[index]
-        if original is None and (names := list(self.m.memory.keys.get(id(tensor), ()))):
-            return self._with_slots(tensor, lambda run: run.results[index], names, "An attribute")
         if original is None and kind is None:
             return lambda run: run.results[index]
 
@@ -135,6 +130,15 @@ class Rebuilder:
             return run.results[index]
 
         return build
+
+    def _foreign_tensor(self, tensor: Tensor, foreign: Held) -> Builder:
+        index = self.output(tensor)
+        given = self.m.outside.fetched.get(id(tensor))
+        if given is not None and foreign.is_tensor(given[1]):
+            return self.fetched(tensor)
+        narrow = foreign.front_end.narrowing(tensor)
+        names = list(self.m.memory.keys.get(id(tensor), ()))
+        return self._with_slots(tensor, lambda run: narrow(run.results[index]), names, "A tensor")
 
     def _choice(self, choice: Choice, what: str) -> Builder:
         selector = self.plan(choice.selector, what)

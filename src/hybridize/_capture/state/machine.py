@@ -146,6 +146,11 @@ class Machine:
         self.foreign = policy.front_end and Foreign(self, policy.front_end)
 
     @property
+    def hands_back(self) -> bool:
+        """Whether the results are to be another library's tensors."""
+        return self.foreign is not None and self.policy.inner_front_end is None
+
+    @property
     def dialect(self) -> FrontEnd | None:
         """The front end that gives tensors their meaning in the running code. Ours keeps its own."""
         if self.foreign is None:

@@ -1,0 +1,252 @@
+"""Weights, gradients, settings, refusals and files of captured PyTorch code."""
+
+import copy
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch_agreement import agree, assert_same, without_compiler
+
+import hybridize as hz
+
+
+class Gated(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.norm, self.last = nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Linear(8, 2)
+        self.unused = nn.Parameter(torch.ones(1))
+
+    def forward(self, x):
+        h = self.norm(self.first(x)).relu()
+        while h.sum() > 4:
+            h = h / 2
+        return self.last(h)
+
+
+@pytest.fixture
+def model():
+    torch.manual_seed(0)
+    return Gated()
+
+
+X = torch.randn(6, 4, generator=torch.Generator().manual_seed(1))
+
+
+def fused_adam_step(model):
+    model(X).sum().backward()
+    torch.optim.Adam(model.parameters(), lr=0.1, fused=True).step()
+
+
+WRITES = {
+    "data": lambda m: m.last.weight.data.mul_(2),
+    "numpy": lambda m: m.last.weight.detach().numpy().fill(1),
+    "new data": lambda m: setattr(m.last.weight, "data", torch.ones(2, 8)),
+    "state dict": lambda m: m.load_state_dict(Gated().state_dict()),
+    "buffer": lambda m: m.norm.running_mean.add_(1),
+    "fused step": fused_adam_step,
+}
+
+
+@pytest.mark.parametrize("write", WRITES)
+def test_a_write_to_a_weight_is_seen_by_the_next_call(model, write):
+    static = hz.to_static(model.eval())
+    for _ in range(2):
+        before = static(X)
+        WRITES[write](model)
+        assert_same(static(X), model(X))
+    assert static.captures == 1 and before.requires_grad
+
+
+def test_memory_that_numpy_shares_is_read_on_each_call():
+    array = np.ones(3, np.float32)
+    shared = torch.from_numpy(array)
+    static = hz.to_static(lambda x: x * shared)
+    for value in (2, 3):
+        array[:] = value
+        assert_same(static(torch.ones(3)), torch.full((3,), float(value)))
+
+
+def test_training_under_pytorchs_optimiser(model):
+    twin = copy.deepcopy(model)
+    static = hz.to_static(model)
+    for module, call in ((model, static), (twin, twin)):
+        optimizer = torch.optim.SGD(module.parameters(), lr=0.05, momentum=0.9)
+        for rows in (6, 5, 4):
+            optimizer.zero_grad()
+            call(X[:rows]).square().mean().backward()
+            optimizer.step()
+    assert_same(dict(model.state_dict()), dict(twin.state_dict()), rtol=1e-4, atol=1e-5)
+    assert static.captures == 1 and model.unused.grad is None
+
+
+def test_gradients_reach_the_inputs_and_are_of_the_values_at_the_call():
+    static = hz.to_static(lambda x, y: (x * y).sum(1))
+    x, y = X.clone().requires_grad_(), X + 1
+    result = static(x * 2, y)
+    y.zero_()
+    result.sum().backward()
+    assert_same(x.grad, 2 * (X + 1))
+    with pytest.raises(RuntimeError, match="second time"):
+        result.sum().backward()
+
+
+class Clipped(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, limit):
+        ctx.save_for_backward(x)
+        ctx.limit = limit
+        return x.round()
+
+    @staticmethod
+    def backward(ctx, grad):
+        (x,) = ctx.saved_tensors
+        return grad.masked_fill(x.abs() > ctx.limit, 0) * x.std(-1, keepdim=True), None
+
+
+def test_a_custom_function_keeps_its_gradient():
+    def function(x):
+        with torch.no_grad():
+            scale = x.max(1, keepdim=True).values
+        return Clipped.apply(x * scale, 0.8).sum()
+
+    leaves = [X.clone().requires_grad_() for _ in range(2)]
+    with without_compiler():
+        hz.to_static(function)(leaves[0]).backward()
+    function(leaves[1]).backward()
+    assert_same(leaves[0].grad, leaves[1].grad)
+
+
+def test_hooks_and_parametrisations(model):
+    nn.utils.parametrizations.weight_norm(model.first)
+    static = hz.to_static(model.eval())
+    with without_compiler():
+        assert_same(static(X), model(X))
+        handle = model.last.register_forward_hook(lambda module, inputs, output: output * 3)
+        assert_same(static(X), model(X))
+        handle.remove()
+        with torch.inference_mode():
+            assert_same(static(X.clone()), model(X))
+
+
+def test_pytorchs_classes_come_back():
+    def function(x):
+        best = x.max(1)
+        is_plain = isinstance(x, torch.FloatTensor) and not isinstance(x, nn.Parameter)
+        return best, best.indices.dtype, x.shape[1:], x.device, type(x), is_plain
+
+    agree(function, (X,), (X[:2],))
+
+
+def test_random_draws_follow_pytorchs_seed():
+    static = hz.to_static(lambda x: x + torch.rand_like(x))
+    draws = []
+    for seed in (0, 0, 1):
+        torch.manual_seed(seed)
+        draws += [static(X), static(X)]
+    assert [torch.equal(draws[0], other) for other in draws] == [1, 0, 1, 0, 0, 0]
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_narrow_floats(dtype):
+    def function(x):
+        narrow = x.to(dtype)
+        return narrow.float(), narrow * 2 if x[0] > 0 else -narrow, (narrow + x).dtype
+
+    edges = torch.tensor([1, 1e-6, 7e4, -3e38, float("inf"), float("nan")])
+    agree(function, (torch.cat([edges, X.flatten()]),), (-X[0].abs(),), rtol=0, atol=0)
+    layer = nn.Linear(4, 3).to(dtype)
+    agree(layer, (X.to(dtype),), rtol=torch.finfo(dtype).eps, atol=1e-6)
+
+
+@torch.library.custom_op("hybridize_tests::twice", mutates_args=())
+def twice(x: torch.Tensor) -> torch.Tensor:
+    return x * 2
+
+
+@pytest.mark.parametrize(
+    ("function", "argument", "advice"),
+    [
+        (lambda x: x + 1, X.to_sparse(), "to_dense"),
+        (lambda x: x + 1, X.to(torch.complex64), "real numbers"),
+        (lambda x: x + 1, X.to("meta"), "Load the weights"),
+        (lambda x: torch.linalg.svd(x), X, "linalg_svd"),
+        (lambda x: twice(x), X, "twice"),
+        (lambda x: x.sum().backward(), X, "backward"),
+    ],
+)
+def test_refusals_name_the_line_and_a_way_out(function, argument, advice):
+    with pytest.raises(hz.CaptureError, match=rf"(?s)test_front_end.py:\d+.*{advice}"):
+        hz.to_static(function)(argument)
+
+
+def test_a_refusal_leaves_the_model_as_it_was(model):
+    before = copy.deepcopy(model.state_dict())
+    with pytest.raises(hz.CaptureError):
+        hz.to_static(lambda x: torch.linalg.svd(model(x)))(X)
+    assert_same(model.state_dict(), before)
+
+
+def test_autocast_is_refused_even_after_a_capture(model):
+    static = hz.to_static(model.eval())
+    with without_compiler():
+        static(X)
+        with torch.autocast("cpu"), pytest.raises(hz.CaptureError, match="autocast"):
+            static(X)
+
+
+def test_a_write_to_memory_that_two_inputs_share_is_refused():
+    def function(a, b):
+        a.add_(1)
+        return b * 2
+
+    base = torch.zeros(4)
+    static = agree(function, (base[:2].clone(), base[2:].clone()))
+    with pytest.raises(hz.CaptureError, match="shares its memory"):
+        static(base[:3], base[1:])
+    assert not base.any()
+
+
+def test_explain_verify_and_profile(model):
+    before = copy.deepcopy(model.state_dict())
+    assert hz.verify(model, X, gradients=True)
+    assert_same(model.state_dict(), before)
+    assert model.first.weight.grad is None
+    kernels = hz.explain(model.eval(), X).kernels
+    assert {"linear", "batch_norm", "relu"} <= set(kernels[0].ops)
+    assert kernels[0].module == "first" and kernels[0].location.file == __file__
+    assert "last" in {row.module for row in hz.profile(model, X, repeat=1).kernels}
+
+
+def test_a_saved_model_runs_without_pytorch(model, tmp_path):
+    hz.save(model, tmp_path / "model.hz", [hz.InputSpec([None, 4])])
+    assert model.training and set(hz.load_weights(tmp_path / "model.hz")) == set(model.state_dict())
+    script = (
+        "import sys; sys.modules['torch'] = None; import hybridize as hz;"
+        f"print(*hz.load(sys.argv[1])(hz.tensor({X.tolist()})).flatten().tolist())"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script, tmp_path / "model.hz"])
+    assert_same(torch.tensor([*map(float, printed.split())]), model.eval()(X).detach().flatten())
+
+
+def test_torch_compile_finds_the_back_end(model):
+    twin = copy.deepcopy(model)
+    compiled = torch.compile(model, backend="hybridize")
+    with hz.profile() as profile:
+        for call in (compiled, twin):
+            call(X).sum().backward()
+    assert profile.kernels
+    assert_same(model.first.weight.grad, twin.first.weight.grad, rtol=1e-4, atol=1e-5)
+    assert_same(model.norm.running_var, twin.norm.running_var)
+
+
+def test_our_own_tensors_keep_their_meaning_beside_pytorch():
+    def function(x):
+        return x.max(axis=1) if not isinstance(x, torch.Tensor) else x.max(1).values + 1
+
+    static = hz.to_static(function)
+    for _ in range(2):
+        assert_same(static(X), X.max(1).values + 1)
+        assert_same(torch.tensor(static(hz.tensor(X.numpy())).numpy()), X.max(1).values)
