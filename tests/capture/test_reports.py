@@ -49,6 +49,17 @@ def warns(x):
     return x + 1
 
 
+def filters_its_warnings(x):
+    for item in x:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", FutureWarning)
+            if item < 0:
+                warnings.filterwarnings("ignore", message="large")
+            warns(x)
+    deprecated(len(x))
+    return x + 1
+
+
 def logs(x):
     LOG.debug("shape %s", x.shape)
     seen = [len(x)]
@@ -91,7 +102,7 @@ def observed(function, caplog, action="always"):
     return found
 
 
-@pytest.mark.parametrize("function", [warns, logs, logs_in_other_ways])
+@pytest.mark.parametrize("function", [warns, filters_its_warnings, logs, logs_in_other_ways])
 def test_reports_follow_the_settings_of_the_moment(function, caplog):
     static = hz.to_static(function)
     for level, action in [("ERROR", "ignore"), ("DEBUG", "always"), ("WARNING", "default")]:
@@ -145,10 +156,24 @@ def test_a_message_shows_values_as_they_are_at_its_line(caplog, evaluated):
 def saved_reports(x):
     LOG.info("%d rows, sum %.1f", len(x), x.sum())
     ADAPTER.debug("shape %s", x.shape)
+    LOG.info("%(rows)d rows", {"rows": len(x)})
     if x.sum() > 3:
         warnings.warn(f"large: {x.sum():.1f}", RuntimeWarning, stacklevel=1)
         CHATTY.warning_once("said once")
+    with warnings.catch_warnings(action="ignore"):
+        deprecated(len(x))
     return x + 1
+
+
+def test_no_message_stops_saving(caplog, tmp_path):
+    def function(x):
+        LOG.warning("got %s", x.tolist())
+        LOG.warning("too few %s %s", len(x))
+        return x + 1
+
+    hz.save(function, tmp_path / "model.hz", input_spec=[hz.InputSpec(("n",))])
+    hz.load(tmp_path / "model.hz")(hz.ones(3))
+    assert caplog.messages == ["got <3 items>", "too few %s %s"]
 
 
 def test_a_saved_model_reports_too(caplog, tmp_path):

@@ -36,7 +36,7 @@ _ADVICE = {
     "random": "Use hz.random, which draws afresh on each call of the graph.",
     "numpy.random": "Use hz.random, which draws afresh on each call of the graph.",
     "logging": "Set logging up outside the function, or wrap the call in hz.eager.",
-    "warnings": "Set the filters outside the function, or wrap the call in hz.eager.",
+    "warnings": "Set filters inside `with warnings.catch_warnings()`, or outside the function.",
 }
 
 

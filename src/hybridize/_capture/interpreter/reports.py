@@ -6,6 +6,7 @@ stand at that moment. A graph that is to be saved holds the text instead.
 
 from __future__ import annotations
 
+import contextlib
 import dis
 import functools
 import itertools
@@ -13,12 +14,12 @@ import logging
 import sys
 import types
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from hybridize._capture import prelude
-from hybridize._capture.atoms import Held, Keywords, Positional
+from hybridize._capture.atoms import UNSET, Held, Keywords, Positional
 from hybridize._capture.interpreter import call_rules, calls, native_calls, sequences, text
 from hybridize._capture.merging.paths import distributes
 from hybridize._capture.prelude import py_reports
@@ -43,6 +44,9 @@ _QUERIES = (
     "hasHandlers",
     "isEnabledFor",
 )
+# A slot of the outermost frame: the filters that the open `catch_warnings` blocks have added.
+_FILTERS = "<filters>"
+_Filter = tuple[Model, Positional, tuple[tuple[str, Any], ...]]
 _RELAY = (lambda call: call()).__code__
 
 
@@ -63,6 +67,42 @@ def _present_caller() -> list[Model]:
     return [_relay(place, frame.f_globals)]
 
 
+@contextlib.contextmanager
+def _filtered(filters: tuple[_Filter, ...]) -> Iterator[None]:
+    with warnings.catch_warnings() if filters else contextlib.nullcontext():
+        for add, args, kwargs in filters:
+            add(*args, **dict(kwargs))
+        yield
+
+
+def _filters(m: Machine) -> tuple[_Filter, ...]:
+    found = m.decided(m.memory.load(m.frames[0], _FILTERS)) if m.frames else UNSET
+    return () if found is UNSET else found
+
+
+def _open_filters(m: Machine) -> Held:
+    outer = m.memory.load(m.frames[0], _FILTERS)
+    m.memory.store(m.frames[0], _FILTERS, _filters(m))
+    return (outer,)  # in a tuple, since it may be unset
+
+
+@distributes
+def _add_filter(m: Machine, add: Model, /, *args: object, **kwargs: object) -> None:
+    if m.memory.load(m.frames[0], _FILTERS) is UNSET:
+        raise call_rules.refuse_call(add)
+    known = native_calls.Exporter(m, False, "A filter").value((args, tuple(kwargs.items())))
+    m.memory.store(m.frames[0], _FILTERS, (*_filters(m), (add, *known)))
+
+
+def _is_silenced(m: Machine, category: type[Warning]) -> bool:
+    """Whether the open blocks ignore the warnings of a category, whatever they say."""
+    recording = warnings.catch_warnings(record=True, action="always")
+    with recording as caught, _filtered(_filters(m)), contextlib.suppress(Warning):
+        warnings.warn_explicit("", category, "", 0)
+        return not caught
+    return False
+
+
 @dataclass(eq=False)
 class _Call:
     """One place where something is reported. `relays` stand for its frames, the innermost first."""
@@ -72,6 +112,7 @@ class _Call:
     kwargs: dict[str, Builder]
     relays: list[Model]
     handlers: list[Handler]
+    filters: tuple[_Filter, ...]
     is_logged: bool
 
     def __repr__(self) -> str:
@@ -84,7 +125,8 @@ class _Call:
         for relay in (*self.relays, *_present_caller()):
             call = functools.partial(relay, call)
         try:
-            call()
+            with _filtered(self.filters):
+                call()
         except Exception as error:
             for handler in self.handlers:
                 if isinstance(error, handler.swallows):
@@ -160,6 +202,7 @@ def _defer(m: Machine, function: Held, args: Positional, kwargs: Keywords) -> No
         {key: _plan(m, rebuilder, value) for key, value in kwargs.items()},
         [_relay(frame.location, frame.globals.names) for frame in _frames(m)],
         list(m.handlers),
+        _filters(m),
         bool(m.policy.eager_results),
     )
     with m.trace.operation(repr(call)):
@@ -205,7 +248,15 @@ def models() -> dict[Any, Model]:
     table: dict[Any, Model] = {
         warnings.warn: _effect(warnings.warn, py_reports.warn),
         logging.LoggerAdapter.process: _interpreted(logging.LoggerAdapter.process),
+        warnings.catch_warnings: py_reports.catch_warnings,
+        warnings.filterwarnings: lambda m, *a, **k: _add_filter(
+            m, warnings.filterwarnings, *a, **k
+        ),
+        warnings.simplefilter: lambda m, *a, **k: _add_filter(m, warnings.simplefilter, *a, **k),
         py_reports.emit: _emit,
+        py_reports.is_silenced: distributes(_is_silenced),
+        py_reports.open_filters: _open_filters,
+        py_reports.restore_filters: lambda m, outer: m.memory.store(m.frames[0], _FILTERS, *outer),
     }
     for owner in (logging, *_LOGGERS):
         root = (logging.root,) if owner is logging else ()

@@ -161,8 +161,10 @@ def operate(m: Machine, function: object, left: object, right: object) -> Held:
 def _percent(m: Machine, template: str, values: list[Any]) -> Held:
     parts = _PERCENT_FIELD.split(template)
     pieces = []
-    if "%" in "".join(parts[::4]) or sum(kind != "%" for kind in parts[3::4]) != len(values):
+    if "%" in "".join(parts[::4]):
         return native_calls.call_pure(m, operator.mod, [template, tuple(values)], {})
+    if sum(kind != "%" for kind in parts[3::4]) != len(values):
+        return raising.native(m, operator.mod, template, (0,) * len(values))  # it raises
     for before, flags, width, kind in zip(*(parts[i::4] for i in range(4)), strict=False):
         value = "%" if kind == "%" else values.pop(0)
         if kind in "sr%":
