@@ -20,6 +20,11 @@ from hybridize._ops.windows import Padding, Pair
 _WORTH_A_KERNEL = 1 << 22
 
 
+def _with_channels(x: Tensor, channels: Dim) -> Tensor:
+    batch, given, *rest = x.type.shape
+    return x if given == channels else movement.reshape_unchecked(x, (batch, channels, *rest))
+
+
 @dataclass(frozen=True)
 class _Geometry(Op):
     stride: Pair = (1, 1)
@@ -33,6 +38,12 @@ class _Geometry(Op):
 
     def _grouped(self, x: Array) -> Array:
         return x.reshape(x.shape[0], self.groups, x.shape[1] // self.groups, *x.shape[2:])
+
+    def _weight_grad(self, x: Tensor, grad: Tensor, weight: Tensor) -> Tensor:
+        # The channels have been checked, but a size such as min(3, n) does not show its number.
+        out, channels, *kernel = weight.type.shape
+        operands = (_with_channels(x, channels * self.groups), _with_channels(grad, out))
+        return dispatch.apply(ConvWeightGrad(*self.geometry, tuple(kernel)), *operands)
 
 
 @dataclass(frozen=True)
@@ -79,7 +90,7 @@ class Conv2d(_Geometry):
         x, weight = operands
         if position == 0:
             return dispatch.apply(ConvTranspose2d(*self.geometry, x.type.shape[2:]), grad, weight)
-        return dispatch.apply(ConvWeightGrad(*self.geometry, weight.type.shape[2:]), x, grad)
+        return self._weight_grad(x, grad, weight)
 
 
 @dataclass(frozen=True)
@@ -204,7 +215,7 @@ class ConvTranspose2d(_Geometry, Composite):
         x, weight = operands
         if position == 0:
             return dispatch.apply(Conv2d(*self.geometry), grad, weight)
-        return dispatch.apply(ConvWeightGrad(*self.geometry, weight.type.shape[2:]), grad, x)
+        return self._weight_grad(grad, x, weight)
 
 
 def fixed_weight(weight: Tensor) -> Tensor:
