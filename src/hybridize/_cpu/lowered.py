@@ -32,6 +32,21 @@ def _winograd_matrices(points: list[int]) -> tuple[Array, Array, Array]:
 
 # Winograd's F(m, 3), by the side m of the output tile.
 WINOGRAD = {2: _winograd_matrices([0, 1, -1]), 4: _winograd_matrices([0, 1, -1, 2, -2])}
+# The taps of a 3x3 filter, but for the corners, which the transform keeps apart from a power of two.
+INNER_TAPS = (1, 3, 4, 5, 7)
+
+
+def _planes(tile: int) -> Array:
+    """What takes a filter's nine taps to its planes."""
+    return np.vstack([np.kron(*[WINOGRAD[tile][1]] * 2), np.eye(9)[list(INNER_TAPS)]])
+
+
+def plain_taps(tile: int) -> list[tuple[int, float]]:
+    """For each tap: the plane of the packed filters that has it, and what to multiply that by."""
+    planes = _planes(tile)
+    alone = np.flatnonzero(np.count_nonzero(planes, axis=1) == 1)
+    found = [next(int(plane) for plane in alone if planes[plane, tap]) for tap in range(9)]
+    return [(plane, 1 / planes[plane, tap]) for tap, plane in enumerate(found)]
 
 
 def _as_floats(x: TensorType) -> TensorType:
@@ -88,7 +103,8 @@ class PackedMatMul(Op):
 class PackFilters(Op):
     """`(out, c, kh, kw) -> (groups, panels, kh * kw * c, width)`.
 
-    For Winograd's F(`tile`, 3) it is `(points, panels, c, width)`, transformed.
+    For Winograd's F(`tile`, 3) it is `(planes, panels, c, width)`: a plane for each transformed
+    point, and then the `INNER_TAPS` as they are, for the tiles that are computed directly.
     """
 
     name = "pack_filters"
@@ -102,7 +118,8 @@ class PackFilters(Op):
         out, channels, *kernel = weight.shape
         panels = sizes.ceil_div(out // self.groups, self.width)
         if self.tile:
-            return weight.with_shape(((self.tile + 2) ** 2, panels, channels, self.width))
+            planes = (self.tile + 2) ** 2 + len(INNER_TAPS)
+            return weight.with_shape((planes, panels, channels, self.width))
         return weight.with_shape(
             (self.groups, panels, sizes.product(kernel) * channels, self.width)
         )
@@ -110,7 +127,7 @@ class PackFilters(Op):
     def evaluate(self, weight: Array) -> Array:
         out, channels = weight.shape[:2]
         if self.tile:
-            spread = np.kron(*[WINOGRAD[self.tile][1]] * 2) @ weight.reshape(out, channels, 9).mT
+            spread = _planes(self.tile) @ weight.reshape(out, channels, 9).mT
             return _to_panels(spread.transpose(1, 2, 0).astype(weight.dtype), self.width)
         rows = weight.transpose(0, 2, 3, 1).reshape(self.groups, out // self.groups, -1)
         return _to_panels(rows.mT, self.width)
@@ -118,8 +135,8 @@ class PackFilters(Op):
     def undo(self, panels: Array, shape: Any) -> Array:
         rows = _from_panels(panels, shape[0] // self.groups)
         if self.tile:
-            inverse = np.linalg.pinv(np.kron(*[WINOGRAD[self.tile][1]] * 2))
-            return (rows.T @ inverse.T).reshape(shape).astype(panels.dtype)
+            taps = [rows[plane].T * scale for plane, scale in plain_taps(self.tile)]
+            return np.stack(taps, -1).reshape(shape).astype(panels.dtype)
         return rows.mT.reshape(shape[0], *shape[2:], shape[1]).transpose(0, 3, 1, 2)
 
 

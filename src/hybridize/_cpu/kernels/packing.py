@@ -8,7 +8,7 @@ from hybridize._compiler.schedule import Kernel
 from hybridize._cpu.codegen.builder import Int, Val, element_type
 from hybridize._cpu.kernels.base import Code, KernelBuilder, divides
 from hybridize._cpu.kernels.winograd import sandwich
-from hybridize._cpu.lowered import WINOGRAD, PackFilters, PackMatrix
+from hybridize._cpu.lowered import INNER_TAPS, WINOGRAD, PackFilters, PackMatrix
 from hybridize._cpu.target import Target
 from hybridize._ir import Dim, sizes
 
@@ -87,7 +87,8 @@ def pack_filters_code(target: Target, kernel: Kernel) -> Code:
                     k.store(tap([first_filter, c, i, j], mask), taps.at(place, element))
                 if op.tile:
                     nine = [k.load(taps.at(n * lanes, element), element, lanes) for n in range(9)]
-                    for value in sandwich(WINOGRAD[op.tile][1], [nine[:3], nine[3:6], nine[6:]]):
+                    points = sandwich(WINOGRAD[op.tile][1], [nine[:3], nine[3:6], nine[6:]])
+                    for value in (*points, *(nine[n] for n in INNER_TAPS)):
                         k.store(value, row)
                         row = row.at(k.loose(sizes.product(result.shape[1:])), element)
     return Code(

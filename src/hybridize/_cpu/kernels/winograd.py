@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import cast
 
+from hybridize._cpu.kernels.winograd_range import DIRECT, direct_unit, verdict_unit
+from hybridize._cpu.kernels.tiles import Tile
 from hybridize._compiler.schedule import Kernel
-from hybridize._cpu.codegen.builder import Val
+from hybridize._cpu.codegen.builder import Int, Val
 from hybridize._cpu.kernels.base import Code, KernelBuilder, Launch, Temporary
 from hybridize._cpu.kernels.blocking import Block, Product
 from hybridize._cpu.kernels.epilogues import Epilogue, Summary, launches_with, summary_of
@@ -54,19 +56,36 @@ class _Layout:
         self.runs = sizes.ceil_div(self.tiles, _RUN)
         self.input_row, self.sum_row = (self.points * n + _SKEW for n in (self.channels, self.out))
 
+    def existing(self, k: KernelBuilder, y: Int, x: Int) -> tuple[Val, Val]:
+        """How many of a tile's outputs are in the image, down and across."""
+        height, width = (k.value(k.loose(size)) for size in self.shape[1:3])
+        return k.least(height - y * self.m, self.m), k.least(width - x * self.m, self.m)
+
+    def verdict(self, inputs: Val, tile: Val) -> Val:
+        """Where a tile's verdict is kept: in the gap after its transformed pixels."""
+        return inputs.at(tile * self.input_row + self.points * self.channels, "float")
+
+
+def _list_pixels(k: KernelBuilder, s: _Layout, n: Int, y: Int, x: Int) -> Val:
+    """A table with the address of each pixel that a tile reads."""
+    image = Image(k, s.x, s.op.inner)
+    table = k.stack("ptr", s.points)
+    corner = image.corner(y * s.m, x * s.m)
+    with k.loop(0, s.side) as i:
+        for j in range(s.side):
+            address, inside = image.tap(n, corner, i, j)
+            zeros = k.zeros(s.channels, dtypes.float32)
+            k.store(k.select(inside, address, zeros), table.at(i * s.side + j))
+    return table
+
 
 def _transform_inputs(k: KernelBuilder, s: _Layout, first: Val, end: Val, rows: Val) -> None:
     """Here and below, `rows` is where the row of tile 0 would be."""
-    image = Image(k, s.x, s.op.inner)
-    table = k.stack("ptr", s.points)
     side = s.side
     with k.walk(first, end, [k.loose(size) for size in s.grid]) as (tile, (n, y, x)):
-        corner = image.corner(y * s.m, x * s.m)
-        with k.loop(0, side) as i:
-            for j in range(side):
-                address, inside = image.tap(n, corner, i, j)
-                zeros = k.zeros(s.channels, dtypes.float32)
-                k.store(k.select(inside, address, zeros), table.at(i * side + j))
+        table = _list_pixels(k, s, n, y, x)
+        judge = verdict_unit(s.target, s.m)
+        k.call_unit(judge, table, s.channels, *s.existing(k, y, x), s.verdict(rows, tile))
         row = rows.at(tile * s.input_row, "float")
         with k.loop(0, s.channels, s.lanes) as c:
             pixels = [k.load(table.at(i), "ptr").at(c, "float") for i in range(s.points)]
@@ -100,12 +119,30 @@ class _Products(Product):
             self.k.store(value, start.at(column, "float"), mask)
 
 
-def _transform_sums(k: KernelBuilder, s: _Layout, first: Val, end: Val, rows: Val) -> None:
+def _correct(k: KernelBuilder, s: _Layout, verdict: Val, row: Val, results: Val) -> None:
+    """Take the direct sums from the row, or clear the rounding error of windows of zeros."""
+    with k.loop(0, s.m * s.m) as position:
+        place = results.at(position * s.lanes, "float")
+        value = k.load(place, "float", s.lanes)
+        # A product, so that a weight that is NaN still shows.
+        value = k.select((verdict >> position & 1).ne(0), k.fma(value, 0, 0), value)
+        direct = k.load(row.at(position * s.out, "float"), "float", s.lanes)
+        k.store(k.select(verdict.eq(DIRECT), direct, value), place)
+
+
+def _transform_sums(
+    k: KernelBuilder, s: _Layout, first: Val, end: Val, inputs: Val, rows: Val
+) -> None:
     m, side, lanes = s.m, s.side, s.lanes
     height, width = (k.loose(size) for size in s.shape[1:3])
     epilogue, results = Epilogue(k, s.kernel.programs[0], lanes), k.stack("float", m * m * lanes)
     with k.walk(first, end, [k.loose(size) for size in s.grid]) as (tile, (n, y, x)):
-        down, across = k.least(height - y * m, m), k.least(width - x * m, m)
+        down, across = s.existing(k, y, x)
+        verdict = k.load(s.verdict(inputs, tile))
+        with k.when(verdict.eq(DIRECT)):
+            direct = direct_unit(Tile(s.target, dtypes.float32, s.op.packing.width // lanes), m)
+            operands = (_list_pixels(k, s, n, y, x), s.channels, k.pointer(s.packed), s.out)
+            k.call_unit(direct, *operands, rows.at(tile * s.sum_row, "float"))
         corner = (k.value(n) * height + y * m) * width + x * m
         with k.loop(0, s.out, lanes) as c:
             row = rows.at(tile * s.sum_row + c, "float")
@@ -113,6 +150,8 @@ def _transform_sums(k: KernelBuilder, s: _Layout, first: Val, end: Val, rows: Va
             square = [loaded[i * side : (i + 1) * side] for i in range(side)]
             for position, value in enumerate(sandwich(WINOGRAD[m][0], square)):
                 k.store(value, results.at(position * lanes, "float"))
+            with k.when(verdict.ne(0)):
+                _correct(k, s, verdict, row, results)
             with k.loop(0, down) as i, k.loop(0, across) as j:
                 value = k.load(results.at((i * m + j) * lanes, "float"), "float", lanes)
                 epilogue.finish(epilogue.row(corner + i * width + j), c, value, None)
@@ -155,7 +194,7 @@ def _in_three_steps(s: _Layout) -> tuple[list[Launch], Product]:
         first, end = _tiles_of(after, s, after.share(after.loose(s.runs), 2 * _RUN * s.sum_row))
     else:
         first, end = after.share(after.loose(s.tiles), 2 * s.sum_row)
-    _transform_sums(after, s, first, end, after.pointer(sums))
+    _transform_sums(after, s, first, end, after.pointer(inputs), after.pointer(sums))
     last = launches_with(after, _summarize(after, s, first, end))
     return [before.launch(), k.launch(), *last], product
 
@@ -175,7 +214,7 @@ def _in_one_step(s: _Layout, most_runs: int) -> tuple[list[Launch], Product]:
     product = _Products(k, s, inputs, sums)
     with k.loop(0, s.points) as point:
         product.compute(Block(point, first, end, k.value(0), k.value(product.panels)))
-    _transform_sums(k, s, first, end, sums)
+    _transform_sums(k, s, first, end, inputs, sums)
     return launches_with(k, _summarize(k, s, first, end)), product
 
 
