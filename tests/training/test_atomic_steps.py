@@ -119,6 +119,13 @@ def test_an_interrupted_step_that_calls_python_is_whole():
     interrupt_everywhere(hz.to_static(training.step), training.counts, stride=41)
 
 
+@pytest.mark.parametrize("second", [None, 2])
+def test_an_interrupted_imperative_update_is_whole(second):
+    training = Training()
+    training.step()
+    assert 1 in interrupt_everywhere(training.optimizer.step, training.tensor_counts, second, 211)
+
+
 def test_an_interrupted_program_is_whole():
     layer, program = nn.Linear(2, 1), hz.static.Program()
     for parameter in layer.parameters():

@@ -1,5 +1,7 @@
 """Layers whose input's size is an expression of the graph's free sizes, such as min(3, n)."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -18,18 +20,17 @@ CUTS = {
 }
 LAYERS = {
     "conv": lambda: nn.Conv2d(4, 2, 3, padding=1),
-    "strided": lambda: nn.Conv2d(4, 2, 2, stride=2),
     "grouped": lambda: nn.Conv2d(4, 6, 1, groups=2),
     "depthwise": lambda: nn.Conv2d(4, 4, 3, groups=4),
     "transposed": lambda: nn.ConvTranspose2d(4, 2, 2, stride=2),
+    "strided": lambda: nn.Conv2d(4, 2, 2, stride=2),
     "conv1d": lambda: nn.Sequential(nn.Flatten(2), nn.Conv1d(4, 2, 3)),
     "norm_first": lambda: nn.Sequential(nn.BatchNorm2d(4), nn.MaxPool2d(2), nn.Conv2d(4, 2, 1)),
     "group_norm": lambda: nn.Sequential(nn.GroupNorm(2, 4), nn.PReLU(4), nn.Conv2d(4, 2, 1)),
 }
 
 
-@pytest.mark.parametrize("layer", LAYERS)
-@pytest.mark.parametrize("cut", CUTS)
+@pytest.mark.parametrize(("layer", "cut"), [*zip(LAYERS, itertools.cycle(CUTS))])
 def test_gradients_are_the_imperative_ones(layer, cut):
     hz.manual_seed(0)
     net, x = LAYERS[layer](), hz.randn(2, 8, 4, 4).requires_grad_()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -9,12 +11,14 @@ import numpy as np
 
 from hybridize._autodiff.grads import read_gradient
 from hybridize._errors import ArgumentError, CaptureError
+from hybridize._host.turns import Turn, Write
 from hybridize._ir import dtypes
 from hybridize._marks import changing, guarded, trusted
 from hybridize._ops import checks, variables
 from hybridize._ops.creation import as_tensor
-from hybridize._ops.mode import eagerly, enable_grad, no_grad, outside_graph
-from hybridize._ops.tensor import Tensor, wrap
+from hybridize._ops.mode import eagerly, enable_grad, mode, no_grad, outside_graph
+from hybridize._ops.op import Array
+from hybridize._ops.tensor import Tensor, array_of, set_array, wrap
 from hybridize.optim._optimizer import Group, Optimizer, State
 from hybridize.optim._rules import AdagradRule, AdamRule, RMSpropRule, Rule, SGDRule
 
@@ -61,6 +65,7 @@ class _RuleOptimizer(Optimizer):
         if closure is not None:
             with enable_grad():
                 loss = closure()
+        updates = []
         for group in self.param_groups:
             rule, names = self._plan(group)
             settings = self._settings(group)
@@ -72,7 +77,12 @@ class _RuleOptimizer(Optimizer):
                     if names:
                         self._create_state(group, parameter)
                     state = [self.state[parameter][name] for name in names]
-                    _optimizer_step(rule, parameter, state, settings)
+                    if builder is None and _is_imperative():
+                        updates.append(_Update(rule, parameter, state, settings))
+                    else:
+                        _optimizer_step(rule, parameter, state, settings)
+        if updates:
+            _make_all(updates)
         return loss
 
     def _check_group(self, group: Group) -> None:
@@ -105,6 +115,44 @@ def _optimizer_step(
     if (grad := read_gradient(parameter)) is not None:
         with no_grad():
             rule.update(parameter, grad, state, settings)
+
+
+@trusted
+def _is_imperative() -> bool:
+    return mode.trace is None
+
+
+class _Update:
+    """One parameter's share of an imperative step. If interrupted, it can start again."""
+
+    def __init__(
+        self, rule: Rule, parameter: Tensor, state: Sequence[Tensor], settings: Sequence[Any]
+    ) -> None:
+        self.tensors = [parameter, *state]
+        self._step = functools.partial(_optimizer_step, rule, parameter, state, settings)
+        self.before: list[Array] = []
+
+    def __call__(self) -> None:
+        self.before = self.before or [array_of(tensor) for tensor in self.tensors]
+        for tensor, array in zip(self.tensors, self.before, strict=True):
+            set_array(tensor, array)
+        self._step()
+
+    def forget(self) -> None:
+        self.before = []
+
+
+def _make_all(updates: Sequence[_Update]) -> None:
+    """An interrupted step is finished, since to undo it would take a copy of every weight."""
+    writes: list[Write] = [write for update in updates for write in (update, update.forget)]
+    # An interruption may leave a `no_grad` block half entered.
+    for name in ("grad_enabled", "saved_grad_modes"):
+        writes.append(functools.partial(setattr, mode, name, copy.copy(getattr(mode, name))))
+
+    def begin(turn: Turn) -> None:
+        turn.writes = writes
+
+    Turn({id(tensor) for update in updates for tensor in update.tensors}).take(begin)
 
 
 @trusted
