@@ -64,6 +64,11 @@ class _Call(PythonBuilder):
         self.kind = self.variable(self.state.at(_KINDS))
         self.word = self.variable(self._pointer(_ARGUMENTS))
         self._take_arrays(misfit)
+        # Made first: that can start the garbage collector, which runs Python.
+        empty = self.call("PyList_New", "ptr", self._number(_OUTPUTS))
+        with self.when(empty.eq(0)):
+            self.finish(self.null)
+        self.call("PyObject_GC_UnTrack", "void", empty)  # other threads must not find its gaps
         record = self._prepare_offers()
         context, fixed = self._pointer(_CONTEXT), self.load(self.table, "ptr")
         self.store(self.integer(self.argument(2)), context.at(abi.THREADS))
@@ -74,8 +79,10 @@ class _Call(PythonBuilder):
         with self.when(thread.ne(0)):
             self.call("PyEval_RestoreThread", "void", thread)
         with self.when(status.ne(0)):
+            self.drop(empty)
             self.finish_with_integer(status)
-        results = self._give_results()
+        self.call("PyObject_GC_Track", "void", empty)
+        results = self._give_results(empty)
         with self.when(results.ne(0) & self._has_spent()):
             self._fill_cells(results)
         self.finish(results)
@@ -149,9 +156,9 @@ class _Call(PythonBuilder):
             self.drop(name)
         self.call("PyList_Append", "i32", _item(self, spent, _FINISHED), results)
 
-    def _give_results(self) -> Val:
+    def _give_results(self, empty: Val) -> Val:
         """The list, or null if an array cannot be made. Either way no block is lost."""
-        results = self.variable(self.call("PyList_New", "ptr", self._number(_OUTPUTS)))
+        results = self.variable(empty)
         self.word.set(self._pointer(_RESULTS))
         with self.loop(0, self._number(_OUTPUTS)) as position:
             (dtype, rank, size), words = self._next_kind(), self.word.get()
