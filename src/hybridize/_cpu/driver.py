@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -201,9 +202,9 @@ class Driver:
     def _clock(self) -> Any:
         if not self.monitored:
             return None
-        b, time = self.b, self.b.stack("i64", 2)
-        b.call("clock_gettime", "i32", b.value(abi.CLOCK, "i32"), time)
-        return b.load(time) * 1_000_000_000 + b.load(time.at(1))
+        b, now = self.b, self.b.stack("i64", 2)
+        b.call("clock_gettime", "i32", b.value(time.CLOCK_MONOTONIC, "i32"), now)
+        return b.load(now) * 1_000_000_000 + b.load(now.at(1))
 
     def _output(self, kernel: Kernel, value: Value, dead: list[Value]) -> Buffer:
         frame, base = self.frame, kernel.base

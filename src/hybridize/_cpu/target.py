@@ -5,12 +5,14 @@ from __future__ import annotations
 import functools
 import os
 import platform
+import sys
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import llvmlite.binding as llvm
 
-from hybridize._errors import ArgumentError
+from hybridize._errors import ArgumentError, UnsupportedError
 from hybridize._ir import DType
 
 _AVX2 = "+avx,+avx2,+fma,+bmi,+bmi2,+lzcnt,+popcnt,+sse4.2"
@@ -48,12 +50,26 @@ class Target:
         return self.name == "avx512"
 
 
+def has_native_code() -> bool:
+    """The run-time library needs POSIX threads and memory functions."""
+    return sys.platform != "win32"
+
+
+def _require_native_code() -> None:
+    if not has_native_code():
+        raise UnsupportedError(
+            "Native code needs Linux, macOS or WSL. On Windows itself, only imperative mode works: "
+            "set HYBRIDIZE_DISABLE=1 to run to_static functions and hybridized modules that way."
+        )
+
+
 def _unknown(name: str) -> ArgumentError:
     return ArgumentError(f"{name!r} is not a CPU. Choose from: {', '.join(_INSTRUCTION_SETS)}.")
 
 
 def named_target(name: str) -> Target:
     """A target for code that will run elsewhere, on Linux unless it has this architecture."""
+    _require_native_code()
     if name not in _INSTRUCTION_SETS:
         raise _unknown(name)
     architecture, *rest = _INSTRUCTION_SETS[name]
@@ -67,10 +83,17 @@ def _architecture() -> str:
     return {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
 
 
+def _host_features() -> Mapping[str, bool]:
+    try:
+        return dict(llvm.get_host_cpu_features())
+    except RuntimeError:  # as under some emulators; generic code needs no feature
+        return {}
+
+
 @functools.cache
 def supported_names() -> list[str]:
     """The instruction sets that this machine can run, the best first."""
-    have = llvm.get_host_cpu_features() if _architecture() == "x86_64" else {"neon": True}
+    have = _host_features() if _architecture() == "x86_64" else {"neon": True}
     return [
         name
         for name, (architecture, features, _, _) in _INSTRUCTION_SETS.items()
@@ -97,10 +120,11 @@ def _host(name: str) -> Target:
             f"HYBRIDIZE_CPU is {name}, which this machine cannot run. "
             f"Choose from: {', '.join(supported_names())}."
         )
-    has_bfloat16 = name == "avx512" and bool(llvm.get_host_cpu_features().get("avx512bf16"))
+    has_bfloat16 = name == "avx512" and bool(_host_features().get("avx512bf16"))
     l1, l2 = _cache_bytes(0, _USUAL_L1), _cache_bytes(2, _USUAL_L2)
     return replace(target, l1_bytes=l1, l2_bytes=l2, has_bfloat16=has_bfloat16)
 
 
 def host_target() -> Target:
+    _require_native_code()
     return _host(os.environ.get("HYBRIDIZE_CPU", "").strip().lower())

@@ -7,8 +7,10 @@ from collections.abc import Callable, Sequence
 from hybridize._compiler.backend import Backend, GeneratedCode
 from hybridize._cpu.backend import CpuBackend
 from hybridize._cpu.runtime.probes import Probes
-from hybridize._cpu.target import host_target
+from hybridize._cpu.target import has_native_code, host_target
 from hybridize._host.probes import Probe, ProbeTable
+
+__all__ = ["BACKENDS", "has_native_code", "probe_table"]
 
 # By `Options.device`. Each is asked anew for every graph, since the environment chooses the target.
 BACKENDS: dict[str, Callable[[], Backend[GeneratedCode]]] = {

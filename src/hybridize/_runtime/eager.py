@@ -10,8 +10,10 @@ from typing import Any
 from hybridize._ir import Dim, Symbol, TensorType
 from hybridize._ops import dispatch
 from hybridize._ops.convolution import Conv2d, ConvTranspose2d
+from hybridize._ops.mode import mode
 from hybridize._ops.op import Array, Op
 from hybridize._ops.trace import trace_function
+from hybridize._runtime.backends import has_native_code
 from hybridize._runtime.executable import Executable, Variant
 
 # Packed filters by the id of the weight, for as long as that lives.
@@ -61,7 +63,17 @@ def _table(variant: Variant, weight: Array) -> object:
     return tables[variant]
 
 
+def _without_kernels(op: Op, arrays: Sequence[Array]) -> Sequence[Array]:
+    try:
+        mode.use_kernels = False
+        return dispatch.evaluate(op, arrays)
+    finally:
+        mode.use_kernels = True
+
+
 def run_kernel(op: Op, arrays: Sequence[Array]) -> Sequence[Array]:
+    if not has_native_code():
+        return _without_kernels(op, arrays)
     executable = _executable(op, _pattern(op, arrays))
     if not executable.weights:
         return executable(arrays)

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import cast
 
-from hybridize._cpu.kernels.winograd_range import DIRECT, direct_unit, verdict_unit
-from hybridize._cpu.kernels.tiles import Tile
 from hybridize._compiler.schedule import Kernel
 from hybridize._cpu.codegen.builder import Int, Val
 from hybridize._cpu.kernels.base import Code, KernelBuilder, Launch, Temporary
 from hybridize._cpu.kernels.blocking import Block, Product
 from hybridize._cpu.kernels.epilogues import Epilogue, Summary, launches_with, summary_of
 from hybridize._cpu.kernels.products import Image
+from hybridize._cpu.kernels.tiles import Tile
+from hybridize._cpu.kernels.winograd_range import DIRECT, direct_unit, verdict_unit
 from hybridize._cpu.lowered import WINOGRAD, PackedConv
 from hybridize._cpu.target import Target
 from hybridize._ir import TensorType, dtypes, sizes

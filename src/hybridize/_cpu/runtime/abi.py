@@ -14,13 +14,12 @@ import ctypes
 import dataclasses
 import enum
 import functools
-import os
-import time
 
 from hybridize._cpu.codegen import cpython, units
 from hybridize._cpu.runtime import heap, pool
 from hybridize._cpu.target import Target, host_target, named_target
 from hybridize._errors import AllocationError, IndexingError, ShapeError
+from hybridize._locks import at_fork
 
 # The words of a context, after the head of the heap's list. `HOST` is null or `i64 host(site)`,
 # which finds its data at `MESSAGE` and returns 1 to go on.
@@ -28,7 +27,6 @@ from hybridize._errors import AllocationError, IndexingError, ShapeError
 # first looks for a block to write over.
 HOST, MESSAGE, THREADS, LAST_POLL, FAILED_SITE, OFFER, SLOTS = range(4, 11)
 POLL = -1  # the site with which a long loop lets the host handle signals and deadlines
-CLOCK = time.CLOCK_MONOTONIC
 
 
 class Status(enum.IntEnum):
@@ -79,7 +77,7 @@ class Runtime:
             addresses["hz_allocate"]
         )
         for name in ("hz_heap_after_fork", "hz_pool_after_fork"):
-            os.register_at_fork(after_in_child=ctypes.PYFUNCTYPE(None)(addresses[name]))
+            at_fork(after_in_child=ctypes.PYFUNCTYPE(None)(addresses[name]))
         # Workers run this code for as long as the process lives, even while Python shuts down.
         cpython.keep_forever(self)
 
