@@ -95,6 +95,14 @@ def test_a_decoding_loop_with_state_and_its_errors(tmp_path):
     assert call(normal(1, 5), "missing").returncode == 16
 
 
+def test_a_no_data_mark_stays_inside_its_windows(tmp_path):
+    net = nn.Conv2d(32, 32, 3, padding=1).eval()
+    x = normal(1, 32, 4, 4)
+    x[0, :, 0, 0] = -1e9
+    scores = nn.Sequential(net, nn.ZeroPad2d((-2, 0, -2, 0)), nn.Flatten()).eval()
+    assert_classifies(build(tmp_path, scores, [hz.InputSpec([1, 32, 4, 4])]), scores, x)
+
+
 def test_each_entry_point_is_a_function(tmp_path):
     first, second, spec = nn.Linear(3, 4), nn.Linear(4, 3), hz.InputSpec
     model = as_model(
