@@ -7,7 +7,7 @@ from collections.abc import Sequence as _Sequence
 
 # `name as name` tells a strict type checker that the name is public.
 # isort: off
-from hybridize._array import advice as _advice, methods as _methods
+from hybridize._array import advice as _advice, einops_backend as _einops, methods as _methods
 from hybridize._array.aliases import *
 from hybridize._array.creation import *
 from hybridize._array.einsum import *
@@ -26,6 +26,7 @@ from hybridize._array.statistics import *
 from hybridize._errors import (
     CaptureError as CaptureError,
     FormatError as FormatError,
+    HabitWarning as HabitWarning,
     HybridizeError as HybridizeError,
     ShapeError as ShapeError,
 )
@@ -102,6 +103,7 @@ __array_api_version__ = _methods.API_VERSION
 
 _publish(globals(), _advice.FOR_MODULE, plain=True)
 _methods.complete_tensor(package=_sys.modules[__name__])
+_einops.join_einops()
 
 
 def _run_kernel(op: _Op, arrays: _Sequence[_Array]) -> _Sequence[_Array]:

@@ -1,4 +1,4 @@
-"""The project's exceptions, and how they find the user's line."""
+"""The project's exceptions and warnings, and how they find the user's line."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from hybridize._marks import trust_module
 
 trust_module(__name__)
 
-_PACKAGE = os.path.dirname(__file__) + os.sep
+PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 
 
@@ -38,7 +38,9 @@ locator = _Locator()
 
 def is_library_file(file: str) -> bool:
     """Whether a file is ours or a top-level standard module, and so never the user's line."""
-    return file.startswith((_PACKAGE, "<frozen")) or os.path.dirname(file) == _STANDARD_LIBRARY
+    return (
+        file.startswith((PACKAGE_FOLDER, "<frozen")) or os.path.dirname(file) == _STANDARD_LIBRARY
+    )
 
 
 def user_location() -> Location | None:
@@ -51,6 +53,10 @@ def user_location() -> Location | None:
             return Location(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
         frame = frame.f_back
     return None
+
+
+class HabitWarning(UserWarning):
+    """A call is valid here, but NumPy or PyTorch would do something else with it."""
 
 
 class HybridizeError(Exception):

@@ -4,19 +4,31 @@ from __future__ import annotations
 
 from typing import Any
 
-from hybridize._array import elementwise, gathering, joining, shaping
-from hybridize._array.calling import CPU, on_tensor, public, require_cpu
+from hybridize._array import elementwise, gathering, habits, joining, products, shaping
+from hybridize._array.calling import CPU, ambiguous, on_tensor, public, require_cpu
 from hybridize._ir import dtypes
 from hybridize._ops import checks, creation, movement, scalar
 from hybridize._ops.mode import no_grad as inference_mode
 from hybridize._ops.tensor import Tensor
 
 __all__ = [
-    "clamp_max", "clamp_min", "device", "float", "hstack", "inference_mode", "int",
-    "masked_select", "numel", "select", "take_along_dim", "vstack",
+    "clamp_max", "clamp_min", "device", "diagonal", "float", "hstack", "inference_mode", "int",
+    "masked_select", "numel", "select", "take_along_dim", "trace", "vstack",
 ]  # fmt: skip
 
 float, int = dtypes.float32, dtypes.int32
+
+
+@ambiguous(habits.diagonal)
+def diagonal(x: Tensor, /, *, offset: Any = 0) -> Tensor:
+    """`linalg.diagonal`: a diagonal of the last two axes."""
+    return products.diagonal(x, offset=offset)
+
+
+@ambiguous(habits.diagonal)
+def trace(x: Tensor, /, *, offset: Any = 0, dtype: Any = None) -> Tensor:
+    """`linalg.trace`: the sum of a diagonal of the last two axes."""
+    return products.trace(x, offset=offset, dtype=dtype)
 
 
 def device(name: Any) -> str:

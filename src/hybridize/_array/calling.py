@@ -8,8 +8,9 @@ import math
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar, overload
 
+from hybridize._array.habits import Habit
 from hybridize._errors import ArgumentError, DTypeError, UnsupportedError
-from hybridize._ops import creation, variables
+from hybridize._ops import callers, creation, variables
 from hybridize._ops.mode import mode
 from hybridize._ops.tensor import Tensor
 
@@ -73,7 +74,11 @@ def _too_many_arguments(function: Function, given: int) -> str:
 
 
 def public(
-    function: Callable[..., Result], *, converts: bool = False, with_dim: Function | None = None
+    function: Callable[..., Result],
+    *,
+    converts: bool = False,
+    with_dim: Function | None = None,
+    habit: Habit | None = None,
 ) -> Callable[..., Result]:
     """Accept PyTorch's keywords, and count as one operation in a graph.
 
@@ -86,6 +91,10 @@ def public(
 
     @functools.wraps(function)
     def wrapper(*args: Any, **keywords: Any) -> Any:
+        if converts and args and not isinstance(args[0], Tensor):
+            args = (creation.as_tensor(args[0]), *args[1:])
+        if habit and 0 < len(args) <= most and (warning := habit(name, args, keywords)):
+            callers.warn_of_habit(warning)
         chosen: Function = function
         if keywords and not spellings.keys().isdisjoint(keywords):
             chosen = with_dim if with_dim and keywords.get("dim") is not None else function
@@ -94,8 +103,6 @@ def public(
             keywords = {key: value for key, value in keywords.items() if value is not None}
         if len(args) > most:
             raise DTypeError(_too_many_arguments(function, len(args)))
-        if converts and args and not isinstance(args[0], Tensor):
-            args = (creation.as_tensor(args[0]), *args[1:])
         if variables.Builder.exists and (builder := variables.builder_of(args, keywords)):
             return builder.call(chosen, args, keywords, name)
         if mode.trace is None:
@@ -111,11 +118,16 @@ def on_tensor(function: Callable[..., Result]) -> Callable[..., Result]:
     return public(function, converts=True)
 
 
+def ambiguous(habit: Habit) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
+    """`on_tensor`, for a function some spellings of which mean something else elsewhere."""
+    return functools.partial(public, converts=True, habit=habit)
+
+
 def or_with_dim(
-    with_dim: Callable[..., ResultWithDim],
+    with_dim: Callable[..., ResultWithDim], habit: Habit
 ) -> Callable[[Callable[..., Result]], DiffersWithDim[Result, ResultWithDim]]:
     """`on_tensor`, where PyTorch's function of this name differs and serves calls with `dim=`."""
-    decorate: Any = functools.partial(public, converts=True, with_dim=with_dim)
+    decorate: Any = functools.partial(public, converts=True, with_dim=with_dim, habit=habit)
     return decorate
 
 

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from hybridize._array.calling import on_tensor, public, require_cpu, unpacked
+from hybridize._array import habits
+from hybridize._array.calling import ambiguous, on_tensor, public, require_cpu, unpacked
 from hybridize._errors import ArgumentError
 from hybridize._ir import Dim, DType, dtypes, sizes
 from hybridize._ops import checks, creation, elementwise, movement, scalar
@@ -247,7 +248,7 @@ def triu(x: Tensor, /, k: Any = 0, *, diagonal: Any = None) -> Tensor:
     return _triangle(x, elementwise.greater_equal, k if diagonal is None else diagonal)
 
 
-@public
+@ambiguous(habits.meshgrid)
 def meshgrid(*arrays: Any, indexing: str = "xy") -> list[Tensor]:
     """Each vector spread over the grid of all. With "xy" the first two axes are swapped."""
     if indexing not in ("xy", "ij"):

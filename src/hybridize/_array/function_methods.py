@@ -46,7 +46,6 @@ class FunctionMethods:
     div = elementwise.div
     divide = elementwise.divide
     eq = elementwise.eq
-    equal = elementwise.equal
     erf = elementwise.erf
     exp = elementwise.exp
     expm1 = elementwise.expm1
@@ -132,20 +131,17 @@ class FunctionMethods:
     baddbmm = products.baddbmm
     bmm = products.bmm
     diag = products.diag
-    diagonal = products.diagonal
     dot = products.dot
     matmul = products.matmul
     mm = products.mm
     mv = products.mv
     outer = products.outer
     tensordot = products.tensordot
-    trace = products.trace
     vecdot = products.vecdot
 
     broadcast_to = shaping.broadcast_to
     expand_dims = shaping.expand_dims
     flatten = shaping.flatten
-    flip = shaping.flip
     matrix_transpose = shaping.matrix_transpose
     moveaxis = shaping.moveaxis
     movedim = shaping.movedim
@@ -210,10 +206,12 @@ class FunctionMethods:
     bernoulli = random.bernoulli
     clamp_max = aliases.clamp_max
     clamp_min = aliases.clamp_min
+    diagonal = aliases.diagonal
     masked_select = aliases.masked_select
     multinomial = random.multinomial
     numel = nelement = aliases.numel
     select = aliases.select
     take_along_dim = aliases.take_along_dim
+    trace = aliases.trace
     tril = creation.tril
     triu = creation.triu

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from hybridize._array.calling import on_tensor
+from hybridize._array import habits
+from hybridize._array.calling import ambiguous, on_tensor
 from hybridize._array.shaping import flat
 from hybridize._errors import ShapeError
 from hybridize._ir import Shape, dtypes, sizes
@@ -121,7 +122,7 @@ def bincount(x: Tensor, /, weights: Any = None, minlength: Any = 0) -> Tensor:
     return dispatch.apply(gathering.Scatter(0, True), blank, labels, amounts)
 
 
-@on_tensor
+@ambiguous(habits.nonzero)
 def nonzero(x: Tensor, /, *, as_tuple: bool = True) -> Any:
     """The indices of the elements that are not zero: one vector for each axis, or `argwhere`."""
     if not as_tuple:

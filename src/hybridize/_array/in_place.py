@@ -12,8 +12,9 @@ from typing import Any
 from hybridize._array import random
 from hybridize._array.elementwise import scaled
 from hybridize._array.generator import Generator
+from hybridize._errors import ArgumentError
 from hybridize._marks import uses_gradients
-from hybridize._ops import creation, indexing, movement
+from hybridize._ops import creation, movement, sharing
 from hybridize._ops.mode import no_grad
 from hybridize._ops.tensor import Tensor
 
@@ -24,7 +25,7 @@ _OPERATORS = (
 
 
 def _store(x: Tensor, new: Tensor) -> Tensor:
-    indexing.refuse_view(x)
+    x._refuse_view()
     x._assign(new)
     return x
 
@@ -153,15 +154,15 @@ class InPlaceMethods(UpdatingMethods):
     @property
     def data(self: Tensor) -> Tensor:
         """The value without its history. Changing it in place changes this tensor."""
-        data = _Data(self.detach())
+        data = _Data(self)
         data._owner = self
         data._is_view = self._is_view
-        return data
+        return sharing.link(data, self, sharing.How.DETACHED)
 
     @data.setter
     def data(self: Tensor, value: Any) -> None:
         with no_grad():
-            self._assign(creation.as_tensor(value))
+            self._assign(creation.as_tensor(value), quietly=True)
 
     def copy_(self: Tensor, source: Any) -> Tensor:
         """Take the value of `source`, broadcast and converted as needed."""
@@ -211,18 +212,26 @@ class _Data(Tensor):
     __slots__ = ("_owner",)
     _owner: Tensor
 
-    def _assign(self, new: Tensor) -> None:
+    def _refuse_view(self) -> None:
+        self._owner._refuse_view()
+
+    def _take_shape(self, new: Tensor, method: str) -> None:
+        raise ArgumentError(
+            f"The shape of .data cannot change. Write x = x.detach().{method}(...)."
+        )
+
+    def _assign(self, new: Tensor, quietly: bool = False) -> None:
         with no_grad():
-            self._owner._assign(new)
-            super()._assign(new)
+            self._owner._assign(new, quietly)
+            super()._assign(new, quietly=True)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         with no_grad():
             self._owner[key] = value
-            super()._assign(self._owner)
+            super()._assign(self._owner, quietly=True)
 
     def __reduce__(self) -> Any:
-        return self.detach().__reduce__()
+        return self._without_history().__reduce__()
 
 
 def _from_the_present(method: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -231,7 +240,7 @@ def _from_the_present(method: Callable[..., Tensor]) -> Callable[..., Tensor]:
     @functools.wraps(method)
     def refreshed(self: _Data, /, *args: Any, **keywords: Any) -> Tensor:
         with no_grad():
-            Tensor._assign(self, self._owner)
+            Tensor._assign(self, self._owner, quietly=True)
         return method(self, *args, **keywords)
 
     return refreshed

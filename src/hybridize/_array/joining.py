@@ -6,13 +6,15 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+from hybridize._array import habits
 from hybridize._array.calling import listed, on_tensor, or_with_dim, public
 from hybridize._array.shaping import flat
 from hybridize._errors import ArgumentError, DTypeError
 from hybridize._ir import Dim, dtypes, sizes
 from hybridize._ops import checks, creation, dispatch, elementwise, movement, reductions, scalar
 from hybridize._ops.gathering import Scatter, Take
-from hybridize._ops.tensor import Tensor, as_view
+from hybridize._ops.sharing import How, view
+from hybridize._ops.tensor import Tensor
 
 __all__ = [
     "cat", "chunk", "concat", "concatenate", "narrow", "pad", "repeat", "repeat_interleave", "roll",
@@ -45,7 +47,7 @@ def unstack(x: Tensor, /, axis: int = 0) -> tuple[Tensor, ...]:
 def _pieces(x: Tensor, lengths: Sequence[Dim], axis: int) -> tuple[Tensor, ...]:
     starts = itertools.accumulate(lengths, initial=0)
     pairs = zip(starts, lengths, strict=False)
-    return tuple(as_view(movement.narrow(x, axis, start, length)) for start, length in pairs)
+    return tuple(view(movement.narrow(x, axis, *pair), x, How.NARROWED) for pair in pairs)
 
 
 def _count(number: Any, what: str) -> Dim:
@@ -76,7 +78,7 @@ def split_by_size(x: Tensor, /, sections: Any, axis: int = 0) -> tuple[Tensor, .
     return _pieces(x, lengths, axis)
 
 
-@or_with_dim(split_by_size)
+@or_with_dim(split_by_size, habits.split)
 def split(x: Tensor, /, sections: Any, axis: int = 0) -> tuple[Tensor, ...]:
     """Split into a number of equal pieces, or at the listed positions, as NumPy does.
 
@@ -119,7 +121,7 @@ def narrow(x: Tensor, /, axis: int, start: Any, length: Any) -> Tensor:
     message = "{} elements from position {} do not fit in an axis of size {}."
     for room in (offset, count, size - offset - count):
         checks.require_at_least(room, 0, message, count, first, size)
-    return as_view(movement.narrow(x, axis, offset, count))
+    return view(movement.narrow(x, axis, offset, count), x, How.NARROWED)
 
 
 @on_tensor
@@ -134,7 +136,7 @@ def unfold(x: Tensor, /, dimension: int, size: Any, step: Any) -> Tensor:
         checks.require_at_least(room, 0, message, width, length)
     starts = elementwise.multiply(creation.iota((length - width) // stride + 1, 0, 2), stride)
     windows = dispatch.apply(Take(axis), x, starts + creation.iota(width, 1, 2))
-    return as_view(movement.move_axis(windows, axis + 1, -1))
+    return view(movement.move_axis(windows, axis + 1, -1), x, How.SPREAD)
 
 
 @on_tensor

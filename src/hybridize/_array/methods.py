@@ -15,13 +15,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from hybridize._array import advice, creation, elementwise, info, joining, products, shaping
+from hybridize._array import advice, creation, elementwise, habits, info, joining, products, shaping
 from hybridize._array.calling import CPU, on_tensor, require_cpu, unpacked
 from hybridize._array.function_methods import FunctionMethods
 from hybridize._array.in_place import InPlaceMethods
 from hybridize._errors import ArgumentError, ShapeError, UnsupportedError
 from hybridize._ir import DType, dtypes
-from hybridize._ops import scalar
+from hybridize._ops import callers, scalar, sharing
 from hybridize._ops.tensor import Tensor
 
 API_VERSION = "2024.12"
@@ -94,7 +94,23 @@ class Methods(FunctionMethods, InPlaceMethods, Conversions):
         counts = unpacked(repeats)
         if axis is not ...:  # even None, which `np.repeat` passes
             return joining.repeat(self, counts, axis)
-        return (joining.tile if isinstance(counts, tuple | list) else joining.repeat)(self, counts)
+        if isinstance(counts, tuple | list):
+            return joining.tile(self, counts)
+        is_number = not getattr(counts, "ndim", 0)
+        is_once = type(counts) is int and counts <= 1
+        if self.ndim == 1 and self.type.size not in (0, 1) and is_number and not is_once:
+            callers.warn_of_habit(habits.REPEAT)
+        return joining.repeat(self, counts)
+
+    def equal(self: Tensor, other: Any, /) -> Tensor:
+        callers.warn_of_habit(habits.EQUAL)
+        return elementwise.equal(self, other)
+
+    def flip(self: Tensor, *args: Any, **keywords: Any) -> Tensor:
+        """The function `flip`. Only PyTorch has it as a method, and there it makes no view."""
+        flipped = shaping.flip(self, *args, **keywords)
+        sharing.disown(flipped)
+        return flipped
 
     def split(self: Tensor, sections: Any, *args: Any, **keywords: Any) -> tuple[Tensor, ...]:
         """Pieces of the given lengths, as in PyTorch; with `axis=`, NumPy's `split`."""
@@ -130,8 +146,8 @@ class Methods(FunctionMethods, InPlaceMethods, Conversions):
         return self.clone()
 
     def contiguous(self: Tensor) -> Tensor:
-        """The tensor itself: its layout in memory cannot be seen."""
-        return self
+        """The tensor itself or, for a view, one that may be written to. No memory is copied."""
+        return sharing.contiguous(self)
 
     def is_contiguous(self: Tensor) -> bool:
         return True

@@ -20,11 +20,12 @@ from hybridize._ops import (
     reductions,
     scalar,
 )
-from hybridize._ops.tensor import Tensor, as_view
+from hybridize._ops.sharing import How, view
+from hybridize._ops.tensor import Tensor
 
 __all__ = [
-    "addmm", "addmv", "baddbmm", "bmm", "diag", "diagonal", "dot", "matmul", "mm", "mv", "outer",
-    "tensordot", "trace", "vecdot",
+    "addmm", "addmv", "baddbmm", "bmm", "diag", "dot", "matmul", "mm", "mv", "outer", "tensordot",
+    "vecdot",
 ]  # fmt: skip
 
 
@@ -104,7 +105,8 @@ def diagonal(x: Tensor, /, *, offset: Any = 0) -> Tensor:
     top, left = sizes.larger(-shift, 0), sizes.larger(shift, 0)
     length = sizes.larger(sizes.smaller(rows - top, columns - left), 0)
     merged = movement.reshape_unchecked(x, (*batch, rows * columns))
-    return as_view(movement.narrow(merged, -1, top * columns + left, length, columns + 1))
+    elements = movement.narrow(merged, -1, top * columns + left, length, columns + 1)
+    return view(elements, x, How.SCATTERED)
 
 
 @on_tensor

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from hybridize._array.calling import on_tensor
+from hybridize._array import habits
+from hybridize._array.calling import ambiguous, on_tensor
 from hybridize._array.elementwise import floating
 from hybridize._array.gathering import along_axis
 from hybridize._array.shaping import flat
@@ -54,7 +55,7 @@ def _median_along(x: Tensor, axis: int, keepdims: bool) -> Selected:
     return _selected(x, middle, axis, keepdims)
 
 
-@on_tensor
+@ambiguous(habits.median)
 def median(x: Tensor, /, axis: int | None = None, keepdims: bool = False) -> Any:
     """The middle element, or the lower of two. Along an axis, `(values, indices)`."""
     x = movement.with_rank(x, 1)

@@ -8,7 +8,8 @@ from hybridize._array.calling import listed, on_tensor, public
 from hybridize._errors import ArgumentError, AxisError
 from hybridize._ir import sizes
 from hybridize._ops import checks, creation, movement, products, scalar
-from hybridize._ops.tensor import Tensor, as_view
+from hybridize._ops.sharing import How, link, view
+from hybridize._ops.tensor import Tensor
 
 __all__ = [
     "broadcast_arrays", "broadcast_to", "expand_dims", "flatten", "flip", "matrix_transpose",
@@ -25,7 +26,7 @@ def flat(x: Tensor) -> Tensor:
 def reshape(x: Tensor, /, shape: Any, *, copy: bool | None = None) -> Tensor:
     """The same elements in another shape. One size may be -1."""
     result = movement.reshape(x, shape)
-    return result if copy else as_view(result)
+    return result if copy else view(result, x, How.RESHAPED)
 
 
 @on_tensor
@@ -36,7 +37,8 @@ def flatten(x: Tensor, /, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     if start > end:
         raise AxisError(f"flatten cannot start at axis {start} and end at axis {end}. Swap them.")
     merged = sizes.product(shape[start : end + 1])
-    return movement.reshape_unchecked(x, (*shape[:start], merged, *shape[end + 1 :]))
+    result = movement.reshape_unchecked(x, (*shape[:start], merged, *shape[end + 1 :]))
+    return link(result, x, How.RESHAPED)  # a copy in NumPy, so it may be written to
 
 
 @on_tensor
@@ -52,7 +54,7 @@ def expand_dims(x: Tensor, /, axis: Any = 0) -> Tensor:
     rank, old = x.ndim + len(listed(axis)), iter(x.type.shape)
     added = checks.normal_axes(axis, rank)
     shape = [1 if place in added else next(old) for place in range(rank)]
-    return as_view(movement.reshape_unchecked(x, shape))
+    return view(movement.reshape_unchecked(x, shape), x, How.RESHAPED)
 
 
 @on_tensor
@@ -67,13 +69,15 @@ def squeeze(x: Tensor, /, axis: Any = None) -> Tensor:
     for index in axes:
         message = f"Axis {index} of shape {{}} cannot be squeezed. Its size must be 1."
         checks.require_equal(shape[index], 1, message, shape)
-    return as_view(movement.reshape_unchecked(x, [s for a, s in enumerate(shape) if a not in axes]))
+    kept = [size for index, size in enumerate(shape) if index not in axes]
+    return view(movement.reshape_unchecked(x, kept), x, How.RESHAPED)
 
 
 @on_tensor
 def permute_dims(x: Tensor, /, axes: Any) -> Tensor:
     """`x` with its axes in the given order."""
-    return as_view(movement.transpose(x, listed(axes)))
+    order = listed(axes)
+    return view(movement.transpose(x, order), x, How.PERMUTED, order)
 
 
 @on_tensor
@@ -96,7 +100,7 @@ def transpose(x: Tensor, /, *order: Any, axes: Any = None) -> Tensor:
 @on_tensor
 def matrix_transpose(x: Tensor, /) -> Tensor:
     """`x` with its last two axes swapped."""
-    return as_view(products.matrix_transpose(x))
+    return view(products.matrix_transpose(x), x, How.PERMUTED, (*range(x.ndim - 2), -1, -2))
 
 
 @on_tensor
@@ -114,7 +118,7 @@ def moveaxis(x: Tensor, source: Any, destination: Any, /) -> Tensor:
 @on_tensor
 def flip(x: Tensor, /, axis: Any = None) -> Tensor:
     """`x` backwards along some axes, by default all."""
-    return as_view(movement.flip(x, checks.normal_axes(axis, x.ndim)))
+    return view(movement.flip(x, checks.normal_axes(axis, x.ndim)), x, How.SCATTERED)
 
 
 @on_tensor
@@ -131,7 +135,7 @@ def rot90(x: Tensor, /, k: int = 1, axes: Any = (0, 1)) -> Tensor:
 
 @on_tensor
 def broadcast_to(x: Tensor, /, shape: Any) -> Tensor:
-    return as_view(movement.broadcast_to(x, scalar.to_shape(shape)))
+    return view(movement.broadcast_to(x, scalar.to_shape(shape)), x, How.SPREAD)
 
 
 @public

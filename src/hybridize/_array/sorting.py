@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from hybridize._array import habits
 from hybridize._array.calling import on_tensor, or_with_dim
 from hybridize._array.gathering import along_axis
 from hybridize._array.shaping import flat
@@ -50,7 +51,7 @@ def _sort_with_indices(
     return Selected(along_axis(x, indices, axis % x.ndim), indices)
 
 
-@or_with_dim(_sort_with_indices)
+@or_with_dim(_sort_with_indices, habits.sort)
 def sort(x: Tensor, /, axis: int = -1, *, descending: bool = False, stable: bool = True) -> Tensor:
     """`x` sorted along an axis. With `dim=` the indices are returned too, as in PyTorch."""
     return _sort_with_indices(x, axis, descending=descending).values

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from hybridize._array.calling import DiffersWithDim, on_tensor, or_with_dim
+from hybridize._array import habits
+from hybridize._array.calling import DiffersWithDim, ambiguous, on_tensor, or_with_dim
 from hybridize._array.elementwise import floating, isfinite
 from hybridize._array.gathering import along_axis
 from hybridize._array.shaping import flat, squeeze
@@ -56,11 +57,11 @@ def _extreme(
 
     function.__name__ = function.__qualname__ = reduce.__name__
     function.__doc__ = "Along axes or, as in PyTorch, element by element with a second tensor."
-    return or_with_dim(_with_indices(find))(function)
+    return or_with_dim(_with_indices(find), habits.extreme)(function)
 
 
-sum = on_tensor(reductions.sum)
-prod = on_tensor(reductions.prod)
+sum = ambiguous(habits.total)(reductions.sum)
+prod = ambiguous(habits.total)(reductions.prod)
 mean = on_tensor(reductions.mean)
 any = on_tensor(reductions.any)
 all = on_tensor(reductions.all)
@@ -77,7 +78,7 @@ def count_nonzero(x: Tensor, /, axis: Any = None, *, keepdims: bool = False) -> 
     return reductions.sum(elementwise.astype(x, dtypes.bool_), axis, keepdims=keepdims)
 
 
-@on_tensor
+@ambiguous(habits.total)
 def nansum(x: Tensor, /, axis: Any = None, keepdims: bool = False, *, dtype: Any = None) -> Tensor:
     """The sum of the elements that are not NaN."""
     numbers = elementwise.where(x != x, False, x)
@@ -125,8 +126,8 @@ def _spread(name: str, default: float) -> Callable[..., Tensor]:
     return function
 
 
-var = or_with_dim(_spread("var", 1.0))(_spread("var", 0.0))
-std = or_with_dim(_spread("std", 1.0))(_spread("std", 0.0))
+var = or_with_dim(_spread("var", 1.0), habits.spread)(_spread("var", 0.0))
+std = or_with_dim(_spread("std", 1.0), habits.spread)(_spread("std", 0.0))
 
 
 def _running(kind: str, x: Tensor, axis: int | None, dtype: Any, include_initial: bool) -> Tensor:
@@ -155,13 +156,13 @@ def cumulative_prod(
     return _running("prod", x, axis, dtype, include_initial)
 
 
-@on_tensor
+@ambiguous(habits.total)
 def cumsum(x: Tensor, /, axis: int | None = None, *, dtype: Any = None) -> Tensor:
     """The running sum. Without an axis, `x` is flattened first."""
     return _running("sum", flat(x) if axis is None else x, axis, dtype, False)
 
 
-@on_tensor
+@ambiguous(habits.total)
 def cumprod(x: Tensor, /, axis: int | None = None, *, dtype: Any = None) -> Tensor:
     """The running product. Without an axis, `x` is flattened first."""
     return _running("prod", flat(x) if axis is None else x, axis, dtype, False)

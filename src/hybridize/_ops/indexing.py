@@ -9,11 +9,23 @@ import numpy as np
 
 from hybridize._errors import ArgumentError, IndexingError
 from hybridize._ir import Dim, Shape, Size, dtypes, sizes
-from hybridize._ops import checks, creation, dispatch, elementwise, gathering, movement, scalar
+from hybridize._ops import (
+    callers,
+    checks,
+    creation,
+    dispatch,
+    elementwise,
+    gathering,
+    movement,
+    scalar,
+    sharing,
+)
 from hybridize._ops.mode import mode
-from hybridize._ops.tensor import Tensor, array_of, as_view, trace_of, wrap
+from hybridize._ops.sharing import How
+from hybridize._ops.tensor import Tensor, array_of, trace_of, wrap
 
 _PLAIN_BOUNDS = frozenset((int, type(None)))
+_INDEXED = How.INDEXED  # looking up an enum's member is slow
 
 
 def slice_window(key: slice, size: Dim) -> tuple[Dim, Dim, Dim]:
@@ -137,11 +149,37 @@ def _select(shape: Shape, key: Any) -> _Selection:
             found.picked[found.add(sizes.product(covered))] = gathering.flat_nonzero(item)
         elif has_tensor:
             index = item if isinstance(item, Tensor) else creation.size_value(item)
+            if index.dtype == dtypes.uint8:
+                _warn_of_mask(index.type.shape, left)
             size = left.pop(0)
             found.picked[found.add(size)] = gathering.valid_indices(index, size)
         else:
             found.dropped.append(found.add(left[0], (_position(item, left.pop(0)), 1, 1)))
     return found
+
+
+def _warn_of_mask(shape: Shape, axes: list[Dim]) -> None:
+    fits = (sizes.known_equal(a, b) is not False for a, b in zip(shape, axes, strict=False))
+    if len(shape) <= len(axes) and all(fits):
+        callers.warn_of_habit(
+            "A uint8 index holds positions here, as in NumPy, and is a mask in PyTorch. "
+            "Write index.bool() for a mask, or index.long() for positions."
+        )
+
+
+def _warn_of_order(found: _Selection) -> None:
+    """PyTorch applies integers first, so that they do not separate the tensors in a key."""
+    if not found.separated:
+        return
+    arrays = [axis for axis, index in found.picked.items() if index.ndim]
+    others = [axis for axis in range(len(found.shape)) if axis not in found.picked]
+    is_together = not any(arrays[0] < axis < arrays[-1] for axis in others)
+    if is_together and others and others[0] < arrays[0]:
+        callers.warn_of_habit(
+            "Where a slice separates an integer from a tensor in an index, the tensor's axes come "
+            "first here, as in NumPy, and stay in place in PyTorch. Index in two steps, as in "
+            "x[0][:, index], or keep the axis, as in x[0:1, :, index]."
+        )
 
 
 def _require_mask(mask: Shape, covered: Shape, or_empty: bool = False) -> None:
@@ -181,23 +219,25 @@ def _plain_view(x: Tensor, key: Any) -> Tensor | None:
     if not (all(map(_is_basic, key)) if type(key) is tuple else _is_basic(key)):
         return None
     try:
-        return as_view(wrap(np.asarray(x._data[key])))  # type: ignore[index]  # no trace
+        part = wrap(np.asarray(x._data[key]))  # type: ignore[index]  # no trace
     except (IndexError, ValueError, OverflowError):
         return None
+    return sharing.view(part, x, _INDEXED, key)
 
 
 def get_item(x: Tensor, key: Any) -> Tensor:
     if (view := _plain_view(x, key)) is not None:
         return view
     found = _select(x.type.shape, key)
+    _warn_of_order(found)
     window = _reshaped(x, found.shape)
     window = window if found.is_whole else dispatch.apply(found.slicer, window)
     if not found.picked:
-        return as_view(movement.reshape_unchecked(window, found.kept_shape))
+        return sharing.view(movement.reshape_unchecked(window, found.kept_shape), x, _INDEXED, key)
     merged, axis = _merged(window, found)
     indices = found.flat_indices()
     taken = dispatch.apply(gathering.Take(axis), merged, indices)
-    return taken if indices.ndim else as_view(taken)
+    return taken if indices.ndim else sharing.view(taken, x, _INDEXED, key)
 
 
 def _spread(value: Tensor, shape: Shape) -> Tensor:
@@ -256,16 +296,8 @@ def _write_in_place(x: Tensor, found: _Selection, value: Tensor) -> None:
     window[key] = array_of(_spread(value, selected))
 
 
-def refuse_view(x: Tensor) -> None:
-    if x._is_view:
-        raise ArgumentError(
-            "This tensor was sliced or reshaped from another, and writing to it would not change "
-            "that one. Index the original in one step, as in t[i, j] = v, or write to a .clone()."
-        )
-
-
 def set_item(x: Tensor, key: Any, value: Any) -> None:
-    refuse_view(x)
+    sharing.refuse_view(x)
     update = creation.as_tensor(value, x.dtype)
     if isinstance(key, Tensor) and key.dtype.kind == "b" and not update.ndim and key.ndim <= x.ndim:
         _require_mask(key.type.shape, x.type.shape[: key.ndim])
@@ -273,9 +305,13 @@ def set_item(x: Tensor, key: Any, value: Any) -> None:
         x._assign(elementwise.where(mask, update, x))
         return
     found = _select(x.type.shape, key)
+    if update.type.size != 1:
+        _warn_of_order(found)
     involved = [x, update, *found.picked.values()]
     taped = mode.grad_enabled and (x.requires_grad or update.requires_grad)
     if taped or trace_of(involved) is not None:
         x._assign(_with_selection(x, found, update, False))
     else:
+        if x._steps is not None:
+            sharing.warn_of_write(x)
         _write_in_place(x, found, update)

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hybridize._errors import DTypeError, GradientError, ShapeError
+from hybridize._errors import PACKAGE_FOLDER, DTypeError, GradientError, ShapeError
 from hybridize._ir import DType, Size, TensorType, Value, dtypes
+from hybridize._ops import callers, sharing
 from hybridize._ops.mode import eagerly, mode
 from hybridize._ops.op import Array
 
@@ -49,7 +50,11 @@ def _operators(name: str) -> tuple[Operator, Operator, Operator]:
         result = plain(self, other)
         if result is NotImplemented:
             return result
-        self._assign(result)
+        is_written_back = False
+        if self._steps is not None:
+            references = sys.getrefcount(self)
+            is_written_back = sharing.is_written_back(self, references, sys._getframe(1))
+        self._assign(result, quietly=is_written_back)
         return self
 
     return plain, _operator(name, reflected=True), in_place
@@ -72,6 +77,24 @@ class Count(int):
         return getattr(ufunc, method)(*plain, **keywords)
 
 
+class _Converter(TensorType):
+    """`x.type` as users get it, which PyTorch's users call to convert `x`."""
+
+    tensor: Tensor
+
+    def __call__(self, dtype: Any, non_blocking: bool = False) -> Tensor:
+        return self.tensor._converted(dtype)
+
+    def __repr__(self) -> str:
+        return repr(TensorType(*self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TensorType, tuple(self)
+
+
+_new_tuple = tuple.__new__  # twice as quick as a named tuple's own
+
+
 def _sizes(shape: tuple[Any, ...], dim: int | None) -> Any:
     return shape if dim is None else shape[checks.normal_axis(dim, len(shape))]
 
@@ -82,30 +105,48 @@ class Tensor(Methods):
     Most functions, such as `sum` and `reshape`, are also its methods.
     """
 
-    __slots__ = ("__weakref__", "_data", "_edge", "_grad", "_is_view", "_trace")
+    __slots__ = ("__weakref__", "_data", "_edge", "_grad", "_is_view", "_steps", "_trace")
 
     _data: Array | Value  # nobody writes to the array; it is a `Value` just if there is a `_trace`
     _edge: tape.Edge | None
     _grad: Tensor | None
     _is_view: bool  # NumPy would have made a view here, so a write would be expected to go through
+    _steps: tuple[sharing.Step, ...] | None  # from what, if that is known
     _trace: Trace | None
 
     def __init__(self, data: Any, dtype: Any = None, requires_grad: bool = False) -> None:
         made = creation.as_tensor(data, dtype)
-        made = made.detach() if made is data or made.dtype.kind == "f" else made
+        made = made._without_history() if made is data or made.dtype.kind == "f" else made
         self._data = made._data
         self._trace = made._trace
-        self._edge = self._grad = None
+        self._edge = self._grad = self._steps = None
         self._is_view = False
         self.requires_grad = requires_grad
+        if dtype is not None or isinstance(data, Tensor) or self._data.dtype == dtypes.float32:
+            return
+        if mode.trace or not sys._getframe(1).f_code.co_filename.startswith(PACKAGE_FOLDER):
+            callers.warn_of_habit(
+                f"Tensor(data) is {self.dtype} here. PyTorch makes float32, and takes an integer for "
+                "a size. Write hz.tensor(data), with a dtype if it is to be another."
+            )
 
     @property
     def type(self) -> TensorType:
-        """The dtype and shape, with free sizes as `Size` expressions."""
-        data = self._data
-        if self._trace is not None:
-            return self._trace.refine_type(value_of(self).type)
-        return TensorType(data.dtype, data.shape)
+        """The dtype and shape, with free sizes as `Size` expressions. `type(dtype)` converts."""
+        if self._trace is None:
+            data = self._data
+            found = _new_tuple(TensorType, (data.dtype, data.shape))
+        else:
+            found = self._trace.refine_type(value_of(self).type)
+        # Our own code keeps types for long, and must not keep the tensor with them.
+        if sys._getframe(1).f_code.co_filename.startswith(PACKAGE_FOLDER):
+            return found
+        converter = _Converter(*found)
+        converter.tensor = self
+        return converter
+
+    def _converted(self, dtype: Any, non_blocking: bool = False) -> Tensor:
+        return self.to(dtype=dtype)
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -176,6 +217,15 @@ class Tensor(Methods):
         tape.backward(self, grad, create_graph)
 
     def detach(self) -> Tensor:
+        """The value without its history, as a separate tensor."""
+        if mode.trace is None and self._trace is None:
+            is_ours = sys._getframe(1).f_code.co_filename.startswith(PACKAGE_FOLDER)
+        else:
+            is_ours = callers.calling_user() is None
+        result = self._without_history()
+        return result if is_ours else sharing.link(result, self, sharing.How.DETACHED)
+
+    def _without_history(self) -> Tensor:
         if mode.trace is None and self._trace is None:
             return wrap(self._data)
         return elementwise.stop_gradient(self)
@@ -183,7 +233,7 @@ class Tensor(Methods):
     def clone(self) -> Tensor:
         """A tensor of its own with the same value. Gradients flow through it."""
         if not mode.grad_enabled:
-            return self.detach()
+            return self._without_history()
         if not self.requires_grad:
             return self._snapshot()
         return dispatch.apply(elementwise.Elementwise("identity"), self)
@@ -229,6 +279,7 @@ class Tensor(Methods):
     def _take_shape(self, new: Tensor, method: str) -> None:
         """Become `new`, which `method` has made of the same elements."""
         self._require_changeable()
+        self._steps = self._steps and new._steps
         if trace := mode.trace or self._trace:
             trace.reshape_cell(self, new, method)
             return
@@ -237,8 +288,13 @@ class Tensor(Methods):
         if mode.grad_enabled or not self.is_leaf:
             self._edge = new._edge
 
-    def _assign(self, new: Tensor) -> None:
+    def _refuse_view(self) -> None:
+        sharing.refuse_view(self)
+
+    def _assign(self, new: Tensor, quietly: bool = False) -> None:
         """Change the value under every name for this tensor. Its shape and dtype stay."""
+        if self._steps is not None and not quietly:
+            sharing.warn_of_write(self)
         if self._edge is not None:
             self._require_changeable()
         new = self._fitted(new, "result")
@@ -370,7 +426,7 @@ def wrap(data: Array | Value) -> Tensor:
     """A tensor that takes over an array, which nobody may write to afterwards."""
     tensor = object.__new__(Tensor)
     tensor._data = data
-    tensor._edge = tensor._grad = tensor._trace = None
+    tensor._edge = tensor._grad = tensor._steps = tensor._trace = None
     tensor._is_view = False
     return tensor
 
@@ -405,7 +461,8 @@ def trace_of(tensors: Iterable[Tensor]) -> Trace | None:
 
 
 def as_view(tensor: Tensor) -> Tensor:
-    """Mark a new tensor that NumPy would have made a view, so that item assignment is refused."""
+    """Mark a new tensor as a view of an unknown base, so that item assignment is refused."""
+    tensor._steps = None
     tensor._is_view = True
     return tensor
 

@@ -10,6 +10,7 @@ from typing import Any
 from hybridize._errors import CaptureError, GradientError, Location, user_location
 from hybridize._ir import Block, Dim, Graph, Node, Size, Source, Symbol, TensorType, Value, sizes
 from hybridize._ops import tape
+from hybridize._ops.callers import Caller
 from hybridize._ops.elementwise import STOP_GRADIENT
 from hybridize._ops.mode import mode, set_grad_enabled
 from hybridize._ops.movement import Reshape
@@ -290,6 +291,16 @@ class Trace:
         if (value, type) not in cache:
             cache[value, type] = self.add_node(Reshape(type.shape), [value], [type]).result
         return cache[value, type]
+
+    # What a trace that interprets the user's code knows better than Python does.
+
+    def interpreted_callers(self) -> Iterator[Caller]:
+        """The running lines that have no Python frames, from the innermost outwards."""
+        return iter(())
+
+    def is_in_use(self, tensor: Tensor) -> bool:
+        """Whether the user's code can still reach a tensor that Python has not freed."""
+        return True
 
     # What only some kinds of trace can do.
 

@@ -14,7 +14,7 @@ from hybridize._array.calling import require_cpu
 from hybridize._errors import ArgumentError, DTypeError, HybridizeError, UnsupportedError
 from hybridize._ir import dtypes
 from hybridize._marks import Shortcut, shortcut
-from hybridize._ops import creation, variables
+from hybridize._ops import creation, sharing, variables
 from hybridize._ops.mode import no_grad
 from hybridize._ops.tensor import Tensor, set_array
 from hybridize.nn import _calls
@@ -259,7 +259,9 @@ class Module:
         for path, module in self._walk("", ()):
             kept = [(name, b) for name, b in module._own_buffers() if module._buffer_names[name]]
             for name, tensor in module._members(Parameter) + kept:
-                state[prefix + _joined(path, name)] = tensor if keep_vars else tensor.detach()
+                state[prefix + _joined(path, name)] = (
+                    tensor if keep_vars else sharing.detached(tensor)
+                )
         return state
 
     def _shapes_to_load(self, given: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
@@ -292,7 +294,7 @@ class Module:
             module._prepare_to_load(given)
         with no_grad():
             for key, value in values.items():
-                own[key]._assign(value)
+                own[key]._assign(value, quietly=True)
         return incompatible
 
     def to(self, *targets: Any, dtype: Any = None, device: Any = None) -> Self:
