@@ -119,7 +119,7 @@ def on_tensor(function: Callable[..., Result]) -> Callable[..., Result]:
 
 
 def ambiguous(habit: Habit) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
-    """`on_tensor`, for a function some spellings of which mean something else elsewhere."""
+    """`on_tensor`, for a function some of whose spellings mean something else elsewhere."""
     return functools.partial(public, converts=True, habit=habit)
 
 

@@ -166,10 +166,11 @@ def _is_in_use(base: Tensor | None) -> bool:
 
 def contiguous(x: Tensor) -> Tensor:
     """A tensor that may be written to. PyTorch would copy unless it is contiguous already."""
-    if not x._is_view:
-        return x
-    own = x._snapshot()
-    return link(own, x, How.RESHAPED) if x._steps and _reach(x).is_contiguous else own
+    if x._steps is None:
+        return x._snapshot() if x._is_view else x
+    if not _reach(x).is_contiguous:
+        return x._snapshot()
+    return link(x._snapshot(), x, How.RESHAPED) if x._is_view else x
 
 
 # Writes.
