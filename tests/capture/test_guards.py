@@ -93,7 +93,7 @@ def test_a_number_that_must_be_known_is_specialised():
     for axis in (0, 1, 0, 1):
         assert static(hz.ones((2, 3)), axis).shape == (3 - axis,)
     assert static.captures == 2
-    columns = hz.to_static(lambda x: hz.meshgrid(*x.T))
+    columns = hz.to_static(lambda x: hz.meshgrid(*x.T, indexing="xy"))
     assert [len(columns(hz.ones(shape))) for shape in [(2, 3), (5, 3), (2, 4)]] == [3, 3, 4]
     assert columns.captures == 2
 

@@ -137,7 +137,7 @@ def test_a_long_tape():
 
 def test_a_norm_of_zero_has_a_finite_gradient():
     x = hz.zeros(3, requires_grad=True)
-    assert hz.grad(x.norm() + x.std(), x).tolist() == [0, 0, 0]
+    assert hz.grad(x.norm() + x.std(correction=0), x).tolist() == [0, 0, 0]
 
 
 def test_misuse_is_explained():

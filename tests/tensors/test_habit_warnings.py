@@ -211,6 +211,7 @@ VIEWS = [
     lambda x: x[..., 0, None],
     lambda x: x[..., :2],
     lambda x: x[:2],
+    lambda x: x[..., ::2],
     lambda x: x.chunk(2, dim=-1)[0],
 ]
 

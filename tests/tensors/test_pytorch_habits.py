@@ -43,7 +43,7 @@ def test_it_works_as_in_pytorch(name):
         (lambda x: x.sum(1, True), TypeError, "keepdims="),
         (lambda x: x.flip(0, 1), TypeError, "one tuple"),
         (lambda x: x.size(2), IndexError, "2"),
-        (lambda x: x.std(False), TypeError, "by name"),
+        (lambda x: x.std(False, correction=0), TypeError, "by name"),
         (lambda x: x.norm("nuc"), ValueError, "a number"),
         (lambda x: hz.linalg.inv(x), AttributeError, "factorisation"),
         (lambda x: hz.where(x > 0, x), ValueError, "each outcome"),

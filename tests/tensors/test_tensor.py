@@ -32,7 +32,8 @@ def test_a_write_reaches_every_name_and_no_other_tensor():
     t *= 2
     assert alias.tolist() == [0, 20, 6, 6]
     assert same.tolist() == shaped.ravel().tolist() == array.tolist() == [0, 1, 2, 3]
-    part += 1
+    with pytest.warns(hz.HabitWarning):
+        part += 1
     assert (part.tolist(), t.tolist()) == ([2, 3, 4], [0, 20, 6, 6])
 
 
@@ -40,7 +41,8 @@ def test_a_write_reaches_every_name_and_no_other_tensor():
     "view", [lambda t: t[0], lambda t: t.T, lambda t: t.view(-1), lambda t: t.chunk(2)[0]]
 )
 def test_writing_to_a_view_is_refused(view):
-    u = view(hz.zeros(2, 2))
+    base = hz.zeros(2, 2)
+    u = view(base)
     with pytest.raises(hz.HybridizeError, match=r"\.clone\(\)"):
         u[0] = 1
     with pytest.raises(hz.HybridizeError, match=r"\.clone\(\)"):

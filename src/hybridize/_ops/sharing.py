@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import ref
 
 from hybridize._errors import ArgumentError
-from hybridize._ir import Dim, Shape, sizes
+from hybridize._ir import Dim, Shape, Symbol, sizes
 from hybridize._ops import callers
 from hybridize._ops.mode import mode
 
@@ -70,55 +70,63 @@ def disown(tensor: Tensor) -> None:
     tensor._is_view = False
 
 
-# The layout that those libraries would have. A seam is a place between two axes, or after the
-# last, where the memory is not contiguous. It is named by the number of elements in front of it.
+# The strides that those libraries would have, counted in elements. A new symbol is a stride that
+# joins up with no other.
 
 
-def _places(shape: Shape) -> list[Dim]:
-    return [sizes.product(shape[:axis]) for axis in range(len(shape) + 1)]
+def _dense_strides(shape: Shape) -> list[Dim]:
+    return [sizes.product(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
-def _indexed_axes(key: Any, rank: int) -> list[int | None]:
-    """The axis that each axis of `x[key]` comes from, or None if it is new or taken in steps."""
+def _indexed_strides(key: Any, strides: Sequence[Dim]) -> list[Dim]:
     items = key if isinstance(key, tuple) else (key,)
-    spare = rank - sum(item is not None and item is not ... for item in items)
-    old = iter(range(rank))
-    axes: list[int | None] = []
+    spare = len(strides) - sum(item is not None and item is not ... for item in items)
+    old = iter(strides)
+    new: list[Dim] = []
     for item in items:
         if item is None:
-            axes.append(None)
+            new.append(0)
         elif item is ...:
-            axes += itertools.islice(old, spare)
+            new += itertools.islice(old, spare)
         elif isinstance(item, slice):
-            axis = next(old)
-            is_plain = item.step is None or (type(item.step) is int and item.step == 1)
-            axes.append(axis if is_plain else None)
+            step = 1 if item.step is None else item.step
+            new.append(next(old) * (step if type(step) is int else Symbol()))
         else:
             next(old)
-    return [*axes, *old]
+    return [*new, *old]
 
 
-def _moved_seams(seams: set[Dim], old: Shape, new: Shape, axes: Sequence[int | None]) -> set[Dim]:
-    """The seams of a view of shape `new`, each of whose axes is all or part of an old one."""
-    old_places = _places(old)
-    new_places = _places(new)
+def _reshaped_strides(old: Shape, strides: Sequence[Dim], new: Shape) -> list[Dim] | None:
+    """None if axes would be merged that do not lie together, which takes a copy."""
     real = [axis for axis, size in enumerate(old) if size != 1]
-    following = dict(itertools.pairwise([*real, len(old)]))
-    kept = [axis for axis, size in enumerate(new) if size != 1]
-    moved = set()
-    for axis, after in itertools.pairwise([*kept, len(new)]):
-        source = axes[axis]
-        neighbour = len(old) if after == len(new) else axes[after]
-        is_joined = (
-            source is not None
-            and neighbour is not None
-            and following.get(source) == neighbour
-            and old_places[neighbour] not in seams
-            and (after == len(new) or new[after] == old[neighbour])
-        )
-        if not is_joined:
-            moved.add(new_places[after])
-    return moved
+    # The stride in front of each gap in memory, by the number of positions in front of it.
+    gaps = {
+        sizes.product(old[:after]): strides[axis]
+        for axis, after in itertools.pairwise(real)
+        if strides[axis] != strides[after] * old[after]
+    }
+    stride = strides[real[-1]] if real else 1
+    result = []
+    for axis in reversed(range(len(new))):
+        stride = gaps.pop(sizes.product(new[: axis + 1]), stride)
+        result.append(stride)
+        stride = stride * new[axis]
+    return None if gaps else result[::-1]
+
+
+def _strides_after(step: Step, strides: Sequence[Dim], new: Shape) -> Sequence[Dim] | None:
+    _, old, how, detail = step
+    if how is How.PERMUTED:
+        return [strides[axis] for axis in detail]
+    if how is How.INDEXED:
+        return _indexed_strides(detail, strides)
+    if how is How.SCATTERED or _repeats_elements(step, new):
+        return [Symbol() for _ in new]
+    return strides if how is How.NARROWED else _reshaped_strides(old, strides, new)
+
+
+def _repeats_elements(step: Step, new: Shape) -> bool:
+    return step[2] is How.SPREAD and sizes.product(step[1]) != sizes.product(new)
 
 
 class _Reach(NamedTuple):
@@ -135,29 +143,21 @@ def _reach(x: Tensor) -> _Reach:
     if (trace := mode.trace) is not None:
         shapes = [tuple(map(trace.refine_dim, shape)) for shape in shapes]
     bases: list[tuple[Tensor | None, How]] = []
-    seams: set[Dim] = set()
+    strides: Sequence[Dim] = _dense_strides(shapes[0])
     overlaps = False
     for (base, _, how, detail), (old, new) in zip(steps, itertools.pairwise(shapes), strict=True):
+        step = (base, old, how, detail)
         bases.append((base(), how))
-        if how is How.SPREAD and sizes.product(old) == sizes.product(new):
-            how = How.RESHAPED
-        if how is How.RESHAPED and not seams.issubset(_places(new)):  # they would copy
+        overlaps = overlaps or _repeats_elements(step, new)
+        kept = _strides_after(step, strides, new)
+        strides = _dense_strides(new) if kept is None else kept
+        if kept is None:  # a copy, from which no write gets back
             bases.clear()
-            seams.clear()
             overlaps = False
-        elif how not in (How.RESHAPED, How.DETACHED):
-            seams = _moved_seams(seams, old, new, _source_axes(how, detail, old, new))
-            overlaps = overlaps or how is How.SPREAD
     in_use = (how for base, how in reversed(bases) if base is not x and _is_in_use(base))
-    return _Reach(next(in_use, None), overlaps, not seams)
-
-
-def _source_axes(how: How, detail: Any, old: Shape, new: Shape) -> Sequence[int | None]:
-    if how is How.PERMUTED:
-        return [axis % len(old) for axis in detail]
-    if how is How.INDEXED:
-        return _indexed_axes(detail, len(old))
-    return range(len(new)) if how is How.NARROWED else [None] * len(new)
+    axes = zip(shapes[-1], strides, _dense_strides(shapes[-1]), strict=True)
+    is_contiguous = all(size == 1 or stride == dense for size, stride, dense in axes)
+    return _Reach(next(in_use, None), overlaps, is_contiguous)
 
 
 def _is_in_use(base: Tensor | None) -> bool:
