@@ -30,7 +30,10 @@ ANY_SIZE = {
     "broadcast": lambda xp, x, i: xp.broadcast_arrays(x[:, None], i),
     "concat": lambda xp, x, i: (xp.concat([x, x * 2], axis=1), xp.concat([i, i.T], axis=None)),
     "stack": lambda xp, x, i: xp.stack([x, -x], axis=-1),
-    "split": lambda xp, x, i: (*xp.split(x, [1, 3], axis=1), *xp.split(xp.tile(x, (3, 1)), 3, axis=0)),
+    "split": lambda xp, x, i: (
+        *xp.split(x, [1, 3], axis=1),
+        *xp.split(xp.tile(x, (3, 1)), 3, axis=0),
+    ),
     "tile": lambda xp, x, i: xp.tile(x, (2, 1, x.shape[0])),
     "repeat": lambda xp, x, i: (xp.repeat(x, 2), xp.repeat(x, xp.sum(i, axis=0), axis=1)),
     "roll": lambda xp, x, i: (xp.roll(x, 5), xp.roll(x, (-1, x.shape[0]), axis=(0, 1))),
@@ -61,7 +64,11 @@ ANY_SIZE = {
 }
 NOT_EMPTY = {
     "extremes": lambda xp, x, i: (xp.max(x, axis=0), xp.min(i), xp.argmax(i), xp.argmin(i, axis=1)),
-    "moments": lambda xp, x, i: (xp.mean(x, axis=1), xp.var(x, correction=0), xp.std(x, axis=0, correction=0.5)),
+    "moments": lambda xp, x, i: (
+        xp.mean(x, axis=1),
+        xp.var(x, correction=0),
+        xp.std(x, axis=0, correction=0.5),
+    ),
     "take": lambda xp, x, i: xp.take(x, i % x.shape[1] - 1, axis=1),
     "take along": lambda xp, x, i: xp.take_along_axis(x, i[:1] % x.shape[1], axis=1),
     "pad modes": lambda xp, x, i: [

@@ -218,7 +218,10 @@ VIEWS = [
 
 def test_a_write_after_any_views_warns_just_if_pytorch_carries_it():
     chance = random.Random(0)
-    chains = [*itertools.product(VIEWS, repeat=2), *(chance.choices(VIEWS, k=4) for _ in range(400))]
+    chains = [
+        *itertools.product(VIEWS, repeat=2),
+        *(chance.choices(VIEWS, k=4) for _ in range(400)),
+    ]
     for chain in chains:
 
         def case(xp, x, chain=chain):
