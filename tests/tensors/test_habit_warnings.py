@@ -233,6 +233,22 @@ def test_a_write_after_any_views_warns_just_if_pytorch_carries_it():
         assert bool(caught) != agree(ours, theirs), [VIEWS.index(step) for step in chain]
 
 
+def test_a_mixed_index_warns_just_if_pytorch_orders_the_axes_otherwise():
+    for key in itertools.product([0, slice(None), None, [0, 1, 0, 1, 0]], repeat=4):
+
+        def case(xp, x, key=key):
+            return xp.stack([x] * 6)[key]
+
+        (ours, caught), (theirs, _) = outcome(hz, case), outcome(torch, case)
+        assert bool(caught) != agree(ours, theirs), key
+
+
+def test_our_own_code_never_warns():
+    ours = {"__name__": "hybridize.compat.sample"}
+    exec("def run(x):\n    x.detach().add_(1)\n    return x.max(1)", ours)
+    assert outcome(hz, lambda xp, x: ours["run"](x))[1] == []
+
+
 @pytest.mark.parametrize("mode", MODES)
 def test_a_write_to_a_state_dict_warns_and_leaves_the_model(mode):
     net = hz.nn.Linear(2, 2)

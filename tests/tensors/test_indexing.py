@@ -10,6 +10,8 @@ from tensors.modes import assert_same, check_every_mode, runners
 import hybridize as hz
 
 QUICK = settings(max_examples=250, derandomize=True, deadline=None, database=None)
+# These keys include those that PyTorch reads otherwise.
+AS_IN_NUMPY = pytest.mark.filterwarnings("ignore::hybridize.HabitWarning")
 BOUNDS = st.none() | st.integers(-6, 6)
 SLICES = st.builds(slice, BOUNDS, BOUNDS, st.sampled_from([None, 1, 2, 3, -1, -2]))
 
@@ -59,6 +61,7 @@ def is_unchecked(x, key):
     return False
 
 
+@AS_IN_NUMPY
 @QUICK
 @given(arrays_and_keys())
 def test_reading(case):
@@ -79,6 +82,7 @@ def test_reading(case):
         check_every_mode(read, [x, *arrays], expected)
 
 
+@AS_IN_NUMPY
 @QUICK
 @given(arrays_and_keys(), st.integers(0, 3))
 def test_assigning(case, dropped):
