@@ -1,4 +1,4 @@
-"""The project's exceptions, and how they find the user's line."""
+"""The project's exceptions and warnings, and how they find the user's line."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from hybridize._marks import trust_module
 
 trust_module(__name__)
 
-_PACKAGE = os.path.dirname(__file__) + os.sep
+PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 
 
@@ -31,7 +31,7 @@ class Location(NamedTuple):
 class _Locator(threading.local):
     # Interpreted code has no Python frames, so the interpreter says where it is.
     override: Callable[[], Location | None] | None = None
-    libraries: ClassVar[tuple[str, ...]] = (_PACKAGE, "<frozen")
+    libraries: ClassVar[tuple[str, ...]] = (PACKAGE_FOLDER, "<frozen")
 
 
 locator = _Locator()
@@ -57,6 +57,10 @@ def user_location() -> Location | None:
             return Location(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
         frame = frame.f_back
     return None
+
+
+class HabitWarning(UserWarning):
+    """A call is valid here, but NumPy or PyTorch would do something else with it."""
 
 
 class HybridizeError(Exception):

@@ -84,7 +84,7 @@ class TorchFrontEnd:
 
     def store(self, target: torch.Tensor, new: torch.Tensor, with_grad: bool) -> None:
         with torch.set_grad_enabled(with_grad and torch.is_grad_enabled()):
-            target.copy_(new)
+            torch.as_tensor(target).copy_(new)  # an argument may be a NumPy array
 
     def unusual_setting(self) -> str | None:
         if torch.is_autocast_enabled("cpu"):

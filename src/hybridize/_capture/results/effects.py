@@ -72,13 +72,13 @@ def tensor_effect(m: Machine, rebuilder: Rebuilder, tensor: Tensor) -> OutsideEf
     with_grad = tensor in m.trace.written_with_grad
     origin = m.outside.origin_of(tensor)
     target = _constant(tensor) if tensor._trace is None else rebuilder.fetched(tensor)
-
-    store = _store
-    if m.foreign and (source := m.foreign.front_end.source_of(tensor)) is not None:
-        target, store = _constant(source), m.foreign.front_end.store
-    elif m.foreign:
-        # What else of ours is written is the state of our generator, which such a call does not use.
-        store = m.foreign.front_end.store if m.foreign.is_tensor(sample) else lambda *_: None
+    store: Callable[..., None] = _store
+    if m.foreign and m.hands_back:
+        source = m.foreign.sources.get(id(tensor))
+        target = target if source is None else _constant(source)
+        # Any other tensor is the state of our generator, which such a call does not use.
+        is_theirs = source is not None or tensor._trace is not None
+        store = m.foreign.front_end.store if is_theirs else lambda *unused: None
 
     def prepare(run: Run) -> Write:
         return functools.partial(store, target(run), run.results[index], with_grad)
