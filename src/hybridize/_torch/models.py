@@ -85,7 +85,15 @@ def _apply(m: Machine, function: Any, *args: object, **keywords: object) -> Any:
     return calls.call(m, functions.apply, [function, *args, *(() if has_context else defaults)], {})
 
 
+def _refuse_backward(m: Machine, *args: object, **keywords: object) -> None:
+    raise CaptureError(
+        "PyTorch's backward() and autograd.grad cannot be captured. Return the loss and call "
+        "backward() on it outside: the backward pass is then one graph too."
+    )
+
+
 _C = torch._C
+_add(_refuse_backward, torch.autograd.backward, torch.autograd.grad)
 _add(_switch_gradients, _C._set_grad_enabled)
 _add(_apply, vars(torch.autograd.Function)["apply"].__func__)
 _add(lambda m, function=None: _gradients(m, False, function), torch.no_grad)

@@ -87,7 +87,7 @@ class Lifted(Tensor):
     def of(cls, tensor: torch.Tensor, array: Array) -> Lifted:
         made = object.__new__(cls)
         made._data = array
-        made._grad = made._trace = made.version = None
+        made._grad = made._steps = made._trace = made.version = None
         made._is_view = False
         made._edge = (tape.Leaf(made), 0) if tensor.requires_grad else None
         made.source = weakref.ref(tensor)

@@ -82,6 +82,11 @@ def _is_numeric(operands: tuple[Any, ...]) -> bool:
     return any(type(x) is Scalar for x in operands) and all(is_number)
 
 
+def _is_annotation(value: object) -> bool:
+    kinds = type | types.UnionType | types.GenericAlias
+    return isinstance(value, kinds) or type(value).__module__ == "typing"
+
+
 def _on_tensors(m: Machine, function: object) -> Held:
     return dialect.operator(function) if (dialect := m.dialect) else function
 
@@ -134,7 +139,7 @@ def unary(m: Machine, function: Held, operand: Held) -> Held:
 @distributes
 def binary(m: Machine, function: Held, left: Held, right: Held) -> Held:
     left, right = m.decided(left), m.decided(right)
-    is_union = function is operator.or_ and isinstance(left, type | types.UnionType)
+    is_union = function is operator.or_ and _is_annotation(left)
     if is_union or (is_constant(left) and is_constant(right)):
         return raising.native(m, function, left, right)
     name = _name(function)
