@@ -7,10 +7,13 @@ from typing import Any
 
 import torch
 
+from hybridize._capture.atoms import UNSET
 from hybridize._capture.front_ends import Model
-from hybridize._capture.interpreter import call_rules, calls, iteration, native_calls
+from hybridize._capture.interpreter import call_rules, calls, iteration, mappings, native_calls
+from hybridize._capture.merging.paths import distributes
 from hybridize._capture.prelude import py_builtins
 from hybridize._capture.state.machine import Machine
+from hybridize._capture.state.stand_ins import Choice
 from hybridize._errors import CaptureError
 from hybridize._ops import mode
 from hybridize._ops.mode import set_grad_enabled
@@ -85,6 +88,18 @@ def _apply(m: Machine, function: Any, *args: object, **keywords: object) -> Any:
     return calls.call(m, functions.apply, [function, *args, *(() if has_context else defaults)], {})
 
 
+def _member(m: Machine, module: object, name: str) -> Any:
+    """`Module.__getattr__`, which runs for every weight and layer, and is slow to interpret."""
+    for kind in ("_parameters", "_buffers", "_modules"):
+        members = m.memory.load(module, kind)
+        found = mappings.lookup(m, members, name) if type(members) is dict else None
+        if found is None or type(found) is Choice:
+            break
+        if found is not UNSET:
+            return found
+    return calls.interpret(m, torch.nn.Module.__getattr__, [module, name], {})
+
+
 def _refuse_backward(m: Machine, *args: object, **keywords: object) -> None:
     raise CaptureError(
         "PyTorch's backward() and autograd.grad cannot be captured. Return the loss and call "
@@ -93,6 +108,7 @@ def _refuse_backward(m: Machine, *args: object, **keywords: object) -> None:
 
 
 _C = torch._C
+_add(distributes(_member), torch.nn.Module.__getattr__)
 _add(_refuse_backward, torch.autograd.backward, torch.autograd.grad)
 _add(_switch_gradients, _C._set_grad_enabled)
 _add(_apply, vars(torch.autograd.Function)["apply"].__func__)

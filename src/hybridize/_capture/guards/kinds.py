@@ -6,6 +6,7 @@ by an equal one, so then its test decides.
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +17,7 @@ from hybridize._ir import TensorType
 
 # Gives an expression for an object.
 Namer = Callable[[object], str]
-_SIZED = (dict, list, set, tuple)
+_SIZED = (dict, list, set, tuple, collections.OrderedDict)
 
 
 @dataclass(eq=False)

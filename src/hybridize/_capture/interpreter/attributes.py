@@ -280,7 +280,9 @@ def _native_field(m: Machine, owner: object, name: str) -> Held:
     if isinstance(owner, BaseException) and name in ("__cause__", "__context__"):
         raise CaptureError(f"A graph does not keep {name}. Hold that exception in a variable.")
     value = raising.native(m, getattr, owner, name)
-    is_plain = isinstance(owner, Tensor | types.MethodType | slice) or name == "__class__"
+    is_plain = (
+        isinstance(owner, Tensor | types.MethodType | types.CodeType | slice) or name == "__class__"
+    )
     if is_plain or not m.memory.is_outside(owner):
         return value
     return m.outside.take(m.outside.origin_of(owner).attribute(name), value)

@@ -25,6 +25,7 @@ from hybridize._capture.prelude import py_builtins
 from hybridize._capture.state.machine import Frame, Machine
 from hybridize._capture.syntax import scopes
 from hybridize._errors import CaptureError
+from hybridize._ops.scalar import Scalar
 
 
 def evaluate(m: Machine, frame: Frame, node: ast.expr) -> Held:
@@ -65,7 +66,10 @@ def _boolean(m: Machine, frame: Frame, node: ast.BoolOp, start: int = 0) -> Held
     first = evaluate(m, frame, node.values[start])
     if start == len(node.values) - 1:
         return first
-    arms = (lambda: _boolean(m, frame, node, start + 1), lambda: first)
+    # Where a flag ends the expression its value is known, so `flag and False` needs no run.
+    is_flag = type(first) is Scalar and first.kind is bool
+    last = isinstance(node.op, ast.Or) if is_flag else first
+    arms = (lambda: _boolean(m, frame, node, start + 1), lambda: last)
     arms = arms if isinstance(node.op, ast.And) else arms[::-1]
     return paths.branch(m, operators.truth(m, first), *arms, lenient=True)
 
