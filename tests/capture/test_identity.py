@@ -111,6 +111,9 @@ class Image(hz.Tensor):
     def bright(self):
         return self * self.gain
 
+    def __len__(self):
+        return self.gain + 1
+
     def __neg__(self):
         return self * self.gain
 
@@ -147,7 +150,7 @@ def test_class_and_attributes():
 def test_methods_and_operators_of_a_subclass():
     images = [(Image(B),), (marked(Image(B), gain=7),)]
     assert_follows(lambda x: x.bright(), images)
-    assert_follows(lambda x: (-x, x + 1, 1 + x, A + x, x[0]), [*images, (B,)])
+    assert_follows(lambda x: (-x, x + 1, 1 + x, A + x, x[0], len(x)), [*images, (B,)])
 
 
 def test_an_attribute_of_an_argument_is_written():
@@ -214,6 +217,12 @@ def add_to_first(a, b):
     return b * 1
 
 
+def read_an_earlier_row(a, b):
+    row = a[0]
+    a[0, 0] = 5
+    return row
+
+
 def add_to_rows(a, b):
     for row in a:
         row += 1
@@ -229,6 +238,8 @@ def add_to_reshaped(a, b):
     [
         (add_to_first, lambda a: (a, a[::-1]), "shares its memory"),
         (add_to_first, lambda a: (np.broadcast_to(a, a.shape), a.copy()), "read-only"),
+        (read_an_earlier_row, lambda a: (a, a.copy()), "view of the NumPy array a"),
+        (lambda a, b: a.sort(), lambda a: (a, a.copy()), "sort"),
         (add_to_rows, lambda a: (a, a.copy()), "view of the NumPy array a"),
         (add_to_reshaped, lambda a: (a, a.copy()), "view of the NumPy array a"),
     ],
@@ -252,6 +263,9 @@ def test_item_assignment_to_a_view_raises_as_in_python():
         with pytest.raises(hz.HybridizeError, match="sliced or reshaped"):
             call(table[0])
     assert whole.tolist() == [5, 0]
+    orphan = hz.zeros((2, 2))[0]
+    static(orphan)
+    assert orphan.tolist() == [5, 0]
 
 
 def test_a_write_to_data_reaches_its_owner():
@@ -259,3 +273,48 @@ def test_a_write_to_data_reaches_its_owner():
     for _ in range(2):
         static(p.data)
     assert p.tolist() == [2, 2]
+
+
+def test_rows_and_elements_of_an_array_are_read_and_written():
+    def function(a, b):
+        for i, row in enumerate(a):
+            a[i] = row * 2
+            a[i] += 1
+        first = b[0]
+        b.fill(3)
+        first += 1
+        return float(first)
+
+    found, expected = ((np.arange(6.0).reshape(3, 2), np.ones(2)) for _ in range(2))
+    assert hz.to_static(function)(*found) == function(*expected)
+    assert [a.tolist() for a in found] == [a.tolist() for a in expected]
+
+
+def test_an_argument_that_was_computed_from_another_is_noticed():
+    static = hz.to_static(lambda a, b: hz.grad((a * b).sum(), a))
+    p, q = (hz.tensor([3.0], requires_grad=True) for _ in range(2))
+    assert static(p, q).item() == static(p, q * 1).item() == 3
+    with pytest.raises(hz.HybridizeError, match="computed outside"):
+        static(p, p * 2)
+
+
+@pytest.mark.parametrize("changes_argument", [False, True])
+def test_an_argument_that_is_a_changed_grad_is_refused(changes_argument):
+    p = hz.tensor([3.0], requires_grad=True)
+    p.grad = hz.ones(1)
+
+    @hz.to_static
+    def function(g):
+        (g if changes_argument else p.grad).mul_(2)
+        return g + p.grad
+
+    assert function(hz.ones(1)).item() == 3
+    with pytest.raises(hz.CaptureError, match="one way only"):
+        function(p.grad)
+
+
+def test_an_attribute_of_a_tuple():
+    class Pair(tuple):
+        pass
+
+    assert_follows(lambda t: getattr(t, "k", 1), [(Pair([A]),), (marked(Pair([A]), k=3),)])

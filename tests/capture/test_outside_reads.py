@@ -2,6 +2,7 @@
 
 import argparse
 import builtins
+import itertools
 import math
 import random
 import sys
@@ -29,6 +30,7 @@ config = types.ModuleType("config")
         (lambda x: x * getattr(config, "scale", 1), config, "scale", 3),
         (lambda x: x * getattr(config, "scale", 1), config, "__getattr__", lambda name: 4),
         (lambda x: x * vars(config).get("scale", 1), config, "scale", 3),
+        (lambda x: x * ("scale" in dir(config)), config, "scale", 3),
         (lambda x: x * hasattr(sys, "my_flag"), sys, "my_flag", True),
         (lambda x: x * getattr(builtins, "SCALE", 1), builtins, "SCALE", 3),
         (lambda x: x * ord("a"), builtins, "ord", lambda c, real=ord: real(c) + (c == "a")),
@@ -183,6 +185,7 @@ RNG = np.random.default_rng(0)
         lambda g: g * RNG.normal(),
         lambda g: g * np.random.default_rng().normal(),
         lambda g: g * time.time(),
+        lambda g, ticks=itertools.count(): g * next(ticks),  # noqa: B008
     ],
 )
 def test_a_backward_that_cannot_be_repeated_is_refused(rule):
@@ -202,3 +205,43 @@ def test_a_backward_sees_arrays_and_draws_with_our_generator():
     loss = with_backward(lambda g: g * hz.random.rand(1) * float(np.sqrt(4)))
     noisy = hz.to_static(lambda x: hz.grad(loss(x), x))
     assert len({noisy(x).item() for _ in range(3)}) == 3
+
+
+def test_a_backward_sees_the_objects_in_its_context():
+    class Reverse(hz.Function):
+        @staticmethod
+        def forward(ctx, x, layer):
+            ctx.layer = layer
+            return x * 1
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * -ctx.layer.strength, None
+
+    x, layer = hz.tensor([1.0], requires_grad=True), hz.nn.Module()
+    static = hz.to_static(lambda x: Reverse.apply(x, layer).sum())
+    for layer.strength in (0.5, 2.0):
+        assert hz.grad(static(x), x).item() == -layer.strength
+
+
+def test_classes_that_compute_attributes_or_are_exchanged():
+    table = {"k": 1}
+
+    class Meta(type):
+        def __getattr__(cls, name):
+            return table[name] if name in table else type.__getattribute__(cls, name)
+
+    class First(metaclass=Meta):
+        __slots__ = ()
+        level = 1
+
+    class Second(metaclass=Meta):
+        __slots__ = ()
+        level = 2
+
+    item = First()
+    functions = [lambda: First.k, lambda: item.level, lambda: isinstance(item, Second)]
+    statics = list(map(hz.to_static, functions))
+    assert [static() for static in statics] == [1, 1, False]
+    table["k"], item.__class__ = 5, Second
+    assert [static() for static in statics] == [5, 2, True]

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from hybridize._array.outside_values import backward_settings, unrepeatable_source
 from hybridize._errors import CaptureError, GradientError, UnsupportedError
 from hybridize._ir import Shape, TensorType
@@ -33,6 +35,14 @@ class Context:
 
     def save_for_backward(self, *tensors: Any) -> None:
         self.saved_tensors = tensors
+
+
+@interpreted
+def _objects_in(context: Context) -> list[object]:
+    """What a context holds that may change later. `backward` gets the rest as it is now."""
+    groups = [value if isinstance(value, tuple) else (value,) for value in vars(context).values()]
+    fixed = (Tensor, int, float, str, tuple, np.ndarray)
+    return [item for group in groups for item in group if not isinstance(item, fixed)]
 
 
 @dataclass(frozen=True)
@@ -168,7 +178,7 @@ class Function:
         outputs = [creation.as_tensor(item) for item in (returned if several else [returned])]
         if mode.grad_enabled and (mode.trace is not None or any(context.needs_input_grad)):
             if mode.trace is not None:
-                backward_settings(cls)  # capture sees this call, and guards its result
+                backward_settings(cls, *_objects_in(context))  # capture guards this call's result
             outputs = _attach(cls, context, args, outputs)
         else:
             outputs = [output.detach() for output in outputs]

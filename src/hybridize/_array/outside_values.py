@@ -8,8 +8,8 @@ import hashlib
 import inspect
 import os
 import sys
-from collections.abc import Iterator
-from types import CodeType, FunctionType, ModuleType
+from collections.abc import Iterator, Sequence
+from types import CodeType, FunctionType, GeneratorType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from hybridize._marks import OUR_MODULES, Modules, guarded
 
 # What these define gives a new result on each call.
 _UNREPEATABLE = Modules("_random", "numpy.random", "random", "secrets", "time", "uuid")
-_DEPTH = 6
+_DEPTH = 7
 
 
 def _codes(code: CodeType) -> Iterator[CodeType]:
@@ -84,7 +84,10 @@ def _reached(item: Any, names: frozenset[str], seen: set[int], depth: int) -> It
     if item is None or isinstance(item, int | float | str) or not depth or id(item) in seen:
         return
     home = _home(item)
-    if home in OUR_MODULES or home in _UNREPEATABLE or home.partition(".")[0] == "numpy":
+    is_our_code = home in OUR_MODULES and (
+        inspect.isroutine(item) or isinstance(item, type | ModuleType)
+    )
+    if is_our_code or home in _UNREPEATABLE or home.partition(".")[0] == "numpy":
         return
     seen.add(id(item))
     if inspect.ismethod(item):
@@ -113,18 +116,26 @@ def _version(item: object) -> str:
     return str(id(item.__code__)) if isinstance(item, FunctionType) else type(item).__name__
 
 
+def _within_reach(function: Any, objects: Sequence[object]) -> Iterator[object]:
+    code = getattr(function.backward, "__code__", None)
+    names = frozenset() if code is None else _uses(code)[0]
+    return _reached([function.backward, *objects], names, set(), _DEPTH)
+
+
 @guarded
-def backward_settings(function: Any) -> str:
-    """What `backward` may read from outside. A graph holds that fixed, so capture guards this."""
-    return " ".join(map(_version, _reached(function.backward, frozenset(), set(), _DEPTH)))
+def backward_settings(function: Any, *objects: object) -> str:
+    """What `backward` may read from outside, and from the objects in its context.
+
+    A graph holds that fixed, so capture guards this.
+    """
+    return " ".join(map(_version, _within_reach(function, objects)))
 
 
 def unrepeatable_source(function: Any, context: dict[str, Any]) -> str | None:
-    """The module of random numbers or of clocks that `backward` uses, if it uses one."""
-    code = getattr(function.backward, "__code__", None)
-    names = frozenset() if code is None else _uses(code)[0]
-    roots = [function.backward, *(item for name, item in context.items() if name in names)]
-    for item in _reached(roots, names, set(), _DEPTH + 1):
+    """The source of random numbers, the clock or the iterator that `backward` uses, if any."""
+    for item in _within_reach(function, list(context.values())):
         if item is os.urandom or _home(item) in _UNREPEATABLE:
             return _home(item).lstrip("_").partition(".mtrand")[0].partition("._")[0]
+        if isinstance(item, GeneratorType) or type(item).__module__ == "itertools":
+            return "an iterator"
     return None

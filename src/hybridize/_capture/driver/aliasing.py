@@ -55,13 +55,14 @@ def _settle_writes(m: Machine) -> None:
             m.policy.by_identity[id(given)] = given
             raise Restart
         outside.require_kind(tensor)
-    for base in (base for view, base in outside.views.items() if id(view) in written):
+    changed = [base for view, (base, _) in outside.views.items() if id(view) in written]
+    for base in (*changed, *outside.changed_under_views):
         outside.require_kind(base)
         if outside.is_given_array(base):
             label = outside.origin_of(base).label
             raise CaptureError(
-                f"A view of the NumPy array {label} is changed in place, which would not reach "
-                f"the array. Index it in one step, as in {label}[i] += v."
+                f"A view of the NumPy array {label} is in use while one of the two is changed "
+                f"in place. Index the array in one step, as in {label}[i] += v, or make a copy."
             )
 
 
@@ -93,6 +94,10 @@ def guard_aliases(m: Machine) -> None:
     name(fixed)  # keeps their ids in use
     test = f"alias_pattern(({objects}), {name(known)}) == {alias_pattern(samples, known)}"
     outside.guards.add(Holds(THE_CALL, "has the same arguments that are one object", test))
+
+
+def has_grad_among(owners: Sequence[Tensor], inputs: Sequence[object]) -> bool:
+    return not {id(owner._grad) for owner in owners}.isdisjoint(map(id, inputs))
 
 
 def guard_written_arrays(m: Machine, writes: Sequence[Tensor]) -> None:

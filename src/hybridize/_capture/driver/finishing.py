@@ -15,6 +15,7 @@ from hybridize._capture.state.machine import Machine
 from hybridize._capture.state.open_generators import require_closed
 from hybridize._capture.state.outside_reads import Input
 from hybridize._compiler.options import Options
+from hybridize._errors import CaptureError
 from hybridize._ir import Value
 from hybridize._ops.mode import mode
 from hybridize._ops.tensor import Tensor
@@ -61,6 +62,8 @@ class Ending:
         sources = list(kept.values())
         aliasing.guard_aliases(m)
         aliasing.guard_written_arrays(m, self.writes)
+        self._guard_leaves()
+        self._guard_given_gradients()
         m.policy.by_identity.clear()
         self._guard_gradients()
         weights = [i for i, source in enumerate(sources) if self._is_weight(source)]
@@ -109,6 +112,40 @@ class Ending:
             test = f"{name(self.grads)}.holds({owners})"
             outside.guards.add(Holds(THE_CALL, "finds the same .grad", test))
         return outside.guards.compile(f"[{tensors}], ({fetched}), {owners}")
+
+    def _guard_leaves(self) -> None:
+        """A tensor with a history may lead back to another, whose gradient it would add to."""
+        outside = self.m.outside
+        if not self.m.trace.took_gradients or self.m.trace.took_backward:
+            return  # `backward()` makes them all owners of `grads`, which checks this
+        given = [(t, t) for t in self.m.trace.lifted]
+        given += [(entry.stand_in, entry.sample) for entry in outside.inputs.values()]
+        for cell, tensor in given:
+            if getattr(tensor, "requires_grad", False):
+                origin = outside.origin_of(cell)
+                test = f"{origin.expression}.is_leaf is {tensor.is_leaf}"
+                outside.guards.add(Holds(origin, f"has is_leaf={tensor.is_leaf}", test))
+
+    def _guard_given_gradients(self) -> None:
+        """A graph holds `.grad` apart from its inputs, so neither would see a write to the other."""
+        m, outside = self.m, self.m.outside
+        cells = [e.stand_in for e in outside.inputs.values() if id(e.stand_in) in outside.fetched]
+        cells = [cell for cell in cells if m.trace.changes_grad or id(cell) in m.memory.written]
+        if not (self.grads and cells) or m.policy.portable:
+            return
+        owners = (outside.fetched.get(id(owner), (None, owner))[1] for owner in self.grads.owners)
+        grads = {id(getattr(owner, "_grad", None)) for owner in owners}
+        for origin, given in (outside.fetched[id(cell)] for cell in cells):
+            if id(given) in grads:
+                raise CaptureError(
+                    f"{origin.label} is a .grad that the function also uses as such, and changes "
+                    "in place. Reach it in one way only."
+                )
+        name = outside.guards.name
+        listed = "".join(f"{self._expression(owner)}, " for owner in self.grads.owners)
+        inputs = "".join(f"{outside.origin_of(cell).expression}, " for cell in cells)
+        test = f"not {name(aliasing.has_grad_among)}(({listed}), ({inputs}))"
+        outside.guards.add(Holds(THE_CALL, "is given no .grad that it uses", test))
 
     def _guard_gradients(self) -> None:
         m, guards = self.m, self.m.outside.guards

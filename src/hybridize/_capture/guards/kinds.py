@@ -127,6 +127,10 @@ class HasClass(Guard):
     def test(self, where: str, name: Namer) -> str:
         return f"type({where}) is {name(self.kind)}"
 
+    def probes(self) -> list[Probe]:
+        subject = self.origin.subject
+        return [] if subject is None else [Probe(Fact.TYPE, subject, None, self.kind)]
+
 
 @dataclass(eq=False)
 class HasNamespace(HasClass):
@@ -139,7 +143,7 @@ class HasNamespace(HasClass):
 
     def probes(self) -> list[Probe]:
         return [
-            Probe(Fact.TYPE, self.origin.subject, None, self.kind),
+            *super().probes(),
             Probe(Fact.ATTRIBUTE, self.origin.subject, "__dict__", self.space),
         ]
 

@@ -39,6 +39,8 @@ from hybridize._ops.tensor import Tensor
 _METHODS = (types.FunctionType, types.MethodDescriptorType, types.WrapperDescriptorType)
 _STORED = (types.MemberDescriptorType, types.GetSetDescriptorType)
 _ABOUT_GRADIENTS = frozenset({"requires_grad", "requires_grad_", "grad", "is_leaf", "backward"})
+# NumPy's methods of these names change the array, and a tensor's do not, or are missing.
+_CHANGE_ARRAYS = frozenset({"fill", "partition", "put", "resize", "sort"})
 _ABOUT_LAYOUT = frozenset({"shape", "ndim", "dtype", "size"})
 
 
@@ -136,12 +138,27 @@ def get_attribute(m: Machine, owner: object, name: str) -> Held:
         if isinstance(found, _METHODS):
             return types.MethodType(found, owner)
         return m.memory.adopt(raising.native(m, getattr, owner, name))
+    if name in _CHANGE_ARRAYS and isinstance(owner, Tensor) and id(owner) in m.outside.fetched:
+        return _changing_method(m, owner, name)
     if isinstance(owner, Tensor) and name in _ABOUT_GRADIENTS:
         m.note_gradient_use()
         found = raising.native(m, read_gradient, owner) if name == "grad" else None
         if found is not None and found.reached is not True:  # only the run knows if it is None
             return paths.branch(m, found.reached.item(), lambda: found.value, lambda: None, True)
     return _of_instance(m, owner, name)
+
+
+def _changing_method(m: Machine, argument: Tensor, name: str) -> Held:
+    if not m.policy.portable:
+        m.outside.require_kind(argument)
+    if m.policy.portable or not m.outside.is_given_array(argument):
+        return _of_instance(m, argument, name)
+    if name == "fill":
+        return _of_instance(m, argument, "fill_")
+    raise CaptureError(
+        f"{name}() changes a NumPy argument in place, which cannot be captured. Assign the result "
+        "of a function instead, as in x[...] = hz.sort(x)."
+    )
 
 
 def _of_stand_in(m: Machine, owner: object, name: str) -> Held:
@@ -197,7 +214,12 @@ def _of_class(m: Machine, kind: type, name: str) -> Held:
     found = find_in_class(m, kind, name)
     if found is not UNSET:
         return variables.or_else(m, bind(m, found, UNSET, kind), lambda: _missing(m, kind, name))
-    return _missing(m, kind, name) if inherited is UNSET else bind(m, inherited, kind, type(kind))
+    if inherited is not UNSET:
+        return bind(m, inherited, kind, type(kind))
+    fallback = find_in_class(m, type(kind), "__getattr__")
+    return (
+        _missing(m, kind, name) if fallback is UNSET else calls.call(m, fallback, [kind, name], {})
+    )
 
 
 def _of_instance(m: Machine, owner: object, name: str) -> Held:
@@ -247,6 +269,8 @@ def plain_attribute(m: Machine, owner: object, name: str) -> Held:
             _missing(m, owner, name)
         return bind(m, found, owner, kind)
 
+    if not has_namespace(kind):
+        identity.guard_class(m, owner)  # otherwise the guard of its `__dict__` does that
     if not is_slot and not has_namespace(kind):
         return from_class()
     return variables.or_else(m, m.memory.load(owner, name), from_class)
@@ -320,7 +344,12 @@ def set_plain_attribute(m: Machine, owner: object, name: str, value: object) -> 
     ):
         _missing(m, owner, name)
     is_own_tensor = isinstance(owner, Tensor) and owner._trace is not None
-    if (is_own_tensor and id(owner) not in m.outside.fetched) or call_rules.is_native_object(owner):
+    is_copy = isinstance(owner, tuple) and m.outside.source_of(owner) is not None
+    if (
+        (is_own_tensor and id(owner) not in m.outside.fetched)
+        or is_copy
+        or call_rules.is_native_object(owner)
+    ):
         raise CaptureError(f"Setting {name!r} on a {type(owner).__name__} cannot be captured.")
     if value is UNSET:
         variables.or_else(m, m.memory.load(owner, name), lambda: _missing(m, owner, name))

@@ -26,6 +26,7 @@ from hybridize._capture.interpreter import (
     iteration,
     native_calls,
     numbers,
+    operators,
     raising,
     sequences,
     statements,
@@ -45,6 +46,8 @@ from hybridize._ops.tensor import Tensor
 DEFAULTS = "<defaults>"
 _DESCRIPTORS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 _BOUND_NATIVES = (types.BuiltinFunctionType, types.MethodWrapperType)
+# By the id of a built-in function: the method that a subclass of `Tensor` may have for it.
+_SPECIAL_METHODS = {id(f): f"__{f.__name__}__" for f in (float, int, iter, len)}
 _MOST_FRAMES = 600
 _MOST_UNDECIDED_RECURSION = 20
 
@@ -70,10 +73,11 @@ def add_keywords(m: Machine, kwargs: Keywords, name: str | None, value: object) 
 @distributes
 def call(m: Machine, function: object, args: Positional, kwargs: Keywords) -> Held:
     function = identity.behind_proxy(m.decided(function))
-    if (function is isinstance and len(args) == 2) or (function is type and len(args) == 1):
-        args = [identity.for_class_test(m, *args), *args[1:]]
-    elif function is id and len(args) == 1:
-        args = [identity.real_tuple(m, args[0])]
+    if args and id(function) in _SPECIAL_METHODS:
+        special = _SPECIAL_METHODS[id(function)]
+        if operators.is_overridden(m, m.narrowed(args[0]), special):
+            return operators.call_special(m, args[0], special)
+    args = identity.asked_about(m, function, args)
     if type(function) is types.MethodType:
         return call(m, function.__func__, [function.__self__, *args], kwargs)
     if (model := builtin_models.find(function)) is not None:

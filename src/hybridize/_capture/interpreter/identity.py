@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import types
 import weakref
 
 import numpy as np
 
-from hybridize._capture.atoms import Held
+from hybridize._capture.atoms import Held, Positional
 from hybridize._capture.guards import kinds
+from hybridize._capture.state import memory
 from hybridize._capture.state.machine import Machine
 from hybridize._errors import CaptureError, is_library_file
-from hybridize._ops.tensor import Tensor
+from hybridize._marks import OUR_MODULES
+from hybridize._ops.tensor import Tensor, value_of
 
 
 def _could_be_one(a: object, b: object) -> bool:
@@ -44,7 +47,20 @@ def are_one(m: Machine, left: object, right: object) -> bool:
     return one is other
 
 
-def real_tuple(m: Machine, value: object) -> object:
+def asked_about(m: Machine, function: object, args: Positional) -> Positional:
+    """The arguments for a call. A built-in that asks what an object is gets the real one."""
+    if (function is isinstance and len(args) == 2) or (function is type and len(args) == 1):
+        return [_for_class_test(m, *args), *args[1:]]
+    if function is id and len(args) == 1:
+        return [_real_tuple(m, args[0])]
+    if function is dir and len(args) == 1 and isinstance(args[0], type | types.ModuleType):
+        origin = m.outside.origin_of(args[0])
+        test = f"dir({origin.expression}) == {m.outside.guards.name(dir(args[0]))}"
+        m.outside.guards.add(kinds.Holds(origin, "has the same names", test))
+    return args
+
+
+def _real_tuple(m: Machine, value: object) -> object:
     """The caller's own tuple, for one that was made anew to hold stand-ins. Else the value."""
     value = m.decided(value)
     source = m.outside.source_of(value) if isinstance(value, tuple) else None
@@ -54,10 +70,13 @@ def real_tuple(m: Machine, value: object) -> object:
     return source[1]
 
 
-def for_class_test(m: Machine, value: object, kinds_asked: Held = None) -> object:
+def _for_class_test(m: Machine, value: object, kinds_asked: Held = None) -> object:
     """What to ask for its class: the caller's own array, if the user's code asks about that."""
     value = m.decided(value)
-    if not isinstance(value, Tensor) or is_library_file(m.frames[-1].location.file):
+    if not m.frames or is_library_file(m.frames[-1].location.file):
+        return value
+    if not isinstance(value, Tensor):
+        guard_class(m, value)
         return value
     kinds_asked = m.decided(kinds_asked)
 
@@ -72,8 +91,8 @@ def for_class_test(m: Machine, value: object, kinds_asked: Held = None) -> objec
                 "Ask before the branch or loop, or in each arm."
             )
         return value
-    origin, given = m.outside.fetched[id(value)]
-    if m.policy.portable or not origin.is_argument or answer(np.empty(0)) == answer(value):
+    given = m.outside.fetched[id(value)][1]
+    if m.policy.portable or answer(np.empty(0)) == answer(given) == answer(value):
         return value
     m.outside.require_kind(value)
     return given if isinstance(given, np.ndarray | np.generic) else value
@@ -88,11 +107,33 @@ def converted(m: Machine, value: object) -> object:
 
 def note_view(m: Machine, source: object, result: Held) -> Held:
     """Remember a view of an argument: were that a NumPy array, a write would go through."""
+    views = m.outside.views
     if isinstance(source, Tensor) and isinstance(result, Tensor) and result._is_view:
-        base = m.outside.views.get(source, source)
-        if id(base) in m.outside.fetched and result is not base:
-            m.outside.views[result] = base
+        base = views[source][0] if source in views else source
+        if id(base) in m.outside.fetched and result is not base and result.ndim:
+            views[result] = base, value_of(base)
     return result
+
+
+def note_use(m: Machine, value: object) -> None:
+    """A view of a NumPy array would show what has been written to that since it was made."""
+    if isinstance(value, Tensor) and value in m.outside.views:
+        base, before = m.outside.views[value]
+        if value_of(base) is not before:
+            m.outside.changed_under_views.append(base)
+
+
+def guard_class(m: Machine, value: object) -> None:
+    """An outside object can be given another `__class__`."""
+    kind = type(value)
+    if (
+        memory.is_python_class(kind)
+        and kind.__module__ not in OUR_MODULES
+        and m.memory.is_outside(value)
+    ):
+        m.outside.guards.add(
+            kinds.HasClass(m.outside.origin_of(value), f"is a {kind.__name__}", kind)
+        )
 
 
 def behind_proxy(value: Held) -> Held:

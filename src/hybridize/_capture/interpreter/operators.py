@@ -82,7 +82,7 @@ def _is_numeric(operands: tuple[Any, ...]) -> bool:
     return any(type(x) is Scalar for x in operands) and all(is_number)
 
 
-def _is_overridden(m: Machine, owner: object, name: str) -> bool:
+def is_overridden(m: Machine, owner: object, name: str) -> bool:
     """Whether a tensor's special method is the user's, by a subclass or by a patch."""
     if not isinstance(owner, Tensor):
         return False
@@ -121,7 +121,7 @@ def unary(m: Machine, function: Held, operand: Held) -> Held:
     if is_atom(operand):
         return raising.native(m, function, operand)
     special = f"__{_name(function)}__"
-    if isinstance(operand, _NUMERIC) and not _is_overridden(m, operand, special):
+    if isinstance(operand, _NUMERIC) and not is_overridden(m, operand, special):
         return _numeric(m, function, (operand,))
     return call_special(m, operand, special)
 
@@ -137,10 +137,10 @@ def binary(m: Machine, function: Held, left: Held, right: Held) -> Held:
         (left, f"__{name}__", right),
         (right, f"__{_MIRRORS.get(name, 'r' + name)}__", left),
     ]
-    if _is_overridden(m, left, attempts[0][1]):
+    if is_overridden(m, left, attempts[0][1]):
         return _first_answer(m, attempts[:1], lambda: call_special(m, *attempts[1]))
     goes_first = not isinstance(left, Tensor) or type(left) in type(right).__mro__[1:]
-    if goes_first and _is_numeric((left, right)) and _is_overridden(m, right, attempts[1][1]):
+    if goes_first and _is_numeric((left, right)) and is_overridden(m, right, attempts[1][1]):
         return _first_answer(m, attempts[1:], lambda: call_special(m, *attempts[0]))
     is_format = function is operator.mod and type(left) is str
     if _is_numeric((left, right)) and not is_format:
@@ -171,7 +171,7 @@ def _first_answer(
     owner, name, other = attempts[0]
     # Numbers and strings have had their turn, with the operands that they know.
     is_asked = not (type(owner) in (Scalar, Text) or isinstance(owner, _NUMERIC) or is_atom(owner))
-    is_asked = is_asked or _is_overridden(m, owner, name)
+    is_asked = is_asked or is_overridden(m, owner, name)
     method = attributes.find_in_class(m, type_of(owner), name) if is_asked else UNSET
     result = (
         NotImplemented if method in (UNSET, None) else calls.call(m, method, [owner, other], {})
@@ -200,7 +200,7 @@ def in_place(m: Machine, function: object, left: object, right: object) -> Held:
     if isinstance(left, np.ndarray):
         return native_calls.change_array(m, augmented(function), left, right)
     attempt = (left, f"__i{name}__", right)
-    is_native = isinstance(left, Tensor) and not _is_overridden(m, left, attempt[1])
+    is_native = isinstance(left, Tensor) and not is_overridden(m, left, attempt[1])
     if is_native and _is_numeric((left, right)):
         return _numeric(m, augmented(function), (left, right), name)
     return _first_answer(m, [attempt], lambda: binary(m, function, left, right))
@@ -240,7 +240,7 @@ def truth(m: Machine, value: Held) -> Flag:
     value = m.outside.settled(m.decided(value))
     if is_atom(value):
         return raising.native(m, bool, value)
-    if isinstance(value, Tensor):
+    if isinstance(value, Tensor) and not is_overridden(m, value, "__bool__"):
         with m.trace.operation("bool"):
             value = raising.native(m, lambda: scalar.item(elementwise.astype(value, dtypes.bool_)))
     if type(value) is Scalar:
@@ -285,7 +285,7 @@ def get_item(m: Machine, owner: object, key: object) -> Held:
     owner = m.decided(owner)
     if isinstance(owner, np.ndarray) and text.is_symbolic(m, key):
         owner = native_calls.as_tensor(m, owner)
-    if isinstance(owner, Tensor) and not _is_overridden(m, owner, "__getitem__"):
+    if isinstance(owner, Tensor) and not is_overridden(m, owner, "__getitem__"):
         key = native_calls.as_index(m, key)
         item = native_calls.call_trusted(m, operator.getitem, [owner, key], {}, "index")
         return identity.note_view(m, owner, item)
@@ -301,7 +301,7 @@ def get_item(m: Machine, owner: object, key: object) -> Held:
 @distributes
 def set_item(m: Machine, owner: object, key: object, value: object) -> None:
     owner = m.decided(owner)
-    if isinstance(owner, Tensor) and not _is_overridden(m, owner, "__setitem__"):
+    if isinstance(owner, Tensor) and not is_overridden(m, owner, "__setitem__"):
         key = native_calls.as_index(m, key)
         native_calls.call_trusted(m, operator.setitem, [owner, key, value], {}, "assign")
         if isinstance(value, Tensor):

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hybridize._capture.atoms import UNSET, Held
-from hybridize._capture.interpreter import raising
+from hybridize._capture.interpreter import identity, raising
 from hybridize._capture.merging import paths
 from hybridize._capture.state.machine import Frame, Machine
 from hybridize._capture.state.memory import CELL
@@ -87,6 +87,8 @@ def _load(m: Machine, frame: Frame, name: str, owner: object, key: str) -> Held:
 
     value = or_else(m, m.memory.load(owner, key, name), missing)
     m.memory.require_fresh(value, repr(name))
+    if m.outside.views:
+        identity.note_use(m, value)
     return value
 
 

@@ -62,7 +62,7 @@ def _store(target: object, new: Tensor, with_grad: bool) -> None:
             target[...] = array_of(new)
     elif mode.trace is not None or (with_grad and mode.grad_enabled):
         with set_grad_enabled(with_grad and mode.grad_enabled):
-            target._assign(new)
+            target._assign(new, quietly=True)  # the capture has warned
     else:
         set_array(target, array_of(new))
 

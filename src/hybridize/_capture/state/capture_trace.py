@@ -31,6 +31,7 @@ class CaptureTrace(GradientTrace):
         # What each tensor that has been written held before that, in a cell of its own.
         self.first: dict[Tensor, Tensor] = {}
         self.written_with_grad: set[Tensor] = set()
+        self.changes_grad = False  # in place, through a tensor that was given out as a `.grad`
         self.node_count = 0
         self._branchable: Sequence[Scalar] = ()
         # Sizes whose expressions might be negative, each with a value that has that size.
@@ -47,6 +48,7 @@ class CaptureTrace(GradientTrace):
 
     def assign(self, tensor: Tensor, new: Tensor) -> None:
         super().assign(tensor, new)
+        self.changes_grad |= tensor in self._handles
         self.m.memory.note_write(tensor)
         if mode.grad_enabled:
             self.written_with_grad.add(tensor)

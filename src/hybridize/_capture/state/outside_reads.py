@@ -16,13 +16,13 @@ from hybridize._capture.atoms import UNSET, Held, is_constant
 from hybridize._capture.guards import kinds
 from hybridize._capture.guards.checking import PLAIN_ARRAYS, Guards
 from hybridize._capture.guards.origins import Origin, Root, item_place
-from hybridize._capture.state import memory
+from hybridize._capture.state import given_tensors, memory
 from hybridize._capture.state.policy import Specialized
 from hybridize._capture.state.signals import Restart
 from hybridize._capture.state.stand_ins import Content, number_kind
 from hybridize._host.probes import Fact, Probe
 from hybridize._ir import Dim, Symbol, TensorType, Value
-from hybridize._marks import LAYER_MODULES, OUR_MODULES, TRUSTED_MODULES
+from hybridize._marks import LAYER_MODULES, OUR_MODULES
 from hybridize._ops import creation
 from hybridize._ops.mode import eagerly
 from hybridize._ops.scalar import STORAGE, Scalar
@@ -71,17 +71,6 @@ class NumberFeed:
         return last[1]
 
 
-def _like(sample: Held, cell: Tensor, portable: bool) -> Tensor:
-    """A graph's input as an object of the sample's class. A saved graph takes any tensor."""
-    kind = type(sample)
-    if portable or sample is None or sample._trace or kind.__module__ in TRUSTED_MODULES:
-        kind = getattr(sample, "_result_class", Tensor)
-    made: Tensor = object.__new__(kind)
-    for name in set(Tensor.__slots__) - {"__weakref__"}:
-        object.__setattr__(made, name, getattr(cell, name))
-    return made
-
-
 class Outside:
     def __init__(self, m: Machine) -> None:
         self.m = m
@@ -101,8 +90,10 @@ class Outside:
         self.labels: dict[int, str] = {}
         self.items: dict[Hashable, Any] = {}
         self.tensors: dict[int, Tensor] = {}
-        # Slices and reshapes of arguments, each with its argument.
-        self.views: dict[Tensor, Tensor] = {}
+        # Slices and reshapes of arguments, each with its argument and the value that that had.
+        self.views: dict[Tensor, tuple[Tensor, Value]] = {}
+        # The arguments that were written between the making of a view and a use of it.
+        self.changed_under_views: list[Tensor] = []
         self.arrays: dict[int, Tensor] = {}
         self.guarded_arrays: dict[int, np.ndarray] = {}
 
@@ -125,9 +116,8 @@ class Outside:
         return self.fetched.get(id(stand_in))
 
     def origin_of(self, owner: object) -> Origin:
-        if id(owner) in self.fetched:
-            origin = self.fetched[id(owner)][0]
-            return origin.through(origin.expression)
+        if (source := self.source_of(owner)) is not None:
+            return source[0].through(source[0].expression)
         return Origin(id(owner), self.guards.name(owner), self.label(owner), subject=owner)
 
     def item_origin(self, origin: Origin, key: object) -> Origin:
@@ -162,7 +152,7 @@ class Outside:
 
     def _has_varying_namespace(self, owner: object) -> bool:
         """Whether each call may find the attributes in another dict."""
-        return id(owner) in self.fetched or issubclass(type(owner), threading.local)
+        return self.source_of(owner) is not None or issubclass(type(owner), threading.local)
 
     def _varying_slot_origin(self, owner: object, key: str) -> tuple[Origin, kinds.Guard]:
         home = self.origin_of(owner)
@@ -174,7 +164,8 @@ class Outside:
         return origin, kinds.Holds(origin, "is not set", f"{expression} is UNSET")
 
     def _real(self, owner: object) -> object:
-        return self.fetched[id(owner)][1] if id(owner) in self.fetched else owner
+        source = self.source_of(owner)
+        return owner if source is None else source[1]
 
     def _namespace(self, owner: object) -> object:
         key = ("namespace", id(owner))
@@ -275,8 +266,8 @@ class Outside:
             # Only as an argument does an array become a tensor, whose arithmetic is not NumPy's.
             if isinstance(value, np.ndarray) and not origin.is_argument:
                 return self._take_array(origin, value)
-            is_array = isinstance(value, Tensor | np.ndarray | np.generic)
-            if is_array and (origin.is_argument or not isinstance(value, np.integer)):
+            scalars = np.generic if origin.is_argument else np.floating
+            if isinstance(value, Tensor | np.ndarray | scalars):
                 return self.take_tensor(origin, value)
             if type(value) in _MIRRORED or is_dataclass_instance(value):
                 return self._mirror(origin, value)
@@ -353,7 +344,8 @@ class Outside:
         self._guard_class(origin, value)
         tensor = self.shared[id(value)] = self._tensor_input(origin, value, type)
         self.fetched[id(tensor)] = (origin, value)
-        tensor._is_view = self.policy.tells_kinds and getattr(value, "_is_view", False)
+        if self.policy.tells_kinds:
+            given_tensors.make_view_like(tensor, value)
         return tensor
 
     def _tensor_input(self, origin: Origin, value: Held, type: TensorType | None) -> Tensor:
@@ -388,10 +380,11 @@ class Outside:
 
     def _guard_kind(self, origin: Origin, value: object) -> None:
         self.guard_layout(origin, value)
-        if isinstance(value, Tensor):
-            is_view = bool(value._is_view)
-            test = f"{'' if is_view else 'not '}{origin.expression}._is_view"
-            self.guards.add(kinds.Holds(origin, f"is {'a' if is_view else 'no'} view", test))
+        viewing = given_tensors.viewing_of(value)
+        name = self.guards.name
+        test = f"{name(given_tensors.viewing_of)}({origin.expression}) == {name(viewing)}"
+        claim = "is no view" if viewing == given_tensors.NO_VIEW else "is a view"
+        self.guards.add(kinds.Holds(origin, claim, test))
 
     def is_given_array(self, value: object) -> bool:
         """Whether this is a tensor that stands for a NumPy array of the caller's."""
@@ -400,15 +393,16 @@ class Outside:
     def require_kind(self, tensor: Tensor) -> None:
         """From here on it matters whether an input was given as a tensor, a view or an array."""
         origin, given = self.fetched[id(tensor)]
-        is_plain = not isinstance(given, np.ndarray) and not getattr(given, "_is_view", False)
-        if not is_plain and not self.policy.tells_kinds:
+        is_view = given_tensors.viewing_of(given) != given_tensors.NO_VIEW
+        if (is_view or isinstance(given, np.ndarray)) and not self.policy.tells_kinds:
             self.policy.tells_kinds = True
             raise Restart
         self._guard_kind(origin, given)
 
     def add_input(self, origin: Origin, type: TensorType, fetch: str, sample: Held) -> Tensor:
         trace = self.m.trace
-        tensor = _like(sample, trace.parameter(type, origin.label), self.policy.portable)
+        cell = trace.parameter(type, origin.label)
+        tensor = given_tensors.of_same_class(sample, cell, self.policy.portable)
         entry = Input(origin, value_of(tensor), fetch, sample, tensor)
         self.inputs[entry.parameter] = entry
         if sample is not None:
