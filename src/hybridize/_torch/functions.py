@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from hybridize._array.function import Context, Function, attach_gradient
+from hybridize._array.function import Context, Function, attach_gradient, objects_in
 from hybridize._array.outside_values import backward_settings
 from hybridize._capture import front_ends
 from hybridize._capture.static_function import StaticFunction
@@ -72,7 +72,7 @@ def apply(function: Any, *args: Any) -> Any:
         raise CaptureError("In a graph, a Function's forward can return only tensors.")
     cut = [any(x is marked for marked in context.non_differentiable) for x in outputs]
     if mode.grad_enabled:
-        backward_settings(function)  # capture sees this call, and guards its result
+        backward_settings(function, *objects_in(context))  # capture guards this call's result
         outputs = _attached(function, context, args, outputs)
     outputs = [x.detach() if cut[i] or not mode.grad_enabled else x for i, x in enumerate(outputs)]
     return tuple(outputs) if isinstance(returned, tuple) else outputs[0]

@@ -35,6 +35,7 @@ class CaptureTrace(GradientTrace):
         # For front ends whose tensors share memory: the views, and what is surely contiguous.
         self.views: dict[Tensor, View] = {}
         self.dense: set[Tensor] = set()
+        self.changes_grad = False  # in place, through a tensor that was given out as a `.grad`
         self.node_count = 0
         self._branchable: Sequence[Scalar] = ()
         # Sizes whose expressions might be negative, each with a value that has that size.
@@ -58,6 +59,7 @@ class CaptureTrace(GradientTrace):
                 tensor._edge = new._edge
             return
         super().assign(tensor, new)
+        self.changes_grad |= tensor in self._handles
         self.m.memory.note_write(tensor)
         if mode.grad_enabled:
             self.written_with_grad.add(tensor)
