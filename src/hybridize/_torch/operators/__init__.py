@@ -15,6 +15,7 @@ from hybridize._torch.operators import (  # noqa: F401
     norms,
     products,
     reducing,
+    running,
     shapes,
     sharing,
     sorting,

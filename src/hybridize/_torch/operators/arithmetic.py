@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 from hybridize._array import elementwise as array
+from hybridize._array.shaping import broadcast_arrays
 from hybridize._errors import ArgumentError
 from hybridize._ir import dtypes
-from hybridize._ops import elementwise
+from hybridize._ops import control, elementwise, reductions
 from hybridize._ops.elementwise import where
 from hybridize._ops.tensor import Tensor
 from hybridize._torch.dtypes import as_float, cast, promoted, require_kinds, result_type
@@ -126,10 +128,33 @@ def _ignoring_nan(keeps_first: Binary) -> Binary:
 def _logaddexp2(a: Tensor, b: Tensor) -> Tensor:
     high = where(a > b, a, b)
     gap = where(array.isinf(a) & (a == b), 0, where(a > b, b, a) - high)
-    return high + elementwise.log1p(2**gap) / 0.6931471805599453
+    return high + elementwise.log1p(2**gap) / math.log(2)
+
+
+def _gcd(a: Tensor, b: Tensor) -> Tensor:
+    def divide(_: Tensor, state: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        x, y = state
+        rest = x % where(y == 0, 1, y)
+        return reductions.any(rest != 0), [where(y == 0, x, y), rest]
+
+    require_kinds("iu", "gcd", a)
+    return control.loop(divide, broadcast_arrays(abs(a), abs(b)))[1][0]
+
+
+def _lcm(a: Tensor, b: Tensor) -> Tensor:
+    return abs(a // elementwise.maximum(_gcd(a, b), 1) * b)
+
+
+def _ldexp(input: Tensor, other: Tensor) -> Tensor:
+    """In float64, where the power of two cannot overflow before the product does."""
+    x, exponent = promoted(input, other, to_float=True)
+    return cast(cast(x, dtypes.float64) * 2 ** cast(exponent, dtypes.float64), x.dtype)
 
 
 for _names, _function in {
+    "gcd": binary(_gcd),
+    "lcm": binary(_lcm),
+    "ldexp": _ldexp,
     "mul multiply": mul,
     "true_divide": true_divide,
     "floor_divide": floor_divide,

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
 
 from hybridize._array import creation as making
-from hybridize._errors import ShapeError
+from hybridize._array.gathering import nonzero
+from hybridize._errors import CaptureError, ShapeError
 from hybridize._ir import DType, Shape, dtypes
 from hybridize._ops import creation, elementwise, movement, scalar
+from hybridize._ops.elementwise import cos
 from hybridize._ops.scalar import Scalar
 from hybridize._ops.tensor import Tensor
 from hybridize._torch.dtypes import THEIRS, cast, number_dtype, our_dtype, promote, result_type
 from hybridize._torch.operators.basics import to
+from hybridize._torch.operators.sharing import view_of
 from hybridize._torch.table import Memory, add_row, operator
 from hybridize._trees import leaves
 
@@ -54,11 +58,29 @@ def tensor(data: Any, *, dtype: Any = None) -> Tensor:
     return _assembled(data, dtype or functools.reduce(promote, map(_own_dtype, items)))
 
 
+def _refuse_write(base: Tensor, new: Tensor) -> NoReturn:
+    raise CaptureError(
+        "This tensor shares the memory of a NumPy array, which a graph cannot change. "
+        "Copy the array with torch.tensor()."
+    )
+
+
 @operator("torch.as_tensor torch.from_numpy", Memory.OWN)
 def as_tensor(data: Any, dtype: Any = None) -> Tensor:
     if isinstance(data, Tensor):
         return to(data, dtype=dtype)
-    return to(tensor(data, dtype=dtype), copy=True)
+    made = to(tensor(data, dtype=dtype), copy=True)
+    if isinstance(data, np.ndarray) and made.dtype == data.dtype:
+        # PyTorch would share the array's memory, so neither may change from here on.
+        owner = data.base if isinstance(data.base, np.ndarray) else data
+        owner.flags.writeable = False
+        return view_of(made, lambda base: base, _refuse_write, keeps_order=data.flags.c_contiguous)
+    return made
+
+
+@operator("torch.asarray", Memory.OWN)
+def asarray(obj: Any, *, dtype: Any = None, copy: bool | None = None) -> Tensor:
+    return to(as_tensor(obj, dtype), copy=bool(copy))
 
 
 @operator("Tensor.new_tensor", Memory.DENSE)
@@ -148,3 +170,41 @@ def logspace(start: Any, end: Any, steps: Any, base: Any = 10.0, *, dtype: Any =
 @operator("torch.eye", Memory.CONTIGUOUS)
 def eye(n: Any, m: Any = None, *, dtype: Any = None) -> Tensor:
     return making.eye(n, m, dtype=dtype)
+
+
+def _triangle_indices(triangle: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def row(row: Any, col: Any, offset: Any = 0, *, dtype: Any = None) -> Tensor:
+        mask = triangle(full((row, col), True), offset)
+        return cast(movement.stack(nonzero(mask)), dtype or dtypes.int64)
+
+    return row
+
+
+add_row("torch.tril_indices", _triangle_indices(making.tril))
+add_row("torch.triu_indices", _triangle_indices(making.triu))
+
+
+def _window(shape: Callable[[Tensor], Tensor]) -> Callable[..., Tensor]:
+    """`shape` gives the height at an angle, which goes once round over the window."""
+
+    def row(window_length: Any, periodic: bool = True, *, dtype: Any = None) -> Tensor:
+        places = cast(creation.iota(scalar.to_dim(window_length)), dtypes.float64)
+        period = cast(window_length - 1 + periodic, dtypes.float64)
+        heights = elementwise.where(window_length == 1, 1, shape(math.tau * places / period))
+        return cast(heights, dtype or dtypes.float32)
+
+    return row
+
+
+for _name, _shape in {
+    "hann": lambda angle: 0.5 - 0.5 * cos(angle),
+    "hamming": lambda angle: 0.54 - 0.46 * cos(angle),
+    "blackman": lambda angle: 0.42 - 0.5 * cos(angle) + 0.08 * cos(2 * angle),
+    "bartlett": lambda angle: 1 - abs(angle / math.pi - 1),
+}.items():
+    add_row(f"torch.{_name}_window", _window(_shape), Memory.CONTIGUOUS)
+
+
+@operator("torch.result_type")
+def result_type_(tensor1: Any, tensor2: Any) -> torch.dtype:
+    return THEIRS[result_type(tensor1, tensor2)]

@@ -31,15 +31,16 @@ def axes_of(x: Tensor, dim: Any) -> tuple[int, ...]:
     return axes if x.ndim else ()
 
 
-def without_axis(part: Tensor, x: Tensor, axis: int, keepdim: bool) -> Tensor:
-    """`part` has size 1 along an axis of `x`, which was made a vector if it had no axes."""
-    return reductions.without_axes(part, (axis,), keepdim and x.ndim > 0)
+def with_rank_of(x: Tensor, *results: Tensor) -> list[Tensor]:
+    """Results for a tensor that was made a vector if it had no axes."""
+    return [result if x.ndim else movement.reshape(result, ()) for result in results]
 
 
 def selected(name: str, x: Tensor, indices: Tensor, axis: int, keepdim: bool) -> Any:
     """The values and indices of one element of each row."""
     values = along_axis(movement.with_rank(x, 1), indices, axis)
-    return returned(name, *(without_axis(part, x, axis, keepdim) for part in (values, indices)))
+    keeps = x.ndim > 0 and keepdim
+    return returned(name, *(reductions.without_axes(t, (axis,), keeps) for t in (values, indices)))
 
 
 def _accumulated(fold: Reducer, x: Tensor, axis: Any, dtype: DType | None, **more: Any) -> Tensor:
@@ -120,7 +121,7 @@ def _extreme(name: str, fold: Reducer, find: Reducer, pairwise: Reducer) -> Call
 def _running(fold: Reducer) -> Reducer:
     def row(input: Tensor, dim: Any, *, dtype: Any = None) -> Tensor:
         totals = _accumulated(fold, input, axis_of(input, dim), dtype)
-        return totals if input.ndim else movement.reshape_unchecked(totals, ())
+        return with_rank_of(input, totals)[0]
 
     return row
 
