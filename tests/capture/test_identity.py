@@ -233,6 +233,7 @@ def add_to_reshaped(a, b):
     flat += 1
 
 
+@pytest.mark.filterwarnings("ignore::hybridize.HabitWarning")
 @pytest.mark.parametrize(
     ("function", "arguments", "reason"),
     [

@@ -114,6 +114,16 @@ def test_bad_arguments_are_explained(call, error, text):
         call(hz.tensor(DATA))
 
 
+def test_a_loop_carries_a_tensor_whose_shape_was_changed():
+    def count(x):
+        y = (x * 2).t_().unsqueeze_(0)
+        for _ in range(len(x)):
+            y += 1
+        return y
+
+    assert hz.to_static(count)(hz.tensor(DATA)).tolist() == [(DATA.T * 2 + 3).tolist()]
+
+
 def test_a_graph_does_not_change_the_shape_of_its_argument():
     with pytest.raises(hz.CaptureError, match=r"x = x\.unsqueeze"):
         hz.to_static(lambda x: x.unsqueeze_(0))(hz.ones(2))

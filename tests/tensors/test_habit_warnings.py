@@ -137,7 +137,14 @@ def copied_there_too(xp, x):
     merged += 1
     column = x[:, 0].contiguous()
     column[0] = 5
-    return merged, column, x.flip(0).add_(1), x.detach().clone().add_(1), (x * 2).detach().add_(1)
+    return (
+        merged,
+        column,
+        x.flip(0).add_(1),
+        x[0].diag().add_(1),
+        x.detach().clone().add_(1),
+        (x * 2).detach().add_(1),
+    )
 
 
 def cloned_without_gradients(xp, x):

@@ -119,7 +119,7 @@ def trace(x: Tensor, /, *, offset: Any = 0, dtype: Any = None) -> Tensor:
 def diag(x: Tensor, /, k: int = 0) -> Tensor:
     """Diagonal `k` of a matrix, or the matrix that has a vector there."""
     if x.ndim == 2:
-        return diagonal(x, offset=k)
+        return diagonal(x, offset=k).clone()  # no library writes through it
     if x.ndim != 1:
         raise ArgumentError(f"diag needs a vector or a matrix, not shape {x.type.shape}.")
     side, steps = x.type.size + abs(k), creation.iota(x.type.size)

@@ -164,12 +164,12 @@ class Trace:
         """Give a tensor another shape, if no caller and no other path expects the old one."""
         earlier = [value for cell, value, _ in self.writes if cell is tensor]
         origin = earlier[0] if earlier else self.read(tensor)
-        is_made_here = origin.producer is not None and origin.block is self.block
-        if is_made_here and self.block is self.graph:
-            self.assign(tensor, new)
-        elif origin.producer and is_made_here and not (earlier or origin.producer.regions):
+        maker = origin.producer if origin.block is self.block else None
+        if maker is not None and not earlier and not maker.regions:
             # As if it had been made so. A write would have to be merged with the old shape.
             Trace._store(self, tensor, self.read(new), new.requires_grad)
+        elif maker is not None and self.block is self.graph:
+            self.assign(tensor, new)
         else:
             raise CaptureError(
                 f"In a graph, {method}_ cannot change the shape of a tensor from outside the "
