@@ -26,7 +26,6 @@ def scattered(reduce, include_self):
 def reshaped_in_place(xp, x):
     y = x * 2
     alias = y
-    y += 1
     y.t_().unsqueeze_(0).transpose_(0, 2).squeeze_(2)
     return alias, (x * 3).unsqueeze_(1) if x.sum() > 0 else x[:, None]
 
@@ -124,6 +123,18 @@ def test_a_loop_carries_a_tensor_whose_shape_was_changed():
     assert hz.to_static(count)(hz.tensor(DATA)).tolist() == [(DATA.T * 2 + 3).tolist()]
 
 
-def test_a_graph_does_not_change_the_shape_of_its_argument():
-    with pytest.raises(hz.CaptureError, match=r"x = x\.unsqueeze"):
-        hz.to_static(lambda x: x.unsqueeze_(0))(hz.ones(2))
+def written_first(x):
+    return (x * 2).add_(1).t_()
+
+
+def chosen_first(x):
+    y = x * 2
+    chosen = y if x.sum() > 0 else x + 1
+    y.t_()
+    return chosen
+
+
+@pytest.mark.parametrize("function", [lambda x: x.t_(), written_first, chosen_first])
+def test_a_graph_does_not_change_a_shape_that_something_knows(function):
+    with pytest.raises(hz.CaptureError, match=r"x = x\.t\("):
+        hz.to_static(function)(hz.ones(2, 3))

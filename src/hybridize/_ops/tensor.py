@@ -124,7 +124,8 @@ class Tensor(Methods):
         self.requires_grad = requires_grad
         if dtype is not None or isinstance(data, Tensor) or self._data.dtype == dtypes.float32:
             return
-        if mode.trace or not sys._getframe(1).f_code.co_filename.startswith(PACKAGE_FOLDER):
+        is_ours = sys._getframe(1).f_code.co_filename.startswith(PACKAGE_FOLDER)
+        if type(self) is Tensor and (mode.trace or not is_ours):
             callers.warn_of_habit(
                 f"Tensor(data) is {self.dtype} here. PyTorch makes float32, and takes an integer for "
                 "a size. Write hz.tensor(data), with a dtype if it is to be another."

@@ -161,20 +161,20 @@ class Trace:
         self.write(tensor, self.read(new), wanted)
 
     def reshape_cell(self, tensor: Tensor, new: Tensor, method: str) -> None:
-        """Give a tensor another shape, if no caller and no other path expects the old one."""
-        earlier = [value for cell, value, _ in self.writes if cell is tensor]
-        origin = earlier[0] if earlier else self.read(tensor)
-        maker = origin.producer if origin.block is self.block else None
-        if maker is not None and not earlier and not maker.regions:
-            # As if it had been made so. A write would have to be merged with the old shape.
-            Trace._store(self, tensor, self.read(new), new.requires_grad)
-        elif maker is not None and self.block is self.graph:
-            self.assign(tensor, new)
-        else:
+        """Give a tensor another shape, as if it had been made so.
+
+        Nothing may know the old one: no caller, no record of a write, and no branch or loop.
+        """
+        maker = self.read(tensor).producer
+        nodes = self.block.nodes
+        since = nodes[nodes.index(maker) :] if maker is not None and maker in nodes else []
+        is_new = bool(since) and not any(node.regions for node in since)
+        if not is_new or any(cell is tensor for cell, _, _ in self.writes):
             raise CaptureError(
-                f"In a graph, {method}_ cannot change the shape of a tensor from outside the "
-                f"function, branch or loop. Write x = x.{method}(...)."
+                f"In a graph, {method}_ takes only a tensor that was made in the function, with no "
+                f"write, branch or loop since. Write x = x.{method}(...)."
             )
+        Trace._store(self, tensor, self.read(new), new.requires_grad)
 
     def write(self, tensor: Tensor, value: Value, requires_grad: bool) -> None:
         self.writes.append((tensor, self.read(tensor), tensor.requires_grad))
