@@ -20,7 +20,12 @@ lint: .venv/installed-test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint
+# timm's networks need no torchvision, and installing that would replace the pinned PyTorch.
+.venv/timm: .venv/installed-test
+	$(BIN)/python -m pip install --quiet --no-deps timm
+	touch $@
+
+test: lint .venv/timm
 	$(BIN)/pytest -q -n 2
 
 # Capture reads bytecode and models built-ins, so it can break with each release of CPython. This

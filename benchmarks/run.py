@@ -44,6 +44,9 @@ ROWS = {
         "LSTMCell encoder and decoder, training step", "training.forecaster_step", 1.5
     ),
     "resnet18-step": Row("ResNet-18, training step", "training.resnet18_step", 1.3),
+    "torch-resnet50": Row("`transformers`' ResNet-50, captured", "pytorch_models.resnet50", 0.95),
+    "torch-bert": Row("`transformers`' BERT, 128 tokens, captured", "pytorch_models.bert", 0.95),
+    "torch-vit": Row("`transformers`' ViT-B/16, captured", "pytorch_models.vit", 0.95),
     "call": Row("`x + y if x > y else x - y`", "inference.tiny_call", 1.0),
     "cold": Row("first ResNet-50 result, cold cache", "startup.cold_start", 10),
     "warm": Row("first ResNet-50 result, new process, warm cache", "startup.warm_start", 1.0),

@@ -6,10 +6,14 @@ with one capture. `python tests/pytorch/saved_models.py FOLDER` then checks the 
 
 import argparse
 import contextlib
+import functools
+import importlib.abc
+import importlib.util
 import sys
 import time
 import traceback
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -108,10 +112,31 @@ def from_transformers(name, maker="AutoModel"):
     return getattr(transformers, maker).from_config(config).eval(), inputs
 
 
-def from_timm(name):
-    import timm
+class _BlankTorchvision(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    """timm imports torchvision, for its data pipelines alone."""
 
-    model = timm.create_model(name, num_classes=10).eval()
+    def find_spec(self, name, *unused):
+        is_wanted = name.partition(".")[0] == "torchvision"
+        return importlib.util.spec_from_loader(name, self, is_package=True) if is_wanted else None
+
+    def exec_module(self, module):
+        module.__file__ = __file__
+        module.InterpolationMode = mock.Mock()
+        module.__getattr__ = lambda name: type(name, (), {})
+
+
+@functools.cache
+def _timm():
+    with mock.patch.object(sys, "meta_path", [*sys.meta_path, _BlankTorchvision()]):
+        import timm
+    for name, module in list(sys.modules.items()):
+        if name.startswith("torchvision") and module.__file__ == __file__:
+            del sys.modules[name]  # or transformers would take it for the real one
+    return timm
+
+
+def from_timm(name):
+    model = _timm().create_model(name, num_classes=10).eval()
     is_fixed = model.default_cfg.get("fixed_input_size")
     side = model.default_cfg["input_size"][-1]
     return model, lambda size: {

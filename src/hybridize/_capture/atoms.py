@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import threading
 import types
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -65,7 +65,7 @@ def identity_key(value: object) -> Held:
         return Scalar, value.kind, value.value or value._dim
     if isinstance(value, types.MethodType):
         return types.MethodType, id(value.__func__), id(value.__self__)
-    return (type(value), value) if is_atom(value) and type(value).__hash__ else id(value)
+    return (type(value), value) if is_atom(value) and isinstance(value, Hashable) else id(value)
 
 
 def namespace_of(owner: object) -> dict[str, Any] | None:

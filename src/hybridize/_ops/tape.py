@@ -177,8 +177,9 @@ def reached_gradients(
     ends: Sequence[Tensor], seeds: Sequence[Tensor], starts: Sequence[Tensor]
 ) -> list[Tensor | None]:
     """The gradient of each start, or None where no end depends on it."""
-    reached = _propagate(ends, seeds, {start._edge for start in starts})
-    return [reached.get(start._edge) for start in starts]
+    edges: list[Any] = [start._edge for start in starts]
+    reached = _propagate(ends, seeds, set(edges))
+    return [reached.get(edge) for edge in edges]
 
 
 def grad(outputs: Any, inputs: Any, create_graph: bool = False, *, grad_outputs: Any = None) -> Any:

@@ -85,7 +85,7 @@ def call(name: str, row: Callable[..., Any], args: Any, keywords: dict[str, Any]
         is_done = is_given and (asked is None or asked == (shown_dtype(result) or torch.float32))
         if is_done or result.dtype != dtypes.float32:
             return result
-        if asked in CLASSES and asked != _promoted(operands[:1]):
+        if asked is not None and asked in CLASSES and asked != _promoted(operands[:1]):
             result = rounded(result, asked)
         elif is_given:
             result = result._snapshot()

@@ -132,6 +132,7 @@ _add(
 _add(_constant(None), _C._get_tracing_state, _C._log_api_usage_once)
 _add(_constant(torch.float32), torch.get_default_dtype)
 _add(_constant(torch.device("cpu")), torch.get_default_device)
+_function: Any
 for _function in (torch.device, torch.finfo, torch.iinfo, torch.promote_types, torch.can_cast):
     _pure(_function)
 for _function in (

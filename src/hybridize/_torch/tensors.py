@@ -22,7 +22,8 @@ from hybridize._ops.tensor import Tensor, array_of, set_array
 from hybridize._torch import halves
 from hybridize._torch.dtypes import our_dtype, require_cpu
 
-_is_copy_on_write = torch._C._is_cow_tensor
+_is_copy_on_write = torch._C._is_cow_tensor  # type: ignore[attr-defined]
+_address = torch.Tensor.const_data_ptr  # type: ignore[attr-defined]
 _NO_OVERRIDE = (torch._C._disabled_torch_function_impl, torch.Tensor.__torch_function__.__func__)  # type: ignore[attr-defined]
 
 
@@ -33,7 +34,7 @@ class _Memory:
         dtype = our_dtype(tensor.dtype)
         self.tensor = tensor
         self.__array_interface__ = {
-            "data": (tensor.const_data_ptr(), True),
+            "data": (_address(tensor), True),
             "shape": tuple(tensor.shape),
             "strides": tuple([stride * dtype.itemsize for stride in tensor.stride()]),
             "typestr": dtype.str,
@@ -110,7 +111,7 @@ def lift(tensor: torch.Tensor) -> Lifted:
 
 def _version(tensor: torch.Tensor) -> tuple[Any, ...]:
     return (
-        tensor.const_data_ptr(),
+        _address(tensor),
         tensor.shape,
         tensor.stride(),
         tensor.dtype,

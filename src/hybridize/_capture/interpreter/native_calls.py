@@ -259,7 +259,7 @@ def _call_trusted(
 
 def _like_items(result: Held, table: Rows | None) -> Held:
     """What is made of a list's items is of the narrow dtype that they stand for, if any."""
-    kind = getattr(table and table.form.item, "kind", None)
+    kind: Held = getattr(table and table.form.item, "kind", None)
     if hasattr(kind, "_shown_dtype") and type(result) is Tensor:
         result.__class__ = kind
     return result

@@ -1,5 +1,7 @@
 """Parts of the standard library, written in Python to be interpreted like the prelude."""
 
+# mypy: ignore-errors
+
 
 def context_slot(variable):
     """An object whose `values` hold what the captured call has set a context variable to."""

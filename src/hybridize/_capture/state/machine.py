@@ -143,7 +143,7 @@ class Machine:
         self.raised_at: dict[int, tuple[Location | None, str]] = {}
         # By the id of each context variable that the call uses: what holds its value.
         self.context_slots: dict[int, Any] = {}
-        self.foreign = policy.front_end and Foreign(self, policy.front_end)
+        self.foreign = Foreign(self, policy.front_end) if policy.front_end else None
 
     @property
     def hands_back(self) -> bool:
