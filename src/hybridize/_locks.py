@@ -14,18 +14,26 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
 from hybridize._marks import OUR_MODULES
 
 _LONGEST_IMPORT = 20.0  # seconds
 _locks: weakref.WeakSet[Any] = weakref.WeakSet()
+_awaited: list[AbstractContextManager[object]] = []
+_holding: dict[int, ExitStack] = {}  # by the thread that forks
 
 
 def new_lock() -> threading.RLock:
     lock = threading.RLock()
     _locks.add(lock)
     return lock
+
+
+def hold_during_fork(*locks: AbstractContextManager[object]) -> None:
+    """For the few locks that `fork` must wait for. Their holders never run the user's code."""
+    _awaited.extend(locks)
 
 
 def at_fork(**handlers: Callable[[], object]) -> None:
@@ -47,6 +55,18 @@ def _await_imports() -> None:
         time.sleep(0.002)
 
 
+def _hold() -> None:
+    held = _holding[threading.get_ident()] = ExitStack()
+    _await_imports()  # which may bring more locks
+    for lock in list(_awaited):
+        held.enter_context(lock)
+    _await_imports()
+
+
+def _let_go() -> None:
+    _holding.pop(threading.get_ident(), ExitStack()).close()
+
+
 def _property_locks() -> Iterator[Any]:
     """Before Python 3.12, each `cached_property` has a lock."""
     modules = [module for name, module in list(sys.modules.items()) if name in OUR_MODULES]
@@ -56,9 +76,10 @@ def _property_locks() -> Iterator[Any]:
 
 
 def _free_locks() -> None:
+    _let_go()
     for lock in (*_locks, *(_property_locks() if sys.version_info < (3, 12) else ())):
         if not lock._is_owned():
             lock._at_fork_reinit()
 
 
-at_fork(before=_await_imports, after_in_child=_free_locks)
+at_fork(before=_hold, after_in_parent=_let_go, after_in_child=_free_locks)

@@ -1,6 +1,7 @@
 """Steps under interruption, threads and fork."""
 
 import gc
+import inspect
 import itertools
 import os
 import signal
@@ -18,8 +19,8 @@ from hybridize._host import turns
 
 
 def is_finaliser(frame):
-    """Python reports and drops what these raise."""
-    return frame.f_code.co_name in ("__del__", "serve", "<genexpr>")
+    """Python reports and drops what `__del__` raises, or a generator while it is discarded."""
+    return frame.f_code.co_name == "__del__" or frame.f_code.co_flags & inspect.CO_GENERATOR
 
 
 class Interrupts:
@@ -181,6 +182,16 @@ def test_threads_lose_no_step_and_share_no_draw():
         draws = np.array(list(pool.map(work, range(200))))
     assert training.counts() == {200}
     assert len(np.unique(draws)) == 400
+
+
+def test_a_turn_that_could_not_leave_holds_nobody_up(monkeypatch):
+    abandoned = turns.Turn({1})
+    monkeypatch.setattr(abandoned.__class__, "_insist", lambda self: None)
+    with pytest.raises(ZeroDivisionError):
+        abandoned.take(lambda _: 1 / 0)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(turns.Turn({1}).take, id).result(5)
+    assert not turns._queue
 
 
 def test_calls_that_write_different_objects_run_together():

@@ -23,7 +23,7 @@ _MOST_TRIES = 50  # a write that fails so often is not being interrupted, but ha
 _LOOK_EVERY = 0.05  # seconds; an interrupted thread may fail to wake those behind it
 _PATIENCE = 10.0  # seconds
 
-_queue: dict[Turn, bool] = {}  # in order of arrival
+_queue: dict[Turn, None] = {}  # in order of arrival
 # Replaced when any turn ends. While it stays the same, what was read before a turn still holds.
 version = object()
 OUTDATED = object()  # for a call to return when what it had read no longer holds
@@ -47,26 +47,26 @@ class Turn:
         """Wait, call `work(self, *arguments)`, and make the `writes` that it has set."""
         self._thread = threading.get_ident()
         # Python may raise KeyboardInterrupt in a handler too, which is why there are two.
-        try:
+        with self._gate:
             try:
-                self._gate.acquire()
-                _queue[self] = True
-                if len(_queue) > 1:
-                    self._wait()
-                result = work(self, *arguments)
-                self._end(self.writes or ())
-                return result
+                try:
+                    _queue[self] = None
+                    if len(_queue) > 1:
+                        self._wait()
+                    result = work(self, *arguments)
+                    self._end(self.writes or ())
+                    return result
+                except BaseException:
+                    self._insist()
+                    raise
             except BaseException:
                 self._insist()
                 raise
-        except BaseException:
-            self._insist()
-            raise
 
     def _wait(self) -> None:
         turns = list(_queue)
         earlier = turns[: turns.index(self)]
-        if any(turn._thread == self._thread for turn in earlier):
+        if any(turn._thread == self._thread and turn._gate.locked() for turn in earlier):
             return  # a call within a call: the others may be waiting for the outer one
         for turn in earlier:
             if not turn.keys.isdisjoint(self.keys):
@@ -77,6 +77,7 @@ class Turn:
         while self in _queue:
             if self._gate.acquire(timeout=_LOOK_EVERY):
                 self._gate.release()
+                self._end(())  # in case a storm of interruptions kept it from leaving
             elif self._calls_python and time.monotonic() - started > _PATIENCE:
                 message = (
                     "Another thread's graph writes the same state, and its hz.eager function may be "
@@ -91,8 +92,7 @@ class Turn:
         # No bytecode runs between a write and the note that it is done.
         self._done.extend(map(operator.call, writes[len(self._done) :]))
         version = object()
-        if _queue.pop(self, False):
-            self._gate.release()
+        _queue.pop(self, None)
 
     def _insist(self) -> None:
         for _ in range(_MOST_TRIES):

@@ -23,7 +23,7 @@ from hybridize._cpu.codegen import cpython
 from hybridize._cpu.codegen.builder import Builder
 from hybridize._cpu.target import Target
 from hybridize._host import code_cache
-from hybridize._locks import at_fork
+from hybridize._locks import hold_during_fork
 
 _ATTRIBUTES = 'attributes #0 = { nounwind "min-legal-vector-width"="512" "no-builtins" }'
 _SELF = "hz_self"
@@ -154,20 +154,8 @@ def _engine() -> Any:
 _lock = threading.RLock()
 _serials = itertools.count()
 _loaded: weakref.WeakValueDictionary[str, Loaded] = weakref.WeakValueDictionary()
-
-
-def _enter_llvm() -> None:
-    _lock.acquire()
-    llvm.ffi.lib._lock.__enter__()  # finalisers take llvmlite's own lock without ours
-
-
-def _leave_llvm() -> None:
-    llvm.ffi.lib._lock.__exit__(None, None, None)
-    _lock.release()
-
-
-# LLVM's state is not usable half way through a call, so `fork` waits for it.
-at_fork(before=_enter_llvm, after_in_parent=_leave_llvm, after_in_child=_leave_llvm)
+# LLVM's state is not usable half way through a call. Finalisers take llvmlite's lock without ours.
+hold_during_fork(_lock, llvm.ffi.lib._lock)
 
 
 def load(unit: Unit | Cached) -> Loaded:

@@ -115,14 +115,17 @@ class _Callback:
 class Context:
     """The state of one running call, kept for the next so that its slots stay allocated."""
 
+    words: Any = ()  # for `__del__`, if the constructor is interrupted
+
     def __init__(self, sites: Sequence[Site] | None, slots: int) -> None:
-        self.words: Any = (ctypes.c_int64 * (abi.SLOTS + slots))()
+        self._release = abi.runtime().release
+        self.words = (ctypes.c_int64 * (abi.SLOTS + slots))()
         self.address = ctypes.addressof(self.words)
         self.words[heap.PREVIOUS] = self.words[heap.NEXT] = self.address
         self.callback = _Callback(sites, self.words)
         server = self.callback.serve()
         next(server)
-        self._function, self._release = _CALLBACK(server.send), abi.runtime().release
+        self._function = _CALLBACK(server.send)
         self.words[abi.HOST] = ctypes.cast(self._function, ctypes.c_void_p).value or 0
 
     # The default binds the number now: at exit, a module's globals are None before its objects go.
