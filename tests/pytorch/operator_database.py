@@ -18,7 +18,9 @@ from unittest import mock
 
 import torch
 from torch.testing._internal import common_methods_invocations as database
+from torch.testing._internal import common_utils
 from torch.testing._internal.common_device_type import precisionOverride, toleranceOverride
+from torch.testing._internal.opinfo import core
 from torch.utils._pytree import tree_leaves
 from torch_agreement import assert_same, without_compiler
 
@@ -48,13 +50,6 @@ class Outcome:
         return "refused" if self.refused else "without samples"
 
 
-class _Slot:
-    """The place of a tensor among a sample's arguments."""
-
-    def __init__(self, position):
-        self.position = position
-
-
 def _mapped(value, kind, change):
     if isinstance(value, kind):
         return change(value)
@@ -67,22 +62,18 @@ def _mapped(value, kind, change):
 
 def _as_function(operator, sample, numbers_are_free):
     """A function that runs the sample, and the arguments to call it with."""
-    call = ((sample.input, *sample.args), sample.kwargs)
-    if numbers_are_free:
-        return lambda args, keywords: operator(*args, **keywords), call
-    tensors = []
 
-    def slot(tensor):
-        tensors.append(tensor)
-        return _Slot(len(tensors) - 1)
+    def parted(arguments):
+        passed = {key: x for key, x in arguments.items() if numbers_are_free or _tensors(x)}
+        return passed, {key: None if key in passed else x for key, x in arguments.items()}
 
-    template = _mapped(call, torch.Tensor, slot)
+    args, fixed_args = parted(dict(enumerate((sample.input, *sample.args))))
+    keywords, fixed_keywords = parted(sample.kwargs)
 
-    def function(*given):
-        args, keywords = _mapped(template, _Slot, lambda slot: given[slot.position])
-        return operator(*args, **keywords)
+    def function(args, keywords):
+        return operator(*{**fixed_args, **args}.values(), **{**fixed_keywords, **keywords})
 
-    return function, tuple(tensors)
+    return function, (args, keywords)
 
 
 def _copied(tensor):
@@ -185,6 +176,9 @@ def check(name, cap=None, variant="function", *, seed=0, native=False, own_toler
     with (
         contextlib.nullcontext() if native else without_compiler(),
         mock.patch.object(database, "wrapper_set_seed", _unseeded),
+        # These search the stack for a test of PyTorch's, which takes longer than a capture.
+        mock.patch.object(common_utils, "extract_test_fn", lambda: None),
+        mock.patch.object(core, "extract_test_fn", lambda: None),
         warnings.catch_warnings(action="ignore"),
     ):
         for dtype in dtypes:

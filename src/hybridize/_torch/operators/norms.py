@@ -113,9 +113,13 @@ def renorm(input: Tensor, p: Any, dim: int, maxnorm: Any) -> Tensor:
 
 
 @operator("cov", Memory.DENSE)
-def cov(input: Tensor, *, correction: Any = 1) -> Tensor:
+def cov(
+    input: Tensor, *, correction: Any = 1, fweights: Any = None, aweights: Any = None
+) -> Tensor:
     if input.ndim > 2:
         raise ShapeError(f"cov() needs a row for each variable, not shape {input.type.shape}.")
+    if fweights is not None or aweights is not None:
+        raise refusal("cov() with weights")
     rows = movement.with_rank(as_float(input), 2)
     centred = rows - reductions.mean(rows, 1, keepdims=True)
     freedom = elementwise.maximum(cast(rows.shape[1] - correction, rows.dtype), 0)

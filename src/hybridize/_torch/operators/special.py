@@ -168,7 +168,14 @@ def polygamma(n: int, input: Tensor) -> Tensor:
     if n == 0:
         return _wide(_digamma)(x)
     scale = (-1.0) ** (int(n) + 1) * math.factorial(n)
-    return _wide(lambda q: scale * _hurwitz(cast(n + 1, q.dtype), q))(x)
+    series = _wide(lambda q: scale * _hurwitz(cast(n + 1, q.dtype), q))
+    if n > 1:
+        return series(x)
+    # PyTorch reflects this order in the dtype of `x`, and the rounding shows near the poles.
+    is_low = x < 0.5
+    value = series(where(is_low, 1 - x, x))
+    sine = _wide(e.sin)(math.pi * where(is_low, x, 0.5))
+    return where(is_low, math.pi**2 / (sine * sine) - value, value)
 
 
 @operator("mvlgamma special.multigammaln", Memory.DENSE)
