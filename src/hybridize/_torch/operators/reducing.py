@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 from hybridize._array import statistics
 from hybridize._array.gathering import along_axis
 from hybridize._ir import DType, dtypes
 from hybridize._ops import checks, movement, reductions
 from hybridize._ops.elementwise import where
 from hybridize._ops.tensor import Tensor
-from hybridize._torch.dtypes import as_float, cast, require_kinds
+from hybridize._torch.dtypes import THEIRS, as_float, cast, require_kinds
 from hybridize._torch.operators import arithmetic
 from hybridize._torch.stand_ins import returned
 from hybridize._torch.table import Memory, add_row, operator
@@ -151,3 +153,14 @@ for _names, _function in {
 @operator("aminmax", Memory.DENSE)
 def aminmax(input: Tensor, *, dim: Any = None, keepdim: bool = False) -> Any:
     return returned("aminmax", amin(input, dim, keepdim), amax(input, dim, keepdim))
+
+
+@operator("masked._ops._combine_input_and_mask", Memory.OWN)
+def _filled_for(op: Any, input: Tensor, mask: Tensor | None, *args: Any) -> Tensor:
+    """The one step of `torch.masked` that cannot be interpreted, since it defines a class."""
+    if mask is None:
+        return input
+    sample = torch.empty(0, dtype=THEIRS[input.dtype])
+    neutral = torch.masked._ops._reduction_identity(op.__wrapped__.__name__, sample, *args)
+    kept = movement.broadcast_to(mask, input.type.shape)
+    return where(kept, input, cast(neutral.item(), input.dtype))._snapshot()
