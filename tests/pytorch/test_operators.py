@@ -82,6 +82,9 @@ def test_factories_take_free_sizes():
             torch.full((rows, 2), columns / 2),
             torch.hann_window(columns),
             i.new_ones(rows, 2),
+            torch.LongTensor([1, rows]),
+            torch.Tensor(2, rows).zero_(),
+            torch.arange(0, 5, 1.5, dtype=torch.int64),
             torch.equal(x, x.sum(0, keepdim=True)),
         )
 
@@ -95,6 +98,10 @@ def test_factories_take_free_sizes():
 def test_special_functions_at_their_edges(name):
     function = getattr(torch.special, name)
     agree(lambda x: function(x), (torch.tensor(EDGES, dtype=torch.float64),))
+
+
+def test_a_long_running_sum_does_not_drift():
+    agree(lambda x: x.cumsum(0), (torch.full((50_000,), 0.1),))
 
 
 def test_compiled_code_agrees_too():

@@ -185,7 +185,7 @@ def _functions_named(path: str) -> Iterator[object]:
         is_python = isinstance(found, types.FunctionType)
         if is_python and not found.__globals__["__name__"].startswith("torch"):
             continue
-        if callable(found) and not isinstance(found, type):
+        if callable(found):
             yield found
 
 

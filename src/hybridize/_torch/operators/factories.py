@@ -21,7 +21,8 @@ from hybridize._ops.tensor import Tensor
 from hybridize._torch.dtypes import THEIRS, cast, number_dtype, our_dtype, promote, result_type
 from hybridize._torch.operators.basics import to
 from hybridize._torch.operators.sharing import view_of
-from hybridize._torch.table import Memory, add_row, operator
+from hybridize._torch.stand_ins import Size
+from hybridize._torch.table import Memory, add_row, operator, refusal
 from hybridize._trees import leaves
 
 # Takes a shape and a dtype.
@@ -115,6 +116,27 @@ add_filler("empty", lambda shape, dtype: _filled(shape, 0, dtype))
 add_filler("ones", lambda shape, dtype: _filled(shape, 1, dtype))
 
 
+def _constructor(dtype: DType) -> Callable[..., Tensor]:
+    """An old class such as `torch.LongTensor`, which takes either sizes or data."""
+
+    def row(*given: Any) -> Tensor:
+        if any(isinstance(item, Tensor | np.ndarray) for item in given):
+            raise refusal("A tensor class called on a tensor or an array")
+        if len(given) == 1 and isinstance(given[0], list | tuple | range):
+            is_shape = isinstance(given[0], Size | torch.Size)
+            return full(given[0], 0, dtype=dtype) if is_shape else tensor(given[0], dtype=dtype)
+        return full(given or (0,), 0, dtype=dtype)
+
+    return row
+
+
+for _name in ("Bool", "Byte", "Char", "Short", "Int", "Long", "Float", "Double"):
+    _class = getattr(torch, f"{_name}Tensor")
+    add_row(f"torch.{_name}Tensor", _constructor(our_dtype(_class.dtype)), Memory.CONTIGUOUS)
+add_row("torch.Tensor", _constructor(dtypes.float32), Memory.CONTIGUOUS)
+add_row("Tensor.new", lambda x, *given: _constructor(x.dtype)(*given), Memory.CONTIGUOUS)
+
+
 @operator("torch.full", Memory.CONTIGUOUS)
 def full(size: Any, fill_value: Any, *, dtype: Any = None) -> Tensor:
     return _filled(scalar.to_shape(size), fill_value, dtype or number_dtype(fill_value))
@@ -141,11 +163,11 @@ def _number(value: Any) -> Any:
 @operator("torch.arange", Memory.CONTIGUOUS)
 def arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Any = None) -> Tensor:
     bounds = [_number(x) for x in ((0, start, step) if end is None else (start, end, step))]
-    values = making.arange(*bounds, dtype=dtype)
-    if values.dtype.kind == "f" or result_type(*bounds).kind != "f":
-        return values
-    # For integers, PyTorch counts the elements with the bounds as given, and then cuts them.
-    first, stride = (cast(bound, dtypes.int64) for bound in bounds[::2])
+    if dtype is None or dtype.kind == "f" or result_type(*bounds).kind != "f":
+        return making.arange(*bounds, dtype=dtype)
+    # PyTorch cuts the bounds to integers, and for int64 alone it does so before it counts.
+    first, last, stride = (cast(bound, dtypes.int64) for bound in bounds)
+    values = making.arange(*((first, last, stride) if dtype == dtypes.int64 else bounds))
     return cast(first + stride * creation.iota(values.type.size), dtype)
 
 
@@ -164,7 +186,11 @@ def linspace(start: Any, end: Any, steps: Any, *, dtype: Any = None) -> Tensor:
 
 @operator("torch.logspace", Memory.CONTIGUOUS)
 def logspace(start: Any, end: Any, steps: Any, base: Any = 10.0, *, dtype: Any = None) -> Tensor:
-    return cast(base ** linspace(start, end, steps, dtype=dtypes.float64), dtype or dtypes.float32)
+    dtype = dtype or dtypes.float32
+    if dtype.kind != "f":  # the last bit of a power would decide which integer it is cut to
+        raise refusal("logspace() of integers")
+    first, last = (cast(_number(x), dtype) for x in (start, end))
+    return cast(base ** linspace(first, last, steps, dtype=dtypes.float64), dtype)
 
 
 @operator("torch.eye", Memory.CONTIGUOUS)

@@ -122,7 +122,11 @@ def _extreme(name: str, fold: Reducer, find: Reducer, pairwise: Reducer) -> Call
 
 def _running(fold: Reducer) -> Reducer:
     def row(input: Tensor, dim: Any, *, dtype: Any = None) -> Tensor:
-        totals = _accumulated(fold, input, axis_of(input, dim), dtype)
+        x = cast(input, dtype or input.dtype)
+        if x.dtype.kind == "f":  # in float32 a long total would drift, and PyTorch's does not
+            totals = cast(fold(cast(x, dtypes.float64), axis_of(x, dim)), x.dtype)
+        else:
+            totals = _accumulated(fold, x, axis_of(x, dim), dtype)
         return with_rank_of(input, totals)[0]
 
     return row

@@ -29,7 +29,7 @@ def _scanned(combine: Binary, x: Tensor, axis: int) -> Tensor:
         has_earlier = creation.iota(length, axis, x.ndim) >= reach
         return reach * 2 < size, [elementwise.where(has_earlier, combined, running), reach * 2]
 
-    return control.loop(double, [x, creation.size_value(1)], go_on=size > 1)[1][0]
+    return control.loop(double, [x.clone(), creation.size_value(1)], go_on=size > 1)[1][0]
 
 
 def _running_extreme(name: str, better: Binary) -> Any:
