@@ -86,14 +86,19 @@ def _fraction(x: Tensor) -> Tensor:
     return random.rand(x.type.shape, dtype=dtypes.float64) + 2.0**-80
 
 
-for _name, _function in {
-    "log_normal_": lambda x, mean=1, std=2: elementwise.exp(normal_(x, mean, std)),
-    "exponential_": lambda x, lambd=1: -elementwise.log(_fraction(x)) / lambd,
-    "cauchy_": lambda x, median=0, sigma=1: (
-        median + sigma * elementwise.tan(math.pi * (_fraction(x) - 0.5))
-    ),
-}.items():
-    add_row(f"Tensor.{_name}", _function)
+@operator("Tensor.log_normal_")
+def log_normal_(x: Tensor, mean: Any = 1, std: Any = 2) -> Tensor:
+    return elementwise.exp(normal_(x, mean, std))
+
+
+@operator("Tensor.exponential_")
+def exponential_(x: Tensor, lambd: Any = 1) -> Tensor:
+    return -elementwise.log(_fraction(x)) / lambd
+
+
+@operator("Tensor.cauchy_")
+def cauchy_(x: Tensor, median: Any = 0, sigma: Any = 1) -> Tensor:
+    return elementwise.tan(math.pi * (_fraction(x) - 0.5)) * sigma + median
 
 
 @operator("Tensor.geometric_")
