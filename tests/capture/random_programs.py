@@ -124,7 +124,8 @@ CHANGES = (
 )  # fmt: skip
 FIRST_ARGUMENTS = ("hz.tensor(X)",) * 5 + ("kept",)
 THIRD_ARGUMENTS = (
-    "x", "x", "kept", "config.tensor", "hz.tensor(X)", "hz.tensor(X)", "Marked(X)", "np.array(X)",
+    "x", "x", "kept", "config.tensor", "hz.tensor(X)", "hz.tensor(X)", "np.array(X)",
+    "Marked(hz.tensor(X))",
 )  # fmt: skip
 
 
