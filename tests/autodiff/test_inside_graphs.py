@@ -277,3 +277,16 @@ def test_a_step_that_fails_a_check_changes_nothing():
     with pytest.raises(IndexError):
         step(hz.ones((1, 2)), hz.tensor([3]))
     np.testing.assert_equal(state(), before)
+
+
+def test_a_write_without_gradients_keeps_the_history():
+    def function(x):
+        y = x * 2
+        with hz.no_grad():
+            y += 1
+        return (y * y).sum()
+
+    static = hz.to_static(function)
+    static(hz.ones(3))
+    x = hz.ones(3, requires_grad=True)
+    assert hz.grad(static(x), x).tolist() == hz.grad(function(x), x).tolist() == [12.0] * 3

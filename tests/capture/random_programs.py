@@ -130,7 +130,7 @@ THIRD_ARGUMENTS = (
 
 
 class Writer:
-    def __init__(self, seed, outside_share):
+    def __init__(self, seed, outside_share=0):
         self.random = random.Random(seed)
         self.names = 0
         self.outside_share = outside_share

@@ -117,3 +117,11 @@ def test_a_loop_with_a_product_and_a_branch_is_one_native_call(monkeypatch):
     monkeypatch.setattr(LoadedGraph, "__call__", lambda *args: calls.append(1) or call(*args))
     assert_same([static(*inputs).numpy()], [function(*map(hz.tensor, inputs)).numpy()])
     assert len(calls) == 1
+
+
+def test_branches_share_one_packing_of_a_weight():
+    def function(x, w):
+        return hz.cond(x.sum() > 0, lambda x: x @ w, lambda x: hz.tanh(x) @ w, x)
+
+    cases = [(sign * abs(normal(3, 40)), normal(40, 24)) for sign in (1, -1)]
+    assert len(check(function, *cases, fixed=(1,)).plan.prologue.schedule.graph.results) == 1

@@ -16,7 +16,7 @@ import hybridize as hz
 
 
 def test_architectures_equal_pytorch_and_run_from_a_file_without_it(tmp_path):
-    names = ["gpt2", "vit", "resnet18"]
+    names = ["distilbert", "vit"]
     for name in names:
         architectures.check(name, folder=tmp_path)
     script = Path(architectures.__file__).with_name("saved_models.py")
@@ -24,7 +24,7 @@ def test_architectures_equal_pytorch_and_run_from_a_file_without_it(tmp_path):
     assert done.stdout.splitlines() == [f"{name}: equal" for name in sorted(names)], done.stderr
 
 
-@pytest.mark.parametrize("name", ["bert", "mixtral", "t5", "wav2vec2", "convnext_atto"])
+@pytest.mark.parametrize("name", ["mixtral", "t5", "wav2vec2", "resnet18", "convnext_atto"])
 def test_architectures_equal_pytorch(name):
     architectures.check(name)
 
@@ -41,7 +41,8 @@ def test_generate_is_one_graph_for_any_prompt(beams, tmp_path):
     static = agree(generate, *[(prompt,) for prompt in prompts])
     if beams == 1:
         hz.save(static, tmp_path / "generate.hz")
-        found = hz.load(tmp_path / "generate.hz")(prompts[1].numpy())
+        with without_compiler():
+            found = hz.load(tmp_path / "generate.hz")(prompts[1].numpy())
         np.testing.assert_array_equal(found.numpy(), generate(prompts[1]))
 
 

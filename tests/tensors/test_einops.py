@@ -40,7 +40,7 @@ def test_einsum():
     def squares(x):
         return einops.einsum(x, x, "row dim, row dim -> row")
 
-    for run in (squares,):
+    for run in (squares, hz.to_static(squares)):
         assert run(hz.tensor([[1, 2], [3, 4]])).tolist() == [5, 25]
 
 

@@ -106,3 +106,20 @@ def test_a_graph_sees_changes_to_what_backward_reads(monkeypatch, inside):
         found = static(x) if inside else hz.grad(static(x).sum(), x)
         assert found.item() == -strength * scale
     assert static.captures == 4
+
+
+def test_backward_gets_the_context_as_forward_left_it():
+    class Scaled(hz.Function):
+        @staticmethod
+        def forward(ctx, x, factors):
+            ctx.factors = factors
+            return x * factors[-1]
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * ctx.factors.pop(), None
+
+    x, factors = hz.ones((), requires_grad=True), [2.0, 3.0]
+    y = Scaled.apply(x, factors)
+    factors[-1] = 5.0
+    assert [hz.grad(y, x).item() for _ in range(2)] == [3, 3]

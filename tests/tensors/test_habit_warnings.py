@@ -14,7 +14,7 @@ import hybridize as hz
 torch = pytest.importorskip("torch")
 
 DATA = np.arange(24, dtype=np.float32).reshape(2, 3, 4) % 7 - 2
-MODES = {"imperative": lambda function: function}
+MODES = {"imperative": lambda function: function, "captured": hz.to_static}
 
 
 def rows(xp, x):

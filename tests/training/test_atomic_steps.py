@@ -169,6 +169,31 @@ def test_a_step_updates_in_place_unless_a_snapshot_is_taken_while_it_runs(layout
     assert (layer.weight.numpy() != before).all()
 
 
+class Counters(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("first", hz.zeros(()))
+        self.register_buffer("second", hz.zeros(()))
+
+    def forward(self, x):
+        self.first += 1
+        self.second += 1
+        return x @ x
+
+
+def test_a_loaded_model_writes_all_its_state_and_loses_none(tmp_path):
+    hz.save(Counters(), tmp_path / "model.hz", [hz.InputSpec([100, 100])])
+    model, x = hz.load(tmp_path / "model.hz"), hz.ones(100, 100)
+
+    def counts():
+        return {value.item() for value in model.state_dict().values()}
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(model, [x] * 200))
+    assert counts() == {200}
+    assert 1 in interrupt_everywhere(lambda: model(x), counts, stride=7)
+
+
 def test_threads_lose_no_step_and_share_no_draw():
     training, x = Training(), hz.ones(100, 100)
     step = hz.to_static(training.step)

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from hybridize._array import creation, einsum, joining, shaping
+from hybridize._ops.mode import mode
 from hybridize._ops.op import Array
 from hybridize._ops.tensor import Tensor
 
@@ -19,7 +20,7 @@ class _Backend:
     framework_name = "hybridize"
 
     def is_appropriate_type(self, tensor: object) -> bool:
-        return isinstance(tensor, Tensor)
+        return isinstance(tensor, Tensor) and not (mode.trace and mode.trace.is_foreign)
 
     def is_float_type(self, x: Tensor) -> bool:
         return x.is_floating_point()

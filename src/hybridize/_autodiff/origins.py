@@ -99,13 +99,17 @@ class OriginTrace(Trace):
         self.read(tensor)  # lifts it
         if tensor.requires_grad and self._is_leaf(tensor):
             (value,) = self.emit(activity.Reattach(), [value, self._anchors[tensor]])
-        elif not mode.grad_enabled and tensor.requires_grad:
+        elif not mode.grad_enabled and self._may_have_history(tensor):
             (value,) = self.emit(activity.Reattach(), [value, self.read(tensor)])
         elif not mode.grad_enabled and new.requires_grad:
             (value,) = self.emit(STOP_GRADIENT, [value])
         elif new.requires_grad and self._is_leaf(tensor):
             del self._anchors[tensor]
         super().assign(tensor, self.wrap(value, new.requires_grad))
+
+    def _may_have_history(self, tensor: Tensor) -> bool:
+        """A later call may want the gradient of an argument that this one does not."""
+        return tensor.requires_grad or (tensor._trace is self and tensor.dtype.kind == "f")
 
     def write(self, tensor: Tensor, value: Value, requires_grad: bool) -> None:
         super().write(tensor, value, requires_grad)

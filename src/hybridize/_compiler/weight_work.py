@@ -12,6 +12,7 @@ from hybridize._ops.creation import Iota
 from hybridize._ops.movement import BroadcastTo
 from hybridize._ops.replay import rebuild
 from hybridize._ops.trace import Scope
+from hybridize._rewrites import editing
 from hybridize._rewrites.dead_code import remove_dead_code
 from hybridize._rewrites.hoisting import cannot_fail, lift_out, needs_of
 
@@ -69,8 +70,26 @@ def fixed_values(graph: Graph, weights: Collection[int]) -> set[Value]:
 
 def hoist(graph: Graph, weights: Collection[int]) -> Graph:
     """Move loop invariants out of loops, and work on weights out of branches too, in place."""
-    _Hoister(graph, weights).block(graph, Scope(), [])
+    hoister = _Hoister(graph, weights)
+    hoister.block(graph, Scope(), [])
+    if hoister.lifted:
+        _merge_equal_work(graph, hoister.fixed)
     return graph
+
+
+def _merge_equal_work(graph: Graph, fixed: set[Value]) -> None:
+    """Each branch and loop that uses a weight has brought its own packing of it."""
+    first: dict[object, Node] = {}
+    same: dict[Value, Value] = {}
+    for node in graph.nodes:
+        if node.results and fixed.issuperset(node.results):
+            operands = (same.get(operand, operand) for operand in node.operands)
+            earlier = first.setdefault((node.op, *operands), node)
+            if earlier is not node:
+                same.update(zip(node.results, earlier.results, strict=True))
+    if same:
+        editing.substitute(graph, same, {})
+        remove_dead_code(graph)
 
 
 def split_prologue(graph: Graph, weights: Collection[int], enabled: bool) -> Graph:

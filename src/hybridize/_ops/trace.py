@@ -46,6 +46,9 @@ class Trace:
     no graph can make a kernel leave its buffers.
     """
 
+    # Its tensors stand for another library's.
+    is_foreign = False
+
     def __init__(self, *, strict: bool = False) -> None:
         self.graph = self.block = Graph()
         self.strict = strict

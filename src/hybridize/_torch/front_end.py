@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import sys
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -43,6 +44,7 @@ def _apply(row: table.Row, /, *args: object, **keywords: object) -> Any:
 
 
 def _call_row(row: table.Row, m: Machine, /, *args: object, **keywords: object) -> Any:
+    m.trace.has_asked_layout |= row.name in ("is_contiguous", "stride")
     return native_calls.call_trusted(m, functools.partial(_apply, row), args, keywords, row.name)
 
 
@@ -66,7 +68,6 @@ class TorchFrontEnd:
     name = "PyTorch"
     tensor_class = torch.Tensor
 
-    weights = staticmethod(tensors.Weights)
     twin = staticmethod(tensors.twin_of)
     handed_back = staticmethod(tensors.handed_back)
     lift = staticmethod(tensors.lift)
@@ -74,6 +75,13 @@ class TorchFrontEnd:
     share_memory = staticmethod(tensors.share_memory)
     run = staticmethod(autograd.run)
     is_grad_enabled = staticmethod(torch.is_grad_enabled)
+
+    def weights(self) -> tensors.Weights:
+        if backends := sys.modules.get("einops._backends"):
+            # einops finds its back end on first use, which in a graph would be a change of state.
+            for sample in (torch.empty(0), torch.nn.Parameter(torch.empty(0))):
+                backends.get_backend(sample)
+        return tensors.Weights()
 
     def source_of(self, tensor: Tensor) -> torch.Tensor | None:
         return tensor.source() if type(tensor) is tensors.Lifted else None

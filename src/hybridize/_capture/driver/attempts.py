@@ -84,6 +84,8 @@ def _last_resorts(failure: _Failed) -> Iterator[dict[str, Any]]:
         yield from [{"pins_sizes": True}] if isinstance(failure.error, HybridizeError) else []
         return
     has_numbers = any(type(entry.stand_in) is Scalar for entry in m.outside.inputs.values())
+    if m.foreign and (m.memory.has_stale_objects or m.trace.has_asked_layout):
+        yield {"knows_layouts": True}
     if m.memory.has_stale_objects:
         yield {"keeps_identities": True, "keeps_numbers": True}
     if m.has_rolled_loops:

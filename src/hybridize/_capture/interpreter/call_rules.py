@@ -147,6 +147,7 @@ def call_guarded(
     name = m.outside.guards.name
     shown = [*map(name, given), *(f"{key}={name(value)}" for key, value in named.items())]
     origin = m.outside.origin_of(function)._replace(label=f"{native_calls.name_of(function)}()")
+    test = "==" if type(result) is str else test  # a guard spells a string out
     call = f"{name(function)}({', '.join(shown)})"
     m.outside.guards.add(
         kinds.Holds(origin, "gives the same result", f"{call} {test} {name(result)}")

@@ -157,8 +157,9 @@ def _twin(function: object) -> Held:
 
 
 def _callee(m: Machine, frame: Frame, node: ast.expr) -> Held:
-    if isinstance(node, ast.Attribute) and node.attr == "size" and not m.dialect:
-        return calls.call(m, py_builtins.size_method, [evaluate(m, frame, node.value)], {})
+    if isinstance(node, ast.Attribute) and node.attr in ("size", "type") and not m.dialect:
+        find = py_builtins.size_method if node.attr == "size" else py_builtins.type_method
+        return calls.call(m, find, [evaluate(m, frame, node.value)], {})
     return evaluate(m, frame, node)
 
 

@@ -123,6 +123,12 @@ def _slice_indices(key, length):
     return clamped(key.start, first), clamped(key.stop, last), step
 
 
+def type_method(owner):
+    """What `owner.type(...)` calls. In a graph, a tensor's `type` itself is a plain record."""
+    is_ours = isinstance(owner, Tensor) and type(owner).type is Tensor.type
+    return owner._converted if is_ours else owner.type
+
+
 def size_method(owner):
     """What `owner.size(...)` calls. In a graph, a tensor's `size` itself is a plain number."""
     is_ours = isinstance(owner, Tensor) and type(owner).size is Tensor.size

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from hybridize._autodiff.tracing import GradientTrace
 from hybridize._capture.atoms import Held
-from hybridize._capture.state import number_choices
+from hybridize._capture.state import number_choices, reachability
 from hybridize._capture.state.memory import STALE, VALUE, State
 from hybridize._capture.state.signals import Restart
 from hybridize._errors import CaptureError, HybridizeError
 from hybridize._ir import Block, Dim, Node, Size, Symbol, TensorType, Value, sizes
 from hybridize._ops import checks
+from hybridize._ops.callers import Caller
 from hybridize._ops.mode import mode
 from hybridize._ops.op import Op
 from hybridize._ops.scalar import Scalar
@@ -29,12 +30,14 @@ class CaptureTrace(GradientTrace):
     def __init__(self, m: Machine) -> None:
         super().__init__()
         self.m = m
+        self.is_foreign = m.policy.front_end is not None
         # What each tensor that has been written held before that, in a cell of its own.
         self.first: dict[Tensor, Tensor] = {}
         self.written_with_grad: set[Tensor] = set()
         # For front ends whose tensors share memory: the views, and what is surely contiguous.
         self.views: dict[Tensor, View] = {}
         self.dense: set[Tensor] = set()
+        self.has_asked_layout = False
         self.changes_grad = False  # in place, through a tensor that was given out as a `.grad`
         self.node_count = 0
         self._branchable: Sequence[Scalar] = ()
@@ -115,6 +118,14 @@ class CaptureTrace(GradientTrace):
         if tensor._trace is None:
             return array_of(tensor).flags.c_contiguous
         return tensor in self.dense or not tensor.ndim
+
+    # For `HabitWarning`.
+
+    def interpreted_callers(self) -> Iterator[Caller]:
+        return (Caller(frame.location, frame.globals.names) for frame in reversed(self.m.frames))
+
+    def is_in_use(self, tensor: Tensor) -> bool:
+        return reachability.is_reachable(self.m, tensor)
 
     # Visibility.
 

@@ -69,7 +69,12 @@ class Foreign:
             return UNSET
         is_steady = origin.key in policy.steady_arguments and origin.key not in policy.changing
         if changing and outside.may_vary(origin, value) and not is_steady:
-            return outside.take_tensor(origin, value)
+            tensor = outside.take_tensor(origin, value)
+            if policy.knows_layouts and value.is_contiguous():
+                test = f"{origin.expression}.is_contiguous()"
+                outside.guards.add(kinds.Holds(origin, "is contiguous", test))
+                self.m.trace.dense.add(tensor)
+            return tensor
         outside.guard_value(origin, value)
         return self.twin(value)
 

@@ -65,6 +65,7 @@ class Policy:
     # Last resorts, for code that is refused otherwise.
     keeps_identities: bool = False
     keeps_numbers: bool = False
+    knows_layouts: bool = False  # which of a front end's arguments are contiguous
     unrolls_all: bool = False
     pins_numbers: bool = False
     pins_sizes: bool = False

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import threading
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,9 +12,11 @@ from hybridize._capture import structure
 from hybridize._errors import ArgumentError, CaptureError, DTypeError, ShapeError
 from hybridize._formats.hz.guards import with_guards
 from hybridize._formats.model import Entry, Port, Routine, readable
+from hybridize._host.turns import Turn
 from hybridize._ir import TensorType, dtypes
+from hybridize._locks import new_lock
 from hybridize._ops import Tensor, checks, creation, elementwise, reductions
-from hybridize._ops.mode import eagerly, no_grad
+from hybridize._ops.mode import eagerly, mode, no_grad
 from hybridize._runtime.runner import GraphRunner
 
 _TENSOR = {"kind": "tensor"}
@@ -45,7 +47,7 @@ class EntryCall:
         }
         self.runners: dict[Routine, GraphRunner] = {}
         self.last_used = entry.inference
-        self.lock = threading.RLock()
+        self.lock = new_lock()
 
     def leaves(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Tensor]:
         """The flat inputs, from arguments in their saved structure or from one for each port."""
@@ -172,13 +174,24 @@ class EntryCall:
     ) -> list[Tensor]:
         runner = self.runners.get(routine) or self.runner(routine)
         inference = not training and not any(x.requires_grad for x in inputs)
-        results = runner([*inputs, *map(state.__getitem__, routine.state)], inference)
         count = len(self.entry.output_names)
-        if routine.writes:
-            with no_grad():
-                for name, new in zip(routine.writes, results[count:], strict=True):
-                    state[name]._assign(new)
-        return results[:count]
+        if not routine.writes:
+            return runner([*inputs, *map(state.__getitem__, routine.state)], inference)[:count]
+        written = [state[name] for name in routine.writes]
+
+        def step(turn: Turn) -> list[Tensor]:
+            results = runner([*inputs, *map(state.__getitem__, routine.state)], inference)
+            pairs = zip(written, results[count:], strict=True)
+            turn.writes = [functools.partial(_store, *pair) for pair in pairs]
+            return results[:count]
+
+        # A graph that is being built writes nothing for real, and so waits for nobody.
+        return Turn(set() if mode.trace else set(map(id, written))).take(step)
+
+
+def _store(tensor: Tensor, new: Tensor) -> None:
+    with no_grad():
+        tensor._assign(new)
 
 
 def _plain_results(count: int) -> structure.Structure:

@@ -7,6 +7,7 @@ from hybridize._torch.operators import (  # noqa: F401
     draws,
     factories,
     gathering,
+    grouped,
     images,
     indexing,
     joining,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -20,6 +19,7 @@ from hybridize._formats.onnx.read.sequences import FixedSequence, RunTimeSequenc
 from hybridize._formats.onnx.read.survey import UnsupportedModelError
 from hybridize._formats.onnx.read.walker import Walker
 from hybridize._ir import DType, Symbol, TensorType, dtypes
+from hybridize._locks import new_lock
 from hybridize._ops import Tensor, creation
 from hybridize._ops.mode import eagerly
 from hybridize._ops.op import Array
@@ -157,7 +157,7 @@ class Session:
         self.bound: set[str] = set()
         self.fixes_sizes = False
         self._programs: OrderedDict[Any, _Program] = OrderedDict()
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def run(self, given: Mapping[str, Any]) -> list[Any]:
         if unknown := [name for name in given if name not in self.types]:
