@@ -6,13 +6,18 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from hybridize import random
+from hybridize._array.shaping import flat
+from hybridize._ir import Shape
 from hybridize._ops import checks, elementwise, movement
 from hybridize._ops.tensor import Tensor
-from hybridize._torch.dtypes import cast
-from hybridize._torch.table import Memory, add_row, operator
+from hybridize._torch.dtypes import cast, require_kinds
+from hybridize._torch.table import Memory, add_row, capture_trace, operator
 from hybridize.nn import functional as F
-from hybridize.nn._functional.activations import clamp
+from hybridize.nn._functional.activations import clamp, deliver, sloped
 from hybridize.nn._functional.arguments import is_exactly, require_probability
+
+_SELU_DEPTH = 1.7580993408473766
 
 
 def _of_floats(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -40,7 +45,6 @@ for _paths, _function in {
     "_C._nn.softshrink": F.softshrink,
     "celu": F.celu,
     "hardshrink": F.hardshrink,
-    "prelu": F.prelu,
     "selu": F.selu,
 }.items():
     add_row(_paths, _of_floats(_function), Memory.DENSE)
@@ -54,6 +58,13 @@ def hardtanh(input: Tensor, min_val: Any = -1, max_val: Any = 1) -> Tensor:
 
 
 add_row("_C._nn.relu6", lambda input: hardtanh(input, 0, 6), Memory.DENSE)
+
+
+@operator("prelu", Memory.DENSE)
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    require_kinds("f", "prelu", input, weight)
+    slopes = movement.broadcast_to(flat(weight), input.type.shape[1:2] or (1,))
+    return F.prelu(input, slopes)
 
 
 @operator("torch.threshold", Memory.DENSE)
@@ -74,15 +85,40 @@ _add_softmax("softmax", F.softmax)
 _add_softmax("log_softmax", F.log_softmax)
 
 
-def _add_dropout(paths: str, function: Callable[..., Tensor]) -> None:
-    @operator(paths, Memory.OWN)
-    def row(input: Tensor, p: Any = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+@operator("torch.rrelu", Memory.DENSE)
+def rrelu(input: Tensor, lower: Any = 1 / 8, upper: Any = 1 / 3, training: bool = False) -> Tensor:
+    checks.require_floats("rrelu", input.type)
+    share = random.rand(input.type.shape, dtype=input.dtype) if training else 0.5
+    return sloped(input, lower + (upper - lower) * share)
+
+
+def _alpha_dropout(x: Tensor, p: Any, shape: Shape) -> Tensor:
+    """Dropped elements take SELU's least value, and the mean and variance are then restored."""
+    chance = cast(p, x.dtype)
+    kept = random.rand(shape, dtype=x.dtype) >= chance
+    scale = elementwise.where(chance < 1, ((_SELU_DEPTH**2 * chance + 1) * (1 - chance)) ** -0.5, 0)
+    return (elementwise.where(kept, x, -_SELU_DEPTH) + _SELU_DEPTH * chance) * scale
+
+
+def _add_dropout(name: str, function: Callable[[Tensor, Any], Tensor]) -> None:
+    def row(input: Tensor, p: Any, train: bool, inplace: bool = False) -> Tensor:
         require_probability("The probability of dropout", p)
-        if not training or is_exactly(p, 0):
+        if not train or is_exactly(p, 0):
             return input
-        return function(input, p, True, inplace)
+        checks.require_floats(name, input.type)
+        result = deliver(input, function(input, p), inplace)
+        if capture_trace().is_dense(input):
+            capture_trace().dense.add(result)
+        return result
+
+    add_row(f"torch.{name}", row, Memory.OWN)
+    add_row(f"torch.{name}_", functools.partial(row, inplace=True), Memory.OWN)
 
 
-_add_dropout("nn.functional.dropout", F.dropout)
-_add_dropout("nn.functional.dropout1d", F.dropout1d)
-_add_dropout("nn.functional.dropout2d", F.dropout2d)
+_add_dropout("dropout", F.dropout)
+_add_dropout("feature_dropout", F.dropout2d)
+_add_dropout("alpha_dropout", lambda x, p: _alpha_dropout(x, p, x.type.shape))
+_add_dropout(
+    "feature_alpha_dropout",
+    lambda x, p: _alpha_dropout(x, p, x.type.shape[:2] + (1,) * (x.ndim - 2)),
+)

@@ -12,13 +12,14 @@ from hybridize._ir import dtypes
 from hybridize._ops import checks, elementwise, movement, scalar
 from hybridize._ops.mode import no_grad
 from hybridize._ops.tensor import Tensor
+from hybridize._ops.views import require_apart
 from hybridize._torch.dtypes import CPU, THEIRS, cast, require_cpu
+from hybridize._torch.operators import sharing
 from hybridize._torch.stand_ins import Size
 from hybridize._torch.table import (
     Memory,
     add_attribute,
     add_row,
-    add_view,
     capture_trace,
     operator,
 )
@@ -95,22 +96,27 @@ for _name, _dtype in {
 
 @operator("Tensor.contiguous", Memory.OWN)
 def contiguous(x: Tensor, memory_format: Any = torch.contiguous_format) -> Tensor:
-    trace = capture_trace()
-    is_usual = memory_format == torch.contiguous_format
-    if memory_format == torch.preserve_format or (is_usual and trace.is_dense(x)):
+    if memory_format == torch.preserve_format:
         return x
-    made = x._snapshot()
-    trace.add_possible_view(made, x)
-    if is_usual:
-        trace.dense.add(made)
+    if memory_format != torch.contiguous_format:
+        made = x._snapshot()
+        capture_trace().add_possible_view(made, x)
+        return made
+    if (is_dense := sharing.is_contiguous(x)) is not None:
+        return x if is_dense else sharing.dense_copy(x)
+    made = sharing.view_or_copy(x, x)
+    capture_trace().dense.add(made)
     return made
 
 
 @operator("Tensor.is_contiguous")
 def is_contiguous(x: Tensor, memory_format: Any = torch.contiguous_format) -> bool:
-    if memory_format == torch.contiguous_format and capture_trace().is_dense(x):
-        return True
-    raise CaptureError("A graph does not keep a tensor's strides. Call contiguous() in any case.")
+    known = sharing.is_contiguous(x) if memory_format == torch.contiguous_format else None
+    if known is None:
+        raise CaptureError(
+            "A graph does not keep a tensor's strides. Call contiguous() in any case."
+        )
+    return known
 
 
 add_row("clone", lambda input: input.clone(), Memory.DENSE)
@@ -118,11 +124,7 @@ add_row("clone", lambda input: input.clone(), Memory.DENSE)
 
 @operator("detach", Memory.OWN)
 def detach(input: Tensor) -> Tensor:
-    view = input.detach()._snapshot()
-    add_view(view, input, Tensor.detach, _written_unseen)
-    if capture_trace().is_dense(input):
-        capture_trace().dense.add(view)
-    return view
+    return sharing.view_of(input, Tensor.detach, _written_unseen, sharing.strides_of(input))
 
 
 def _written_unseen(base: Tensor, new: Tensor) -> Tensor:
@@ -143,6 +145,8 @@ def requires_grad_(x: Tensor, requires_grad: bool = True) -> Tensor:
 
 @operator("Tensor.copy_ Tensor.fill_ torch.fill_")
 def copy_(x: Tensor, value: Any, non_blocking: bool = False) -> Tensor:
+    if isinstance(value, Tensor):
+        require_apart(capture_trace().views, x, value)
     return movement.broadcast_to(cast(value, x.dtype), x.type.shape)._snapshot()
 
 

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from hybridize._errors import ArgumentError, IndexingError
-from hybridize._ir import dtypes
+from hybridize._ir import Shape, dtypes
 from hybridize._ops import checks, creation, elementwise, indexing, movement, scalar
 from hybridize._ops.scalar import Scalar
 from hybridize._ops.tensor import Tensor
+from hybridize._ops.views import require_apart
 from hybridize._torch.dtypes import cast
-from hybridize._torch.operators.sharing import view_of
-from hybridize._torch.table import Memory, operator
+from hybridize._torch.operators.sharing import strides_of, view_of
+from hybridize._torch.table import Memory, capture_trace, operator, refusal
 
 _ALL = slice(None)
 _LONGEST_LIST_OF_AXES = 31
@@ -38,7 +39,7 @@ def _item(item: Any) -> Any:
         return item.tensor() if item.dim is None else item.dim
     if isinstance(item, list | tuple | range | np.ndarray):
         item = creation.as_tensor(item)
-        return elementwise.astype(item, dtypes.int64) if item.dtype.kind == "f" else item
+        item = elementwise.astype(item, dtypes.int64) if item.dtype.kind == "f" else item
     if isinstance(item, Tensor):
         is_mask = item.dtype == dtypes.uint8
         return (elementwise.astype(item, dtypes.bool_) if is_mask else item)._snapshot()
@@ -93,14 +94,26 @@ class _Key:
         return cls(tuple(basic), tuple(advanced))
 
     @property
-    def keeps_order(self) -> bool:
-        """Whether the view is one run of its base's elements."""
-        items = [item for item in self.basic if item is not None]
-        while items and isinstance(items[-1], slice) and items[-1] == _ALL:
+    def pattern(self) -> list[Any]:
+        """The basic part, without the values of its integers."""
+        items = [item if item is None or isinstance(item, slice) else int for item in self.basic]
+        while items and items[-1] == _ALL:
             items.pop()
-        if items and isinstance(items[-1], slice) and items[-1].step in (None, 1):
-            items.pop()
-        return not any(isinstance(item, slice) for item in items)
+        return items
+
+    def strides(self, x: Tensor) -> Shape | None:
+        if (given := strides_of(x)) is None:
+            return None
+        left = list(given)
+        found = []
+        for item in self.basic:
+            stride = 1 if item is None else left.pop(0)
+            if item is None or isinstance(item, slice):
+                found.append(stride if item is None or item.step is None else stride * item.step)
+        return (*found, *left)
+
+    def view(self, x: Tensor) -> Tensor:
+        return view_of(x, self.window, self.with_window, self.strides(x), self.pattern)
 
     def window(self, x: Tensor) -> Tensor:
         return x if self._is_whole else indexing.get_item(x, self.basic)
@@ -118,7 +131,7 @@ def get_item(x: Tensor, key: Any) -> Tensor:
     found = _Key.of(x, key)
     if found.advanced:
         return indexing.get_item(found.window(x), found.advanced)._snapshot()
-    return view_of(x, found.window, found.with_window, keeps_order=found.keeps_order)
+    return found.view(x)
 
 
 def _with_picked(x: Tensor, key: tuple[Any, ...], value: Tensor, accumulate: bool) -> Tensor:
@@ -135,17 +148,25 @@ def _with_picked(x: Tensor, key: tuple[Any, ...], value: Tensor, accumulate: boo
     return indexing.with_item(x, key, value, accumulate)
 
 
-def _with_item(x: Tensor, key: Any, value: Any, accumulate: bool = False) -> Tensor:
+def with_item(x: Tensor, key: Any, value: Any, accumulate: bool = False) -> Tensor:
     found = _Key.of(x, key)
     new = cast(value, x.dtype)
-    if found.advanced:
-        new = _with_picked(found.window(x), found.advanced, new, accumulate)
-    return found.with_window(x, new)
+    if not found.advanced:
+        return indexing.with_item(x, found.basic, new, accumulate)
+    return found.with_window(x, _with_picked(found.window(x), found.advanced, new, accumulate))
 
 
 @operator("Tensor.__setitem__", Memory.OWN)
 def set_item(x: Tensor, key: Any, value: Any) -> None:
-    x._assign(_with_item(x, key, value))
+    trace = capture_trace()
+    if isinstance(value, Tensor) and trace.root(value) is trace.root(x):
+        found = _Key.of(x, key)
+        if found.advanced:
+            raise refusal(
+                "Assigning a part of a tensor to itself by index tensors, without clone(),"
+            )
+        require_apart(trace.views, found.view(x), value)
+    x._assign(with_item(x, key, value))
 
 
 @operator("select", Memory.OWN)

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from hybridize._array import joining
+from hybridize._array import joining, shaping
+from hybridize._array.gathering import argwhere
 from hybridize._errors import ArgumentError, ShapeError
+from hybridize._ir import dtypes
 from hybridize._ops import checks, creation, elementwise, movement
 from hybridize._ops.tensor import Tensor
 from hybridize._torch.dtypes import promote
-from hybridize._torch.operators.shapes import at_least, axis_of, spread
+from hybridize._torch.operators.reducing import axis_of
+from hybridize._torch.operators.shapes import at_least, meshgrid, spread
 from hybridize._torch.table import Memory, add_row, operator
 
 
@@ -93,3 +97,46 @@ add_row("fliplr", lambda input: movement.flip(input, [checks.normal_axis(1, inpu
 def roll(input: Tensor, shifts: Any, dims: Any = ()) -> Tensor:
     is_flat = dims is None or (isinstance(dims, tuple | list) and not dims)
     return joining.roll(input, shifts, None if is_flat else dims)
+
+
+add_row("rot90", lambda input, k=1, dims=(0, 1): shaping.rot90(input, k, dims))
+
+
+def _add_shift(name: str, sign: int) -> None:
+    @operator(f"fft.{name}")
+    def row(input: Tensor, dim: Any = None) -> Tensor:
+        axes = checks.normal_axes(dim, input.ndim)
+        return roll(input, [sign * (input.type.shape[axis] // 2) for axis in axes] or 0, axes)
+
+
+_add_shift("fftshift", 1)
+_add_shift("ifftshift", -1)
+
+
+@operator("torch.cartesian_prod", Memory.OWN)
+def cartesian_prod(*tensors: Tensor) -> Tensor:
+    if len(tensors) == 1:
+        return tensors[0]
+    return stack([shaping.flat(grid) for grid in meshgrid(*tensors)], 1)
+
+
+@operator("torch.combinations")
+def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
+    if not r:
+        return creation.full((0,), 0, input.dtype)
+    count = input.type.size
+    places = [creation.iota(count, axis, r) for axis in range(r)]
+    is_ordered = creation.full((count,) * r, True, dtypes.bool_)
+    for first, second in itertools.pairwise(places):
+        is_ordered = is_ordered & (first <= second if with_replacement else first < second)
+    return input[argwhere(is_ordered)]
+
+
+@operator("Tensor.sum_to_size", Memory.OWN)
+def sum_to_size(x: Tensor, *shape: Any, size: Any = None) -> Tensor:
+    """With nothing to sum, the result is the tensor itself, and integers are not widened."""
+    wanted = scalar.to_shape(spread(shape, size))
+    full = tuple(scalar.fixed(n, "sum_to_size") for n in x.type.shape)
+    movement.BroadcastTo(full).infer(x.type.with_shape(wanted))
+    is_same = tuple(scalar.fixed(n, "sum_to_size") for n in wanted) == full
+    return x if is_same else movement.sum_to(x, wanted)._snapshot()

@@ -1,27 +1,30 @@
-"""Views of a tensor in another shape or order, and of its parts."""
+"""Views of a tensor in another shape or order."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 
-from hybridize._array import joining, shaping
+from hybridize._array import shaping
 from hybridize._array.calling import listed
 from hybridize._errors import ArgumentError, ShapeError
-from hybridize._ir import Dim, Shape, sizes
+from hybridize._ir import Dim, sizes
 from hybridize._ops import checks, movement, scalar
 from hybridize._ops.tensor import Tensor
-from hybridize._torch.operators.indexing import select
-from hybridize._torch.operators.sharing import expanded, narrowed, permuted, reshaped
-from hybridize._torch.table import Memory, add_attribute, add_row, operator, refusal
-
-
-def axis_of(x: Tensor, dim: Any) -> int:
-    """A 0-d tensor answers to the axes 0 and -1."""
-    return checks.normal_axis(dim, x.ndim or 1)
+from hybridize._torch.operators.basics import contiguous
+from hybridize._torch.operators.reducing import axis_of
+from hybridize._torch.operators.sharing import (
+    become,
+    expanded,
+    permuted,
+    reshaped,
+    reshaped_or_copied,
+)
+from hybridize._torch.stand_ins import Size
+from hybridize._torch.table import ROWS, Memory, Row, add_attribute, add_row, operator, refusal
 
 
 def spread(given: tuple[Any, ...], named: Any = None) -> tuple[Any, ...]:
@@ -34,41 +37,46 @@ def spread(given: tuple[Any, ...], named: Any = None) -> tuple[Any, ...]:
 # Other shapes.
 
 
-@operator("Tensor.view", Memory.DENSE_VIEW)
-def view(x: Tensor, *shape: Any, size: Any = None) -> Tensor:
-    if shape and isinstance(shape[0], np.dtype):
-        if shape[0] != x.dtype:
-            raise refusal("A view of a tensor's bytes as another dtype")
-        return x
-    return movement.reshape(x, spread(shape, size))
+@operator("Tensor.view", Memory.OWN)
+def view(input: Tensor, *shape: Any, size: Any = None, dtype: Any = None) -> Tensor:
+    dtype = shape[0] if shape and isinstance(shape[0], np.dtype) else dtype
+    if dtype is None:
+        return reshaped(input, movement.resolved_shape(input.type.shape, spread(shape, size)))
+    if dtype != input.dtype:
+        raise refusal("A view of a tensor's bytes as another dtype")
+    return reshaped(input, input.type.shape)
 
 
-@operator("reshape", Memory.RESHAPED)
+@operator("reshape", Memory.OWN)
 def reshape(input: Tensor, *sizes: Any, shape: Any = None) -> Tensor:
-    return movement.reshape(input, spread(sizes, shape))
+    resolved = movement.resolved_shape(input.type.shape, spread(sizes, shape))
+    return reshaped_or_copied(input, resolved)
 
 
-add_row("Tensor.view_as", lambda x, other: view(x, other.type.shape), Memory.DENSE_VIEW)
-add_row("Tensor.reshape_as", lambda x, other: reshape(x, other.type.shape), Memory.RESHAPED)
-add_row("ravel", lambda input: shaping.flat(input), Memory.RESHAPED)
+add_row("Tensor.view_as", lambda x, other: view(x, other.type.shape), Memory.OWN)
+add_row("Tensor.reshape_as", lambda x, other: reshape(x, other.type.shape), Memory.OWN)
+add_row("ravel", lambda input: reshaped(contiguous(input), [input.type.size]), Memory.OWN)
 
 
-@operator("flatten", Memory.RESHAPED)
+@operator("flatten", Memory.OWN)
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
-    return shaping.flatten(input, start_dim, end_dim)
+    shape = shaping.flatten(input, start_dim, end_dim).type.shape
+    return input if len(shape) == input.ndim else reshaped_or_copied(input, shape)
 
 
-@operator("unflatten", Memory.DENSE_VIEW)
+@operator("unflatten", Memory.OWN)
 def unflatten(input: Tensor, dim: int, sizes: Sequence[Any]) -> Tensor:
     shape = input.type.shape
     axis = checks.normal_axis(dim, input.ndim)
     parts = movement.resolved_shape(shape[axis : axis + 1], sizes)
-    return movement.reshape_unchecked(input, (*shape[:axis], *parts, *shape[axis + 1 :]))
+    return reshaped(input, (*shape[:axis], *parts, *shape[axis + 1 :]))
 
 
-@operator("unsqueeze", Memory.DENSE_VIEW)
+@operator("unsqueeze", Memory.OWN)
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
-    return movement.expand_dims(input, dim)
+    shape = input.type.shape
+    axis = checks.normal_axis(dim, input.ndim + 1)
+    return reshaped(input, (*shape[:axis], 1, *shape[axis:]))
 
 
 def _is_one(size: Dim) -> bool:
@@ -163,6 +171,12 @@ def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
     return tuple(x if x.type.shape == shape else expanded(x, shape) for x in tensors)
 
 
+@operator("torch.broadcast_shapes")
+def broadcast_shapes(*shapes: Any) -> Size:
+    shape = movement.broadcast_shapes("broadcast_shapes", [*map(scalar.to_shape, shapes), ()])
+    return Size(map(scalar.from_dim, shape))
+
+
 @operator("torch.meshgrid", Memory.OWN)
 def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
     vectors = spread(tensors)
@@ -176,46 +190,22 @@ def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
     return tuple(expanded(reshaped(x, line), shape) for x, line in zip(vectors, lines, strict=True))
 
 
-# Parts.
+# The same as copies, and in place.
+
+for _function in (view, squeeze, unsqueeze, permute, transpose, t, expand):
+    add_row(f"torch.{_function.__name__}_copy", _function, Memory.CONTIGUOUS)
+add_row("torch.alias_copy", lambda input: input, Memory.CONTIGUOUS)
 
 
-@operator("narrow", Memory.OWN)
-def narrow(input: Tensor, dim: int, start: Any, length: Any) -> Tensor:
-    axis = checks.normal_axis(dim, input.ndim)
-    return narrowed(input, axis, *joining.checked_span(input.type.shape[axis], start, length))
+def _add_in_place(name: str, function: Callable[..., Tensor]) -> None:
+    def row(x: Tensor, *args: Any, **keywords: Any) -> Tensor:
+        return become(x, lambda old: function(old, *args, **keywords), name)
+
+    method = getattr(torch.Tensor, f"{name}_")
+    ROWS[id(method)] = (method, Row(name, row, Memory.OWN))
 
 
-def _pieces(x: Tensor, axis: int, lengths: Shape) -> tuple[Tensor, ...]:
-    starts = itertools.accumulate(lengths, initial=0)
-    return tuple(narrowed(x, axis, *span) for span in zip(starts, lengths, strict=False))
-
-
-def _as_views(x: Tensor, dim: int, pieces: Sequence[Tensor]) -> tuple[Tensor, ...]:
-    axis = checks.normal_axis(dim, x.ndim)
-    return _pieces(x, axis, tuple(piece.type.shape[axis] for piece in pieces))
-
-
-@operator("Tensor.split unsafe_split", Memory.OWN)
-def split(input: Tensor, split_size: Any, dim: int = 0) -> tuple[Tensor, ...]:
-    return _as_views(input, dim, joining.split_by_size(input, split_size, dim))
-
-
-@operator("torch.split", Memory.OWN)
-def _split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
-    return split(tensor, split_size_or_sections, dim)
-
-
-@operator("split_with_sizes", Memory.OWN)
-def split_with_sizes(input: Tensor, split_sizes: Any, dim: int = 0) -> tuple[Tensor, ...]:
-    return split(input, split_sizes, dim)
-
-
-@operator("chunk unsafe_chunk", Memory.OWN)
-def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
-    return _as_views(input, dim, joining.chunk(input, chunks, dim))
-
-
-@operator("unbind", Memory.OWN)
-def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
-    count = scalar.fixed(input.type.shape[checks.normal_axis(dim, input.ndim)], "unbind")
-    return tuple(select(input, dim, index) for index in range(count))
+for _function in (squeeze, unsqueeze, transpose, t):
+    _add_in_place(_function.__name__, _function)
+_add_in_place("swapdims", transpose)
+_add_in_place("swapaxes", transpose)

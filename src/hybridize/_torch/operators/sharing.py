@@ -1,49 +1,78 @@
-"""The kinds of view that the rows are made of, each with its quickest way to write back."""
+"""The kinds of view that the rows are made of, each with its quickest way to write back.
+
+Strides never reach the graph. They are followed only to tell whether PyTorch would copy.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NoReturn
 
+import torch
+
 from hybridize._errors import CaptureError
-from hybridize._ir import Dim
-from hybridize._ops import dispatch, movement
-from hybridize._ops.tensor import Tensor
-from hybridize._torch.table import add_view, capture_trace
+from hybridize._ir import Dim, Shape, sizes
+from hybridize._ops import dispatch, movement, scalar
+from hybridize._ops.tensor import Tensor, value_of
+from hybridize._ops.views import View
+from hybridize._torch.table import capture_trace
+
+
+def _dense_strides(shape: Sequence[Dim]) -> Shape:
+    return tuple(sizes.product(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def strides_of(x: Tensor) -> Shape | None:
+    trace = capture_trace()
+    if trace.is_dense(x):
+        return _dense_strides(x.type.shape)
+    strides = trace.views[x].strides if x in trace.views else None
+    return None if strides is None else tuple(map(trace.refine_dim, strides))
+
+
+def _are_dense(shape: Shape, strides: Shape | None) -> bool | None:
+    """None if that is unknown, or depends on which of the free sizes are 0 or 1."""
+    if 0 in shape or all(size == 1 for size in shape):
+        return True
+    if strides is None:
+        return None
+    rows = zip(shape, strides, _dense_strides(shape), strict=True)
+    gaps = [(size, stride - dense) for size, stride, dense in rows if size != 1 and stride != dense]
+    if not gaps:
+        return True
+    is_filled = all(sizes.known_at_least(size, 1) for size in shape)
+    has_gap = any(sizes.known_at_least(n, 2) and sizes.known_equal(g, 0) is False for n, g in gaps)
+    return False if is_filled and has_gap else None
+
+
+def is_contiguous(x: Tensor) -> bool | None:
+    return _are_dense(x.type.shape, strides_of(x))
 
 
 def view_of(
     base: Tensor,
     move: Callable[[Tensor], Tensor],
     put_back: Callable[[Tensor, Tensor], Tensor] | None = None,
-    *,
-    keeps_order: bool = False,
+    strides: Shape | None = None,
+    pattern: object = None,
 ) -> Tensor:
-    """`move(base)`, sharing its memory. With `keeps_order` it is contiguous if the base is."""
+    """`move(base)`, sharing its memory."""
+    trace = capture_trace()
     view = move(base._snapshot())._snapshot()
-    add_view(view, base, move, put_back)
-    if keeps_order and capture_trace().is_dense(base):
-        capture_trace().dense.add(view)
+    trace.add_view(view, View(base, trace.read(base), move, put_back, strides, pattern))
+    if _are_dense(view.type.shape, strides):
+        trace.dense.add(view)
     return view
 
 
 def permuted(x: Tensor, order: Sequence[int]) -> Tensor:
-    long_axes = [axis for axis in order if x.type.shape[axis] != 1]
+    strides = strides_of(x)
     return view_of(
         x,
         lambda base: movement.transpose(base, order),
         lambda base, new: movement.transpose(new, movement.inverse_order(order)),
-        keeps_order=long_axes == sorted(long_axes),
-    )
-
-
-def reshaped(x: Tensor, shape: Sequence[Dim]) -> Tensor:
-    """For a shape that can be had without a copy, whatever the strides are."""
-    return view_of(
-        x,
-        lambda base: movement.reshape_unchecked(base, shape),
-        lambda base, new: movement.reshape_unchecked(new, base.type.shape),
-        keeps_order=True,
+        strides and tuple(strides[axis] for axis in order),
     )
 
 
@@ -54,7 +83,7 @@ def narrowed(x: Tensor, axis: int, start: Dim, length: Dim) -> Tensor:
         x,
         lambda base: movement.narrow(base, axis, start, length),
         lambda base, new: dispatch.apply(update, base, new),
-        keeps_order=all(size == 1 for size in x.type.shape[:axis]),
+        strides_of(x),
     )
 
 
@@ -66,6 +95,98 @@ def refuse_overlap(base: Tensor, new: Tensor) -> NoReturn:
 
 
 def expanded(x: Tensor, shape: Sequence[Dim]) -> Tensor:
-    if tuple(shape) == (1,) * (len(shape) - x.ndim) + x.type.shape:
+    added = len(shape) - x.ndim
+    if tuple(shape) == (1,) * added + x.type.shape:
         return reshaped(x, shape)
     return view_of(x, lambda base: movement.broadcast_to(base, shape), refuse_overlap)
+
+
+def _reshaped_strides(x: Tensor, shape: Sequence[Dim]) -> Shape | None:
+    """The strides of a view in this shape, if it is known that there is one."""
+    if is_contiguous(x):
+        return _dense_strides(shape)
+    strides = strides_of(x)
+    if strides is None:
+        return None
+    if (meta := _rehearsed(x, shape)) is not None:
+        return meta.stride() if meta._is_view() else None
+    old = [pair for pair in zip(x.type.shape, strides, strict=True) if pair[0] != 1]
+    if [size for size, _ in old] != [size for size in shape if size != 1]:
+        return None
+    return tuple(1 if size == 1 else old.pop(0)[1] for size in shape)
+
+
+def _rehearsed(x: Tensor, shape: Sequence[Dim]) -> torch.Tensor | None:
+    """PyTorch's own reshaping of a tensor without values, if all sizes and strides are numbers."""
+    strides = strides_of(x)
+    if strides is None or sizes.symbols_in([*x.type.shape, *strides, *shape]):
+        return None
+    return torch.empty_strided(x.type.shape, strides, device="meta").reshape(shape)  # type: ignore[arg-type]
+
+
+def reshaped(x: Tensor, shape: Sequence[Dim]) -> Tensor:
+    """For a shape that PyTorch gives without a copy."""
+    return view_of(
+        x,
+        lambda base: movement.reshape_unchecked(base, shape),
+        lambda base, new: movement.reshape_unchecked(new, base.type.shape),
+        _reshaped_strides(x, shape),
+    )
+
+
+def dense_copy(x: Tensor) -> Tensor:
+    made = x._snapshot()
+    capture_trace().dense.add(made)
+    return made
+
+
+def view_or_copy(x: Tensor, made: Tensor) -> Tensor:
+    """A cell with the value `made`, which shares the memory of `x` if the strides allow it."""
+    trace = capture_trace()
+    made = made._snapshot()
+    trace.add_possible_view(made, x)
+    strides = strides_of(x)
+    if strides is None or not trace.m.memory.is_observable(trace.root(x)):
+        return made
+
+    # The caller may see a write, so it would be refused. With fixed sizes the strides can tell.
+    def put_back(base: Tensor, new: Tensor) -> Tensor:
+        for size in (*x.type.shape, *strides):
+            scalar.fixed(size, "A write to what may be a view or a copy")
+        return new
+
+    return view_of(made, lambda base: base, put_back)
+
+
+def reshaped_or_copied(x: Tensor, shape: Sequence[Dim]) -> Tensor:
+    keeps_axes = [n for n in x.type.shape if n != 1] == [n for n in shape if n != 1]
+    if keeps_axes or _reshaped_strides(x, shape) is not None:
+        return reshaped(x, shape)
+    made = movement.reshape_unchecked(x, shape)
+    return view_or_copy(x, made) if _rehearsed(x, shape) is None else dense_copy(made)
+
+
+def become(x: Tensor, change: Callable[[Tensor], Tensor], method: str) -> Tensor:
+    """Make the very cell `x` the view that `change` gives of it."""
+    trace = capture_trace()
+    is_shared = id(x) in trace.m.memory.aliases or any(v.base is x for v in trace.views.values())
+    is_older_view = x in trace.views and value_of(x).block is not trace.block
+    if is_shared or is_older_view:
+        raise CaptureError(
+            f"In a graph, {method}_ cannot change the shape of a tensor that has views, or of a "
+            f"view from outside the branch or loop. Write x = x.{method}(...)."
+        )
+    old = x._snapshot()
+    if trace.is_dense(x):
+        trace.dense.add(old)
+    if x in trace.views:
+        trace.add_view(old, replace(trace.views[x], seen=trace.read(trace.views[x].base)))
+    new = change(old)
+    if x in trace.views:
+        trace.add_view(x, trace.views[new])
+        x._data = value_of(new)
+    else:
+        x._take_shape(new, method)
+    if not trace.is_dense(new):
+        trace.dense.discard(x)
+    return x

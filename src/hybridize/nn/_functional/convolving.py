@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -98,3 +99,16 @@ def add_bias(x: Tensor, bias: Tensor | None) -> Tensor:
     if bias is None:
         return x
     return x + per_channel(movement.reshape(bias, x.type.shape[1:2]), x.ndim)
+
+
+def folded(columns: Tensor, axes: Sequence[Axis], shape: Shape) -> Tensor:
+    """Images of this shape, as the sum of windows given as `(batch, channels * taps, windows)`."""
+    (n, rows, _) = columns.type.shape
+    taps = math.prod(axis.kernel for axis in axes)
+    blank = creation.full((n, rows // taps, *shape), 0, columns.dtype)
+    blocks = movement.reshape(columns, (n, rows // taps, taps, *windows.counts(blank, axes)))
+    total = windows.padded(blank, axes)
+    for index, position in enumerate(windows.positions(axes)):
+        total = add_at(total, blocks[:, :, index], axes, position)
+    inside = [axis._replace(stride=1) for axis in axes]
+    return windows.tap(total, inside, [axis.before for axis in axes], shape)  # type: ignore[misc]

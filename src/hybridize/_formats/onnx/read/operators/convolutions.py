@@ -10,13 +10,13 @@ from hybridize._formats.onnx.read.operators.padding import PADDING_MODES, auto_p
 from hybridize._formats.onnx.read.registry import converts
 from hybridize._formats.operators.table import choose
 from hybridize._ir import Size, sizes
-from hybridize._ops import Tensor, creation, movement, scalar
+from hybridize._ops import Tensor, scalar
 from hybridize.nn._functional import windows
 from hybridize.nn._functional.convolving import (
-    add_at,
     add_bias,
     convolve,
     convolve_transposed,
+    folded,
     kernel_of,
 )
 
@@ -88,12 +88,4 @@ def col2im(
     kernel = known.numbers(block_shape, "block_shape")
     shape = known.shape(image_shape, "The shape")
     axes = windows.axes_of(kernel, strides, dilations, pads)
-    (n, rows, _) = columns.type.shape
-    taps = sizes.product(kernel)
-    blank = creation.full((n, rows // taps, *shape), 0, columns.dtype)
-    blocks = movement.reshape(columns, (n, rows // taps, taps, *windows.counts(blank, axes)))
-    total = windows.padded(blank, axes)
-    for index, position in enumerate(windows.positions(axes)):
-        total = add_at(total, blocks[:, :, index], axes, position)
-    inside = [axis._replace(stride=1) for axis in axes]
-    return windows.tap(total, inside, [axis.before for axis in axes], tuple(shape))  # type: ignore[misc]
+    return folded(columns, axes, tuple(shape))
