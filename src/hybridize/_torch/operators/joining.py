@@ -11,7 +11,7 @@ from hybridize._array import joining, shaping
 from hybridize._array.gathering import argwhere
 from hybridize._errors import ArgumentError, ShapeError
 from hybridize._ir import dtypes
-from hybridize._ops import checks, creation, elementwise, movement
+from hybridize._ops import checks, creation, elementwise, movement, scalar
 from hybridize._ops.tensor import Tensor
 from hybridize._torch.dtypes import promote
 from hybridize._torch.operators.reducing import axis_of

@@ -111,7 +111,8 @@ def as_strided(input: Tensor, size: Any, stride: Any, storage_offset: Any = None
     """Only within the elements of a contiguous tensor, whose order in memory is known."""
     if storage_offset is not None or not is_contiguous(input):
         raise CaptureError(
-            "In a graph, as_strided takes a contiguous tensor and no offset. Slice the tensor and call contiguous()."
+            "In a graph, as_strided takes a contiguous tensor and no offset. "
+            "Slice the tensor and call contiguous()."
         )
     shape = scalar.to_shape(size)
     places = creation.full(shape, 0, dtypes.int64)
