@@ -17,7 +17,9 @@ def _observed(function, owner, arguments):
     tensors = [*tree_leaves(arguments), *(owner.parameters() if is_module else ())]
     inputs = [x for x in tensors if getattr(x, "requires_grad", False)]
     results = [x for x in tree_leaves(result) if getattr(x, "requires_grad", False)]
-    total = sum((x * torch.arange(1.0, x.numel() + 1).cos().reshape(x.shape)).sum() for x in results)
+    total = sum(
+        (x * torch.arange(1.0, x.numel() + 1).cos().reshape(x.shape)).sum() for x in results
+    )
     gradients = [torch.zeros_like(x) for x in inputs]
     if inputs and results:
         gradients = list(torch.autograd.grad(total, inputs, materialize_grads=True))

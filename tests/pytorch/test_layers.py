@@ -106,7 +106,9 @@ def test_dropout_gives_its_very_argument_in_evaluation():
     agree_in_gradients(function, *inputs(SEQUENCES))
 
 
-@pytest.mark.parametrize("kind", [nn.Dropout, nn.Dropout1d, nn.AlphaDropout, nn.FeatureAlphaDropout])
+@pytest.mark.parametrize(
+    "kind", [nn.Dropout, nn.Dropout1d, nn.AlphaDropout, nn.FeatureAlphaDropout]
+)
 def test_dropout_has_pytorchs_values_in_their_shares(kind):
     layer = kind(0.25)
     x = torch.ones(100, 100, 2)
@@ -174,7 +176,9 @@ def test_attention_with_shared_heads_and_a_query_that_sees_nothing():
         mask = (torch.arange(x.shape[1]) > 0)[:, None] & (x[0, :, 0] > -1)
         return (
             F.scaled_dot_product_attention(query, key, key, mask, enable_gqa=True),
-            F.scaled_dot_product_attention(query[:, :, 1:], query, query, is_causal=True, scale=2.0),
+            F.scaled_dot_product_attention(
+                query[:, :, 1:], query, query, is_causal=True, scale=2.0
+            ),
         )
 
     agree_in_gradients(function, *inputs(SEQUENCES), **CLOSE)

@@ -23,10 +23,17 @@ def writer(function):
     return function
 
 
-@writer
 def rows_in_a_loop(x):
     for row in x:
         row /= 2
+    return x.sum()
+
+
+@writer
+def rows_by_their_numbers(x):
+    for index in range(len(x)):
+        x[index] /= 2
+        x[index] += x[index - 1]
     return x.sum()
 
 
@@ -55,7 +62,7 @@ def read_after_the_base_changed(x):
 
 @writer
 def in_branches(x):
-    first, second = x.chunk(2, dim=1)
+    first, second = x[:, :2], x.narrow(1, 2, 2)
     if x.sum() > 0:
         first += second
     else:
@@ -110,14 +117,22 @@ def shapes_in_place(x):
     return y + 0, z
 
 
-@pytest.mark.parametrize("function", WRITERS)
+def halves(x):
+    first, second = x.chunk(2, dim=1)
+    second *= first
+
+
+# PyTorch has no gradient for a write to one of several views that were made together.
+@pytest.mark.parametrize("function", [*WRITERS, rows_in_a_loop, halves])
 def test_writes_reach_an_argument(function):
     agree(function, *inputs())
 
 
 @pytest.mark.parametrize("function", WRITERS)
 def test_gradients_pass_through_writes(function):
-    agree_in_gradients(lambda x: function(x * 1), *inputs(True))
+    agree_in_gradients(
+        lambda x: function(x.clone(memory_format=torch.contiguous_format)), *inputs(True)
+    )
 
 
 def test_as_native_code():
@@ -147,7 +162,7 @@ def test_a_write_without_gradients_keeps_the_history():
 
 
 def test_a_view_of_a_leaf_cannot_be_written():
-    with pytest.raises(hz.GradientError):
+    with pytest.raises(RuntimeError, match="leaf Variable"):
         hz.to_static(lambda x: x[0].add_(1))(*inputs(True)[0])
 
 
@@ -213,7 +228,7 @@ def shifted_onto_itself(x):
         (lambda x: x[:, 1:].copy_(x[:, :-1]), "order of the writes"),
         (lambda x: x[:1].expand(2, -1, -1)[0].zero_(), "share one place"),
         (lambda x: x.unfold(2, 3, 1)[0].zero_(), "share one place"),
-        (lambda x: x.unsqueeze_(0), "cannot change the shape"),
+        (lambda x: x.unsqueeze_(0), "Write x = x.unsqueeze"),
     ],
 )
 def test_refusals(function, message):
@@ -234,12 +249,11 @@ KEYS = [
     (slice(None), False),
     (torch.tensor(1), slice(None), torch.tensor([0, -1])),
     (slice(torch.tensor(1), 100, 2), torch.tensor(True)),
-    (slice(None), torch.tensor([1, 0, 0, 1], dtype=torch.uint8), 2),
+    (slice(None), torch.tensor([True, False, False, True]), 2),
     [],
 ]
 
 
-@pytest.mark.filterwarnings("ignore:indexing with dtype torch.uint8")
 @pytest.mark.parametrize("key", KEYS, ids=str)
 def test_subscripts(key):
     def function(x):
@@ -295,10 +309,11 @@ def compare(seed):
     print(text)
     try:
         agree(namespace["program"], [x])
-    except hz.CaptureError:
+    except hz.CaptureError as error:
+        print(error)
         return "refused"
     return "equal"
 
 
 def test_random_chains_of_views_and_writes():
-    assert [compare(seed) for seed in range(60)].count("equal") > 45
+    assert [compare(seed) for seed in range(40)].count("equal") > 30

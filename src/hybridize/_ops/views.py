@@ -33,6 +33,8 @@ class View:
     strides: Shape | None = None
     # Views of one base with equal patterns are either the same or apart, as two of its rows are.
     pattern: object = None
+    # A write to it changes the base as if gradients were off.
+    is_detached: bool = False
 
     def base_with(self, new: Tensor) -> Tensor:
         """What the base holds once `new` has been written to the view."""

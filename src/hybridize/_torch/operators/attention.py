@@ -7,6 +7,7 @@ that sees no key gives NaN, and an encoder leaves zeros where its input is paddi
 from __future__ import annotations
 
 import math
+import weakref
 from typing import Any, NamedTuple
 
 from hybridize._array.shaping import flatten
@@ -31,6 +32,8 @@ class Ragged(NamedTuple):
 
     padded: Any
     in_use: Any
+    # Where the result is to be zero.
+    dropped: Any
 
     is_nested = True
     requires_grad = False
@@ -44,19 +47,30 @@ class Ragged(NamedTuple):
         return 3
 
     def to_padded_tensor(self, padding: float, size: object) -> Any:
-        return self.padded.masked_fill(~self.in_use[..., None], padding)
+        return self.padded.masked_fill(self.dropped[..., None], padding)
+
+
+# By id, the inputs whose masks an encoder has asked about.
+_asked: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+
+
+@operator("torch._nested_tensor_from_mask_left_aligned")
+def _is_left_aligned(t: Tensor, mask: Tensor) -> bool:
+    """Only the run knows. So that the graph holds the layers once, `Ragged` serves both answers."""
+    _asked[id(t)] = t
+    return True
 
 
 @operator("torch._nested_tensor_from_mask")
 def _nested(t: Tensor, mask: Tensor, mask_check: bool = True) -> Ragged:
-    """Each sequence ends at its first gap."""
     gaps = dispatch.apply(reductions.Cumulative("sum", 1), e.astype(~mask, dtypes.int64))
-    return Ragged(t, gaps == 0)
+    if _asked.pop(id(t), None) is None:
+        return Ragged(t, gaps == 0, gaps > 0)  # each sequence ends at its first gap
+    return Ragged(t, mask, ~mask & reductions.all(mask == (gaps == 0)))
 
 
-@operator("torch._nested_tensor_from_mask_left_aligned")
-def _is_left_aligned(t: Tensor, mask: Tensor) -> Any:
-    return reductions.all(mask[:, :-1] | ~mask[:, 1:]).item()
+# The front end is not used under a mode, as that of make_fx.
+add_row("_C._len_torch_dispatch_stack", lambda: 0)
 
 
 @operator("torch._native_multi_head_attention", Memory.DENSE)
@@ -110,9 +124,9 @@ def _encoder_layer(src: Tensor | Ragged, embed_dim: int, heads: int, *rest: Any)
     first_norm, second_norm, up, down = (rest[at : at + 2] for at in range(7, 15, 2))
     mask, mask_type = rest[15:]
     if isinstance(src, Ragged):
-        padded = e.where(src.in_use[..., None], src.padded, 0)
+        padded = e.where(src.dropped[..., None], 0, src.padded)
         result = _encoder_layer(padded, embed_dim, heads, *rest[:15], ~src.in_use, _OF_PADDING)
-        return Ragged(result, src.in_use)
+        return src._replace(padded=result)
 
     def attended(x: Tensor) -> Tensor:
         settings = (*projections, mask, False, False, mask_type)

@@ -111,6 +111,7 @@ def contiguous(x: Tensor, memory_format: Any = torch.contiguous_format) -> Tenso
 
 @operator("Tensor.is_contiguous")
 def is_contiguous(x: Tensor, memory_format: Any = torch.contiguous_format) -> bool:
+    sharing.follow_argument(x)
     known = sharing.is_contiguous(x) if memory_format == torch.contiguous_format else None
     if known is None:
         raise CaptureError(
@@ -119,12 +120,18 @@ def is_contiguous(x: Tensor, memory_format: Any = torch.contiguous_format) -> bo
     return known
 
 
-add_row("clone", lambda input: input.clone(), Memory.DENSE)
+@operator("clone", Memory.OWN)
+def clone(input: Tensor, *, memory_format: Any = torch.preserve_format) -> Tensor:
+    keeps_dense = memory_format in (None, torch.preserve_format) and sharing.is_contiguous(input)
+    if keeps_dense or memory_format == torch.contiguous_format:
+        return sharing.dense_copy(input.clone())
+    return input.clone()._snapshot()
 
 
 @operator("detach", Memory.OWN)
 def detach(input: Tensor) -> Tensor:
-    return sharing.view_of(input, Tensor.detach, _written_unseen, sharing.strides_of(input))
+    strides = sharing.strides_of(input)
+    return sharing.view_of(input, Tensor.detach, _written_unseen, strides, is_detached=True)
 
 
 def _written_unseen(base: Tensor, new: Tensor) -> Tensor:

@@ -39,8 +39,6 @@ def _from_the_front(x: Tensor, dim: int, index: Tensor) -> Tensor:
 
 @operator("gather", Memory.CONTIGUOUS)
 def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
-    if 0 in index.type.shape:
-        return dispatch.apply(Take(0), flat(input), cast(index, dtypes.int64))
     places = _from_the_front(input, dim, index)
     return _shaped_like(gathering.gather(_vector(input), dim, places), index)
 

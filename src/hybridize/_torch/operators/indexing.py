@@ -113,7 +113,7 @@ class _Key:
         return (*found, *left)
 
     def view(self, x: Tensor) -> Tensor:
-        return view_of(x, self.window, self.with_window, self.strides(x), self.pattern)
+        return view_of(x, self.window, self.with_window, self.strides(x), pattern=self.pattern)
 
     def window(self, x: Tensor) -> Tensor:
         return x if self._is_whole else indexing.get_item(x, self.basic)

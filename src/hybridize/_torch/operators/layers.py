@@ -6,6 +6,7 @@ from typing import Any
 
 from hybridize._array.scattering import index_add, index_copy
 from hybridize._array.shaping import flat
+from hybridize._errors import ArgumentError
 from hybridize._ir import dtypes
 from hybridize._ops import checks, creation, dispatch, gathering, products, reductions
 from hybridize._ops import elementwise as e
@@ -82,6 +83,12 @@ def embedding_bag(
     rows = embedding(weight, indices, -1, scale_grad_by_freq, sparse)
     if per_sample_weights is not None:
         rows = rows * per_sample_weights[:, None]
+    # PyTorch's kernels disagree on what the indices after a last offset belong to.
+    ends = offsets[-1] == creation.size_value(indices.type.size) if include_last_offset else True
+    message = (
+        "The offsets of the bags must start at 0, and a last one must be the number of indices."
+    )
+    checks.check(reductions.all(offsets[:1] == 0) & ends, ArgumentError, message)
     count = offsets.type.size - include_last_offset
     starts = creation.full((indices.type.size + 1,), 0, dtypes.int64)
     starts = index_add(starts, 0, offsets, creation.full_like(offsets, 1))

@@ -7,10 +7,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import torch
 
+from hybridize._capture.guards import kinds
+from hybridize._capture.state.signals import Restart
 from hybridize._errors import CaptureError
 from hybridize._ir import Dim, Shape, sizes
 from hybridize._ops import dispatch, movement, scalar
@@ -18,15 +20,44 @@ from hybridize._ops.tensor import Tensor, value_of
 from hybridize._ops.views import View
 from hybridize._torch.table import capture_trace
 
+_STRIDES = "strides"
+
 
 def _dense_strides(shape: Sequence[Dim]) -> Shape:
     return tuple(sizes.product(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def _given_strides(x: Tensor) -> Shape | None:
+    """An argument's strides, under a guard, once `follow_argument` has asked for them."""
+    m = capture_trace().m
+    origin, given = m.outside.fetched[id(x)]
+    if (origin.key, _STRIDES) not in m.policy.pinned:
+        return None
+    if given.is_contiguous():
+        test = f"{origin.expression}.is_contiguous()"
+        m.outside.guards.add(kinds.Holds(origin, "is contiguous", test))
+        m.trace.dense.add(x)
+        return _dense_strides(x.type.shape)
+    test = f"{origin.expression}.stride() == {given.stride()}"
+    m.outside.guards.add(kinds.Holds(origin, f"has the strides {given.stride()}", test))
+    return tuple(given.stride())
+
+
+def follow_argument(x: Tensor) -> None:
+    """Start again knowing the strides of the argument that `x` is part of, if there is one."""
+    m = capture_trace().m
+    origin, given = m.outside.fetched.get(id(m.trace.root(x)), (None, None))
+    if origin and isinstance(given, torch.Tensor) and (origin.key, _STRIDES) not in m.policy.pinned:
+        m.policy.pinned.add((origin.key, _STRIDES))
+        raise Restart
 
 
 def strides_of(x: Tensor) -> Shape | None:
     trace = capture_trace()
     if trace.is_dense(x):
         return _dense_strides(x.type.shape)
+    if id(x) in trace.m.outside.fetched:
+        return _given_strides(x)
     strides = trace.views[x].strides if x in trace.views else None
     return None if strides is None else tuple(map(trace.refine_dim, strides))
 
@@ -55,12 +86,12 @@ def view_of(
     move: Callable[[Tensor], Tensor],
     put_back: Callable[[Tensor, Tensor], Tensor] | None = None,
     strides: Shape | None = None,
-    pattern: object = None,
+    **details: Any,
 ) -> Tensor:
-    """`move(base)`, sharing its memory."""
+    """`move(base)`, sharing its memory. `details` are further fields of `View`."""
     trace = capture_trace()
     view = move(base._snapshot())._snapshot()
-    trace.add_view(view, View(base, trace.read(base), move, put_back, strides, pattern))
+    trace.add_view(view, View(base, trace.read(base), move, put_back, strides, **details))
     if _are_dense(view.type.shape, strides):
         trace.dense.add(view)
     return view
@@ -145,14 +176,15 @@ def view_or_copy(x: Tensor, made: Tensor) -> Tensor:
     trace = capture_trace()
     made = made._snapshot()
     trace.add_possible_view(made, x)
-    strides = strides_of(x)
-    if strides is None or not trace.m.memory.is_observable(trace.root(x)):
+    if not trace.m.memory.is_observable(trace.root(x)):
         return made
 
-    # The caller may see a write, so it would be refused. With fixed sizes the strides can tell.
+    # The caller may see a write, so it would be refused. The strides and fixed sizes can tell.
     def put_back(base: Tensor, new: Tensor) -> Tensor:
-        for size in (*x.type.shape, *strides):
-            scalar.fixed(size, "A write to what may be a view or a copy")
+        follow_argument(x)
+        if (strides := strides_of(x)) is not None:
+            for size in (*x.type.shape, *strides):
+                scalar.fixed(size, "A write to what may be a view or a copy")
         return new
 
     return view_of(made, lambda base: base, put_back)
