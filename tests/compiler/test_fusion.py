@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from native import assert_same, normal
+from native import assert_same, check, normal
 
 import hybridize as hz
 from hybridize import nn

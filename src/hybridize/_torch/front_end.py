@@ -200,6 +200,9 @@ class TorchFrontEnd:
                 f"Which tensor this is depends on the data, so its {name!r} is not known. "
                 "Keep that in a variable."
             )
+        given = m.outside.fetched.get(id(tensor))
+        if given is not None and not isinstance(given[1], torch.Tensor):
+            return UNSET
         real = self._real(m, tensor)
         return m.memory.load(tensor if real is None else real, name)
 
