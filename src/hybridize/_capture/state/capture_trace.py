@@ -108,6 +108,19 @@ class CaptureTrace(GradientTrace):
         for other in memory.reach([id(base)]):
             memory.link(id(tensor), other)
 
+    def spoil_merged_views(self, written: Tensor) -> None:
+        """A merge makes a new cell of a view, which no write reaches or leaves."""
+        memory, root = self.m.memory, self.root(written)
+        merged = [view for view in self.views if memory.aliases.get(id(view))]
+        for view in merged:
+            if id(view) in memory.aliases.get(id(root), ()):
+                raise CaptureError(
+                    "The data decides whether this tensor shares its memory with another, so a "
+                    "graph cannot change it in place. Write x = x + y, or change a copy."
+                )
+            if self.root(view) is root:
+                memory.note_write(view)
+
     def root(self, tensor: Tensor) -> Tensor:
         """The tensor that owns the memory."""
         while tensor in self.views:

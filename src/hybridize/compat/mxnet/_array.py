@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,8 +13,8 @@ import hybridize as hz
 from hybridize._errors import DTypeError
 from hybridize._formats.mxnet.ops import OPERATORS
 from hybridize._marks import trusted
-from hybridize._ops import Tensor, creation, movement
-from hybridize._ops.tensor import as_view
+from hybridize._ops import Tensor, creation, movement, sharing, write_through
+from hybridize._ops.scalar import Scalar
 from hybridize.compat._common import check_arguments, listed, missing_name, only
 from hybridize.compat.mxnet import _deferred, _operators, _recording
 from hybridize.compat.mxnet._recording import flags, gradient_mode
@@ -91,24 +92,64 @@ def _key(key: Any) -> Any:
     return hz.astype(key, hz.int64) if isinstance(key, Tensor) else key
 
 
+def _is_single(part: Any) -> bool:
+    if not isinstance(part, slice):
+        return part is not ...
+    start = 0 if part.start is None else part.start
+    return type(start) is int and type(part.stop) is int and part.stop - start == 1
+
+
+def _is_whole(part: Any) -> bool:
+    return part is ... or (isinstance(part, slice) and part.start is part.stop is part.step is None)
+
+
+def _is_one_run(key: Any) -> bool:
+    """Whether the key picks adjacent elements whatever the sizes, of which MXNet makes a view."""
+    parts = [part for part in (key if isinstance(key, tuple) else (key,)) if part is not None]
+    for part in parts:
+        if isinstance(part, slice):
+            is_dense = part.step is None or (type(part.step) is int and part.step == 1)
+            if not is_dense or isinstance(part.start, Tensor) or isinstance(part.stop, Tensor):
+                return False
+        elif part is not ... and not isinstance(part, (int, np.integer, Scalar)):
+            return False
+    ranges = list(itertools.dropwhile(_is_single, parts))
+    return all(map(_is_whole, ranges[1:]))
+
+
 @trusted
-def _get_item(tensor: Tensor, key: Any) -> Tensor:
+def _get_item(tensor: Tensor, key: Any, least_rank: int = 1) -> Tensor:
     with gradient_mode():
         found = tensor[_key(key)]
-        return found if found.ndim else movement.with_rank(found, 1)
+        if found.ndim < least_rank:
+            found = movement.with_rank(found, least_rank)
+        if _is_one_run(key):
+            return write_through.share_item(found, tensor, key)
+        sharing.disown(found)
+        return found
+
+
+@trusted
+def _reshaped(result: Tensor, source: Tensor) -> Tensor:
+    return write_through.share_reshaped(result, source)
+
+
+@trusted
+def _detached(tensor: Tensor) -> Tensor:
+    return write_through.detached(tensor)
 
 
 @trusted
 def _set_item(tensor: Tensor, key: Any, value: Any) -> None:
     with gradient_mode():
         value = hz.astype(creation.as_tensor(value, tensor.dtype), tensor.dtype)
-        tensor[_key(key)] = value[0] if value.type.shape == (1,) else value
+        write_through.set_item(tensor, _key(key), value[0] if value.type.shape == (1,) else value)
 
 
 @trusted
 def _store(tensor: Tensor, value: Tensor) -> None:
     with gradient_mode():
-        tensor._assign(value)
+        write_through.assign(tensor, value)
 
 
 def _operator(stem: str) -> Callable[[Any, Any], Any]:
@@ -177,6 +218,8 @@ class NDArray:
         return number if _recording.is_capturing() else self.dtype(number)
 
     def astype(self, dtype: Any, copy: bool = True) -> Any:
+        if not copy and np.dtype(dtype) == self.tensor.dtype:
+            return self
         return invoke("cast", self, dtype=dtype)
 
     def copy(self) -> Any:
@@ -200,10 +243,10 @@ class NDArray:
         if sizes:
             is_packed = len(sizes) == 1 and isinstance(sizes[0], (tuple, list))
             kwargs["shape"] = sizes[0] if is_packed else sizes
-        return NDArray(as_view(invoke("reshape", self, **kwargs).tensor))
+        return NDArray(_reshaped(invoke("reshape", self, **kwargs).tensor, self.tensor))
 
     def detach(self) -> NDArray:
-        return NDArray(self.tensor.detach())
+        return NDArray(_detached(self.tensor))
 
     def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
         only("attach_grad", "stype", stype, None, "default")

@@ -16,7 +16,7 @@ from hybridize._formats.mxnet.ops import OPERATORS
 from hybridize._formats.mxnet.symbol import SymbolNode
 from hybridize._ir import Source
 from hybridize._marks import trusted
-from hybridize._ops import Tensor
+from hybridize._ops import Tensor, sharing, write_through
 from hybridize._ops.mode import mode
 from hybridize.compat._common import unknown_argument
 from hybridize.compat.mxnet._recording import gradient_mode
@@ -83,7 +83,7 @@ def _named(name: str) -> Any:
 def _own(result: Tensor, inputs: list[Any]) -> Tensor:
     if any(result is x for x in inputs):
         return result.clone()
-    result._is_view = False
+    sharing.disown(result)
     return result
 
 
@@ -95,6 +95,9 @@ def apply(name: str, inputs: list[Any], attributes: dict[str, Any], training: bo
     with gradient_mode(), _named(label(SymbolNode(name, name, attributes=attributes))):
         found = operator.function(*inputs, **attributes, **extra)
         results = [_own(x, inputs) for x in ([found] if isinstance(found, Tensor) else found)]
+        if operator.trains and mode.trace is None:  # it may have updated its statistics
+            for tensor in inputs[1:]:
+                write_through.pass_on(tensor)
     return results[0] if len(results) == 1 else results
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import hybridize as hz
 from hybridize._errors import GradientError
 from hybridize._marks import guarded, trusted
+from hybridize._ops import write_through
 from hybridize._ops.mode import mode
 from hybridize.compat._common import only
 
@@ -88,4 +89,5 @@ def backward(heads: list[hz.Tensor], seeds: list[Any]) -> None:
             tensor = slot.owner()
             if tensor is not None and tensor.grad is not None:
                 slot.grad._assign(slot.grad + tensor.grad if slot.request == "add" else tensor.grad)
+                write_through.pass_on(slot.grad)
                 tensor.grad, slot.is_fresh = None, True

@@ -9,6 +9,8 @@ from typing import Any
 
 import hybridize as hz
 from hybridize._errors import ArgumentError, UnsupportedError
+from hybridize._ops import write_through
+from hybridize._trees import leaves
 from hybridize.compat._common import (
     listed,
     only,
@@ -212,6 +214,7 @@ class _Graphs:
         self.precision = precision  # None while the block is imperative
         self.function: Any = None
         self.last_call: Any = None
+        self.parameters: list[Parameter] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Graphs, (self.precision,)  # a copy of the block captures its own
@@ -243,7 +246,8 @@ class HybridBlock(Block):
             return self.forward(*args, **kwargs)
         if graphs.function is None:
             graphs.function = hz.to_static(self.forward, precision=graphs.precision)
-            if any(p._pending is not None for p in self.collect_params().values()):
+            graphs.parameters = list(self.collect_params().values())
+            if any(p._pending is not None for p in graphs.parameters):
                 # A capture would have to start again for each parameter that it created.
                 state.finding_shapes = True
                 try:
@@ -251,7 +255,13 @@ class HybridBlock(Block):
                 finally:
                     state.finding_shapes = False
         with gradient_mode():
-            return graphs.function(*args, **kwargs)
+            if not write_through.has_views():
+                return graphs.function(*args, **kwargs)
+            arrays = [*leaves((args, kwargs), NDArray), *(p._array for p in graphs.parameters)]
+            return write_through.run_graph(
+                lambda: graphs.function(*args, **kwargs),
+                (x.tensor for x in arrays if x is not None),
+            )
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         params = {name: parameter._operand() for name, parameter in self._reg_params.items()}

@@ -10,7 +10,8 @@ import numpy as np
 
 from hybridize._errors import ArgumentError, FormatError, GradientError, HybridizeError, ShapeError
 from hybridize._formats.mxnet.params import bare
-from hybridize._ops.mode import eagerly
+from hybridize._ops import write_through
+from hybridize._ops.mode import eagerly, no_grad
 from hybridize._ops.tensor import array_of, wrap
 from hybridize.compat._common import only, publish
 from hybridize.compat.mxnet import _recording, autograd, context, initializer
@@ -66,7 +67,7 @@ class Parameter(Deferred):
     def __deepcopy__(self, memo: Any) -> Parameter:
         twin = memo[id(self)] = copy.copy(self)
         if self._array is not None:
-            twin._adopt(self._array.detach())
+            twin._adopt(NDArray(self._array.tensor.detach()))
         return twin
 
     @property
@@ -128,11 +129,13 @@ class Parameter(Deferred):
 
     def set_data(self, data: Any) -> None:
         self.shape = data.shape
-        value = nd.array(data, dtype=self.dtype).detach()
+        value = NDArray(nd.array(data, dtype=self.dtype).tensor.detach())
         if self._array is None:
             self._adopt(value)
         else:
             self._array.tensor._data, self._pending = array_of(value.tensor), None
+            with no_grad():
+                write_through.pass_on(self._array.tensor)
 
     def data(self, ctx: Any = None) -> NDArray:
         if self._array is not None:
@@ -172,11 +175,11 @@ class Parameter(Deferred):
 
     def zero_grad(self) -> None:
         if self._array is not None and (slot := _recording.slot_of(self._array.tensor)):
-            slot.grad._assign(wrap(np.zeros(self.shape, self.dtype)))
+            write_through.assign(slot.grad, wrap(np.zeros(self.shape, self.dtype)))
 
     def cast(self, dtype: Any) -> None:
         if self._array is not None:
-            self._adopt(self._array.astype(dtype).detach())
+            self._adopt(NDArray(self._array.astype(dtype).tensor.detach()))
         self.dtype = dtype
 
 

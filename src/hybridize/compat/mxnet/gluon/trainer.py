@@ -7,6 +7,7 @@ from typing import Any
 
 import hybridize as hz
 from hybridize._errors import ArgumentError, FormatError, GradientError
+from hybridize._ops import write_through
 from hybridize.compat._common import only, publish
 from hybridize.compat.mxnet import _recording
 from hybridize.compat.mxnet import ndarray as nd
@@ -74,6 +75,7 @@ class Trainer:
                     self._states[index] = optimizer._new_state(weight)
                 rates = lr * parameter.lr_mult, optimizer.wd * parameter.wd_mult
                 optimizer._update(weight, slot.grad * scale, self._states[index], *rates)
+                write_through.pass_on(weight)
                 slot.is_fresh = False
 
     update = step
