@@ -309,11 +309,11 @@ def compare(seed):
     print(text)
     try:
         agree(namespace["program"], [x])
-    except hz.CaptureError as error:
-        print(error)
+    except hz.CaptureError:
         return "refused"
     return "equal"
 
 
 def test_random_chains_of_views_and_writes():
-    assert [compare(seed) for seed in range(40)].count("equal") > 30
+    """Each program reads all its tensors at the end, so any that may be a view or a copy is refused."""
+    assert [compare(seed) for seed in range(40)].count("equal") > 24

@@ -70,7 +70,7 @@ def _places(views: Mapping[Tensor, View], lineage: list[Tensor]) -> Tensor:
 def require_apart(views: Mapping[Tensor, View], target: Tensor, source: Tensor) -> None:
     """Each element that is both written and read must be read for its own new value alone."""
     written, read = _lineage(views, target), _lineage(views, source)
-    if target is source or written[0] is not read[0] or not target.ndim:
+    if target is source or written[0] is not read[0] or not (target.ndim and source.ndim):
         return
     if target in views and source in views:
         a, b = views[target], views[source]

@@ -70,7 +70,15 @@ def to(
         elif type(target) is not bool:
             require_cpu(target)
     result = _converted(x, dtype or x.dtype, copy or flags[1:] == [True])
+    if memory_format == torch.contiguous_format and result is x and not sharing.is_contiguous(x):
+        return _perhaps_itself(x)  # unlike contiguous(), it copies only from another named format
     return result if memory_format is None else contiguous(result, memory_format)
+
+
+def _perhaps_itself(x: Tensor) -> Tensor:
+    made = x._snapshot()
+    capture_trace().add_possible_view(made, x)
+    return made
 
 
 @operator("Tensor.type", Memory.OWN)
@@ -99,9 +107,7 @@ def contiguous(x: Tensor, memory_format: Any = torch.contiguous_format) -> Tenso
     if memory_format == torch.preserve_format:
         return x
     if memory_format != torch.contiguous_format:
-        made = x._snapshot()
-        capture_trace().add_possible_view(made, x)
-        return made
+        return _perhaps_itself(x)
     if (is_dense := sharing.is_contiguous(x)) is not None:
         return x if is_dense else sharing.dense_copy(x)
     made = sharing.view_or_copy(x, x)

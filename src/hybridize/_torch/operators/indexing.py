@@ -159,7 +159,7 @@ def with_item(x: Tensor, key: Any, value: Any, accumulate: bool = False) -> Tens
 @operator("Tensor.__setitem__", Memory.OWN)
 def set_item(x: Tensor, key: Any, value: Any) -> None:
     trace = capture_trace()
-    if isinstance(value, Tensor) and trace.root(value) is trace.root(x):
+    if isinstance(value, Tensor) and value.ndim and trace.root(value) is trace.root(x):
         found = _Key.of(x, key)
         if found.advanced:
             raise refusal(
