@@ -10,7 +10,6 @@ from torch_agreement import agree, without_compiler
 
 import hybridize as hz
 
-
 # It overwrites what PyTorch's own backward pass needs.
 BEYOND_AUTOGRAD = next(case for case in control_flow.CASES if case.name == "cholesky")
 

@@ -31,7 +31,7 @@ def _of_floats(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return checked
 
 
-for _paths, _function in {
+_OURS: dict[str, Callable[..., Tensor]] = {
     "_C._nn.elu": F.elu,
     "_C._nn.gelu": F.gelu,
     "_C._nn.glu": F.glu,
@@ -46,7 +46,8 @@ for _paths, _function in {
     "celu": F.celu,
     "hardshrink": F.hardshrink,
     "selu": F.selu,
-}.items():
+}
+for _paths, _function in _OURS.items():
     add_row(_paths, _of_floats(_function), Memory.DENSE)
 
 add_row("relu", lambda input: elementwise.relu(input), Memory.DENSE)

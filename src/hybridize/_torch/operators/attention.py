@@ -10,6 +10,8 @@ import math
 import weakref
 from typing import Any, NamedTuple
 
+import torch
+
 from hybridize._array.shaping import flatten
 from hybridize._ir import dtypes
 from hybridize._marks import interpreted
@@ -34,10 +36,9 @@ class Ragged(NamedTuple):
     in_use: Any
     # Where the result is to be zero.
     dropped: Any
-
-    is_nested = True
-    requires_grad = False
-    device = CPU
+    is_nested: bool = True
+    requires_grad: bool = False
+    device: torch.device = CPU
 
     @property
     def dtype(self) -> Any:
@@ -129,7 +130,7 @@ def _encoder_layer(src: Tensor | Ragged, embed_dim: int, heads: int, *rest: Any)
         return src._replace(padded=result)
 
     def attended(x: Tensor) -> Tensor:
-        settings = (*projections, mask, False, False, mask_type)
+        settings: Any = (*projections, mask, False, False, mask_type)
         return _attention(x, x, x, embed_dim, heads, *settings)[0]
 
     def fed_forward(x: Tensor) -> Tensor:

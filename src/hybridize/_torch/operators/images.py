@@ -6,10 +6,11 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from hybridize._array.scattering import scatter
+from hybridize._array.elementwise import isfinite
+from hybridize._array.scattering import scatter, scatter_add
 from hybridize._array.shaping import flatten
 from hybridize._ir import sizes
-from hybridize._ops import creation, movement, scalar
+from hybridize._ops import creation, elementwise, movement, scalar
 from hybridize._ops.tensor import Tensor
 from hybridize._torch.dtypes import cast
 from hybridize._torch.table import Memory, add_row, operator, refusal
@@ -82,7 +83,10 @@ def max_unpool(input: Tensor, indices: Tensor, output_size: Sequence[Any], *wind
     leading = input.type.shape[: -len(image)]
     blank = creation.full((*leading, sizes.product(image)), 0, input.dtype)
     places, values = (flatten(x, len(leading)) for x in (indices, input))
-    return movement.reshape_unchecked(scatter(blank, -1, places, values), leading + image)
+    # Where windows overlap, each of the values that meet gets the gradient, though one is kept.
+    zeros = elementwise.where(isfinite(values), values - values.detach(), 0)
+    written = scatter_add(scatter(blank, -1, places, values.detach()), -1, places, zeros)
+    return movement.reshape_unchecked(written, leading + image)
 
 
 def _axes(kernel: Sizes, dilation: Sizes, padding: Sizes, stride: Sizes) -> list[windows.Axis]:

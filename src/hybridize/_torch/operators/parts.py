@@ -71,7 +71,7 @@ def tensor_split(
 ) -> tuple[Tensor, ...]:
     given = next(item for item in (indices_or_sections, sections, indices) if item is not None)
     axis = checks.normal_axis(dim, input.ndim)
-    if isinstance(given, tuple | list) or getattr(given, "ndim", 0):
+    if isinstance(given, tuple | list) or (isinstance(given, Tensor) and given.ndim):
         bounds = itertools.pairwise([None, *given, None])
         return tuple(get_item(input, (*[slice(None)] * axis, slice(*pair))) for pair in bounds)
     count = scalar.fixed(scalar.to_dim(given), "The number of pieces")

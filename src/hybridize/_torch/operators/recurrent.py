@@ -62,8 +62,8 @@ def pad_sequence(
     for x in sequences:
         none = [0] * x.ndim
         missing = [longest - x.type.shape[0], *none[1:]]
-        sides = (none, missing) if padding_side == "right" else (missing, none)
-        rows.append(movement.pad(cast(x, filler.dtype), *sides, filler))
+        before, after = (none, missing) if padding_side == "right" else (missing, none)
+        rows.append(movement.pad(cast(x, filler.dtype), before, after, filler))
     return movement.stack(rows, int(not batch_first))
 
 
@@ -78,6 +78,7 @@ def _run(
     train: bool,
     bidirectional: bool,
     batch_first: bool = False,
+    *,
     lengths: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
     each = len(flat_weights) // (num_layers * (1 + bidirectional))
