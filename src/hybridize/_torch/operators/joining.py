@@ -11,7 +11,7 @@ from hybridize._array import joining, shaping
 from hybridize._array.gathering import argwhere
 from hybridize._errors import ArgumentError, ShapeError
 from hybridize._ir import dtypes
-from hybridize._ops import checks, creation, elementwise, movement, scalar
+from hybridize._ops import checks, creation, elementwise, movement, reductions, scalar
 from hybridize._ops.tensor import Tensor
 from hybridize._torch.dtypes import promote
 from hybridize._torch.operators.reducing import axis_of
@@ -134,9 +134,10 @@ def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> T
 
 @operator("Tensor.sum_to_size", Memory.OWN)
 def sum_to_size(x: Tensor, *shape: Any, size: Any = None) -> Tensor:
-    """With nothing to sum, the result is the tensor itself, and integers are not widened."""
+    """With nothing to sum and some axes, the result is the tensor itself, and integers are not widened."""
     wanted = scalar.to_shape(spread(shape, size))
     full = tuple(scalar.fixed(n, "sum_to_size") for n in x.type.shape)
     movement.BroadcastTo(full).infer(x.type.with_shape(wanted))
-    is_same = tuple(scalar.fixed(n, "sum_to_size") for n in wanted) == full
-    return x if is_same else movement.sum_to(x, wanted)._snapshot()
+    if wanted and tuple(scalar.fixed(n, "sum_to_size") for n in wanted) == full:
+        return x
+    return movement.sum_to(reductions.widened(x, None), wanted)._snapshot()

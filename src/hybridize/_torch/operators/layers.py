@@ -94,7 +94,8 @@ def embedding_bag(
     starts = index_add(starts, 0, offsets, creation.full_like(offsets, 1))
     bags = dispatch.apply(reductions.Cumulative("sum", 0), starts)[:-1] - 1
     if padding_idx is not None:  # to one more bag, which is dropped
-        bags = e.where(indices == padding_idx, creation.size_value(count), bags)
+        is_padding = indices == padding_idx % weight.shape[0]
+        bags = e.where(is_padding, creation.size_value(count), bags)
     blank = creation.full((count + 1, weight.type.shape[1]), 0, weight.dtype)
     if mode == _SUM:
         return index_add(blank, 0, bags, rows)[:-1], None, None, None

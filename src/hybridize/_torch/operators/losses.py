@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from hybridize._array.gathering import nonzero, take_along_axis
+from hybridize._array.gathering import argwhere, take_along_axis
 from hybridize._ir import dtypes
 from hybridize._ops import creation, dispatch, gathering, movement, reductions
 from hybridize._ops import elementwise as e
@@ -125,5 +125,5 @@ add_row("torch.pairwise_distance", F.pairwise_distance)
 @operator("torch.pdist")
 def pdist(input: Tensor, p: float = 2) -> Tensor:
     count = input.type.shape[0]
-    first, second = nonzero(creation.iota(count, 0, 2) < creation.iota(count, 1, 2))
-    return norm(input[first] - input[second], p, 1)
+    pairs = argwhere(creation.iota(count, 0, 2) < creation.iota(count, 1, 2))
+    return norm(input[pairs[:, 0]] - input[pairs[:, 1]], p, 1)
