@@ -11,6 +11,7 @@ import numpy as np
 import paddle
 from paddle import nn
 from paddle.nn import functional as F  # noqa: F401 (the cases use it)
+from paddle.vision import ops  # noqa: F401
 
 
 def values(*shape, seed=0):
@@ -77,6 +78,8 @@ def augmented():
 
 x, cube, image, steps = T(3, 4), T(2, 3, 4, seed=1), T(2, 4, 7, 6, seed=2), T(2, 5, 4, seed=3)
 index, label = paddle.to_tensor([2, 0, 2]), paddle.to_tensor([[1], [3], [0]])
+boxes = paddle.to_tensor([[0, 0, 4, 4], [1, 1, 4.5, 5], [3, 0, 5, 2], [0.5, 0, 4, 3.5]])
+counts, kinds = paddle.to_tensor([3, 1], "int32"), paddle.to_tensor([0, 1, 0, 0])
 lengths, weight = paddle.to_tensor([5, 2]), T(4).abs()
 opt, lr = paddle.optimizer, paddle.optimizer.lr
 
@@ -166,6 +169,38 @@ trained(lambda p: opt.RMSProp(0.1, 0.9, 0.1, 0.5, True, p))
 [rates(s) for s in (lr.PolynomialDecay(1, 3, cycle=True), lr.InverseTimeDecay(1, 0.5))]
 [rates(s) for s in (changed(lr.StepDecay(1, 3), gamma=0.5), lr.NaturalExpDecay(1, 0.5))]
 rates(lr.LinearWarmup(lr.ExponentialDecay(1, 0.5), 3, 0.1, 1.0))
+trained(lambda p: opt.Adadelta(0.5, 0.1, 0.9, p, 0.1))
+index.repeat(2), x.repeat(2, 1), x.repeat([1, 2]), x.repeat(repeats=[2, 1, 1])
+x.median(), x.median(1), cube.median(2, True), paddle.arange(4).median()
+x.quantile(0.3), cube.quantile([0.2, 0.5], [1, 2]), x.quantile([0.4], 0, True), x.kthvalue(2)
+x.softmax(), cube.softmax(), cube.softmax(dim=2), x.sigmoid(), x.sum(dim=1), x.frac()
+x.tensordot(x, [0]), cube.tensordot(cube, [[0, 2], [0]]), x.tensordot(x.T, 1), x.mv(weight)
+cube.swapaxes(0, 2), cube.transpose(0, 1), cube.permute(2, 0, 1), cube.permute([1, 0, 2]), cube.mT
+cube.view([2, -1]), cube.reshape(4, 6), x.expand(2, 3, 4), cube.ravel(), cube.unflatten(2, [2, 2])
+x.unfold(1, 2, 2), x.narrow(1, 1, 2), x.rot90(), T(3, 3).cross(T(3, 3, seed=1)), weight.diag(1, 7)
+x.clone().index_add_(index, 1, T(3, 3)), x.clone().scatter_(index[:2], T(2, 4, seed=1))
+x.scatter(1, label, T(3, 1)), x.gather(1, label), x.scatter_add(1, label, T(3, 1))
+x.take_along_dim(label, 1), x.index_fill(index, 1, 5), x.index_put((index[:2],), T(2, 4))
+x.take(index * 9 - 3, "wrap"), x.take(index * 9 - 3, "clip"), x.masked_scatter(x > 0, cube)
+x.clone().unsqueeze_([0, 2]), cube.clone().flatten_(1), x.clone().reshape_([4, 3])
+x.clone().add_(x, alpha=2), x.sub(weight, alpha=3), x.div(weight, rounding_mode="floor")
+x.clamp(-0.5, 0.5), x.clone().clamp_(max=0), x.clone().tril_(1), x.round(1), x.copysign(-x)
+x.eq(x), x.ne(-x), x.ge(weight), x.greater(weight), x.lt(weight), x.equal(x), x.signbit()
+x.diff(), x.diff(axis=0), index.bincount(), (x > 0).argwhere(), x.nansum(1), x.nanmean(0, True)
+index.unique(True, True, True), (-index).bitwise_right_shift(index, False), x.dist(weight, 1)
+x.new_ones([2]), x.new_full([2], 3), x.type_as(index), x.to("float64"), x.int(), x.byte().shape
+x.clone().copy_(x * 2, True), x.clone().fill_(2), x.clone().zero_(), x.mT.max(0)
+list(range(paddle.full([], 3, "int32"))), nn.AdaptiveAvgPool2D(2)._output_size
+F.unfold(image, [2, 3], [2, 1], [1, 0, 2, 1], [2, 1]), F.pixel_unshuffle(image[:, :, :6], 2)
+F.grid_sample(image, F.affine_grid(T(2, 2, 3), [2, 4, 3, 3]))
+ops.roi_align(image, boxes, counts, 2), ops.roi_pool(image, boxes, counts, (2, 3), 0.9)
+ops.nms(boxes, 0.2), ops.nms(boxes, 0.2, weight), ops.nms(boxes, 0.2, weight, kinds, [0, 1], 3)
+ops.yolo_box(T(2, 14, 3, 3), counts.tile([2, 1]) * 40, [10, 13, 16, 30], 2, 0.4, 8, scale_x_y=1.1)
+ops.prior_box(image, T(2, 3, 21, 18), [2.0], [4.0], [2.0], flip=True)
+ops.box_coder(boxes, [0.1, 0.1, 0.2, 0.2], T(2, 4, 4), "decode_center_size", False)
+ops.matrix_nms(boxes[None], T(1, 3, 4).abs(), 0.1, 0.1, 4, 5, normalized=False)[:2]
+paddle.vision.transforms.Resize(4)(image[0, :3]), paddle.vision.transforms.hflip(image[0, :3])
+list(paddle.io.DistributedBatchSampler(range(7), 3, shuffle=True))
 """.strip().splitlines()
 
 

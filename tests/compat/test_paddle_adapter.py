@@ -1,4 +1,6 @@
+import gzip
 import pickle
+import struct
 import sys
 
 import numpy as np
@@ -267,3 +269,72 @@ def test_capture_follows_rows_of_a_table():
 
     x = X[0, 0]
     close(paddle.jit.to_static(model)(paddle.to_tensor(x)), [np.mean(np.tril(x) ** 2)])
+
+
+def test_a_method_of_ours_is_hidden_until_it_is_listed():
+    x = paddle.ones([2, 2])
+    for name in ("index_copy", "addmv", "eq_"):
+        assert hasattr(hz.Tensor, name) and name not in dir(x)
+        with pytest.raises(AttributeError, match=f"has no paddle.Tensor.{name}"):
+            getattr(x, name)
+
+
+def test_a_tensor_of_one_integer_is_an_index():
+    assert list(range(paddle.full([1], 3, "int32"))) == [0, 1, 2]
+
+
+def test_an_array_is_resized_without_smoothing():
+    image = np.arange(25, dtype="float32").reshape(5, 5, 1)
+    close(paddle.vision.transforms.Resize(3)(image)[0, :, 0], [2, 11 / 3, 16 / 3])
+
+
+def test_an_exported_onnx_file_gives_the_same_results(tmp_path):
+    net = nn.Linear(6, 2)
+    paddle.onnx.export(net, tmp_path / "net", [static.InputSpec([None, 6])])
+    close(hz.load(tmp_path / "net.onnx")(X[0, 0]), net(paddle.to_tensor(X[0, 0])))
+
+
+def test_one_process_with_mixed_precision_trains_as_without():
+    def step(net, scaler=None):
+        optimizer = paddle.optimizer.SGD(0.1, net.parameters())
+        with paddle.amp.auto_cast(scaler is not None):
+            loss = net(paddle.to_tensor(X)).square().mean()
+        (scaler.scale(loss) if scaler else loss).backward()
+        scaler.step(optimizer) if scaler else optimizer.step()
+        return net.state_dict()
+
+    want, got = step(Net()), step(paddle.DataParallel(Net()), paddle.amp.GradScaler())
+    assert list(got) == list(want)
+    close(got["head.weight"], want["head.weight"])
+
+
+def test_one_of_several_processes_does_not_train_alone(monkeypatch):
+    monkeypatch.setenv("PADDLE_TRAINERS_NUM", "2")
+    with pytest.raises(hz.HybridizeError, match="one of 2"):
+        paddle.distributed.init_parallel_env()
+
+
+def test_a_name_without_its_feature_is_a_base_class_that_cannot_be_used():
+    class Images(paddle.vision.datasets.Cifar10):
+        pass
+
+    with pytest.raises(hz.HybridizeError, match="Cifar10 be imported, but cannot run it"):
+        Images(mode="test")
+
+
+def test_digits_are_read_from_idx_files(tmp_path):
+    pixels = np.arange(24, dtype=np.uint8).reshape(2, 3, 4)
+    images, labels = tmp_path / "images.gz", tmp_path / "labels.gz"
+    images.write_bytes(gzip.compress(struct.pack(">4I", 2051, 2, 3, 4) + pixels.tobytes()))
+    with pytest.raises(FileNotFoundError, match="label_path"):
+        paddle.vision.datasets.MNIST(images, labels)
+    labels.write_bytes(gzip.compress(struct.pack(">2I2B", 2049, 2, 7, 9)))
+    image, label = paddle.vision.datasets.MNIST(images, labels)[1]
+    assert np.array_equal(image, pixels[1]) and label.tolist() == [9]
+
+
+def test_a_multinomial_counts_its_draws():
+    dice = paddle.distribution.Multinomial(7, paddle.to_tensor([[0.0, 2, 2], [1, 0, 0]]))
+    counts = dice.sample([4]).numpy()
+    assert (counts.sum(-1) == 7).all() and not counts[:, 0, 0].any()
+    assert counts[:, 1].tolist() == [[7, 0, 0]] * 4

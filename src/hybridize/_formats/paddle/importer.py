@@ -17,6 +17,7 @@ from hybridize._formats.paddle.pdmodel import read_pdmodel
 from hybridize._formats.paddle.pdparams import read_with_names
 from hybridize._formats.paddle.pir import read_pir
 from hybridize._formats.paddle.program import Declaration, PaddleOp, PaddleProgram, needed
+from hybridize._formats.running.entry_call import declare_inputs
 from hybridize._formats.untrusted_files import as_path, format_error
 from hybridize._ir import Symbol, sizes
 from hybridize._ops import Tensor
@@ -42,7 +43,7 @@ def import_paddle(
     used = {*wanted, *(name for op in every for name in op.own_reads())}
     arrays = _read_weights(path, params, program.parameters)
     weights = {name: wrap(storage.widened(array)) for name, array in arrays.items() if name in used}
-    # Callers pass all of the file's inputs, unless they asked for a part of the model.
+    # A part of the model has ports only for what it needs. The other inputs are ignored.
     ports = [_port(n, given) for n, given in program.inputs.items() if n in used or not outputs]
     statistics = {name for op in every for name in _statistics(op)}
 
@@ -50,7 +51,7 @@ def import_paddle(
         return ProgramInterpreter(path, block, wanted, program.single, training)(weights | inputs)
 
     def build(ports: list[Port]) -> Model:
-        return build_model(
+        model = build_model(
             run,
             ports,
             [name for name, _ in fetched],
@@ -64,6 +65,8 @@ def import_paddle(
             ),
             input_spec=input_spec,
         )
+        declare_inputs(model.entries[MAIN], list(program.inputs))
+        return model
 
     if input_spec is not None:
         return build(ports)

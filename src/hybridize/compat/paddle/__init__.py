@@ -4,15 +4,16 @@
 from __future__ import annotations
 
 import os as _os
-from typing import NoReturn as _NoReturn
 
 from hybridize import (
     _log,
     _marks,
     bool,
     enable_grad,
+    finfo,
     float32,
     float64,
+    iinfo,
     int8,
     int16,
     int32,
@@ -21,18 +22,20 @@ from hybridize import (
     set_grad_enabled,
     uint8,
 )
-from hybridize._errors import UnsupportedError as _UnsupportedError
 from hybridize.compat._common import publish_imports as _publish_imports
 from hybridize.compat.paddle import (
-    _devices,
-    _math,
     _methods,
+    _modules,
+    amp,
+    distributed,
+    distribution,
     fluid,
     inference,
     io,
     jit,
     metric,
     nn,
+    onnx,
     optimizer,
     regularizer,
     static,
@@ -43,34 +46,16 @@ from hybridize.compat.paddle._creation import *  # noqa: F403
 from hybridize.compat.paddle._devices import *  # noqa: F403
 from hybridize.compat.paddle._files import load, save
 from hybridize.compat.paddle._math import *  # noqa: F403
-from hybridize.compat.paddle._namespaces import namespace as _namespace
+from hybridize.compat.paddle._modules import *  # noqa: F403
 from hybridize.compat.paddle._parameters import ParamAttr, create_parameter
+from hybridize.compat.paddle._selecting import *  # noqa: F403
 from hybridize.compat.paddle._shaping import *  # noqa: F403
+from hybridize.compat.paddle._statistics import *  # noqa: F403
 from hybridize.compat.paddle._tensor import Tensor
+from hybridize.compat.paddle.distributed import DataParallel
 from hybridize.compat.paddle.static._programs import disable_static, enable_static, in_dynamic_mode
 
-__version__ = "3.0.0"
-
-
-def _no_download(url: str, md5sum: str | None = None) -> _NoReturn:
-    raise _UnsupportedError(
-        f"hybridize does not download {url}. Download it, and open it with paddle.load."
-    )
-
-
-def _from(module: object, names: str) -> dict[str, object]:
-    return {name: getattr(module, name) for name in names.split()}
-
-
-base = _namespace("base", **{name: getattr(fluid, name) for name in fluid.__all__})
-device = _namespace("device", **{name: getattr(_devices, name) for name in _devices.__all__})
-framework = _namespace("framework", ParamAttr=ParamAttr, in_dynamic_mode=in_dynamic_mode)
-linalg = _namespace("linalg", **_from(_math, "matmul norm"))
-utils = _namespace(
-    "utils",
-    download=_namespace("utils.download", get_weights_path_from_url=_no_download),
-    unique_name=fluid.unique_name,
-)
+__version__ = _modules.version.full_version
 
 __getattr__, __dir__ = _publish_imports(globals())
 

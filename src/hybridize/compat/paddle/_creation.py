@@ -10,7 +10,7 @@ import hybridize as hz
 from hybridize._ops.scalar import to_shape
 from hybridize.compat._common import Table, define, defined_in, only
 from hybridize.compat.paddle._devices import require_cpu
-from hybridize.compat.paddle._tensor import op
+from hybridize.compat.paddle._tensor import PRINTING, op
 
 
 class _Default:
@@ -40,7 +40,9 @@ _DIRECT: Table = {
     "rand": lambda shape, dtype=None: hz.rand(to_shape(shape), dtype=_float(dtype)),
     "randn": lambda shape, dtype=None: hz.randn(to_shape(shape), dtype=_float(dtype)),
     "randperm": lambda n, dtype="int64": hz.randperm(n, dtype=dtype),
-    "bernoulli": lambda x: hz.bernoulli(x),
+    "bernoulli": lambda x, p=None: hz.bernoulli(x if p is None else hz.full_like(x, p)),
+    "rand_like": lambda x, dtype=None: hz.rand(x.type.shape, dtype=dtype or x.dtype),
+    "randn_like": lambda x, dtype=None: hz.randn(x.type.shape, dtype=dtype or x.dtype),
 }
 define(globals(), _DIRECT, op)
 _ALIASES = {"empty": "zeros", "empty_like": "zeros_like", "standard_normal": "randn"}
@@ -117,6 +119,18 @@ def randint(low: Any = 0, high: Any = None, shape: Any = (1,), dtype: Any = None
 @op
 def multinomial(x: hz.Tensor, num_samples: int = 1, replacement: bool = False) -> Any:
     return hz.multinomial(x, num_samples, replacement)
+
+
+def set_printoptions(
+    precision: Any = None,
+    threshold: Any = None,
+    edgeitems: Any = None,
+    sci_mode: Any = None,
+    linewidth: Any = None,
+) -> None:
+    given = {"precision": precision, "threshold": threshold, "edgeitems": edgeitems}
+    given |= {"max_line_width": linewidth, "suppress_small": sci_mode is False or None}
+    PRINTING.update({key: value for key, value in given.items() if value is not None})
 
 
 def seed(seed: Any) -> Any:

@@ -53,5 +53,10 @@ def is_compiled_with_cuda() -> bool:
     return False
 
 
+def is_compiled_with_custom_device(device_type: str) -> bool:
+    return False
+
+
+is_compiled_with_cinn = is_compiled_with_distribute = is_compiled_with_cuda
 is_compiled_with_rocm = is_compiled_with_xpu = is_compiled_with_cuda
 __all__ = [name for name in defined_in(globals()) if name != "require_cpu"]

@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 import hybridize as hz
-from hybridize.compat._common import Table, define, defined_in, only
-from hybridize.compat.paddle._tensor import op
+from hybridize.compat._common import Table, define, defined_in
+from hybridize.compat.paddle._tensor import op, plain
 
 _UNARY = """abs acos acosh asin asinh atan atanh ceil cos cosh erf exp expm1 floor isfinite isinf
 isnan log log10 log1p log2 logical_not neg reciprocal rsqrt sign sin sinh sqrt square tan tanh trunc
-clone bitwise_not:bitwise_invert"""
-_BINARY = """add subtract multiply floor_divide remainder mod:remainder floor_mod:remainder pow
+clone bitwise_not:bitwise_invert bitwise_invert conj frac negative sigmoid signbit"""
+_BINARY = """copysign nextafter multiply floor_divide remainder mod:remainder floor_mod:remainder pow
 maximum minimum atan2 hypot logaddexp equal not_equal less_than:less less_equal greater_than:greater
 greater_equal logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor bmm outer"""
 
@@ -39,23 +39,37 @@ for _form, _names in ((_unary, _UNARY), (_binary, _BINARY)):
 
 # Paddle's name and arguments, and the call of ours that they stand for.
 _DIRECT: Table = {
-    "divide": lambda x, y: x / y,
+    "add": lambda x, y, *, alpha=1: hz.add(x, y if alpha == 1 else y * alpha),
+    "subtract": lambda x, y, *, alpha=1: hz.subtract(x, y if alpha == 1 else y * alpha),
+    "divide": lambda x, y, *, rounding_mode=None: hz.div(x, y, rounding_mode=rounding_mode),
+    "fmax": lambda x, y: hz.where((x > y) | hz.isnan(y), x, y),
+    "fmin": lambda x, y: hz.where((x < y) | hz.isnan(y), x, y),
+    "stanh": lambda x, scale_a=0.67, scale_b=1.7159: scale_b * hz.tanh(scale_a * x),
+    "is_floating_point": lambda x: x.dtype.kind == "f",
+    "mv": lambda x, vec: hz.mv(x, vec),
+    "baddbmm": lambda input, x, y, beta=1.0, alpha=1.0: beta * input + alpha * hz.bmm(x, y),
     "clip": lambda x, min=None, max=None: hz.clip(x, min, max),
     "lerp": lambda x, y, weight: hz.lerp(x, y, weight),
     "mm": lambda input, mat2: input @ mat2,
     "addmm": lambda input, x, y, beta=1.0, alpha=1.0: beta * input + alpha * (x @ y),
     "dot": lambda x, y: hz.vecdot(x, y),
     "einsum": lambda equation, *operands: hz.einsum(equation, *operands),
-    "unique": lambda x: hz.unique_values(x),
 }
 define(globals(), _DIRECT, op)
+_ALIASES = """clamp:clip div:divide true_divide:divide mul:multiply sub:subtract eq:equal ne:not_equal
+lt:less_than less:less_than le:less_equal gt:greater_than greater:greater_than ge:greater_equal"""
+for _entry in _ALIASES.split():
+    _alias, _, _name = _entry.partition(":")
+    globals()[_alias] = globals()[_name]
 
 
 @op
-def round(x: hz.Tensor) -> Any:
+def round(x: hz.Tensor, decimals: int = 0) -> Any:
     """Halves go away from zero."""
     if x.dtype.kind != "f":
         return x
+    if decimals:
+        return plain(round(x * 10.0**decimals)) / 10.0**decimals
     return hz.where(hz.abs(x - hz.trunc(x)) == 0.5, x + hz.sign(x) / 2, hz.round(x))
 
 
@@ -97,70 +111,6 @@ def equal_all(x: hz.Tensor, y: hz.Tensor) -> Any:
     return hz.tensor(False) if differ or x.ndim != y.ndim else hz.all(x == y)
 
 
-def _axes(axis: Any) -> Any:
-    return (tuple(axis) or None) if isinstance(axis, list | tuple) else axis
-
-
-def _reduction(function: Any) -> Any:
-    def reduce(x: Any, axis: Any = None, keepdim: bool = False) -> Any:
-        return function(x, _axes(axis), keepdims=keepdim)
-
-    return reduce
-
-
-max, mean = op(_reduction(hz.max), "max"), op(_reduction(hz.mean), "mean")
-for _name in ("all", "any", "amax", "amin", "count_nonzero", "logsumexp", "min"):
-    globals()[_name] = op(_reduction(getattr(hz, _name)), _name)
-
-
-@op
-def sum(x: hz.Tensor, axis: Any = None, dtype: Any = None, keepdim: bool = False) -> Any:
-    return hz.sum(x, _axes(axis), dtype=dtype, keepdims=keepdim)
-
-
-@op
-def prod(x: hz.Tensor, axis: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
-    return hz.prod(x, _axes(axis), dtype=dtype or x.dtype, keepdims=keepdim)
-
-
-@op
-def var(x: hz.Tensor, axis: Any = None, unbiased: bool = True, keepdim: bool = False) -> Any:
-    return hz.var(x, _axes(axis), correction=int(unbiased), keepdims=keepdim)
-
-
-@op
-def std(x: hz.Tensor, axis: Any = None, unbiased: bool = True, keepdim: bool = False) -> Any:
-    return hz.std(x, _axes(axis), correction=int(unbiased), keepdims=keepdim)
-
-
-@op
-def argmax(x: hz.Tensor, axis: Any = None, keepdim: bool = False, dtype: Any = "int64") -> Any:
-    return hz.astype(hz.argmax(x, axis, keepdims=keepdim), dtype)
-
-
-@op
-def argmin(x: hz.Tensor, axis: Any = None, keepdim: bool = False, dtype: Any = "int64") -> Any:
-    return hz.astype(hz.argmin(x, axis, keepdims=keepdim), dtype)
-
-
-@op
-def cumsum(x: hz.Tensor, axis: Any = None, dtype: Any = None) -> Any:
-    return hz.cumsum(hz.flatten(x) if axis is None else x, axis or 0, dtype=dtype)
-
-
-@op
-def cumprod(x: hz.Tensor, dim: Any = None, dtype: Any = None) -> Any:
-    return hz.cumprod(hz.flatten(x) if dim is None else x, dim or 0, dtype=dtype)
-
-
-@op
-def norm(x: hz.Tensor, p: Any = None, axis: Any = None, keepdim: bool = False) -> Any:
-    axes = _axes(axis)
-    if isinstance(axes, tuple) and len(axes) == 2:  # Paddle 2 and 3 disagree on the others
-        only("norm over two axes", "p", p, "fro", None)
-    return hz.linalg.vector_norm(x, axis=axes, keepdims=keepdim, ord=2 if p in (None, "fro") else p)
-
-
 @op
 def matmul(x: hz.Tensor, y: hz.Tensor, transpose_x: bool = False, transpose_y: bool = False) -> Any:
     return (x.mT if transpose_x and x.ndim > 1 else x) @ (y.mT if transpose_y and y.ndim > 1 else y)
@@ -177,18 +127,46 @@ def diagonal(x: hz.Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> A
 
 
 @op
-def sort(x: hz.Tensor, axis: int = -1, descending: bool = False, stable: bool = False) -> Any:
-    return hz.sort(x, axis, descending=descending)
+def bitwise_left_shift(x: hz.Tensor, y: Any, is_arithmetic: bool = True) -> Any:
+    return hz.bitwise_left_shift(x, y)
 
 
 @op
-def argsort(x: hz.Tensor, axis: int = -1, descending: bool = False, stable: bool = False) -> Any:
-    return hz.argsort(x, axis, descending=descending)
+def bitwise_right_shift(x: hz.Tensor, y: Any, is_arithmetic: bool = True) -> Any:
+    if is_arithmetic:
+        return hz.bitwise_right_shift(x, y)
+    unsigned = f"uint{8 * x.dtype.itemsize}"
+    return hz.astype(hz.astype(x, unsigned) >> hz.astype(hz.as_tensor(y), unsigned), x.dtype)
 
 
 @op
-def topk(x: hz.Tensor, k: Any, axis: Any = None, largest: bool = True, sorted: bool = True) -> Any:
-    return tuple(hz.topk(x, k, -1 if axis is None else axis, largest, sorted))
+def logit(x: hz.Tensor, eps: Any = None) -> Any:
+    x = hz.clip(x, eps, 1 - eps) if eps else x
+    return hz.log(x / (1 - x))
+
+
+@op
+def softmax(x: hz.Tensor, axis: Any = None, dtype: Any = None) -> Any:
+    """Unlike that of `nn.functional`, it chooses its default axis by the rank."""
+    return hz.nn.functional.softmax(
+        x, int(x.ndim not in (0, 1, 3)) if axis is None else axis, dtype=dtype
+    )
+
+
+@op
+def cross(x: hz.Tensor, y: hz.Tensor, axis: Any = None) -> Any:
+    """By default, along the first axis of size 3."""
+    return hz.linalg.cross(x, y, axis=x.type.shape.index(3) if axis in (None, 9) else axis)
+
+
+@op
+def tensordot(x: hz.Tensor, y: hz.Tensor, axes: Any = 2) -> Any:
+    """One list names the axes of both operands. The longer of two lists completes the other."""
+    if isinstance(axes, int):
+        return hz.tensordot(x, y, axes)
+    lists = [axes] if not axes or isinstance(axes[0], int) else axes
+    left, right = list(lists[0]), list(lists[1] if len(lists) > 1 else ())
+    return hz.tensordot(x, y, (left + right[len(left) :], right + left[len(right) :]))
 
 
 __all__ = defined_in(globals())

@@ -1,19 +1,58 @@
-"""Gives `Tensor` Paddle's functions as methods."""
+"""Gives `Tensor` its methods. One of `hz.Tensor` that is not listed here is hidden."""
 
 from __future__ import annotations
 
-import inspect
-from typing import Any
+from typing import Any, NoReturn
 
 import hybridize as hz
-from hybridize.compat.paddle import _math, _shaping
+from hybridize.compat._common import Table
+from hybridize.compat.paddle import _math, _selecting, _shaping, _statistics
 from hybridize.compat.paddle._tensor import Tensor, op
 from hybridize.static._variable import OPERATORS
 
-_NOT_METHODS = {"add_n", "assign", "concat", "einsum", "is_tensor", "shape", "stack"}
-_IN_PLACE = """add subtract multiply divide scale clip exp sqrt rsqrt tanh floor ceil round
-reciprocal masked_fill lerp"""
-_READING = ("item", "tolist")
+_NOT_METHODS = {
+    "searchsorted",
+    "add_n",
+    "assign",
+    "cat",
+    "concat",
+    "einsum",
+    "is_tensor",
+    "shape",
+    "stack",
+}
+# Those of `hz.Tensor` that mean the same in Paddle.
+_SAME = """bfloat16 bool byte contiguous cpu cuda detach dim double float half int is_contiguous
+long multinomial new_empty new_full new_ones new_zeros to type_as"""
+_SAME_WRITING = "bernoulli_ detach_ fill_ normal_ requires_grad_ zero_"
+# Those that Paddle lacks, so that no script of Paddle's can expect another meaning.
+_OURS = """bernoulli clamp_max clamp_min copy cumulative_prod cumulative_sum expand_dims log_softmax
+movedim nelement new_tensor one_hot pad permute_dims positive power relu reshape_as searchsorted
+select to_device unique_all unique_counts unique_inverse unique_values vecdot"""
+_OURS_WRITING = "addcdiv_ addcmul_ relu_"
+_INHERITED = "data device dtype is_cuda is_leaf item ndim requires_grad size tolist type"
+_IN_PLACE = """abs acos acosh add addmm asin asinh atan atanh bitwise_and bitwise_not bitwise_or
+bitwise_xor ceil clamp clip copysign cos cosh cumprod cumsum div divide erf exp expm1 floor
+floor_divide frac hypot index_add index_fill index_put lerp log log10 log1p log2 logit masked_fill
+masked_scatter mod mul multiply nan_to_num neg pow put_along_axis reciprocal remainder round rsqrt
+scale scatter scatter_add sigmoid sin sinh sqrt square sub subtract tan tanh tril triu trunc"""
+_RESHAPING_IN_PLACE = "flatten reshape squeeze t transpose unsqueeze"
+
+_ONLY_METHODS: Table = {
+    "repeat": lambda x, *sizes, repeats=None: _shaping.tile(x, *(sizes or [repeats])),
+    "element_size": lambda x: x.dtype.itemsize,
+}
+_ONLY_WRITING: Table = {
+    "uniform_": lambda x, min=-1.0, max=1.0: hz.nn.init.uniform_(x, min, max),
+    "copy_": lambda x, other, blocking=True: hz.Tensor.copy_(x, other),
+}
+
+
+class _Hidden:
+    """Passes the lookup on to `Tensor.__getattr__`, which names what the adapter has."""
+
+    def __get__(self, instance: object, owner: type | None = None) -> NoReturn:
+        raise AttributeError
 
 
 def _in_place(function: Any) -> Any:
@@ -24,29 +63,40 @@ def _in_place(function: Any) -> Any:
     return method
 
 
+def _reshaping(function: Any) -> Any:
+    def method(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        x._take_shape(function(x, *args, **kwargs), function.__name__)
+        return x
+
+    return method
+
+
+def _operators() -> Table:
+    found = {}
+    for name in OPERATORS:
+        # In Paddle, `x += y` makes a new tensor.
+        source = f"__{name[3:]}" if name.startswith("__i") and name != "__invert__" else name
+        keeps = int(name == "__setitem__")
+        found[name] = op(getattr(hz.Tensor, source), name.strip("_"), keeps=keeps)
+    return found | {"__array_ufunc__": op(hz.Tensor.__array_ufunc__, "ufunc")}
+
+
+def _methods() -> Table:
+    found = _operators()
+    for module in (_math, _selecting, _shaping, _statistics):
+        found |= {name: getattr(module, name) for name in set(module.__all__) - _NOT_METHODS}
+    borrowed = f"{_SAME} {_SAME_WRITING} {_OURS} {_OURS_WRITING}".split()
+    made = {name: getattr(hz.Tensor, name) for name in borrowed} | _ONLY_METHODS | _ONLY_WRITING
+    made |= {f"{name}_": _in_place(found[name]) for name in _IN_PLACE.split()}
+    made |= {f"{name}_": _reshaping(found[name]) for name in _RESHAPING_IN_PLACE.split()}
+    for name, function in made.items():
+        found[name] = op(function, name.rstrip("_"), keeps=int(name.endswith("_")))
+    return found | {"astype": found["cast"], "ndimension": found["dim"]}
+
+
 def install() -> None:
-    for name, member in vars(hz.Tensor).items():
-        is_public = not name.startswith("_") and name not in (*_READING, *vars(Tensor))
-        if not inspect.isfunction(member) or not (is_public or name in OPERATORS):
-            continue
-        if name.startswith("__i") and name != "__invert__":
-            member = getattr(hz.Tensor, f"__{name[3:]}")  # in Paddle, `x += y` makes a new tensor
-        writes = name == "__setitem__" or (is_public and name.endswith("_"))
-        setattr(Tensor, name, op(member, name.strip("_"), keeps=int(writes)))
-    for module in (_math, _shaping):
-        for name in set(module.__all__) - _NOT_METHODS:
-            setattr(Tensor, name, getattr(module, name))
-    for name in _IN_PLACE.split():
-        setattr(Tensor, f"{name}_", op(_in_place(getattr(Tensor, name)), name, keeps=1))
-    others = {
-        "astype": _shaping.cast,
-        "ndimension": vars(Tensor)["dim"],
-        "uniform_": op(_uniform, "uniform", keeps=1),
-        "__array_ufunc__": op(vars(hz.Tensor)["__array_ufunc__"], "ufunc"),
-    }
-    for name, method in others.items():
+    for name, method in _methods().items():
         setattr(Tensor, name, method)
-
-
-def _uniform(x: Tensor, min: float = -1.0, max: float = 1.0) -> hz.Tensor:
-    return hz.nn.init.uniform_(x, min, max)
+    for name in set(dir(hz.Tensor)) - {*vars(Tensor), *_INHERITED.split()}:
+        if not name.startswith("_"):
+            setattr(Tensor, name, _Hidden())

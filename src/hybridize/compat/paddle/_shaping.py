@@ -1,20 +1,35 @@
-"""Reshaping, joining and selecting."""
+"""Reshaping and joining."""
 
 from __future__ import annotations
 
-import builtins
 from typing import Any
 
 import hybridize as hz
 from hybridize._errors import ArgumentError
 from hybridize._ops import scalar
-from hybridize.compat._common import Table, define, defined_in, listed, only
+from hybridize.compat._common import Table, define, defined_in, listed
 from hybridize.compat.paddle._tensor import adopted, op
+
+
+def _given(loose: tuple[Any, ...], named: Any) -> Any:
+    """The sizes or axes of `f(x, [2, 3])`, of `f(x, 2, 3)`, and of a keyword."""
+    if bool(loose) == (named is not None):
+        raise ArgumentError("Give the sizes or axes once, by position or by name.")
+    return named if not loose else loose if isinstance(loose[0], int) or loose[1:] else loose[0]
+
 
 # Paddle's name and arguments, and the call of ours that they stand for.
 _DIRECT: Table = {
     "numel": lambda x: hz.tensor(x.size, dtype="int64"),
-    "transpose": lambda x, perm: hz.permute_dims(x, tuple(perm)),
+    "rank": lambda input: hz.tensor(input.ndim, dtype="int32"),
+    "permute": lambda x, *axes, dims=None: hz.permute_dims(x, tuple(_given(axes, dims))),
+    "matrix_transpose": lambda x: x.mT,
+    "ravel": lambda x: hz.flatten(x),
+    "view_as": lambda x, other: x.view_as(other),
+    "unflatten": lambda x, axis, shape: hz.unflatten(x, axis, scalar.to_shape(shape)),
+    "unfold": lambda x, axis, size, step: hz.unfold(x, axis, size, step),
+    "narrow": lambda x, axis, start, length: hz.narrow(x, axis, start, length),
+    "rot90": lambda x, k=1, axes=(0, 1): hz.rot90(x, k, tuple(axes)),
     "t": lambda input: input.T,
     "expand_as": lambda x, y: x.expand_as(y),
     "repeat_interleave": lambda x, repeats, axis=None: hz.repeat(x, repeats, axis),
@@ -22,19 +37,9 @@ _DIRECT: Table = {
     "roll": lambda x, shifts, axis=None: hz.roll(x, shifts, axis),
     "tril": lambda x, diagonal=0: hz.tril(x, diagonal),
     "triu": lambda x, diagonal=0: hz.triu(x, diagonal),
-    "diag": lambda x, offset=0: hz.diag(x, offset),
     "chunk": lambda x, chunks, axis=0: list(hz.split(x, chunks, axis)),
     "unbind": lambda input, axis=0: list(hz.unstack(input, axis)),
     "unstack": lambda x, axis=0: list(hz.unstack(x, axis)),
-    "gather_nd": lambda x, index: x[tuple(hz.unstack(index, -1))],
-    "index_select": lambda x, index, axis=0: hz.take(x, index, axis),
-    "index_sample": lambda x, index: hz.take_along_axis(x, index, 1),
-    "index_add": lambda x, index, axis, value: hz.index_add(x, axis, index, value),
-    "take": lambda x, index: hz.flatten(x)[index],
-    "take_along_axis": lambda arr, indices, axis: hz.take_along_axis(arr, indices, axis),
-    "masked_select": lambda x, mask: x[mask],
-    "masked_fill": lambda x, mask, value: hz.masked_fill(x, mask, value),
-    "nonzero": lambda x, as_tuple=False: tuple(hz.nonzero(x)) if as_tuple else hz.argwhere(x),
 }
 define(globals(), _DIRECT, op)
 
@@ -54,12 +59,33 @@ def is_tensor(x: Any) -> Any:
 
 
 @op
-def reshape(x: hz.Tensor, shape: Any) -> Any:
+def reshape(x: hz.Tensor, *size: Any, shape: Any = None) -> Any:
     """A size of 0 keeps the one that `x` has there."""
-    sizes = enumerate(scalar.to_shape(shape))
+    sizes = enumerate(scalar.to_shape(_given(size, shape)))
     return hz.reshape(
         x, [x.type.shape[i] if size == 0 and i < x.ndim else size for i, size in sizes]
     )
+
+
+view = reshape
+
+
+@op
+def transpose(x: hz.Tensor, *axes: Any, perm: Any = None) -> Any:
+    """Two numbers in place of an order are two axes to swap."""
+    if len(axes) == 2:
+        return hz.swapaxes(x, *axes)
+    return hz.permute_dims(x, tuple(_given(axes, perm)))
+
+
+swapaxes = transpose
+
+
+@op
+def diag(x: hz.Tensor, offset: int = 0, padding_value: float = 0) -> Any:
+    if x.ndim != 1 or not padding_value:
+        return hz.diag(x, offset)
+    return hz.where(hz.diag(hz.ones_like(x), offset) == 1, hz.diag(x, offset), padding_value)
 
 
 @op
@@ -84,27 +110,31 @@ def squeeze(x: hz.Tensor, axis: Any = None) -> Any:
 
 @op
 def unsqueeze(x: hz.Tensor, axis: Any) -> Any:
-    for position in listed(axis):
+    for position in listed(axis.tolist() if isinstance(axis, hz.Tensor) else axis):
         x = hz.expand_dims(x, position)
     return x
 
 
 @op
-def expand(x: hz.Tensor, shape: Any) -> Any:
-    return x.expand(scalar.to_shape(shape))
+def expand(x: hz.Tensor, *size: Any, shape: Any = None) -> Any:
+    return x.expand(scalar.to_shape(_given(size, shape)))
 
 
 broadcast_to = expand
 
 
 @op
-def tile(x: hz.Tensor, repeat_times: Any) -> Any:
-    return hz.tile(x, scalar.to_shape(repeat_times))
+def tile(x: hz.Tensor, *times: Any, repeat_times: Any = None) -> Any:
+    return hz.tile(x, scalar.to_shape(_given(times, repeat_times)))
 
 
 # Capture must see these two calls itself: the list may have grown in a loop.
 def concat(x: Any, axis: int = 0, name: str | None = None) -> Any:
     return adopted(hz.concat(x, axis=axis))
+
+
+def cat(tensors: Any, dim: int = 0) -> Any:
+    return concat(tensors, dim)
 
 
 def stack(x: Any, axis: int = 0, name: str | None = None) -> Any:
@@ -120,49 +150,6 @@ def split(x: hz.Tensor, num_or_sections: Any, axis: int = 0) -> Any:
         raise ArgumentError(f"Only one section may be -1, but got {list(lengths)}.")
     rest = x.type.shape[axis] - sum(lengths) - 1
     return list(x.split([rest if length == -1 else length for length in lengths], dim=axis))
-
-
-@op
-def strided_slice(x: hz.Tensor, axes: Any, starts: Any, ends: Any, strides: Any) -> Any:
-    key = [builtins.slice(None)] * x.ndim
-    for axis, *bounds in zip(axes, *map(scalar.to_shape, (starts, ends, strides)), strict=True):
-        key[axis] = builtins.slice(*(scalar.from_dim(bound) for bound in bounds))
-    return x[tuple(key)].clone()
-
-
-@op
-def slice(input: hz.Tensor, axes: Any, starts: Any, ends: Any) -> Any:
-    return strided_slice(input, axes, starts, ends, [1] * len(axes))
-
-
-@op
-def gather(x: hz.Tensor, index: hz.Tensor, axis: Any = None) -> Any:
-    rows = hz.reshape(index, (-1,)) if index.ndim == 2 else index
-    return hz.take(x, rows, axis or 0)
-
-
-@op
-def put_along_axis(
-    arr: hz.Tensor, indices: hz.Tensor, values: Any, axis: Any, reduce: str = "assign"
-) -> Any:
-    only("put_along_axis", "reduce", reduce, "assign", "add")
-    sizes = list(arr.type.shape)
-    sizes[axis] = indices.type.shape[axis]
-    source = hz.broadcast_to(hz.as_tensor(values, arr.dtype), sizes)
-    write = hz.scatter if reduce == "assign" else hz.scatter_add
-    return write(arr, axis, hz.broadcast_to(indices, sizes), source)
-
-
-@op
-def scatter(x: hz.Tensor, index: hz.Tensor, updates: hz.Tensor, overwrite: bool = True) -> Any:
-    rows, result = hz.reshape(index, (-1,)), x.clone()
-    result[rows] = updates if overwrite else 0
-    return result if overwrite else hz.index_add(result, 0, rows, updates)
-
-
-@op
-def where(condition: hz.Tensor, x: hz.Tensor, y: hz.Tensor) -> Any:
-    return hz.where(condition, x, y)
 
 
 def _store(output: Any, x: Any) -> Any:

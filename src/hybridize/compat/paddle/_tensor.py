@@ -19,6 +19,9 @@ from hybridize.compat._common import missing_name, unknown_argument
 from hybridize.compat.paddle._devices import CPUPlace
 from hybridize.static import Variable
 
+# The arguments of `np.array2string` that `set_printoptions` has chosen.
+PRINTING: dict[str, Any] = {}
+
 
 class Tensor(hz.Tensor):
     """Its methods are Paddle's functions, which `_methods` adds."""
@@ -67,11 +70,19 @@ class Tensor(hz.Tensor):
     def T(self) -> Any:
         return adopted(hz.permute_dims(plain(self), tuple(reversed(range(self.ndim)))))
 
+    @property
+    @trusted
+    def mT(self) -> Any:
+        return adopted(plain(self).mT)
+
     @trusted
     def backward(self, grad_tensor: Any = None, retain_graph: bool = False) -> None:  # type: ignore[override]
         output = plain(self)
         if output.requires_grad:
             output.backward(hz.ones_like(output) if grad_tensor is None else plain(grad_tensor))
+
+    def value(self) -> Any:
+        return self
 
     def gradient(self) -> Any:
         return None if self.grad is None else self.grad.numpy()
@@ -93,6 +104,13 @@ class Tensor(hz.Tensor):
         """A copy that may be changed, as in Paddle."""
         return np.array(super().numpy(), order="C")
 
+    def __index__(self) -> int:
+        """Any integer tensor of one element is an index."""
+        return hz.Tensor.__index__(hz.reshape(plain(self), ()) if self.size == 1 else self)
+
+    def __dir__(self) -> list[str]:
+        return [name for name in dir(type(self)) if hasattr(type(self), name)]
+
     def __getattr__(self, name: str) -> Any:
         known = (other for other in dir(Tensor) if hasattr(Tensor, other))
         raise missing_name("paddle.Tensor", name, known)
@@ -100,7 +118,7 @@ class Tensor(hz.Tensor):
     def __repr__(self) -> str:
         if self._trace is not None:
             return f"var {self.name} : shape={self.shape}, dtype={self.dtype}"
-        values = np.array2string(array_of(self), separator=", ", prefix=" " * 7)
+        values = np.array2string(array_of(self), separator=", ", prefix=" " * 7, **PRINTING)
         return (
             f"Tensor(shape={self.shape}, dtype={self.dtype}, place=Place(cpu), "
             f"stop_gradient={self.stop_gradient},\n       {values})"
@@ -147,6 +165,11 @@ def _as_paddle(tensor: hz.Tensor) -> Any:
     return adopted(tensor if is_stand_in else tensor._snapshot())
 
 
+# Paddle 3 also takes PyTorch's keywords, but refuses them where the results would differ.
+_SPELLINGS = {"input": "x", "other": "y", "dim": "axis"}
+_NO_SPELLINGS = ("gather", "max", "median", "min", "sort", "split", "unique")
+
+
 def op(function: Callable[..., Any], name: str = "", keeps: int = 0) -> Callable[..., Any]:
     """Make a function of our tensors one operation on Paddle's, which also takes `name=`.
 
@@ -155,6 +178,11 @@ def op(function: Callable[..., Any], name: str = "", keeps: int = 0) -> Callable
     name = name or function.__name__
     parameters = inspect.signature(function).parameters
     is_open = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    spellings = {
+        theirs: ours
+        for theirs, ours in _SPELLINGS.items()
+        if ours in parameters and theirs not in parameters and name not in _NO_SPELLINGS
+    }
 
     def run(*args: Any, **kwargs: Any) -> Any:
         return adopted(function(*args[:keeps], *plain(args[keeps:]), **plain(kwargs)))
@@ -163,8 +191,10 @@ def op(function: Callable[..., Any], name: str = "", keeps: int = 0) -> Callable
     @trusted
     def call(*args: Any, **kwargs: Any) -> Any:
         label = kwargs.pop("name", None)
-        for key in kwargs:
-            if not is_open and key not in parameters:
+        for key in list(kwargs):
+            if key in spellings and spellings[key] not in kwargs:
+                kwargs[spellings[key]] = kwargs.pop(key)
+            elif not is_open and key not in parameters:
                 raise unknown_argument(name, key, parameters)
         if builder := variables.builder_of(args, kwargs):
             result = builder.call(run, args, kwargs, name)

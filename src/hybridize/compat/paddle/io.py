@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from hybridize import data
 from hybridize._errors import ArgumentError
 from hybridize._ops.mode import eagerly
-from hybridize.compat._common import publish
+from hybridize.compat._common import only, publish
+from hybridize.compat.paddle import distributed
 from hybridize.compat.paddle._devices import require_cpu
 from hybridize.compat.paddle._tensor import adopted, as_argument, plain
 from hybridize.data import (  # noqa: F401
@@ -53,6 +56,37 @@ class BatchSampler(data.BatchSampler):
         if sampler is None:
             sampler = (RandomSampler if shuffle else SequenceSampler)(dataset)
         super().__init__(sampler, batch_size, drop_last)
+
+
+class DistributedBatchSampler(BatchSampler):
+    """The one process gets every sample. As in Paddle, the epoch's number seeds the order."""
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int,
+        num_replicas: Any = None,
+        rank: Any = None,
+        shuffle: bool = False,
+        drop_last: bool = False,
+    ) -> None:
+        self.nranks, self.local_rank = distributed.get_world_size(), distributed.get_rank()
+        only("DistributedBatchSampler", "num_replicas", num_replicas, None, 1)
+        only("DistributedBatchSampler", "rank", rank, None, 0)
+        super().__init__(dataset, None, False, batch_size, drop_last)
+        self.dataset, self.shuffle = dataset, shuffle
+        self.num_samples = self.total_size = len(dataset)
+        self.epoch = 0
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def __iter__(self) -> Iterator[list[int]]:
+        order = list(range(len(self.dataset)))
+        if self.shuffle:
+            np.random.RandomState(self.epoch).shuffle(order)
+            self.epoch += 1
+        return ([order[place] for place in batch] for batch in super().__iter__())
 
 
 def _as_tensors(batch: Any) -> Any:

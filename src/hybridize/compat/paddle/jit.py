@@ -84,13 +84,15 @@ def _python(function: Any) -> Any:
     return entering(function.forward if isinstance(function, Layer) else function)
 
 
+def _saved(layer: Any) -> Any:
+    if isinstance(layer, TranslatedLayer):
+        return layer._model
+    return entering(layer) if isinstance(layer, types.FunctionType) else layer
+
+
 def save(layer: Any, path: Any, input_spec: Any = None) -> None:
     """Write `path + ".hz"`."""
-    if isinstance(layer, TranslatedLayer):
-        layer = layer._model
-    elif isinstance(layer, types.FunctionType):
-        layer = entering(layer)
-    _files.export(layer, path, _specs(input_spec))
+    _files.export(_saved(layer), path, _specs(input_spec))
 
 
 class TranslatedLayer(Layer):

@@ -10,6 +10,7 @@ from hybridize.compat.paddle import _devices, _names
 from hybridize.compat.paddle import nn as _nn
 from hybridize.compat.paddle import regularizer as _regularizer
 from hybridize.compat.paddle._devices import CPUPlace, CUDAPlace, is_compiled_with_cuda
+from hybridize.compat.paddle._namespaces import ignored as set_flags
 from hybridize.compat.paddle._namespaces import namespace as _namespace
 from hybridize.compat.paddle._parameters import ParamAttr
 from hybridize.compat.paddle.fluid import dygraph, initializer, io, layers, optimizer

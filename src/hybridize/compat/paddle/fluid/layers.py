@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from hybridize.compat._common import Table, define, only, publish
-from hybridize.compat.paddle import _creation, _math, _shaping, metric
+from hybridize.compat.paddle import _creation, _math, _selecting, _shaping, _statistics, metric
 from hybridize.compat.paddle._parameters import create_parameter
 from hybridize.compat.paddle.nn import functional as F
 from hybridize.compat.paddle.nn._weighted import activate
@@ -16,8 +16,8 @@ _SAME = {
     _math: """abs acos asin atan ceil clip cos equal erf exp floor greater_equal
     greater_than less_equal less_than log logical_and logical_not logical_or logical_xor not_equal
     reciprocal round rsqrt scale sign sin sqrt square""",
-    _shaping: """assign cast expand_as gather gather_nd increment scatter shape stack strided_slice
-    slice transpose unstack""",
+    _selecting: "gather gather_nd scatter strided_slice slice",
+    _shaping: "assign cast expand_as increment shape stack transpose unstack",
     F: """elu gelu label_smooth log_softmax relu relu6 selu sequence_mask sigmoid
     softmax_with_cross_entropy softplus softsign square_error_cost swish tanh""",
     nn: "batch_norm case cond conv2d conv2d_transpose layer_norm switch_case while_loop",
@@ -83,7 +83,7 @@ def pool2d(
 ) -> Any:
     only("pool2d", "pool_type", pool_type, "max", "avg")
     if global_pooling:
-        reduce = _math.max if pool_type == "max" else _math.mean
+        reduce = _statistics.max if pool_type == "max" else _statistics.mean
         return reduce(input, [data_format.index("H"), data_format.index("W")], keepdim=True)
     window = (input, pool_size, pool_stride, pool_padding)
     if pool_type == "max":
@@ -130,7 +130,7 @@ def sigmoid_cross_entropy_with_logits(
     x: Any, label: Any, ignore_index: int = -100, name: str | None = None
 ) -> Any:
     losses = F.binary_cross_entropy_with_logits(x, label, reduction="none")
-    return _shaping.where(label == ignore_index, 0.0, losses)
+    return _selecting.where(label == ignore_index, 0.0, losses)
 
 
 def log_loss(input: Any, label: Any, epsilon: float = 1e-4, name: str | None = None) -> Any:
@@ -160,7 +160,7 @@ def _elementwise(function: Any) -> Any:
 
 
 for _name in ("all", "any", "max", "mean", "min", "prod", "sum"):
-    globals()[f"reduce_{_name}"] = _reduction(getattr(_math, _name))
+    globals()[f"reduce_{_name}"] = _reduction(getattr(_statistics, _name))
 for _name in ("add", "subtract", "multiply", "divide", "maximum", "minimum", "pow", "mod"):
     globals()[f"elementwise_{_name[:3]}"] = _elementwise(getattr(_math, _name))
 
@@ -209,12 +209,12 @@ def split(input: Any, num_or_sections: Any, dim: int = -1, name: str | None = No
 _DIRECT: Table = {
     "softmax": lambda input, use_cudnn=False, name=None, axis=-1: F.softmax(input, axis, name=name),
     "leaky_relu": lambda x, alpha=0.02, name=None: F.leaky_relu(x, alpha, name=name),
-    "mean": lambda x, name=None: _at_least_1d(_math.mean(x)),
+    "mean": lambda x, name=None: _at_least_1d(_statistics.mean(x)),
     "accuracy": lambda input, label, k=1: _at_least_1d(metric.accuracy(input, label, k)),
     "mse_loss": lambda input, label: _at_least_1d(F.mse_loss(input, label)),
-    "argmax": lambda x, axis=0: _math.argmax(x, axis),
-    "argmin": lambda x, axis=0: _math.argmin(x, axis),
-    "topk": lambda input, k, name=None: _math.topk(input, k),
+    "argmax": lambda x, axis=0: _statistics.argmax(x, axis),
+    "argmin": lambda x, axis=0: _statistics.argmin(x, axis),
+    "topk": lambda input, k, name=None: _statistics.topk(input, k),
     "pow": lambda x, factor=1.0, name=None: x**factor,
     "sums": lambda input: _math.add_n(input),
     "mul": lambda x, y, name=None: _shaping.flatten(x, 1) @ _shaping.flatten(y, 1),

@@ -17,10 +17,11 @@ def _fixed(function: Any) -> Any:
     return apply
 
 
-_SAME = "relu relu6 sigmoid tanh silu mish hardswish softsign tanhshrink selu"
+_SAME = "relu relu6 sigmoid tanh mish hardswish softsign tanhshrink selu"
 for _name in _SAME.split():
     globals()[_name] = op(_fixed(getattr(F, _name)), _name)
-swish, log_sigmoid = op(_fixed(F.silu), "swish"), op(_fixed(F.logsigmoid), "log_sigmoid")
+silu, swish = (op(_fixed(F.silu), name) for name in ("silu", "swish"))
+log_sigmoid = op(_fixed(F.logsigmoid), "log_sigmoid")
 
 
 # Paddle's name and arguments, and the call of ours that they stand for.

@@ -127,5 +127,8 @@ class ParameterList(Layer):
     def __getitem__(self, index: Any) -> Any:
         return list(self)[index]
 
+    def __setitem__(self, index: int, parameter: Any) -> None:
+        self.add_parameter(list(self._parameters)[index], parameter)
+
 
 check_arguments(globals())

@@ -151,5 +151,8 @@ class Layer(hz.nn.Module):
     def astype(self, dtype: Any) -> Any:
         return self.to(dtype=dtype)
 
+    def float(self) -> Any:
+        return self.astype("float32")
+
 
 check_arguments(globals())

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from hybridize.compat._common import checked, offer, only
-from hybridize.compat.paddle import _creation, _shaping
+from hybridize.compat.paddle import _creation, _selecting, _shaping
 from hybridize.compat.paddle._parameters import ParamAttr
 from hybridize.compat.paddle._tensor import op, plain
 from hybridize.compat.paddle.nn._containers import LayerList
@@ -109,7 +109,7 @@ def _where_live(live: Any, new: Any, old: Any) -> Any:
     """The new states in the rows that are live, and the old ones in the others."""
     if isinstance(new, list | tuple):
         return tuple([_where_live(live, new[i], old[i]) for i in range(len(new))])
-    return _shaping.where(live.reshape([-1] + [1] * (new.ndim - 1)), new, old)
+    return _selecting.where(live.reshape([-1] + [1] * (new.ndim - 1)), new, old)
 
 
 class RNN(Layer):

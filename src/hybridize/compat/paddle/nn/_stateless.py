@@ -30,6 +30,16 @@ class _Function(Layer):
         self._shown = tuple(bound.arguments)
         vars(self).update(bound.arguments)
 
+    def __getattr__(self, name: str) -> Any:
+        """Paddle keeps many settings under a private name, which libraries read."""
+        if name.startswith("_") and name[1:] in vars(self).get("_shown", ()):
+            return getattr(self, name[1:])
+        return super().__getattr__(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_setting = name.startswith("_") and name[1:] in vars(self).get("_shown", ())
+        super().__setattr__(name[1:] if is_setting else name, value)
+
     def _call(self, *inputs: Any) -> Any:
         settings = {key: getattr(self, key) for key in self._shown}
         if self._trains:
@@ -63,7 +73,8 @@ def _layer(name: Any, function: Any, base: Any) -> Any:
 _LAYERS = """ReLU ReLU6 Sigmoid Tanh Silu Swish Mish Hardswish Hardsigmoid Hardtanh Hardshrink
 Softshrink Softsign Softplus Tanhshrink SELU ELU CELU GELU GLU LeakyReLU LogSigmoid Softmax
 LogSoftmax Dropout Dropout2D MaxPool1D MaxPool2D AvgPool1D AvgPool2D AdaptiveAvgPool1D
-AdaptiveAvgPool2D AdaptiveMaxPool1D AdaptiveMaxPool2D LocalResponseNorm PixelShuffle Upsample"""
+AdaptiveAvgPool2D AdaptiveMaxPool1D AdaptiveMaxPool2D LocalResponseNorm PixelShuffle Upsample
+PixelUnshuffle Unfold"""
 _LOSSES = {
     "CrossEntropyLoss": F.cross_entropy,
     "NLLLoss": F.nll_loss,

@@ -16,7 +16,8 @@ from hybridize.compat._common import missing_name, offer, only, unknown_argument
 from hybridize.compat.paddle._tensor import adopted, plain
 from hybridize.compat.paddle.optimizer.lr import LRScheduler
 from hybridize.compat.paddle.regularizer import L1Decay, L2Decay
-from hybridize.optim._rules import RMSpropRule
+from hybridize.optim._algorithms import _inputs, _RuleOptimizer
+from hybridize.optim._rules import RMSpropRule, Rule
 
 _GROUP_KEYS = ("params", "learning_rate", "weight_decay")
 
@@ -339,6 +340,54 @@ class RMSProp(Optimizer):
     ) -> None:
         settings = {"alpha": rho, "eps": epsilon, "momentum": momentum, "centered": centered}
         self._configure(learning_rate, parameters, weight_decay, grad_clip, **settings)
+
+
+@dataclass(frozen=True)
+class _AdadeltaRule(Rule):
+    name = "adadelta_update"
+
+    @property
+    def buffers(self) -> tuple[str, ...]:
+        return ("_avg_squared_grad", "_avg_squared_update")
+
+    def factors(self, step: Any, *settings: Any) -> Any:
+        rate, decay, epsilon, rho = settings
+        return decay, rate, epsilon, rho, 1 - rho
+
+    def formula(self, parameter: Any, grad: Any, state: Any, *factors: Any) -> Any:
+        rate, epsilon, rho, share = factors
+        grads, updates = self.buffers
+        state[grads] = rho * state[grads] + share * grad * grad
+        change = hz.sqrt((state[updates] + epsilon) / (state[grads] + epsilon)) * grad
+        state[updates] = rho * state[updates] + share * change * change
+        return parameter - rate * change
+
+
+class _Adadelta(_RuleOptimizer):
+    def __init__(self, params: Any, eps: float, rho: float) -> None:
+        super().__init__(params, {"lr": 1.0, "weight_decay": 0.0, "eps": eps, "rho": rho})
+
+    def _rule(self, group: Any) -> Any:
+        return _AdadeltaRule(bool(group["weight_decay"]), False)
+
+    def _settings(self, group: Any) -> Any:
+        return _inputs(group, "lr", "weight_decay", "eps", "rho")
+
+
+class Adadelta(Optimizer):
+    _kind = _Adadelta
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        epsilon: float = 1e-06,
+        rho: float = 0.95,
+        parameters: Any = None,
+        weight_decay: Any = None,
+        grad_clip: Any = None,
+        name: str | None = None,
+    ) -> None:
+        self._configure(learning_rate, parameters, weight_decay, grad_clip, eps=epsilon, rho=rho)
 
 
 offer(globals())

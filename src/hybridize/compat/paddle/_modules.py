@@ -1,0 +1,97 @@
+"""The modules of `paddle` that gather names defined elsewhere, and its switches."""
+
+from __future__ import annotations
+
+from contextlib import nullcontext
+from typing import Any, NoReturn
+
+import hybridize as hz
+from hybridize._errors import UnsupportedError
+from hybridize.compat.paddle import (
+    _autograd,
+    _creation,
+    _devices,
+    _math,
+    _selecting,
+    _shaping,
+    _statistics,
+    fluid,
+)
+from hybridize.compat.paddle._namespaces import gathered, ignored, lacking, namespace, switches
+from hybridize.compat.paddle._parameters import ParamAttr, Parameter
+from hybridize.compat.paddle._tensor import Tensor
+from hybridize.compat.paddle.static._programs import in_dynamic_mode
+
+_VERSION = "3.0.0"
+
+
+def _no_download(url: str, md5sum: str | None = None) -> NoReturn:
+    raise UnsupportedError(
+        f"hybridize does not download {url}. Download it, and open it with paddle.load."
+    )
+
+
+def _guard(*args: Any, **kwargs: Any) -> Any:
+    return nullcontext()
+
+
+_functions = {
+    name: function
+    for module in (_creation, _math, _selecting, _shaping, _statistics)
+    for name, function in gathered(module).items()
+}
+_framework = {"ParamAttr": ParamAttr, "in_dynamic_mode": in_dynamic_mode, "core": fluid.core}
+_framework |= gathered(_creation, "get_default_dtype set_default_dtype")
+_parameters = {"EagerParamBase": Parameter, "Parameter": Parameter, "Variable": Tensor}
+
+autograd = namespace(
+    "autograd",
+    **gathered(_autograd, "grad no_grad"),
+    **gathered(hz, "enable_grad is_grad_enabled set_grad_enabled"),
+    **lacking("paddle.autograd", "PyLayer"),
+)
+base = namespace(
+    "base", **gathered(fluid), framework=namespace("base.framework", **_framework, **_parameters)
+)
+device = namespace(
+    "device",
+    **gathered(_devices),
+    synchronize=ignored,
+    cuda=namespace("device.cuda", device_count=lambda: 0, **switches("empty_cache synchronize")),
+)
+framework = namespace("framework", **_framework, **gathered(_devices, "CPUPlace CUDAPlace"))
+incubate = namespace(
+    "incubate", nn=namespace("incubate.nn", **lacking("paddle.incubate.nn", "FusedLinear"))
+)
+linalg = namespace("linalg", **gathered(_math, "cross matmul"), **gathered(_statistics, "norm"))
+profiler = namespace("profiler", RecordEvent=_guard, **lacking("paddle.profiler", "Profiler"))
+tensor = namespace("tensor", Tensor=Tensor, **_functions)
+utils = namespace(
+    "utils",
+    download=namespace("utils.download", get_weights_path_from_url=_no_download),
+    unique_name=fluid.unique_name,
+)
+version = namespace(
+    "version",
+    full_version=_VERSION,
+    **dict(zip(("major", "minor", "patch"), _VERSION.split("."), strict=True)),
+    rc="0",
+    # Paddle answers with this text when it was built without them.
+    **dict.fromkeys(("cuda", "cudnn"), lambda: "False"),
+)
+disable_signal_handler = set_flags = ignored
+
+__all__ = [
+    "autograd",
+    "base",
+    "device",
+    "disable_signal_handler",
+    "framework",
+    "incubate",
+    "linalg",
+    "profiler",
+    "set_flags",
+    "tensor",
+    "utils",
+    "version",
+]
