@@ -155,3 +155,13 @@ def _change_shared_array(x):
 def test_what_cannot_be_exact_is_refused(function, message):
     with pytest.raises(hz.CaptureError, match=message):
         hz.to_static(function)(torch.ones(2))
+
+
+def test_an_operand_may_not_overlap_what_is_written():
+    def add(x, start):
+        x[2:].add_(x[start : start + 2])
+        return x
+
+    agree(lambda x: add(x, 0), (torch.arange(4.0),))
+    with without_compiler(), pytest.raises(hz.HybridizeError, match="clone"):
+        hz.to_static(lambda x: add(x, 1))(torch.arange(4.0))

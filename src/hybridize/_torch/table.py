@@ -21,7 +21,7 @@ from hybridize._errors import CaptureError, DTypeError
 from hybridize._ops import checks, elementwise, movement
 from hybridize._ops.mode import mode
 from hybridize._ops.tensor import Tensor
-from hybridize._ops.views import View
+from hybridize._ops.views import View, require_apart
 from hybridize._torch.dtypes import our_dtype, require_cpu
 from hybridize._trees import leaves, replaced
 
@@ -66,7 +66,7 @@ class Row:
         args, keywords = self._bound(args, keywords)
         result = self.function(*args, **keywords)
         if self.in_place or out is not None:
-            return _stored(args[0] if self.in_place else out, result)
+            return _stored(args[0] if self.in_place else out, result, (args, keywords))
         result = self._placed(result, args, keywords, is_usual)
         if wants_gradient:
             result.requires_grad = True
@@ -156,7 +156,7 @@ def _reshaped_back(base: Tensor, new: Tensor) -> Tensor:
     return movement.reshape_unchecked(new, base.type.shape)
 
 
-def _stored(target: Any, result: Any) -> Any:
+def _stored(target: Any, result: Any, operands: object) -> Any:
     if not isinstance(target, Tensor):
         raise refusal("An out= of several tensors")
     if result is target:
@@ -167,6 +167,8 @@ def _stored(target: Any, result: Any) -> Any:
         raise refusal("Changing a tensor's shape in place")
     shapes = result.type.shape, target.type.shape
     checks.require_same_shape(*shapes, "A result of shape {} cannot be stored in {}.", *shapes)
+    for operand in leaves(operands, Tensor):
+        require_apart(capture_trace().views, target, operand)
     target._assign(elementwise.astype(result, target.dtype))
     return target
 
