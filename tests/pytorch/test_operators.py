@@ -14,7 +14,7 @@ SLICE = {
     "function": """add div.trunc_rounding pow __rsub__ fmod gcd clamp where isclose sum any argmin
         max.reduction_with_dim var_mean cummax logcumsumexp linalg.vector_norm sort median unique
         searchsorted arange linspace full_like multinomial addmm einsum kron masked.mean cat
-        __getitem__ scatter_add nn.functional.conv2d nn.functional.layer_norm""",
+        __getitem__ scatter_add nn.functional.linear nn.functional.layer_norm""",
     "method": "lerp masked_fill std",
     "in_place": "mul addcmul clamp_min",
     "gradient": "amax atan2 baddbmm cumprod erfinv norm",

@@ -75,7 +75,7 @@ def as_tensor(data: Any, dtype: Any = None) -> Tensor:
         # PyTorch would share the array's memory, so neither may change from here on.
         owner = data.base if isinstance(data.base, np.ndarray) else data
         owner.flags.writeable = False
-        return view_of(made, lambda base: base, _refuse_write, keeps_order=data.flags.c_contiguous)
+        return view_of(made, lambda base: base, _refuse_write)
     return made
 
 
