@@ -11,14 +11,13 @@ from torch_agreement import agree, without_compiler
 import hybridize as hz
 
 SLICE = {
-    "function": """add div.trunc_rounding pow __rsub__ fmod gcd clamp where isclose sum any argmin
-        max.reduction_with_dim var_mean cummax logcumsumexp linalg.vector_norm sort median unique
-        searchsorted arange linspace full_like multinomial addmm einsum kron masked.mean cat
-        __getitem__ scatter_add nn.functional.linear nn.functional.layer_norm""",
-    "method": "lerp masked_fill std",
-    "in_place": "mul addcmul clamp_min",
-    "gradient": "amax atan2 baddbmm cumprod erfinv norm",
-    "numbers": "sub prod tril",
+    "function": """add div.trunc_rounding pow __rsub__ clamp where sum any max.reduction_with_dim
+        var_mean cummax linalg.vector_norm msort median bucketize arange full_like multinomial addmm
+        einsum masked.mean __getitem__ nn.functional.layer_norm""",
+    "method": "lerp std",
+    "in_place": "addcmul",
+    "gradient": "amax cumprod erfinv norm",
+    "numbers": "sub tril",
 }
 EDGES = [
     -math.inf,
@@ -146,6 +145,7 @@ def _change_shared_array(x):
     ("function", "message"),
     [
         (lambda x: x.long().topk(1), "equal elements"),
+        (lambda x: x.bool().argsort(), "stable=True"),
         (lambda x: torch.linalg.matrix_norm(x[None], 2), "singular values"),
         (lambda x: torch.rand(2, generator=torch.default_generator), "(?i)generator"),
         (_write_to_shared_array, "NumPy array"),

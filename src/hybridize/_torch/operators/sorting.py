@@ -22,16 +22,22 @@ from hybridize._torch.table import Memory, add_row, operator
 
 @operator("sort", Memory.DENSE)
 def sort(input: Tensor, dim: Any = -1, descending: bool = False, *, stable: Any = False) -> Any:
+    """Always stable. Without `stable`, PyTorch leaves equal elements in any order."""
+    if input.dtype.kind == "b" and not stable:
+        raise CaptureError(
+            "Sorting booleans cannot be captured without stable=True: they are mostly equal, and "
+            "the order that PyTorch gives equal elements is not defined."
+        )
     pair = sorting.sort(movement.with_rank(input, 1), dim=dim, descending=descending)
     return returned("sort", *with_rank_of(input, *pair))
 
 
 @operator("argsort", Memory.DENSE)
 def argsort(input: Tensor, dim: Any = -1, descending: bool = False, *, stable: Any = False) -> Any:
-    return sort(input, dim, descending).indices
+    return sort(input, dim, descending, stable=stable).indices
 
 
-add_row("msort", lambda input: sort(input, 0).values, Memory.DENSE)
+add_row("msort", lambda input: sort(input, 0, stable=True).values, Memory.DENSE)
 
 
 def _refuse_integers(name: str, x: Tensor) -> None:
