@@ -17,7 +17,11 @@ def is_dataclass_instance(value: object) -> bool:
 
 def remake_tuple(kind: type[Any], items: Iterable[object]) -> Any:
     """A tuple of this class, named or not."""
-    return tuple.__new__(kind, items)
+    items = tuple(items)
+    try:
+        return tuple.__new__(kind, items)  # which runs no code of a class written in Python
+    except TypeError:
+        return kind(items)  # one written in C, such as `torch.Size`, has to make its own
 
 
 def _parts(value: Any) -> Mapping[Any, Any] | None:

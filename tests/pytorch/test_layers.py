@@ -122,7 +122,7 @@ def test_dropout_has_pytorchs_values_in_their_shares(kind):
     "make",
     [
         lambda: nn.Embedding(6, 3, padding_idx=1),
-        lambda: nn.Embedding(6, 3, max_norm=1.0).requires_grad_(False),
+        lambda: nn.Embedding(6, 3, max_norm=1.0),
         lambda: nn.EmbeddingBag(6, 3, padding_idx=2),
         lambda: nn.EmbeddingBag(6, 3, mode="sum"),
         lambda: nn.EmbeddingBag(6, 3, mode="max"),

@@ -9,7 +9,7 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from hybridize._errors import HabitWarning, Location, is_library_file
-from hybridize._marks import CAPTURE_MODULES, OUR_MODULES, Modules
+from hybridize._marks import CAPTURE_MODULES, OUR_MODULES, TRUSTED_MODULES, Modules
 from hybridize._ops.mode import mode
 
 _RELAYS = (
@@ -31,8 +31,13 @@ class Caller(NamedTuple):
         return str(self.globals.get("__name__"))
 
 
+def _is_interpreter(module: object) -> bool:
+    """A front end's operators belong to capture too, but they mean what they spell."""
+    return module in CAPTURE_MODULES and module not in TRUSTED_MODULES
+
+
 def is_interpreter(frame: FrameType) -> bool:
-    return frame.f_globals.get("__name__") in CAPTURE_MODULES
+    return _is_interpreter(frame.f_globals.get("__name__"))
 
 
 def _callers() -> Iterator[Caller]:
@@ -48,7 +53,7 @@ def _callers() -> Iterator[Caller]:
 def calling_user(relays: Modules = RELAY_CALLS) -> Caller | None:
     """The user's line that made this call, or None if our own code made it."""
     for caller in _callers():
-        if caller.module in relays or caller.module in CAPTURE_MODULES:
+        if caller.module in relays or _is_interpreter(caller.module):
             continue
         if caller.module in OUR_MODULES:
             return None

@@ -48,6 +48,7 @@ def _adapter(function: Any) -> type[Function]:
     def backward(context: Context, *grads: Tensor) -> Any:
         static = StaticFunction(functools.partial(_backward, function))
         static.policy.inner_front_end = front_ends.for_module("torch")
+        static.policy.pins_numbers = True  # a backward graph has no inputs but saved tensors
         return static(dict(vars(context)), grads)
 
     return type(function.__name__, (Function,), {"backward": staticmethod(backward)})

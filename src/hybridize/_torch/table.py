@@ -18,7 +18,7 @@ import torch
 
 from hybridize._capture.state.capture_trace import CaptureTrace
 from hybridize._errors import CaptureError, DTypeError
-from hybridize._ops import checks, elementwise, movement
+from hybridize._ops import checks, elementwise
 from hybridize._ops.mode import mode
 from hybridize._ops.tensor import Tensor
 from hybridize._ops.views import View, require_apart
@@ -38,8 +38,6 @@ class Memory(enum.Enum):
     DENSE = enum.auto()  # new, and contiguous whenever all the arguments are
     CONTIGUOUS = enum.auto()  # new, and contiguous whatever the arguments are
     VIEW = enum.auto()
-    DENSE_VIEW = enum.auto()  # a view that is contiguous whenever its base is
-    RESHAPED = enum.auto()  # that, for a contiguous base; else a view or a copy, by its strides
     OWN = enum.auto()  # the row itself returns the very argument, or says that it is a view
 
 
@@ -110,12 +108,8 @@ class Row:
         for position, part in enumerate(leaves(result, Tensor)):
             if are_dense and self.memory not in (Memory.NEW, Memory.VIEW):
                 trace.dense.add(part)
-            if self.memory is Memory.RESHAPED and not are_dense:
-                trace.add_possible_view(part, args[0])
-            elif self.memory not in _UNSHARED:
-                move = self._movement(args[1:], keywords, position)
-                is_reshape = self.memory is not Memory.VIEW and part is result
-                add_view(part, args[0], move, _reshaped_back if is_reshape else None)
+            if self.memory is Memory.VIEW:
+                add_view(part, args[0], self._movement(args[1:], keywords, position))
         return result
 
     def _movement(self, args: Any, keywords: Any, position: int) -> Callable[[Tensor], Tensor]:
@@ -150,10 +144,6 @@ def add_view(
     """Make a new cell, which holds `move(base)`, share the memory of `base`."""
     trace = capture_trace()
     trace.add_view(view, View(base, trace.read(base), move, put_back))
-
-
-def _reshaped_back(base: Tensor, new: Tensor) -> Tensor:
-    return movement.reshape_unchecked(new, base.type.shape)
 
 
 def _stored(target: Any, result: Any, operands: object) -> Any:

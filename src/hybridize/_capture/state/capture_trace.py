@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from hybridize._autodiff.tracing import GradientTrace
@@ -15,7 +15,7 @@ from hybridize._errors import CaptureError, HybridizeError
 from hybridize._ir import Block, Dim, Node, Size, Symbol, TensorType, Value, sizes
 from hybridize._ops import checks
 from hybridize._ops.callers import Caller
-from hybridize._ops.mode import mode
+from hybridize._ops.mode import mode, no_grad
 from hybridize._ops.op import Op
 from hybridize._ops.scalar import Scalar
 from hybridize._ops.tensor import Tensor, array_of, value_of
@@ -57,7 +57,8 @@ class CaptureTrace(GradientTrace):
 
     def assign(self, tensor: Tensor, new: Tensor) -> None:
         if view := self.views.get(tensor):
-            self.assign(view.base, view.base_with(new))
+            with no_grad() if view.is_detached else nullcontext():
+                self.assign(view.base, view.base_with(new))
             if mode.grad_enabled:
                 tensor._edge = new._edge
             return

@@ -1,5 +1,6 @@
 """The rows of the table, by kind. Importing the package fills the table."""
 
+from hybridize._marks import trust_module
 from hybridize._torch.operators import (  # noqa: F401
     activations,
     arithmetic,
@@ -28,3 +29,5 @@ from hybridize._torch.operators import (  # noqa: F401
     special,
     unary,
 )
+
+trust_module(__name__)
