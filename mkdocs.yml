@@ -9,6 +9,7 @@ validation:
 nav:
   - Home: index.md
   - Tutorial: tutorial.md
+  - PyTorch models: pytorch.md
   - Writing models:
       - Tensors: tensors.md
       - Layers and models: layers.md

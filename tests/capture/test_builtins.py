@@ -32,6 +32,16 @@ def deep_copies_share(x):
     return row, made[1].value, made[2:]
 
 
+def copies_lack_deleted_attributes(x):
+    original = Plain(1)
+    original.gone = original.maybe = 2
+    del original.gone
+    if x.sum() > 3:
+        del original.maybe
+    made = copy.deepcopy(original), copy.copy(original)
+    return [hasattr(one, name) for one in made for name in ("value", "gone", "maybe")]
+
+
 def pools_are_snapshots(x):
     pool, seen = [1, 2, 3], []
     for pair in itertools.chain(itertools.combinations(pool, 2), itertools.product(pool, (0,))):
@@ -80,6 +90,7 @@ def generators_return_and_close(x):
 
 SAMPLES = {
     "deepcopy": deep_copies_share,
+    "deleted": copies_lack_deleted_attributes,
     "pools": pools_are_snapshots,
     "lazy": iterators_advance_lazily,
     "deque": bounded_deques,

@@ -42,7 +42,7 @@ from hybridize._capture.prelude import py_builtins, py_containers, py_itertools,
 from hybridize._capture.state import memory
 from hybridize._capture.state.machine import Machine
 from hybridize._capture.state.signals import Restart
-from hybridize._capture.state.stand_ins import Generator, LongTuple, Text, type_of
+from hybridize._capture.state.stand_ins import Choice, Generator, LongTuple, Text, type_of
 from hybridize._errors import CaptureError, is_library_file
 from hybridize._marks import OUR_MODULES, changing
 from hybridize._ops.mode import eagerly
@@ -193,9 +193,14 @@ def _copy_attributes(m: Machine, value: object, copy_part: object) -> Held:
             f"A copy of a {type(value).__name__} cannot be captured. Build it by hand; for a "
             "tensor, use .clone()."
         )
+    parts = {name: m.memory.load(value, name) for name in m.memory.attribute_names(value)}
+    for name, part in parts.items():
+        if type(part) is Choice and any(option is UNSET for option in part.options):
+            parts[name] = m.decided(part)
     made = m.memory.add_record(type(value))
-    for name in m.memory.attribute_names(value):
-        m.memory.store(made, name, calls.call(m, copy_part, [m.memory.load(value, name)], {}))
+    for name, part in parts.items():
+        if part is not UNSET:  # deleted
+            m.memory.store(made, name, calls.call(m, copy_part, [part], {}))
     return made
 
 
