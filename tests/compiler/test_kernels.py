@@ -231,6 +231,24 @@ def test_gathering_scattering_and_sorting():
     check(function, (with_nan, indices), (normal(300, 531), indices), (normal(1, 1), indices[:0]))
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8, np.int64])
+def test_the_greatest_are_selected_in_the_order_of_a_stable_sort(dtype):
+    def function(x):
+        rows, columns = x.type.shape
+        return (
+            *hz.topk(x, (rows + 1) // 2, 0),
+            *hz.topk(x, columns // 9, largest=False),
+            *hz.topk(x, columns - 1),
+        )
+
+    with_ties = (normal(37, 531) * 3).round().clip(0).astype(dtype)
+    if dtype is np.float32:
+        with_ties[::2, ::50] = np.nan
+    check(function, (with_ties,), (with_ties[:1, :1],), (np.sort(with_ties[:4, :20]),))
+    report = hz.explain(lambda x: hz.topk(x, 3, 0), hz.tensor(with_ties))
+    assert "heap selection" in str(report) and "merge sort" not in str(report)
+
+
 @pytest.mark.parametrize("planes", [2, 3, 4])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.uint8])
 def test_a_few_planes_become_the_last_axis(planes, dtype):

@@ -67,7 +67,8 @@ def topk(
     size = x.type.shape[axis]
     for room in (count, size - count):
         checks.require_at_least(room, 0, "topk cannot take {} of {} elements.", count, size)
-    indices = movement.narrow(argsort(x, axis, descending=largest), axis, 0, count)
+    order = argsort(movement.move_axis(x, axis, -1), descending=largest)
+    indices = movement.move_axis(movement.narrow(order, -1, 0, count), -1, axis)
     return Selected(along_axis(x, indices, axis), indices)
 
 

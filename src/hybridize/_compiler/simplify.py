@@ -12,7 +12,7 @@ from hybridize._ops.elementwise import Cast, Elementwise, Where
 from hybridize._ops.mode import eagerly
 from hybridize._ops.movement import BroadcastTo, Concat, Reshape, Slice, Transpose
 from hybridize._ops.op import Op
-from hybridize._ops.reductions import Reduce
+from hybridize._ops.reductions import ArgSort, Reduce, SortedPrefix
 from hybridize._ops.trace import Trace
 
 Rule = Callable[..., Value | None]
@@ -117,6 +117,14 @@ def _simplify_transpose(trace: Trace, op: Transpose, x: Value) -> Value | None:
 def _drop_whole_slice(trace: Trace, op: Slice, x: Value) -> Value | None:
     whole = op.shape == x.shape and all(s == 0 for s in op.starts) and set(op.steps) <= {1}
     return x if whole else None
+
+
+@_rule(Slice)
+def _select_instead_of_sorting(trace: Trace, op: Slice, x: Value) -> Value | None:
+    is_prefix = op.shape[:-1] == x.shape[:-1] and set(op.starts) <= {0} and set(op.steps) <= {1}
+    if not (sort := made_by(x, ArgSort)) or not is_prefix:
+        return None
+    return trace.emit(SortedPrefix(sort.descending, op.shape[-1]), [source_of(x)])[0]
 
 
 @_rule(Concat)

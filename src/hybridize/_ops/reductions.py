@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from hybridize._errors import AxisError, DTypeError
-from hybridize._ir import TensorType, dtypes, sizes
+from hybridize._ir import Dim, TensorType, dtypes, sizes
 from hybridize._ops import checks, creation, dispatch, elementwise, movement
 from hybridize._ops.op import Array, Composite, Op
 from hybridize._ops.tensor import Tensor
@@ -223,3 +223,21 @@ class ArgSort(Op):
             return np.argsort(x, kind="stable").astype(np.int64)
         backwards = np.argsort(x[..., ::-1], kind="stable")[..., ::-1]
         return (x.shape[-1] - 1 - backwards).astype(np.int64)
+
+
+@dataclass(frozen=True)
+class SortedPrefix(Op):
+    """The first `count` indices of `ArgSort`, which need no sort. Only the compiler makes it."""
+
+    name = "sorted_prefix"
+    descending: bool
+    count: Dim
+
+    def infer(self, x: TensorType) -> TensorType:
+        message = "Cannot take {} of {} elements."
+        for room in (self.count, x.shape[-1] - self.count):
+            checks.require_at_least(room, 0, message, self.count, x.shape[-1])
+        return TensorType(dtypes.int64, (*x.shape[:-1], self.count))
+
+    def evaluate(self, x: Array) -> Array:
+        return ArgSort(self.descending).evaluate(x)[..., : self.count]  # type: ignore[misc]

@@ -15,6 +15,7 @@ from hybridize._cpu.kernels import (
     products,
     reductions,
     sequential,
+    sorting,
     weight_grad,
     windows,
     winograd,
@@ -23,7 +24,7 @@ from hybridize._cpu.kernels.base import Code
 from hybridize._cpu.target import Target
 from hybridize._errors import UnsupportedError
 from hybridize._ops.gathering import FlatNonzero, Scatter
-from hybridize._ops.reductions import ArgSort, Cumulative
+from hybridize._ops.reductions import ArgSort, Cumulative, SortedPrefix
 
 _GENERAL = {
     "loop": loops.loop_code,
@@ -42,7 +43,8 @@ _SPECIAL: dict[type, Callable[[Target, Kernel], Code]] = {
     ChannelsLast: pool_grad.pool_grad_code,  # selection has replaced every other window op
     Scatter: sequential.scatter_code,
     Cumulative: sequential.cumulative_code,
-    ArgSort: sequential.argsort_code,
+    ArgSort: sorting.argsort_code,
+    SortedPrefix: sorting.sorted_prefix_code,
     FlatNonzero: sequential.nonzero_code,
 }
 

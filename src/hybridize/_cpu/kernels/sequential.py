@@ -1,17 +1,15 @@
-"""Kernels that must visit one axis in order: scatter, running totals, sorting and `nonzero`."""
+"""Kernels that must visit one axis in order: scatter, running totals and `nonzero`."""
 
 from __future__ import annotations
 
-from typing import Any
-
 from hybridize._compiler.schedule import Kernel
 from hybridize._cpu.codegen import arithmetic
-from hybridize._cpu.codegen.builder import Val, element_type
+from hybridize._cpu.codegen.builder import element_type
 from hybridize._cpu.kernels.base import Code, KernelBuilder, Temporary, divides
 from hybridize._cpu.target import Target
 from hybridize._ir import Shape, TensorType, dtypes, sizes
 from hybridize._ops.gathering import Scatter
-from hybridize._ops.reductions import COMBINERS, ArgSort, Cumulative, neutral
+from hybridize._ops.reductions import COMBINERS, Cumulative, neutral
 
 _SPAN = 256  # elements after the ordered axis that one unit of work covers
 
@@ -68,54 +66,6 @@ def cumulative_code(target: Target, kernel: Kernel) -> Code:
             total.set(arithmetic.elementwise(COMBINERS[op.kind], x.dtype, total.get(), value))
             k.store(total.get(), k.pointer(kernel.outputs[0]).at(place, element), mask)
     return Code("running total", [k.launch()], x.type.size)
-
-
-def _merge(
-    k: KernelBuilder, precedes: Any, source: Val, target: Val, edges: tuple[Val, Val, Val]
-) -> None:
-    start, middle, end = edges
-    left, right = k.variable(start), k.variable(middle)
-    with k.loop(start, end) as place:
-        a, b = (k.load(source.at(k.least(side.get(), end - 1))) for side in (left, right))
-        takes_right = (left.get() >= middle) | ((right.get() < end) & precedes(b, a))
-        k.store(k.select(takes_right, b, a), target.at(place))
-        right.set(right.get() + takes_right.to("i64", "zext"))
-        left.set(left.get() + (~takes_right).to("i64", "zext"))
-
-
-def argsort_code(target: Target, kernel: Kernel) -> Code:
-    assert kernel.anchor is not None
-    (x,), result = kernel.anchor.operands, kernel.anchor.result
-    descending = kernel.anchor.op_as(ArgSort).descending
-    k = KernelBuilder(target)
-    element = element_type(x.dtype)
-    spare = Temporary(result.type)
-    length = k.value(k.loose(x.shape[-1]))
-    first, end = k.share(k.loose(sizes.product(x.shape[:-1])), length * 256)
-
-    def precedes(i: Val, j: Val) -> Val:
-        a, b = (k.load(keys.at(n, element), element) for n in ((j, i) if descending else (i, j)))
-        less = arithmetic.elementwise("less", x.dtype, a, b)
-        return less | (a.eq(a) & b.ne(b)) if x.dtype.kind == "f" else less
-
-    with k.loop(first, end) as row:
-        keys, out = k.pointer(x).at(row * length, element), k.pointer(result).at(row * length)
-        source, other = k.variable(out), k.variable(k.pointer(spare).at(row * length))
-        with k.loop(0, length) as n:
-            k.store(n, out.at(n))
-        run = k.variable(1)
-        with k.forever() as is_sorted:
-            k.leave_if(run.get() >= length, is_sorted)
-            old, new = source.get(), other.get()
-            with k.loop(0, length, run.get() * 2) as start:
-                middle, stop = (k.least(start + run.get() * n, length) for n in (1, 2))
-                _merge(k, precedes, old, new, (start, middle, stop))
-            source.set(new)
-            other.set(old)
-            run.set(run.get() * 2)
-        with k.loop(0, length) as n:
-            k.store(k.load(source.get().at(n)), out.at(n))
-    return Code("merge sort", [k.launch()])
 
 
 def nonzero_code(target: Target, kernel: Kernel) -> Code:
