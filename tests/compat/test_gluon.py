@@ -197,7 +197,7 @@ def test_image_folder_through_a_loader(tmp_path):
         (lambda: gluon.Trainer({}, "adamm"), "adam"),
         (lambda: gluon.Trainer({}, "sgd", {"momentun": 1}), "nearest is 'momentum'"),
         (lambda: nn.Dense(2)(nd.ones((1, 2))), "initialize"),
-        (lambda: nn.Dense(2)(mx.sym.var("data")), "not symbols"),
+        (lambda: gluon.rnn.GRU(2)(mx.sym.var("data")), "unroll a cell"),
         (lambda: small().export("unused"), "one batch first"),
         (lambda: (nd.ones(2) * 2).backward(), "autograd.record"),
     ],

@@ -22,6 +22,8 @@ Hooks = tuple[Callable[[str], Any], Callable[[], list[str]]]
 PREFIX = "hybridize.compat."
 # What a package imports from these is for its own use.
 _PLUMBING = ("__future__", "collections.abc", "typing", __name__)
+# How alike two names must be for one to be suggested for the other.
+_NEAR = 0.7
 
 
 class MissingNameError(UnsupportedError, AttributeError):
@@ -65,11 +67,10 @@ def lacks(owner: str, name: str, known: Iterable[str]) -> str:
     known = list(known)
     near = _closest(name, known, 0.85)
     nearest = f"{owner}.{near}" if near else _native(name)
-    if nearest is None and (near := _closest(name, known, 0.0)):
+    if nearest is None and (near := _closest(name, known, _NEAR)):
         nearest = f"{owner}.{near}"
-    return (
-        f"hybridize's adapter has no {owner}.{name}. The nearest that it has is {nearest or owner}."
-    )
+    advice = f" The nearest that it has is {nearest}." if nearest else ""
+    return f"hybridize's adapter has no {owner}.{name}.{advice}"
 
 
 def missing_name(owner: str, name: str, known: Iterable[str]) -> AttributeError:
@@ -108,8 +109,9 @@ def defined_in(namespace: dict[str, Any]) -> list[str]:
 
 def unknown_argument(owner: str, name: str, known: Iterable[str]) -> MissingArgumentError:
     known = [item for item in known if item not in ("self", "cls")]
-    near = _closest(name, known, 0.0)
-    advice = f"The nearest is {near!r}; it takes {', '.join(known)}." if near else "It takes none."
+    near = _closest(name, known, _NEAR)
+    takes = f"takes {', '.join(known) or 'none'}."
+    advice = f"The nearest is {near!r}; it {takes}" if near else f"It {takes}"
     return MissingArgumentError(f"hybridize's {owner} has no argument {name!r}. {advice}")
 
 

@@ -9,12 +9,13 @@ from typing import Any
 
 from hybridize._errors import ShapeError
 from hybridize._formats.making.from_function import build_model
-from hybridize._formats.model import Model, Port
+from hybridize._formats.model import MAIN, Model, Port
 from hybridize._formats.mxnet.interpreter import SymbolInterpreter, unsupported
 from hybridize._formats.mxnet.ops import OPERATORS
 from hybridize._formats.mxnet.params import DTYPES, bare, find_params, read_stored
 from hybridize._formats.mxnet.symbol import Reference, SymbolGraph, SymbolNode, read_symbol
 from hybridize._formats.operators import storage, table, values
+from hybridize._formats.running.entry_call import declare_inputs
 from hybridize._formats.untrusted_files import as_path, format_error
 from hybridize._ir import dtypes, sizes
 from hybridize._ops import Tensor, elementwise
@@ -52,7 +53,7 @@ def import_mxnet(
         return SymbolInterpreter(path, training).run(symbol, bound, heads)
 
     try:
-        return build_model(
+        model = build_model(
             run,
             list(ports.values()),
             list(outputs or (_output_name(symbol, head) for head in heads)),
@@ -72,6 +73,9 @@ def import_mxnet(
         raise format_error(
             path, f"it does not fit {params}. In {error.layer}: {error.message}"
         ) from None
+    labels = [symbol.nodes[i].name for i in symbol.labels if symbol.nodes[i].is_variable]
+    declare_inputs(model.entries[MAIN], list(dict.fromkeys([*ports, *labels])))
+    return model
 
 
 def _is_statistic(name: str, stored: Any) -> bool:

@@ -38,6 +38,8 @@ class SymbolNode:
 class SymbolGraph:
     nodes: list[SymbolNode]
     heads: list[Reference]
+    # The nodes that the loss layers took for their labels, which only training reads.
+    labels: list[int] = field(default_factory=list)
 
     def needed(self, heads: Sequence[Reference]) -> list[int]:
         """The positions of the nodes that these values depend on."""
@@ -97,6 +99,7 @@ def _parse_graph(data: Any, depth: int) -> SymbolGraph:
         raise ValueError(f"its subgraphs are nested more than {MAX_NESTING} deep")
     nodes: list[SymbolNode] = []
     places: list[int] = []
+    labels: list[int] = []
     for entry in data["nodes"]:
         node = SymbolNode(entry["op"], entry["name"], _references(entry["inputs"], places))
         if not isinstance(node.op, str) or not isinstance(node.name, str):
@@ -104,6 +107,7 @@ def _parse_graph(data: Any, depth: int) -> SymbolGraph:
         node.attributes = _attributes(entry)
         node.subgraphs = [_parse_graph(graph, depth + 1) for graph in entry.get("subgraphs", [])]
         if node.op in _LOSSES or node.op.endswith("RegressionOutput"):
+            labels += [index for index, _ in node.inputs[1:]]
             del node.inputs[1:]
         if node.op in ("BatchNorm", "BatchNorm_v1", "CuDNNBatchNorm") and len(node.inputs) == 3:
             node.inputs += [(len(nodes), 0), (len(nodes) + 1, 0)]
@@ -112,7 +116,7 @@ def _parse_graph(data: Any, depth: int) -> SymbolGraph:
         nodes.append(node)
     if not data["heads"]:
         raise ValueError("it has no outputs")
-    return SymbolGraph(nodes, _references(data["heads"], places))
+    return SymbolGraph(nodes, _references(data["heads"], places), labels)
 
 
 def read_symbol(path: Any) -> SymbolGraph:

@@ -8,6 +8,7 @@ from hybridize.compat.mxnet import (
     autograd,
     base,
     context,
+    contrib,
     gluon,
     image,
     initializer,
@@ -17,6 +18,8 @@ from hybridize.compat.mxnet import (
     model,
     module,
     ndarray,
+    numpy,
+    numpy_extension,
     optimizer,
     random,
     symbol,
@@ -26,5 +29,6 @@ from hybridize.compat.mxnet.base import MXNetError
 from hybridize.compat.mxnet.context import Context, cpu, cpu_pinned, current_context, gpu
 
 nd, sym, init, mod, img = ndarray, symbol, initializer, module, image
+np, npx = numpy, numpy_extension
 __version__ = "1.9.1"
 __getattr__, __dir__ = publish_imports(globals())

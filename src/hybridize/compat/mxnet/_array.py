@@ -30,12 +30,20 @@ def unwrap(value: Any) -> Any:
     return tuple([unwrap(item) for item in value]) if isinstance(value, tuple) else value
 
 
-def wrap(value: Any) -> Any:
+def wrap(value: Any, kind: Any = None) -> Any:
     if isinstance(value, Tensor):
-        return NDArray(value)
+        return (kind or NDArray)(value)
     if isinstance(value, list):
-        return [wrap(item) for item in value]
-    return tuple([wrap(item) for item in value]) if isinstance(value, tuple) else value
+        return [wrap(item, kind) for item in value]
+    return tuple([wrap(item, kind) for item in value]) if isinstance(value, tuple) else value
+
+
+def kind_of(values: Any) -> Any:
+    """The class of a result: that of NumPy mode, if any of these values has it."""
+    for value in values:
+        if isinstance(value, NDArray) and value._is_numpy:
+            return type(value)
+    return NDArray
 
 
 def invoke(op: str, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
@@ -46,14 +54,19 @@ def invoke(op: str, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         if isinstance(item, _deferred.Deferred):
             _deferred.complete(op, position, inputs[0], attributes, item)
             inputs[position] = item.data().tensor
-    return deliver(wrap(_operators.apply(op, inputs, attributes, flags().training)), out)
+    state = flags()
+    if op == "BatchNorm" and state.training and not (state.recording or state.is_module):
+        # MXNet moves the statistics in the backward pass, and there will be none.
+        inputs = inputs[:3] + [statistic.clone() for statistic in inputs[3:]]
+    found = _operators.apply(op, inputs, attributes, state.training)
+    return deliver(wrap(found, kind_of(args or kwargs.values())), out)
 
 
 def deliver(result: Any, out: Any) -> Any:
     if out is None:
         return result
     for target, value in zip(listed(out), listed(result), strict=True):
-        target[:] = value
+        target[...] = value
     return out
 
 
@@ -66,7 +79,8 @@ def function_for(op: str) -> Callable[..., Any]:
 
 
 @trusted
-def _binary(stem: str, lhs: Any, rhs: Any) -> Any:
+def _binary(stem: str, lhs: Any, rhs: Any, recording: bool) -> Any:
+    """`recording` is passed so that a capture guards it, where the gradient depends on it."""
     if not isinstance(lhs, Tensor):
         return _operators.apply(f"_r{stem}_scalar", [rhs], {"scalar": lhs}, False)
     if not isinstance(rhs, Tensor):
@@ -83,13 +97,15 @@ def binary(stem: str, lhs: Any, rhs: Any) -> NDArray:
             raise DTypeError(
                 f"An NDArray cannot be combined with a {type(side).__name__}. Use nd.array(x)."
             )
-    return NDArray(_binary(stem, unwrap(lhs), unwrap(rhs)))
+    recording = stem in ("maximum", "minimum") and flags().recording
+    return kind_of((lhs, rhs))(_binary(stem, unwrap(lhs), unwrap(rhs), recording))
 
 
 def _key(key: Any) -> Any:
     if isinstance(key, tuple):
         return tuple(_key(part) for part in key)
-    return hz.astype(key, hz.int64) if isinstance(key, Tensor) else key
+    is_number = isinstance(key, Tensor) and key.dtype.kind != "b"
+    return hz.astype(key, hz.int64) if is_number else key
 
 
 def _is_single(part: Any) -> bool:
@@ -179,6 +195,7 @@ class NDArray:
 
     tensor: Tensor
     stype = "default"
+    _is_numpy = False
     __array_priority__ = 1000.0
 
     @property
@@ -245,8 +262,11 @@ class NDArray:
             kwargs["shape"] = sizes[0] if is_packed else sizes
         return NDArray(_reshaped(invoke("reshape", self, **kwargs).tensor, self.tensor))
 
+    def broadcast_to(self, shape: Any) -> Any:
+        return invoke("broadcast_to", self, shape=tuple(shape))
+
     def detach(self) -> NDArray:
-        return NDArray(_detached(self.tensor))
+        return type(self)(_detached(self.tensor))
 
     def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
         only("attach_grad", "stype", stype, None, "default")
@@ -255,7 +275,7 @@ class NDArray:
     @property
     def grad(self) -> NDArray | None:
         slot = _recording.slot_of(self.tensor)
-        return None if slot is None else NDArray(slot.grad)
+        return None if slot is None else type(self)(slot.grad)
 
     def backward(
         self, out_grad: Any = None, retain_graph: bool = False, train_mode: bool = True

@@ -19,17 +19,30 @@ from hybridize._marks import trusted
 from hybridize._ops import Tensor, sharing, write_through
 from hybridize._ops.mode import mode
 from hybridize.compat._common import unknown_argument
-from hybridize.compat.mxnet._recording import gradient_mode
+from hybridize.compat.mxnet._gradients import RECORDED, make_loss
+from hybridize.compat.mxnet._recording import flags, gradient_mode
 
 # These name a node or tune a device.
 _HINTS = ("name", "attr", "workspace", "cudnn_off", "cudnn_tune")
+# The importer ignores their attributes, which bear only on the gradient.
+_LOSSES = ("MakeLoss", "make_loss")
+_RECORDED_NAMES = frozenset(RECORDED)
 # Other capitalised operators list their attributes in another order than MXNet does.
-_IN_ORDER = ("Activation", "Cast", "Dropout", "Embedding", "Reshape", "SliceChannel", "SwapAxis")
+_IN_ORDER: tuple[str, ...] = (
+    "Activation",
+    "Cast",
+    "Dropout",
+    "Embedding",
+    "Reshape",
+    "SliceChannel",
+    "SwapAxis",
+)
+_IN_ORDER += ("SequenceMask",)
 
 
 @functools.cache
 def _signature(name: str) -> tuple[list[str], list[str], inspect.Signature]:
-    signature = inspect.signature(OPERATORS[name].function)
+    signature = inspect.signature(make_loss if name in _LOSSES else OPERATORS[name].function)
     listed = signature.parameters.values()
     inputs = [p.name for p in listed if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     attributes = [p.name for p in listed if p.kind is p.KEYWORD_ONLY and p.name != "training"]
@@ -39,7 +52,15 @@ def _signature(name: str) -> tuple[list[str], list[str], inspect.Signature]:
 @trusted
 def bind(name: str, args: Any, kwargs: Any, kinds: Any) -> tuple[list[Any], dict[str, Any]]:
     """A call's inputs, which are instances of `kinds` or None, and its attributes."""
-    input_names, attribute_names, signature = _signature(name)
+    inputs, attributes = sort_arguments(name, args, kwargs, kinds)
+    require_complete(name, inputs, attributes)
+    return inputs, attributes
+
+
+def sort_arguments(
+    name: str, args: Any, kwargs: Any, kinds: Any
+) -> tuple[list[Any], dict[str, Any]]:
+    input_names, attribute_names, _ = _signature(name)
     is_input = [
         isinstance(x, kinds) or (x is None and i < len(input_names)) for i, x in enumerate(args)
     ]
@@ -66,35 +87,49 @@ def bind(name: str, args: Any, kwargs: Any, kinds: Any) -> tuple[list[Any], dict
     for key, value in attributes.items():
         if key.endswith("dtype") and value is not None:
             attributes[key] = np.dtype(value).name
+    return inputs, attributes
+
+
+def require_complete(name: str, inputs: list[Any], attributes: dict[str, Any]) -> None:
+    input_names, attribute_names, signature = _signature(name)
     try:
         signature.bind(*inputs, **attributes)
     except TypeError as error:
         raise ArgumentError(f"{name}{(*input_names, *attribute_names)}: {error}.") from None
-    return inputs, attributes
 
 
-def _named(name: str) -> Any:
+def named(name: str) -> Any:
     trace = mode.trace
     if trace is None:
         return contextlib.nullcontext()
     return trace.attributed_to(Source(name, user_location(), trace.module))
 
 
-def _own(result: Tensor, inputs: list[Any]) -> Tensor:
+def own(result: Tensor, inputs: list[Any]) -> Tensor:
     if any(result is x for x in inputs):
         return result.clone()
     sharing.disown(result)
     return result
 
 
-@trusted
 def apply(name: str, inputs: list[Any], attributes: dict[str, Any], training: bool) -> Any:
     """One result comes back bare, and several as a list."""
+    as_recorded = name in _RECORDED_NAMES and flags().recording
+    return _apply(name, inputs, attributes, training, as_recorded)
+
+
+@trusted
+def _apply(
+    name: str, inputs: list[Any], attributes: dict[str, Any], training: bool, as_recorded: bool
+) -> Any:
+    if name in _LOSSES and not as_recorded:
+        attributes = {}
     operator = OPERATORS[name]
     extra = {"training": training} if operator.trains else {}
-    with gradient_mode(), _named(label(SymbolNode(name, name, attributes=attributes))):
-        found = operator.function(*inputs, **attributes, **extra)
-        results = [_own(x, inputs) for x in ([found] if isinstance(found, Tensor) else found)]
+    with gradient_mode(), named(label(SymbolNode(name, name, attributes=attributes))):
+        function = RECORDED[name] if as_recorded else operator.function
+        found = function(*inputs, **attributes, **extra)
+        results = [own(x, inputs) for x in ([found] if isinstance(found, Tensor) else found)]
         if operator.trains and mode.trace is None:  # it may have updated its statistics
             for tensor in inputs[1:]:
                 write_through.pass_on(tensor)

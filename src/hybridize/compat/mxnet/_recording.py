@@ -21,6 +21,8 @@ class Flags:
         self.training = False
         # A hybridized block is running imperatively, to find its parameters' shapes.
         self.finding_shapes = False
+        # A block is running as an `nn.Module`, which trains without `record`.
+        self.is_module = False
 
 
 _local = threading.local()

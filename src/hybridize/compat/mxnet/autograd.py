@@ -8,7 +8,7 @@ import hybridize as hz
 from hybridize._errors import GradientError
 from hybridize.compat._common import listed, publish
 from hybridize.compat.mxnet import _recording
-from hybridize.compat.mxnet._array import NDArray, unwrap, wrap
+from hybridize.compat.mxnet._array import NDArray, kind_of, unwrap, wrap
 from hybridize.compat.mxnet._recording import flags
 
 
@@ -95,7 +95,42 @@ def grad(
         raise GradientError("These heads have no gradient. Compute them in autograd.record().")
     seeds = [hz.ones_like(x) for x in ends] if head_grads is None else unwrap(listed(head_grads))
     found = hz.grad(ends, unwrap(listed(variables)), create_graph, grad_outputs=seeds)
-    return wrap(found[0] if isinstance(variables, NDArray) else list(found))
+    return wrap(found[0] if isinstance(variables, NDArray) else list(found), kind_of(listed(heads)))
+
+
+class _Attached(hz.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, function: Function, kind: Any, *inputs: hz.Tensor) -> Any:
+        ctx.function, ctx.kind = function, kind
+        with pause(is_training()):
+            found = function.forward(*[kind(x.detach()) for x in inputs])
+        return found.tensor if isinstance(found, NDArray) else tuple(unwrap(found))
+
+    @staticmethod
+    def backward(ctx: Any, *grads: hz.Tensor) -> Any:
+        with pause():
+            found = ctx.function.backward(*wrap(grads, ctx.kind))
+        return (None, None, *unwrap(listed(found)))
+
+
+class Function:
+    """Define `forward` and `backward`, and call an instance."""
+
+    saved_tensors: tuple[Any, ...] = ()
+
+    def save_for_backward(self, *args: Any) -> None:
+        self.saved_tensors = args
+
+    def __call__(self, *inputs: NDArray) -> Any:
+        kind = kind_of(inputs)
+        with _recording.gradient_mode():
+            return wrap(_Attached.apply(self, kind, *unwrap(inputs)), kind)
+
+    def forward(self, *inputs: Any) -> Any:
+        raise GradientError(f"{type(self).__name__} must define forward.")
+
+    def backward(self, *output_grads: Any) -> Any:
+        raise GradientError(f"{type(self).__name__} must define backward.")
 
 
 __getattr__, __dir__ = publish(globals())

@@ -10,6 +10,7 @@ import hybridize as hz
 from hybridize.compat._common import only, publish
 from hybridize.compat.mxnet import ndarray as nd
 from hybridize.compat.mxnet._array import NDArray
+from hybridize.compat.mxnet.numpy._array import handed_out
 from hybridize.nn.functional import interpolate
 
 # OpenCV's numbers, which MXNet passes on.
@@ -19,7 +20,7 @@ Box = tuple[int, int, int, int]
 
 def imread(filename: Any, flag: int = 1, to_rgb: bool = True) -> NDArray:
     pixels = np.atleast_3d(np.asarray(hz.data.read_image(filename, "RGB" if flag else "L")))
-    return nd.array(pixels if to_rgb else pixels[..., ::-1], dtype="uint8")
+    return handed_out(nd.array(pixels if to_rgb else pixels[..., ::-1], dtype="uint8"))
 
 
 def imdecode(buf: Any, flag: int = 1, to_rgb: bool = True) -> NDArray:
@@ -47,7 +48,8 @@ def imresize(src: NDArray, w: int, h: int, interp: int = 1) -> Any:
     mode = _INTERPOLATIONS[interp]
     resized = _by_area(planes, h, w) if mode == "area" else interpolate(planes, (h, w), mode=mode)
     result = NDArray(hz.moveaxis(resized if src.ndim == 4 else resized[0], -3, -1))
-    return (result.round().clip(0, 255) if src.dtype == np.uint8 else result).astype(src.dtype)
+    result = result.round().clip(0, 255) if src.dtype == np.uint8 else result
+    return type(src)(result.tensor).astype(src.dtype)
 
 
 def resize_short(src: NDArray, size: int, interp: int = 2) -> Any:

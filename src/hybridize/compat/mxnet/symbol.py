@@ -5,8 +5,10 @@ Given arrays, the same functions compute, so `mx.sym` serves inside `hybrid_forw
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import itertools
+import numbers
 import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -17,21 +19,34 @@ from hybridize._errors import ArgumentError, UnsupportedError
 from hybridize._formats.mxnet import interpreter
 from hybridize._formats.mxnet import symbol as files
 from hybridize._formats.mxnet.importer import _is_statistic, _output_name
+from hybridize._formats.mxnet.ops import OPERATORS
 from hybridize._formats.operators import table
 from hybridize._formats.untrusted_files import as_path
 from hybridize._marks import trusted
-from hybridize.compat._common import check_arguments, missing_name, module_hooks
+from hybridize.compat._common import check_arguments, listed, missing_name, module_hooks
 from hybridize.compat.mxnet import _operators, ndarray
-from hybridize.compat.mxnet._array import NDArray, invoke
-from hybridize.compat.mxnet._recording import gradient_mode
+from hybridize.compat.mxnet._array import NDArray, invoke, kind_of, unwrap, wrap
+from hybridize.compat.mxnet._recording import flags, gradient_mode
 
-_serials = itertools.count()
+_serials: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
+# The inputs after the data, for which a layer makes variables if it is given none.
+_OWN_WEIGHTS = {
+    "FullyConnected": ("weight", "bias"),
+    "Convolution": ("weight", "bias"),
+    "Deconvolution": ("weight", "bias"),
+    "Embedding": ("weight",),
+    "BatchNorm": ("gamma", "beta", "moving_mean", "moving_var"),
+    "LayerNorm": ("gamma", "beta"),
+    "InstanceNorm": ("gamma", "beta"),
+}
 
 
 def _combining(stem: str, reflected: bool = False) -> Callable[[Any, Any], Symbol]:
     def method(self: Symbol, other: Any) -> Symbol:
+        if not isinstance(other, (Symbol, numbers.Real)):
+            return NotImplemented
         if isinstance(other, Symbol):
-            return _compose(f"elemwise_{stem}", (self, other), {})
+            return _compose(f"_{stem}", (self, other), {})
         return _compose(f"_{'r' * reflected}{stem}_scalar", (self,), {"scalar": other})
 
     return method
@@ -75,6 +90,22 @@ class Symbol:
                 graph, bound, graph.heads
             )
 
+    def _step_through(self, operands: dict[str, Any]) -> list[NDArray]:
+        """Run node by node, so that each parameter gets its shape from the first that reads it."""
+        results: dict[int, list[Any]] = {}
+        for index in self._graph.needed(self._graph.heads):
+            node = self._graph.nodes[index]
+            if node.is_variable:
+                results[index] = [operands[node.name]]
+            elif node.op not in OPERATORS:
+                raise UnsupportedError(
+                    f"{node.op} runs only in a hybridized block that has weights."
+                )
+            else:
+                inputs = [results[source][output] for source, output in node.inputs]
+                results[index] = listed(invoke(node.op, *inputs, **node.attributes))
+        return [results[index][output] for index, output in self._graph.heads]
+
     @property
     def name(self) -> str | None:
         heads = self._graph.heads
@@ -106,6 +137,41 @@ class Symbol:
         chosen = self._graph.heads[index]
         return self._with_heads(chosen if isinstance(chosen, list) else [chosen])
 
+    def __call__(self, **inputs: Symbol) -> Symbol:
+        """This symbol with others in place of the variables of these names."""
+        self._input_names(list(inputs))
+        made: dict[int, Symbol] = {}
+        for index in self._graph.needed(self._graph.heads):
+            node = self._graph.nodes[index]
+            sources = [made[source]._output(output) for source, output in node.inputs]
+            if node.is_variable and node.name in inputs:
+                made[index] = inputs[node.name]
+            else:
+                made[index] = _joined(node, sources)
+        return Group([made[index]._output(output) for index, output in self._graph.heads])
+
+    def _output(self, output: int) -> Symbol:
+        return self._with_heads([(self._graph.heads[0][0], output)]) if output else self[0]
+
+    def eval(self, ctx: Any = None, **arrays: NDArray) -> list[NDArray]:
+        if missing := [name for name in self._needed() if name not in arrays]:
+            raise ArgumentError(f"eval needs an array for each of {missing}.")
+        return self._step_through(arrays)
+
+    def reshape(self, *sizes: Any, **kwargs: Any) -> Symbol:
+        if sizes:
+            kwargs["shape"] = tuple(listed(sizes[0])) if len(sizes) == 1 else sizes
+        return _compose("reshape", (self,), kwargs)
+
+    def astype(self, dtype: Any) -> Symbol:
+        return _compose("cast", (self,), {"dtype": dtype})
+
+    def __neg__(self) -> Symbol:
+        return _compose("negative", (self,), {})
+
+    def __bool__(self) -> bool:
+        raise UnsupportedError("A symbol has no truth value. Call the block on arrays.")
+
     def __len__(self) -> int:
         return len(self.list_outputs())
 
@@ -122,6 +188,12 @@ class Symbol:
     __mul__ = __rmul__ = _combining("mul")
     __sub__, __rsub__ = _combining("sub"), _combining("sub", True)
     __truediv__, __rtruediv__ = _combining("div"), _combining("div", True)
+    __pow__, __rpow__ = _combining("power"), _combining("power", True)
+    __mod__, __rmod__ = _combining("mod"), _combining("mod", True)
+    __lt__, __le__ = _combining("lesser"), _combining("lesser_equal")
+    __gt__, __ge__ = _combining("greater"), _combining("greater_equal")
+    __eq__, __ne__ = _combining("equal"), _combining("not_equal")  # type: ignore[assignment]
+    __hash__ = object.__hash__
 
 
 def _output_count(node: files.SymbolNode) -> int:
@@ -146,6 +218,10 @@ class _Exported(Symbol):
 
     def _needed(self) -> list[str]:
         return [*self._inputs, *self._loaded.state_dict()]
+
+    def _step_through(self, operands: dict[str, Any]) -> list[NDArray]:
+        tensors = {name: unwrap(array) for name, array in operands.items()}
+        return wrap(self._run(tensors, flags().training), kind_of(operands.values()))
 
     def list_outputs(self) -> list[str]:
         return [str(spec.name) for spec in self._loaded.outputs]
@@ -212,13 +288,24 @@ def Group(symbols: Sequence[Symbol]) -> Symbol:
 
 
 def _compose(op: str, args: Any, kwargs: Any) -> Symbol:
-    inputs, attributes = _operators.bind(op, args, kwargs, Symbol)
-    graph = Group(inputs)._graph
-    node = files.SymbolNode(
-        op, kwargs.get("name") or f"{op.lower()}{next(_serials)}", graph.heads, attributes
-    )
+    inputs, attributes = _operators.sort_arguments(op, args, kwargs, Symbol)
+    name = kwargs.get("name") or f"{op.lower()}{next(_serials[op.lower()])}"
+    for place, part in enumerate(_OWN_WEIGHTS.get(op, ()), 1):
+        if part == "bias" and attributes.get("no_bias", op == "Deconvolution"):
+            del inputs[place:]
+        elif inputs and (place == len(inputs) or inputs[place] is None):
+            inputs[place : place + 1] = [var(f"{name}_{part}")]
+    _operators.require_complete(op, inputs, attributes)
+    return _joined(files.SymbolNode(op, name, [], attributes), inputs)
+
+
+def _joined(node: files.SymbolNode, inputs: Sequence[Symbol]) -> Symbol:
+    """A new node like this one, which reads these inputs."""
+    graph = Group(inputs)._graph if inputs else files.SymbolGraph([], [])
+    node = dataclasses.replace(node, inputs=graph.heads, attributes=dict(node.attributes))
     heads = [(len(graph.nodes), output) for output in range(_output_count(node))]
-    return Symbol(files.SymbolGraph([*graph.nodes, node], heads), inputs[0]._path)
+    path = inputs[0]._path if inputs else "the symbol"
+    return Symbol(files.SymbolGraph([*graph.nodes, node], heads), path)
 
 
 def _function_for(op: str) -> Callable[..., Any]:
@@ -238,6 +325,9 @@ _GENERATED = {
 }
 _GENERATED |= _operators.exposed("", _function_for)
 globals().update(_GENERATED)
+for _name, _function in _operators.exposed("", _function_for).items():
+    if _name.islower() and _name not in vars(Symbol):
+        setattr(Symbol, _name, _function)
 __all__ = ["Group", "Symbol", "Variable", "load", "var"]
 __all__ += list(_GENERATED)
 __getattr__, __dir__ = module_hooks(__name__)

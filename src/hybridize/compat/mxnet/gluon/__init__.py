@@ -9,6 +9,7 @@ from hybridize.compat.mxnet.gluon import (
     contrib,
     data,
     loss,
+    model_zoo,
     nn,
     parameter,
     rnn,

@@ -6,21 +6,15 @@ import itertools
 from typing import Any
 
 import hybridize as hz
-from hybridize._errors import UnsupportedError
 from hybridize._ir import TensorType
 from hybridize._trees import leaves, replaced
 from hybridize.compat.mxnet._array import NDArray, unwrap
 from hybridize.compat.mxnet._recording import flags
-from hybridize.compat.mxnet.symbol import Symbol
+from hybridize.compat.mxnet.numpy._array import handed_out
 
 
-def call_types(block: Any, args: Any, kwargs: Any) -> Any:
+def call_types(args: Any, kwargs: Any) -> Any:
     """A call's arguments, with types in place of the arrays."""
-    if any(True for _ in leaves((args, kwargs), Symbol)):
-        raise UnsupportedError(
-            f"{type(block).__name__} takes arrays, not symbols. For its graph, call it on an "
-            "array and then export(); for inner values, slice it: net.features[:n]."
-        )
     return replaced((args, kwargs), NDArray, lambda array: array.tensor.type)
 
 
@@ -45,10 +39,11 @@ class BlockModule(hz.nn.Module):
                 self._buffer_names[name] = True
 
     def forward(self, *data: Any) -> Any:
-        args, kwargs = replaced(self._arguments, _Input, lambda at: NDArray(data[at.position]))
+        args, kwargs = replaced(self._arguments, _Input, lambda at: handed_out(data[at.position]))
         state = flags()
-        before, state.training = state.training, self.training
+        before = state.training, state.is_module
+        state.training, state.is_module = self.training, True
         try:
             return unwrap(self._block(*args, **kwargs))
         finally:
-            state.training = before
+            state.training, state.is_module = before

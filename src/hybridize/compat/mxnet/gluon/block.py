@@ -18,7 +18,7 @@ from hybridize.compat._common import (
     unknown_argument,
 )
 from hybridize.compat.mxnet import context, ndarray, symbol
-from hybridize.compat.mxnet._array import NDArray, unwrap, wrap
+from hybridize.compat.mxnet._array import NDArray, kind_of, unwrap, wrap
 from hybridize.compat.mxnet._recording import flags, gradient_mode, is_capturing
 from hybridize.compat.mxnet.gluon._exporting import BlockModule, call_types
 from hybridize.compat.mxnet.gluon._naming import NameScope
@@ -33,6 +33,13 @@ _EXECUTOR_HINTS = (
     "forward_bulk_size",
     "backward_bulk_size",
 )
+
+
+def _has_symbols(args: Any) -> bool:
+    first = args[0] if args else None
+    if isinstance(first, (list, tuple)) and not is_capturing():
+        return _has_symbols(first)
+    return isinstance(first, symbol.Symbol)
 
 
 class _WhileRecording:
@@ -241,7 +248,9 @@ class HybridBlock(Block):
         if is_capturing():
             return self.forward(*args, **kwargs)
         graphs, state = self._graphs, flags()
-        graphs.last_call = call_types(self, args, kwargs)
+        if _has_symbols(args):
+            return self.forward(*args, **kwargs)
+        graphs.last_call = call_types(args, kwargs)
         if graphs.precision is None or state.finding_shapes:
             return self.forward(*args, **kwargs)
         if graphs.function is None:
@@ -264,6 +273,9 @@ class HybridBlock(Block):
             )
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        if _has_symbols(args):
+            variables = {name: parameter.var() for name, parameter in self._reg_params.items()}
+            return self.hybrid_forward(symbol, *args, **kwargs, **variables)
         params = {name: parameter._operand() for name, parameter in self._reg_params.items()}
         return self.hybrid_forward(ndarray, *args, **kwargs, **params)
 
@@ -317,10 +329,15 @@ class SymbolBlock(HybridBlock):
         arrays = [item for part in args for item in listed(part)]
         if len(arrays) != len(self._inputs):
             raise ArgumentError(f"This block takes {self._inputs}, but got {len(arrays)} arrays.")
-        values: dict[str, NDArray] = {name: p.data() for name, p in self._reg_params.items()}
+        if _has_symbols(arrays):
+            return self._symbol(**dict(zip(self._inputs, arrays, strict=True)))
+        values = {name: p._operand() for name, p in self._reg_params.items()}
         values.update(zip(self._inputs, arrays, strict=True))
-        tensors = {name: unwrap(value) for name, value in values.items()}
-        outputs = wrap(self._symbol._run(tensors, flags().training))
+        if is_capturing():
+            tensors = {name: unwrap(value) for name, value in values.items()}
+            outputs = wrap(self._symbol._run(tensors, flags().training), kind_of(arrays))
+        else:
+            outputs = self._symbol._step_through(values)
         return outputs[0] if len(outputs) == 1 else outputs
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from hybridize.compat._common import only, publish
@@ -161,6 +162,26 @@ class TripletLoss(Loss):
         near, far = [F.square(_reshape_like(F, x, pred) - pred) for x in (positive, negative)]
         gap = F.sum(near - far, axis=self._batch_axis, exclude=True)
         return _apply_weighting(F, F.relu(gap + self._margin), self._weight)
+
+
+class CosineEmbeddingLoss(Loss):
+    """A label of 1 draws two vectors together, and one of -1 pushes them apart."""
+
+    def __init__(
+        self, weight: Any = None, batch_axis: int = 0, margin: float = 0, **kwargs: Any
+    ) -> None:
+        super().__init__(weight, batch_axis, **kwargs)
+        self._margin = margin
+
+    def hybrid_forward(
+        self, F: Any, input1: Any, input2: Any, label: Any, sample_weight: Any = None
+    ) -> Any:
+        input1 = _reshape_like(F, input1, input2)
+        lengths = F.norm(input1, axis=-1) * F.norm(input2, axis=-1)
+        cosine = F.sum(input1 * input2, axis=-1) / F.clip(lengths, 1e-12, math.inf)
+        cosine, label = (F.reshape(x, shape=(-1, 1)) for x in (cosine, label))
+        loss = (1 - cosine) * (label == 1) + F.relu(cosine - self._margin) * (label == -1)
+        return _apply_weighting(F, loss, self._weight, sample_weight)
 
 
 SigmoidBCELoss, SoftmaxCELoss = SigmoidBinaryCrossEntropyLoss, SoftmaxCrossEntropyLoss

@@ -13,11 +13,12 @@ from hybridize._formats.mxnet.params import bare
 from hybridize._ops import write_through
 from hybridize._ops.mode import eagerly, no_grad
 from hybridize._ops.tensor import array_of, wrap
-from hybridize.compat._common import only, publish
-from hybridize.compat.mxnet import _recording, autograd, context, initializer
+from hybridize.compat._common import listed, only, publish
+from hybridize.compat.mxnet import _recording, autograd, context, initializer, symbol
 from hybridize.compat.mxnet import ndarray as nd
 from hybridize.compat.mxnet._array import NDArray
 from hybridize.compat.mxnet._deferred import Deferred
+from hybridize.compat.mxnet.numpy._array import handed_out, numpy_mode
 
 
 class DeferredInitializationError(HybridizeError, RuntimeError):
@@ -26,7 +27,7 @@ class DeferredInitializationError(HybridizeError, RuntimeError):
 
 def _merged(name: str, known: Any, new: Any) -> tuple[int, ...]:
     """One shape from two, in which 0 is a size that is not known."""
-    new = (new,) if isinstance(new, int) else tuple(new)
+    new = tuple(max(size, 0) for size in listed(new))
     if known is None:
         return new
     if len(known) != len(new) or any(
@@ -72,6 +73,8 @@ class Parameter(Deferred):
 
     @property
     def shape(self) -> Any:
+        if numpy_mode.is_on and self._shape is not None:
+            return tuple(size or -1 for size in self._shape)
         return self._shape
 
     @shape.setter
@@ -93,7 +96,7 @@ class Parameter(Deferred):
         return self._shape is not None and min(self._shape) > 0
 
     def _adopt(self, array: NDArray) -> None:
-        self._array, self._pending = array, None
+        self._array, self._pending = handed_out(array), None
         array.attach_grad(self._grad_req if array.tensor.dtype.kind == "f" else "null")
 
     def initialize(
@@ -123,7 +126,7 @@ class Parameter(Deferred):
         self.shape = shape
         if self._is_sized():
             with eagerly(), autograd.pause():
-                array = nd.zeros(self.shape, dtype=self.dtype)
+                array = handed_out(nd.zeros(self.shape, dtype=self.dtype))
                 self._pending._init_weight(self.name, array)
                 self.set_data(array)
 
@@ -160,6 +163,9 @@ class Parameter(Deferred):
         if grad is None:
             raise GradientError(f"Parameter {self.name!r} has no gradient: its grad_req is 'null'.")
         return grad
+
+    def var(self) -> symbol.Symbol:
+        return symbol.var(self.name)
 
     def list_data(self) -> list[NDArray]:
         return [self.data()]

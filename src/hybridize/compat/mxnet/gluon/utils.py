@@ -10,6 +10,7 @@ from hybridize.compat._common import publish
 from hybridize.compat.mxnet import ndarray as nd
 from hybridize.compat.mxnet._array import NDArray
 from hybridize.compat.mxnet.context import _require_cpu
+from hybridize.compat.mxnet.numpy._array import handed_out
 
 
 def split_data(
@@ -28,13 +29,13 @@ def split_and_load(
     data: Any, ctx_list: Any, batch_axis: int = 0, even_split: bool = True
 ) -> list[NDArray]:
     _require_cpu(ctx_list)
-    data = data if isinstance(data, NDArray) else nd.array(data)
+    data = data if isinstance(data, NDArray) else handed_out(nd.array(data))
     return split_data(data, len(ctx_list), batch_axis, even_split)
 
 
 def clip_global_norm(arrays: list[NDArray], max_norm: float, check_isfinite: bool = True) -> Any:
     """Scale the arrays in place to a joint norm of at most `max_norm`. Returns the old norm."""
-    norm = math.hypot(*(float(array.norm()) for array in arrays))
+    norm = math.hypot(*(float(nd.norm(array)) for array in arrays))
     if norm > max_norm:
         for array in arrays:
             array *= max_norm / (norm + 1e-8)

@@ -49,4 +49,8 @@ globals().update(_GENERATED)
 _GENERATED["stack"]._of_list = _stack_list
 _GENERATED["concat"]._of_list = _GENERATED["Concat"]._of_list = _concat_list
 
+# Last, because they use the modules above. A `hybrid_forward` reaches them as `F.np` and `F.npx`.
+from hybridize.compat.mxnet import numpy as np  # type: ignore[no-redef]  # noqa: E402
+from hybridize.compat.mxnet import numpy_extension as npx  # noqa: E402
+
 __getattr__, __dir__ = publish_imports(globals())

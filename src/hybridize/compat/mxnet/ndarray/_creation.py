@@ -9,7 +9,7 @@ import numpy as np
 import hybridize as hz
 from hybridize._marks import trusted
 from hybridize.compat._common import listed, offer
-from hybridize.compat.mxnet._array import NDArray, deliver, invoke, unwrap
+from hybridize.compat.mxnet._array import NDArray, deliver, invoke, kind_of, unwrap
 from hybridize.compat.mxnet._recording import gradient_mode
 from hybridize.compat.mxnet.context import _require_cpu
 
@@ -23,7 +23,7 @@ def _converted(source: Any, dtype: Any) -> hz.Tensor:
 def array(source_array: Any, ctx: Any = None, dtype: Any = None) -> NDArray:
     _require_cpu(ctx)
     if isinstance(source_array, NDArray):  # a recorded copy, as in MXNet
-        return source_array.astype(source_array.dtype if dtype is None else dtype)
+        return NDArray(source_array.tensor).astype(source_array.dtype if dtype is None else dtype)
     source = list(source_array) if isinstance(source_array, range) else source_array
     return NDArray(_converted(unwrap(source), "float32" if dtype is None else dtype))
 
@@ -83,11 +83,11 @@ def eye(N: int, M: int = 0, k: int = 0, ctx: Any = None, dtype: Any = None) -> N
 
 def concatenate(arrays: Any, axis: int = 0) -> NDArray:
     with gradient_mode():
-        return NDArray(hz.concat(unwrap(arrays), axis=axis))
+        return kind_of(arrays[:1])(hz.concat(unwrap(arrays), axis=axis))
 
 
 def moveaxis(tensor: NDArray, source: Any, destination: Any) -> Any:
-    return NDArray(hz.moveaxis(tensor.tensor, source, destination)).copy()
+    return type(tensor)(hz.moveaxis(tensor.tensor, source, destination)).copy()
 
 
 def waitall() -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from hybridize._errors import DTypeError
 from hybridize._files import atomic_write
-from hybridize._formats.mxnet.params import _FILE, _V2, DTYPES, read_stored
+from hybridize._formats.mxnet.params import _FILE, _V2, _V3, DTYPES, read_stored
 from hybridize._formats.operators.storage import widened
 from hybridize._formats.untrusted_files import as_path
 from hybridize._ops.tensor import wrap
@@ -21,9 +21,10 @@ def _packed(item: Any) -> bytes:
     if not isinstance(item, NDArray):
         raise DTypeError(f"Only NDArrays can be saved, not a {type(item).__name__}.")
     array = item.tensor.numpy()
+    version = _V3 if item._is_numpy else _V2
     # The version, dense storage, the shape, device cpu(0) and the dtype.
     layout = f"<Iii{array.ndim}qiii"
-    head = struct.pack(layout, _V2, 0, array.ndim, *array.shape, 1, 0, _CODES[array.dtype.name])
+    head = struct.pack(layout, version, 0, array.ndim, *array.shape, 1, 0, _CODES[array.dtype.name])
     return head + array.tobytes()
 
 

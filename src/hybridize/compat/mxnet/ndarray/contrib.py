@@ -19,7 +19,7 @@ __all__ = ["cond", "foreach", "isfinite", "isinf", "isnan", "while_loop"]
 
 def _stacked(rows: Any, axis: int = 0) -> NDArray:
     with gradient_mode():
-        return NDArray(hz.stack(unwrap(rows), axis=axis))
+        return type(rows[0])(hz.stack(unwrap(rows), axis=axis))
 
 
 def _row(data: Any, index: Any) -> Any:

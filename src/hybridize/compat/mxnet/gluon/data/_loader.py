@@ -11,6 +11,7 @@ from hybridize._errors import ArgumentError
 from hybridize.compat._common import offer, only
 from hybridize.compat.mxnet import ndarray as nd
 from hybridize.compat.mxnet._array import NDArray, invoke
+from hybridize.compat.mxnet.numpy._array import handed_out
 
 
 class SequentialSampler(data.SequentialSampler):
@@ -31,11 +32,11 @@ class BatchSampler(data.BatchSampler):
 
 def _batchify(samples: Any) -> Any:
     if isinstance(samples[0], NDArray):
-        return invoke("stack", *samples)
+        return handed_out(invoke("stack", *samples))
     if isinstance(samples[0], tuple):
         return [_batchify(column) for column in zip(*samples, strict=True)]
     batch = np.asarray(samples)
-    return nd.array(batch, dtype=batch.dtype)
+    return handed_out(nd.array(batch, dtype=batch.dtype))
 
 
 class DataLoader(data.DataLoader):

@@ -83,7 +83,9 @@ class Dense(HybridBlock):
         self.act = _activation(self, activation)
 
     def hybrid_forward(self, F: Any, x: Any, weight: Any, bias: Any = None) -> Any:
-        y = F.FullyConnected(x, weight, bias, num_hidden=self._units, flatten=self._flatten)
+        y = F.FullyConnected(
+            x, weight, bias, num_hidden=self._units, no_bias=bias is None, flatten=self._flatten
+        )
         return y if self.act is None else self.act(y)
 
 

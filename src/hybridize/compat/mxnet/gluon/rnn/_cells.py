@@ -7,15 +7,17 @@ from typing import Any
 from hybridize._errors import ShapeError, UnsupportedError
 from hybridize.compat._common import offer, only
 from hybridize.compat.mxnet import ndarray as nd
+from hybridize.compat.mxnet import symbol
 from hybridize.compat.mxnet._array import NDArray, invoke
-from hybridize.compat.mxnet.gluon.block import Block, HybridBlock
+from hybridize.compat.mxnet.gluon.block import Block, HybridBlock, _has_symbols
 from hybridize.compat.mxnet.gluon.nn._basic import _weight
 from hybridize.compat.mxnet.ndarray.contrib import _stacked
+from hybridize.compat.mxnet.numpy._array import handed_out
 
 
 def _begin_state(infos: Any, func: Any, options: Any) -> list[Any]:
     """A batch size of 0 gives one row, which is broadcast to the real batch."""
-    return [(func or nd.zeros)(shape=info["shape"], **options) for info in infos]
+    return handed_out([(func or nd.zeros)(shape=info["shape"], **options) for info in infos])
 
 
 def _time_major(length: Any, inputs: Any, layout: str) -> Any:
@@ -60,6 +62,23 @@ class RecurrentCell(Block):
             states = new
         return _stacked(outputs), states
 
+    def _unroll_symbols(
+        self, length: int, inputs: Any, states: Any, layout: str, merge: bool | None
+    ) -> tuple[Any, Any]:
+        only("unroll", "layout", layout, "NTC", "TNC")
+        axis = layout.index("T")
+        if isinstance(inputs, symbol.Symbol):
+            inputs = list(inputs.split(num_outputs=length, axis=axis, squeeze_axis=True))
+        if states is None:
+            states = [
+                symbol._compose("_zeros", (), {"shape": x["shape"]}) for x in self.state_info()
+            ]
+        outputs = []
+        for step in range(length):
+            output, states = self(inputs[step], states)
+            outputs.append(output)
+        return symbol.stack(*outputs, axis=axis) if merge else outputs, states
+
     def unroll(
         self,
         length: Any,
@@ -69,6 +88,9 @@ class RecurrentCell(Block):
         merge_outputs: bool | None = None,
         valid_length: Any = None,
     ) -> tuple[Any, Any]:
+        if _has_symbols([inputs]):
+            only("unroll on symbols", "valid_length", valid_length, None)
+            return self._unroll_symbols(length, inputs, begin_state, layout, merge_outputs)
         steps = _time_major(length, inputs, layout)
         if begin_state is None:
             begin_state = self.begin_state(batch_size=steps.shape[1], dtype=steps.dtype)

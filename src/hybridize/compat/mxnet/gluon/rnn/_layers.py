@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from hybridize._errors import ArgumentError
+from hybridize._errors import ArgumentError, UnsupportedError
 from hybridize.compat._common import listed, only
 from hybridize.compat.mxnet import _deferred
-from hybridize.compat.mxnet._array import unwrap, wrap
+from hybridize.compat.mxnet._array import NDArray, unwrap, wrap
 from hybridize.compat.mxnet._recording import flags, gradient_mode
 from hybridize.compat.mxnet.gluon.block import HybridBlock
 from hybridize.compat.mxnet.gluon.nn._basic import _weight
@@ -78,6 +78,10 @@ class _Layer(HybridBlock):
         """The outputs alone or, if states were given, with the last states."""
         if self._use_sequence_length != (sequence_length is not None):
             raise ArgumentError("Give sequence_length if, and only if, use_sequence_length=True.")
+        if not isinstance(inputs, NDArray):
+            raise UnsupportedError(
+                f"{type(self).__name__} takes arrays. For symbols, unroll a cell."
+            )
         for name, value in list(params.items()):
             if isinstance(value, _deferred.Deferred):
                 _deferred.complete(
@@ -96,7 +100,8 @@ class _Layer(HybridBlock):
                 lengths=None if sequence_length is None else sequence_length.astype("int64").tensor,
                 dropout_p=self._dropout if flags().training else 0.0,
             )
-        return wrap(outputs) if states is None else (wrap(outputs), wrap(listed(last)))
+        found = outputs if states is None else (outputs, listed(last))
+        return wrap(found, type(inputs))
 
 
 class RNN(_Layer):

@@ -10,6 +10,7 @@ from hybridize.compat._common import publish
 from hybridize.compat.mxnet import image
 from hybridize.compat.mxnet.gluon.data._datasets import Dataset
 from hybridize.compat.mxnet.gluon.data.vision import transforms  # noqa: F401
+from hybridize.compat.mxnet.gluon.data.vision._stored import CIFAR10, MNIST, FashionMNIST  # noqa: F401
 from hybridize.data._images import SUFFIXES
 
 
@@ -40,4 +41,4 @@ class ImageFolderDataset(Dataset):
         return len(self.items)
 
 
-__getattr__, __dir__ = publish(globals(), also="transforms")
+__getattr__, __dir__ = publish(globals(), also="CIFAR10 MNIST FashionMNIST transforms")

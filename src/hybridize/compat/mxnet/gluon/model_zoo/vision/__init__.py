@@ -1,0 +1,48 @@
+"""Image classifiers, with the attribute paths of MXNet's `.params` files."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from hybridize._errors import ArgumentError, FormatError
+from hybridize.compat._common import lacks, publish
+from hybridize.compat.mxnet import base
+from hybridize.compat.mxnet.gluon.model_zoo.vision import _networks as networks
+
+_MODELS: dict[str, Callable[..., Any]] = {"alexnet": networks.AlexNet}
+for _depth in networks.RESNET_STAGES:
+    _MODELS[f"resnet{_depth}_v1"] = functools.partial(networks.ResNetV1, _depth)
+    _MODELS[f"resnet{_depth}_v2"] = functools.partial(networks.ResNetV2, _depth)
+for _depth in networks.VGG_STAGES:
+    _MODELS[f"vgg{_depth}"] = functools.partial(networks.VGG, _depth, False)
+    _MODELS[f"vgg{_depth}_bn"] = functools.partial(networks.VGG, _depth, True)
+for _width in (1.0, 0.75, 0.5, 0.25):
+    _MODELS[f"mobilenet{_width}"] = functools.partial(networks.MobileNet, _width)
+
+
+def get_model(
+    name: str, pretrained: bool = False, ctx: Any = None, root: Any = None, **kwargs: Any
+) -> Any:
+    """Pretrained weights are read from `root`, where MXNet keeps them as `NAME-HASH.params`."""
+    name = name.lower()
+    if name not in _MODELS:
+        raise ArgumentError(lacks("mxnet.gluon.model_zoo.vision", name, _MODELS))
+    net = _MODELS[name](**kwargs)
+    if pretrained:
+        folder = Path(root or Path(base.data_dir(), "models")).expanduser()
+        files = list(folder.glob(f"{name}-*.params"))
+        if len(files) != 1:
+            raise FormatError(
+                f"{folder} must have one file {name}-HASH.params, and has {len(files)}. The adapter "
+                "does not download weights. Put the file there, or call load_parameters."
+            )
+        net.load_parameters(files[0], ctx)
+    return net
+
+
+_BY_NAME = {name.replace(".", "_"): functools.partial(get_model, name) for name in _MODELS}
+globals().update(_BY_NAME)
+__getattr__, __dir__ = publish(globals(), also=" ".join(_BY_NAME))
