@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import Any, NoReturn
 
 import hybridize as hz
+from hybridize._ops import write_through
 from hybridize.compat._common import Table
-from hybridize.compat.paddle import _math, _selecting, _shaping, _statistics
-from hybridize.compat.paddle._tensor import Tensor, op
+from hybridize.compat.paddle import _math, _selecting, _shaping, _statistics, _views
+from hybridize.compat.paddle._tensor import Tensor, op, plain
 from hybridize.static._variable import OPERATORS
 
 _NOT_METHODS = {
@@ -22,7 +23,7 @@ _NOT_METHODS = {
     "stack",
 }
 # Those of `hz.Tensor` that mean the same in Paddle.
-_SAME = """bfloat16 bool byte contiguous cpu cuda detach dim double float half int is_contiguous
+_SAME = """bfloat16 bool byte contiguous cpu cuda dim double float half int is_contiguous
 long multinomial new_empty new_full new_ones new_zeros to type_as"""
 _SAME_WRITING = "bernoulli_ detach_ fill_ normal_ requires_grad_ zero_"
 # Those that Paddle lacks, so that no script of Paddle's can expect another meaning.
@@ -30,22 +31,13 @@ _OURS = """bernoulli clamp_max clamp_min copy cumulative_prod cumulative_sum exp
 movedim nelement new_tensor one_hot pad permute_dims positive power relu reshape_as searchsorted
 select to_device unique_all unique_counts unique_inverse unique_values vecdot"""
 _OURS_WRITING = "addcdiv_ addcmul_ relu_"
-_INHERITED = "data device dtype is_cuda is_leaf item ndim requires_grad size tolist type"
+_INHERITED = "device dtype is_cuda is_leaf item ndim requires_grad size tolist type"
 _IN_PLACE = """abs acos acosh add addmm asin asinh atan atanh bitwise_and bitwise_not bitwise_or
 bitwise_xor ceil clamp clip copysign cos cosh cumprod cumsum div divide erf exp expm1 floor
 floor_divide frac hypot index_add index_fill index_put lerp log log10 log1p log2 logit masked_fill
 masked_scatter mod mul multiply nan_to_num neg pow put_along_axis reciprocal remainder round rsqrt
 scale scatter scatter_add sigmoid sin sinh sqrt square sub subtract tan tanh tril triu trunc"""
-_RESHAPING_IN_PLACE = "flatten reshape squeeze t transpose unsqueeze"
-
-_ONLY_METHODS: Table = {
-    "repeat": lambda x, *sizes, repeats=None: _shaping.tile(x, *(sizes or [repeats])),
-    "element_size": lambda x: x.dtype.itemsize,
-}
-_ONLY_WRITING: Table = {
-    "uniform_": lambda x, min=-1.0, max=1.0: hz.nn.init.uniform_(x, min, max),
-    "copy_": lambda x, other, blocking=True: hz.Tensor.copy_(x, other),
-}
+_RESHAPING_IN_PLACE = "flatten reshape squeeze unsqueeze"
 
 
 class _Hidden:
@@ -57,7 +49,7 @@ class _Hidden:
 
 def _in_place(function: Any) -> Any:
     def method(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        x._assign(function(x, *args, **kwargs))
+        write_through.assign(x, function(plain(x), *args, **kwargs))
         return x
 
     return method
@@ -65,10 +57,30 @@ def _in_place(function: Any) -> Any:
 
 def _reshaping(function: Any) -> Any:
     def method(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        x._take_shape(function(x, *args, **kwargs), function.__name__)
+        _views.require_dense(x, function.__name__)
+        x._take_shape(function(plain(x), *args, **kwargs), function.__name__)
         return x
 
     return method
+
+
+def _detach(x: Tensor) -> hz.Tensor:
+    # A link would keep a result alive, and with it all that its gradient needs.
+    return _views.detached(x) if x.is_leaf else plain(x).detach()
+
+
+def _copy(x: Tensor, other: Any, blocking: bool = True) -> hz.Tensor:
+    return hz.Tensor.copy_(x, other)
+
+
+_ONLY_METHODS: Table = {
+    "repeat": lambda x, *sizes, repeats=None: _shaping.tile(x, *(sizes or [repeats])),
+    "element_size": lambda x: x.dtype.itemsize,
+}
+_ONLY_WRITING: Table = {
+    "uniform_": lambda x, min=-1.0, max=1.0: hz.nn.init.uniform_(x, min, max),
+    "copy_": _copy,
+}
 
 
 def _operators() -> Table:
@@ -76,8 +88,9 @@ def _operators() -> Table:
     for name in OPERATORS:
         # In Paddle, `x += y` makes a new tensor.
         source = f"__{name[3:]}" if name.startswith("__i") and name != "__invert__" else name
-        keeps = int(name == "__setitem__")
-        found[name] = op(getattr(hz.Tensor, source), name.strip("_"), keeps=keeps)
+        found[name] = op(getattr(hz.Tensor, source), name.strip("_"))
+    found["__setitem__"] = op(_views.set_item, "setitem", keeps=1)
+    found["detach"] = op(_detach, "detach", keeps=1)
     return found | {"__array_ufunc__": op(hz.Tensor.__array_ufunc__, "ufunc")}
 
 

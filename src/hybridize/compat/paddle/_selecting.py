@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import inspect
 from typing import Any
 
 import hybridize as hz
@@ -40,12 +41,12 @@ def strided_slice(x: hz.Tensor, axes: Any, starts: Any, ends: Any, strides: Any)
     key = [builtins.slice(None)] * x.ndim
     for axis, *bounds in zip(axes, *map(scalar.to_shape, (starts, ends, strides)), strict=True):
         key[axis] = builtins.slice(*(scalar.from_dim(bound) for bound in bounds))
-    return x[tuple(key)].clone()
+    return x[tuple(key)]
 
 
 @op
 def slice(input: hz.Tensor, axes: Any, starts: Any, ends: Any) -> Any:
-    return strided_slice(input, axes, starts, ends, [1] * len(axes))
+    return inspect.unwrap(strided_slice)(input, axes, starts, ends, [1] * len(axes))
 
 
 @op

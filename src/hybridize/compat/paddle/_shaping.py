@@ -6,7 +6,7 @@ from typing import Any
 
 import hybridize as hz
 from hybridize._errors import ArgumentError
-from hybridize._ops import scalar
+from hybridize._ops import scalar, write_through
 from hybridize.compat._common import Table, define, defined_in, listed
 from hybridize.compat.paddle._tensor import adopted, op
 
@@ -153,7 +153,7 @@ def split(x: hz.Tensor, num_or_sections: Any, axis: int = 0) -> Any:
 
 
 def _store(output: Any, x: Any) -> Any:
-    output._assign(hz.as_tensor(x))
+    write_through.assign(output, hz.as_tensor(x))
     return output
 
 

@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 
 import hybridize as hz
+from hybridize._errors import CaptureError
 from hybridize._marks import trusted
-from hybridize._ops import variables
+from hybridize._ops import sharing, variables, write_through
 from hybridize._ops.mode import mode
 from hybridize._ops.tensor import array_of
 from hybridize._trees import leaves, replaced
 from hybridize.compat._common import missing_name, unknown_argument
+from hybridize.compat.paddle import _views
 from hybridize.compat.paddle._devices import CPUPlace
 from hybridize.static import Variable
 
@@ -66,14 +68,33 @@ class Tensor(hz.Tensor):
         return CPUPlace()
 
     @property
-    @trusted
     def T(self) -> Any:
-        return adopted(hz.permute_dims(plain(self), tuple(reversed(range(self.ndim)))))
+        return _reversed_axes(self)
+
+    @property
+    def mT(self) -> Any:
+        return _swapped_axes(self)
 
     @property
     @trusted
-    def mT(self) -> Any:
-        return adopted(plain(self).mT)
+    def data(self) -> Any:
+        return adopted(_views.detached(self))
+
+    @data.setter
+    @trusted
+    def data(self, value: Any) -> None:
+        with hz.no_grad():
+            self._assign(hz.as_tensor(plain(value)))
+
+    def _assign(self, new: hz.Tensor, quietly: bool = False) -> None:
+        """Every write goes through, also that of an initialiser or of a graph."""
+        super()._assign(new, quietly=True)
+        if not quietly or mode.trace is None:
+            _views.passing_on(write_through.pass_on, self)
+
+    def _refuse_view(self) -> None:
+        if self not in getattr(mode.trace, "views", {}):
+            super()._refuse_view()
 
     @trusted
     def backward(self, grad_tensor: Any = None, retain_graph: bool = False) -> None:  # type: ignore[override]
@@ -100,9 +121,18 @@ class Tensor(hz.Tensor):
         with hz.no_grad():
             self._assign(hz.as_tensor(plain(value), self.dtype))
 
+    @trusted
     def numpy(self) -> Any:
-        """A copy that may be changed, as in Paddle."""
-        return np.array(super().numpy(), order="C")
+        """A copy that may be changed, as in Paddle.
+
+        Where a capture has no value yet, one of our own tensors stands in: they follow NumPy.
+        """
+        try:
+            return np.array(super().numpy(), order="C")
+        except CaptureError:
+            if mode.trace is None or isinstance(self._trace, variables.Builder):
+                raise
+            return self._without_history()
 
     def __index__(self) -> int:
         """Any integer tensor of one element is an index."""
@@ -129,25 +159,23 @@ class Tensor(hz.Tensor):
 Tensor._result_class = Tensor
 
 
-def _plain_cell(tensor: hz.Tensor) -> hz.Tensor:
-    cell = tensor._snapshot()
-    cell._is_view = tensor._is_view
-    return cell
-
-
 @trusted
 def plain(value: Any) -> Any:
     """`value` with tensors of our own class, which our functions expect. Gradients still flow."""
-    return replaced(value, hz.Tensor, _plain_cell)
+    return replaced(value, hz.Tensor, hz.Tensor._snapshot)
 
 
 @trusted
 def adopted(value: Any) -> Any:
     """`value` itself, once the new tensors in it have become Paddle's."""
     for tensor in leaves(value, hz.Tensor):
-        if type(tensor) in (hz.Tensor, Variable):
-            tensor.__class__ = Tensor
+        _adopt(tensor)
     return value
+
+
+def _adopt(tensor: hz.Tensor) -> None:
+    if type(tensor) in (hz.Tensor, Variable):
+        tensor.__class__ = Tensor
 
 
 def as_argument(value: Any) -> Any:
@@ -178,6 +206,7 @@ def op(function: Callable[..., Any], name: str = "", keeps: int = 0) -> Callable
     name = name or function.__name__
     parameters = inspect.signature(function).parameters
     is_open = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    first = next(iter(parameters), "")
     spellings = {
         theirs: ours
         for theirs, ours in _SPELLINGS.items()
@@ -185,7 +214,17 @@ def op(function: Callable[..., Any], name: str = "", keeps: int = 0) -> Callable
     }
 
     def run(*args: Any, **kwargs: Any) -> Any:
-        return adopted(function(*args[:keeps], *plain(args[keeps:]), **plain(kwargs)))
+        if name in _views.OPERATIONS and not keeps:
+            base, others = (args[0], args[1:]) if args else (kwargs.pop(first, None), ())
+            if isinstance(base, hz.Tensor):
+                return adopted(_views.made_by(name, function, base, plain(others), plain(kwargs)))
+            args = args or (base,)
+        result = function(*args[:keeps], *plain(args[keeps:]), **plain(kwargs))
+        for tensor in leaves(result, hz.Tensor):
+            if not isinstance(tensor, Tensor):  # where NumPy would make a view, Paddle copies
+                sharing.disown(tensor)
+                _adopt(tensor)
+        return result
 
     @functools.wraps(function)
     @trusted
@@ -208,3 +247,7 @@ def op(function: Callable[..., Any], name: str = "", keeps: int = 0) -> Callable
 
     call.__name__ = name
     return call
+
+
+_reversed_axes = op(lambda x: hz.permute_dims(x, tuple(reversed(range(x.ndim)))), "T")
+_swapped_axes = op(lambda x: x.mT, "mT")

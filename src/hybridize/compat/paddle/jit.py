@@ -10,7 +10,8 @@ import hybridize as hz
 from hybridize._capture import static_function
 from hybridize._formats.running.module import LoadedModel
 from hybridize._marks import transparent
-from hybridize._trees import replaced
+from hybridize._ops import write_through
+from hybridize._trees import leaves, replaced
 from hybridize.compat._common import missing_name, only, publish
 from hybridize.compat.paddle import _files
 from hybridize.compat.paddle._tensor import adopted, plain
@@ -38,7 +39,12 @@ class StaticFunction(static_function.StaticFunction):
     _is_on = True
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return super().__call__(*args, **kwargs) if self._is_on else self.function(*args, **kwargs)
+        if not self._is_on:
+            return self.function(*args, **kwargs)
+        if not write_through.has_views():
+            return super().__call__(*args, **kwargs)
+        run = functools.partial(super().__call__, *args, **kwargs)
+        return write_through.run_graph(run, leaves((args, kwargs), hz.Tensor))
 
     @property
     def dygraph_function(self) -> Any:

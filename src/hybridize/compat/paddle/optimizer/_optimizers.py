@@ -10,9 +10,10 @@ from hybridize import optim
 from hybridize._autodiff.grads import read_gradient, write_gradient
 from hybridize._errors import ArgumentError, DTypeError, GradientError
 from hybridize._marks import trusted
-from hybridize._ops import variables
-from hybridize._ops.mode import eagerly
+from hybridize._ops import variables, write_through
+from hybridize._ops.mode import eagerly, mode
 from hybridize.compat._common import missing_name, offer, only, unknown_argument
+from hybridize.compat.paddle import _views
 from hybridize.compat.paddle._tensor import adopted, plain
 from hybridize.compat.paddle.optimizer.lr import LRScheduler
 from hybridize.compat.paddle.regularizer import L1Decay, L2Decay
@@ -27,6 +28,15 @@ def _add_l1(parameter: Any, coefficient: Any) -> None:
     if (grad := read_gradient(parameter)) is not None:
         decay = coefficient * hz.sign(plain(parameter).detach())
         write_gradient(parameter, plain(grad.value) + decay, grad.reached)
+
+
+@trusted
+def _pass_on(parameters: list[Any]) -> None:
+    """Bring the views of updated parameters up to date."""
+    if mode.trace is None and write_through.has_views():
+        with hz.no_grad():
+            for parameter in parameters:
+                _views.passing_on(write_through.pass_on, parameter)
 
 
 class Optimizer:
@@ -110,6 +120,7 @@ class Optimizer:
         for parameter, coefficient in self._l1:
             _add_l1(parameter, coefficient)
         self._ours().step()
+        _pass_on(self._parameter_list)
 
     def clear_grad(self, set_to_zero: bool = True) -> None:
         self._ours().zero_grad(set_to_none=not set_to_zero)
