@@ -112,6 +112,15 @@ def test_inner_outputs(recorded):
             hz.load(recorded / name, outputs=["nothing"])
 
 
+def test_inputs_that_the_chosen_outputs_do_not_need_are_ignored(recorded):
+    folder = recorded / "paddle3_regions"
+    arrays = np.load(folder / "io.npz")
+    inputs = [arrays[key] for key in sorted(arrays) if key.startswith("in0_")]
+    part = hz.load(folder, outputs=["fetch_name_0"])
+    assert len(part.inputs) < len(inputs)
+    np.testing.assert_allclose(part(*inputs).numpy(), arrays["out0_0"], rtol=1e-4, atol=1e-5)
+
+
 def test_a_declared_size_is_checked_before_it_is_allocated(tmp_path):
     array = struct.pack("<Iiiqqiii", 0xF993FAC9, 0, 2, 1 << 30, 1 << 30, 1, 0, 0)
     (tmp_path / "a.params").write_bytes(struct.pack("<QQQ", 0x112, 0, 1) + array)

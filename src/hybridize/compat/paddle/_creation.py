@@ -30,10 +30,15 @@ def _float(dtype: Any) -> Any:
     return _Default.dtype if dtype is None else dtype
 
 
+def _shape(shape: Any) -> Any:
+    """Paddle takes the sizes from a tensor of any dtype."""
+    return to_shape(hz.astype(shape, hz.int64) if isinstance(shape, hz.Tensor) else shape)
+
+
 # Paddle's name and arguments, and the call of ours that they stand for.
 _DIRECT: Table = {
-    "zeros": lambda shape, dtype=None: hz.zeros(to_shape(shape), dtype=_float(dtype)),
-    "ones": lambda shape, dtype=None: hz.ones(to_shape(shape), dtype=_float(dtype)),
+    "zeros": lambda shape, dtype=None: hz.zeros(_shape(shape), dtype=_float(dtype)),
+    "ones": lambda shape, dtype=None: hz.ones(_shape(shape), dtype=_float(dtype)),
     "full_like": lambda x, fill_value, dtype=None: hz.full_like(x, fill_value, dtype),
     "zeros_like": lambda x, dtype=None: hz.zeros_like(x, dtype),
     "ones_like": lambda x, dtype=None: hz.ones_like(x, dtype),

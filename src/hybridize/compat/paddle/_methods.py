@@ -69,6 +69,10 @@ def _detach(x: Tensor) -> hz.Tensor:
     return _views.detached(x) if x.is_leaf else plain(x).detach()
 
 
+def _uniform(x: Tensor, min: float = -1.0, max: float = 1.0) -> hz.Tensor:
+    return hz.nn.init.uniform_(x, min, max)
+
+
 def _copy(x: Tensor, other: Any, blocking: bool = True) -> hz.Tensor:
     return hz.Tensor.copy_(x, other)
 
@@ -77,10 +81,7 @@ _ONLY_METHODS: Table = {
     "repeat": lambda x, *sizes, repeats=None: _shaping.tile(x, *(sizes or [repeats])),
     "element_size": lambda x: x.dtype.itemsize,
 }
-_ONLY_WRITING: Table = {
-    "uniform_": lambda x, min=-1.0, max=1.0: hz.nn.init.uniform_(x, min, max),
-    "copy_": _copy,
-}
+_ONLY_WRITING: Table = {"uniform_": _uniform, "copy_": _copy}
 
 
 def _operators() -> Table:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import hybridize as hz
 from hybridize._errors import UnsupportedError
@@ -17,7 +16,14 @@ from hybridize.compat.paddle import (
     _statistics,
     fluid,
 )
-from hybridize.compat.paddle._namespaces import gathered, ignored, lacking, namespace, switches
+from hybridize.compat.paddle._namespaces import (
+    gathered,
+    ignored,
+    ignored_guard,
+    lacking,
+    namespace,
+    switches,
+)
 from hybridize.compat.paddle._parameters import ParamAttr, Parameter
 from hybridize.compat.paddle._tensor import Tensor
 from hybridize.compat.paddle.static._programs import in_dynamic_mode
@@ -29,10 +35,6 @@ def _no_download(url: str, md5sum: str | None = None) -> NoReturn:
     raise UnsupportedError(
         f"hybridize does not download {url}. Download it, and open it with paddle.load."
     )
-
-
-def _guard(*args: Any, **kwargs: Any) -> Any:
-    return nullcontext()
 
 
 _functions = {
@@ -64,7 +66,9 @@ incubate = namespace(
     "incubate", nn=namespace("incubate.nn", **lacking("paddle.incubate.nn", "FusedLinear"))
 )
 linalg = namespace("linalg", **gathered(_math, "cross matmul"), **gathered(_statistics, "norm"))
-profiler = namespace("profiler", RecordEvent=_guard, **lacking("paddle.profiler", "Profiler"))
+profiler = namespace(
+    "profiler", RecordEvent=ignored_guard, **lacking("paddle.profiler", "Profiler")
+)
 tensor = namespace("tensor", Tensor=Tensor, **_functions)
 utils = namespace(
     "utils",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from contextlib import nullcontext
 from types import ModuleType
 from typing import Any, NoReturn
 
@@ -26,6 +27,10 @@ def gathered(module: object, names: str = "") -> dict[str, Any]:
 
 def ignored(*args: Any, **kwargs: Any) -> None:
     """A switch that has no meaning here."""
+
+
+def ignored_guard(*args: Any, **kwargs: Any) -> nullcontext[None]:
+    return nullcontext()
 
 
 def switches(names: str) -> dict[str, Any]:

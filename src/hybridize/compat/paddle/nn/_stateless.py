@@ -18,7 +18,7 @@ class _Function(Layer):
     _trains: bool
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        kwargs.pop("name", None)
+        self._name = kwargs.pop("name", None)
         for key in kwargs:
             if key not in self._signature.parameters:
                 raise unknown_argument(type(self).__name__, key, self._signature.parameters)
