@@ -67,6 +67,9 @@ def test_a_view_that_the_data_chooses_is_never_read_stale():
 def test_links_end_with_their_views():
     x = nd.ones((2, 2))
     row = x[0]
-    assert id(x.tensor) in write_through._links_to
+    key = id(x.tensor)
+    assert write_through._links_to[key]
     del row
-    assert id(x.tensor) not in write_through._links_to
+    assert not write_through._links_to[key]
+    del x
+    assert key not in write_through._links_to

@@ -40,19 +40,27 @@ def share(view: Tensor, base: Tensor, move: Move, put_back: PutBack | None = Non
         if add_view := getattr(trace, "add_view", None):
             add_view(view, View(base, trace.read(base), move, put_back))
         return as_view(view)  # the mark outlasts a merge of paths, where the link is lost
-    key, base_key = id(view), id(base)
+    key, siblings = id(view), _views_of(base)
 
-    def forget(_: object, links: Any = _links, links_to: Any = _links_to) -> None:
-        del links_to[base_key][key]
-        if not links_to[base_key]:
-            del links_to[base_key]
-        del links[key]
+    def forget(_: object, links: dict[int, _Link] = _links) -> None:
+        del siblings[key], links[key]
 
     sharing.disown(view)
     source = View(base, contents_of(base), move, put_back)
     link = _links[key] = _Link(weakref.ref(view, forget), source, contents_of(view))
-    _links_to.setdefault(base_key, {})[key] = link
+    siblings[key] = link
     return view
+
+
+def _views_of(base: Tensor) -> dict[int, _Link]:
+    """It lasts as long as the base, since a loader's threads add and drop views at once."""
+    if id(base) not in _links_to:
+        weakref.finalize(base, _links_to.pop, id(base), None)
+    return _links_to.setdefault(id(base), {})
+
+
+def _is_shared(tensor: Tensor) -> bool:
+    return id(tensor) in _links or bool(_links_to.get(id(tensor)))
 
 
 def share_reshaped(view: Tensor, base: Tensor) -> Tensor:
@@ -113,7 +121,7 @@ def pass_on(tensor: Tensor) -> None:
     """If this tensor has been written to, bring its base and all the views up to date."""
     if spoil := getattr(mode.trace, "spoil_merged_views", None):
         spoil(tensor)
-    if mode.trace is not None or (id(tensor) not in _links and id(tensor) not in _links_to):
+    if mode.trace is not None or not _is_shared(tensor):
         return
     while (link := _links.get(id(tensor))) and link.held is not contents_of(tensor):
         base = link.view.base
@@ -157,7 +165,7 @@ def has_views() -> bool:
 
 def run_graph(call: Callable[[], Any], operands: Iterable[Tensor]) -> Any:
     """Run a graph, which takes its operands for separate tensors, and pass on what it wrote."""
-    shared = {id(x): (x, contents_of(x)) for x in operands if id(x) in _links or id(x) in _links_to}
+    shared = {id(x): (x, contents_of(x)) for x in operands if _is_shared(x)}
     result = call()
     written = [x for x, before in shared.values() if contents_of(x) is not before]
     for tensor in written:
