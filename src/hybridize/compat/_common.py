@@ -24,6 +24,8 @@ PREFIX = "hybridize.compat."
 _PLUMBING = ("__future__", "collections.abc", "typing", __name__)
 # How alike two names must be for one to be suggested for the other.
 _NEAR = 0.7
+# A function has few arguments, so a looser likeness is seldom chance: `bias` and `bias_attr`.
+_NEAR_ARGUMENT = 0.6
 
 
 class MissingNameError(UnsupportedError, AttributeError):
@@ -109,7 +111,7 @@ def defined_in(namespace: dict[str, Any]) -> list[str]:
 
 def unknown_argument(owner: str, name: str, known: Iterable[str]) -> MissingArgumentError:
     known = [item for item in known if item not in ("self", "cls")]
-    near = _closest(name, known, _NEAR)
+    near = _closest(name, known, _NEAR_ARGUMENT)
     takes = f"takes {', '.join(known) or 'none'}."
     advice = f"The nearest is {near!r}; it {takes}" if near else f"It {takes}"
     return MissingArgumentError(f"hybridize's {owner} has no argument {name!r}. {advice}")
