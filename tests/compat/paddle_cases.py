@@ -196,6 +196,7 @@ F.grid_sample(image, F.affine_grid(T(2, 2, 3), [2, 4, 3, 3]))
 ops.roi_align(image, boxes, counts, 2), ops.roi_pool(image, boxes, counts, (2, 3), 0.9)
 ops.nms(boxes, 0.2), ops.nms(boxes, 0.2, weight), ops.nms(boxes, 0.2, weight, kinds, [0, 1], 3)
 ops.yolo_box(T(2, 14, 3, 3), counts.tile([2, 1]) * 40, [10, 13, 16, 30], 2, 0.4, 8, scale_x_y=1.1)
+through(ops.DeformConv2D(4, 2, 3, 2, 1, 1, 2), image, T(2, 36, 4, 3), T(2, 18, 4, 3))
 ops.prior_box(image, T(2, 3, 21, 18), [2.0], [4.0], [2.0], flip=True)
 ops.box_coder(boxes, [0.1, 0.1, 0.2, 0.2], T(2, 4, 4), "decode_center_size", False)
 ops.matrix_nms(boxes[None], T(1, 3, 4).abs(), 0.1, 0.1, 4, 5, normalized=False)[:2]

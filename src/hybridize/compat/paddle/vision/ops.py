@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import hybridize as hz
-from hybridize._formats.paddle.ops import detection
+from hybridize._formats.paddle.ops import detection, images
 from hybridize.compat._common import listed, only, publish
 from hybridize.compat.paddle import nn
 from hybridize.compat.paddle._namespaces import lacking
@@ -199,7 +199,53 @@ def matrix_nms(
     return rows, counts if return_rois_num else None, index if return_index else None
 
 
-_LACKING = "DeformConv2D deform_conv2d distribute_fpn_proposals generate_proposals yolo_loss"
+@op
+def deform_conv2d(
+    x: Any,
+    offset: Any,
+    weight: Any,
+    bias: Any = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    deformable_groups: int = 1,
+    groups: int = 1,
+    mask: Any = None,
+) -> Any:
+    window = {"strides": stride, "paddings": padding, "dilations": dilation}
+    result = images.deformable_conv(
+        x, offset, weight, mask, **window, deformable_groups=deformable_groups, groups=groups
+    )
+    return result if bias is None else result + bias[:, None, None]
+
+
+class DeformConv2D(nn.Conv2D):
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        deformable_groups: int = 1,
+        groups: int = 1,
+        weight_attr: Any = None,
+        bias_attr: Any = None,
+    ) -> None:
+        window = (kernel_size, stride, padding, dilation)
+        super().__init__(
+            in_channels, out_channels, *window, groups, "zeros", weight_attr, bias_attr
+        )
+        self._deformable_groups = deformable_groups
+
+    def forward(self, x: Any, offset: Any, mask: Any = None) -> Any:
+        window = (self._stride, self._padding, self._dilation)
+        groups = (self._deformable_groups, self._groups)
+        return deform_conv2d(x, offset, self.weight, self.bias, *window, *groups, mask)
+
+
+_LACKING = "distribute_fpn_proposals generate_proposals yolo_loss"
 globals().update(lacking("paddle.vision.ops", _LACKING))
 
 __getattr__, __dir__ = publish(globals(), also=_LACKING)
