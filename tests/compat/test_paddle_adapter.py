@@ -233,7 +233,7 @@ def test_static_control_flow(main):
         (lambda: nn.Conv3D, "nearest that it has is hz.nn.Conv3d"),
         (lambda: nn.Conv4D, "nearest that it has is .*Conv[12]D"),
         (lambda: paddle.ones([1]).reshap, "paddle.Tensor.reshape"),
-        (lambda: nn.Linear(1, 1, bias=False), "no argument 'bias'.*bias_attr"),
+        (lambda: nn.Linear(1, 1, bias=False), "'bias'.*nearest is 'bias_attr'"),
         (lambda: nn.MaxPool2D(2, strides=1), "nearest is 'stride'"),
         (lambda: paddle.sum(paddle.ones([1]), keepdims=True), "nearest is 'keepdim'"),
         (lambda: fluid.layers.pool2d(paddle.ones([1]), pool_type="lp"), "pool_type='max'"),

@@ -317,3 +317,30 @@ def compare(seed):
 def test_random_chains_of_views_and_writes():
     """Each program reads all its tensors at the end, so any that may be a view or a copy is refused."""
     assert [compare(seed) for seed in range(40)].count("equal") > 24
+
+
+def base_of_a_chosen_row(x):
+    row = x[0] if x.sum() > 0 else x[1]
+    x += 1
+    return row * 1
+
+
+def chosen_row(x):
+    row = x[0] if x.sum() > 0 else x[1]
+    row += 1
+    return x * 1
+
+
+def base_of_a_carried_row(x):
+    row = x[0]
+    for index in range(len(x)):
+        if x[index].sum() > row.sum():
+            row = x[index]
+    x *= 2
+    return row * 1
+
+
+@pytest.mark.parametrize("function", [base_of_a_chosen_row, chosen_row, base_of_a_carried_row])
+def test_a_write_that_reaches_a_view_chosen_by_the_data_is_refused(function):
+    with pytest.raises(hz.CaptureError, match=r"x = x \+ y"), without_compiler():
+        hz.to_static(function)(*inputs()[0])

@@ -119,8 +119,6 @@ def set_item(tensor: Tensor, key: Any, value: Any) -> None:
 
 def pass_on(tensor: Tensor) -> None:
     """If this tensor has been written to, bring its base and all the views up to date."""
-    if spoil := getattr(mode.trace, "spoil_merged_views", None):
-        spoil(tensor)
     if mode.trace is not None or not _is_shared(tensor):
         return
     while (link := _links.get(id(tensor))) and link.held is not contents_of(tensor):

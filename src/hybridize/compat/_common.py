@@ -53,6 +53,8 @@ def public_name(name: str) -> str:
 def _closest(name: str, known: Iterable[str], cutoff: float) -> str | None:
     spelled = {item.lower(): item for item in sorted(known) if not item.startswith("_")}
     found = difflib.get_close_matches(name.lower(), spelled, n=1, cutoff=cutoff)
+    if cutoff <= _NEAR:
+        found += [item for item in spelled if item.startswith(f"{name.lower()}_")]
     return spelled[found[0]] if found else None
 
 

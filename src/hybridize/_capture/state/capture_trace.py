@@ -62,6 +62,7 @@ class CaptureTrace(GradientTrace):
             if mode.grad_enabled:
                 tensor._edge = new._edge
             return
+        self._spoil_merged_views(tensor)
         super().assign(tensor, new)
         self.changes_grad |= tensor in self._handles
         self.m.memory.note_write(tensor)
@@ -109,9 +110,9 @@ class CaptureTrace(GradientTrace):
         for other in memory.reach([id(base)]):
             memory.link(id(tensor), other)
 
-    def spoil_merged_views(self, written: Tensor) -> None:
+    def _spoil_merged_views(self, root: Tensor) -> None:
         """A merge makes a new cell of a view, which no write reaches or leaves."""
-        memory, root = self.m.memory, self.root(written)
+        memory = self.m.memory
         merged = [view for view in self.views if memory.aliases.get(id(view))]
         for view in merged:
             if id(view) in memory.aliases.get(id(root), ()):

@@ -12,7 +12,6 @@ from hybridize._ir import dtypes
 from hybridize._ops import checks, elementwise, movement, scalar
 from hybridize._ops.mode import no_grad
 from hybridize._ops.tensor import Tensor
-from hybridize._ops.views import require_apart
 from hybridize._torch.dtypes import CPU, THEIRS, cast, require_cpu
 from hybridize._torch.operators import sharing
 from hybridize._torch.stand_ins import Size
@@ -158,8 +157,6 @@ def requires_grad_(x: Tensor, requires_grad: bool = True) -> Tensor:
 
 @operator("Tensor.copy_ Tensor.fill_ torch.fill_")
 def copy_(x: Tensor, value: Any, non_blocking: bool = False) -> Tensor:
-    if isinstance(value, Tensor):
-        require_apart(capture_trace().views, x, value)
     return movement.broadcast_to(cast(value, x.dtype), x.type.shape)._snapshot()
 
 
