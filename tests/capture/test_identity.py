@@ -319,3 +319,14 @@ def test_an_attribute_of_a_tuple():
         pass
 
     assert_follows(lambda t: getattr(t, "k", 1), [(Pair([A]),), (marked(Pair([A]), k=3),)])
+
+
+def test_a_gradient_for_a_numpy_argument():
+    def function(x):
+        x = hz.asarray(x)
+        x.requires_grad = True
+        (x * x).sum().backward()
+        return x.grad
+
+    static = hz.to_static(function)
+    assert [static(np.full(2, n, np.float32)).tolist() for n in (1, 2)] == [[2, 2], [4, 4]]

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.autograd import forward_ad
+from torch.utils.checkpoint import checkpoint
 from torch_agreement import agree, assert_same, without_compiler
 
 import hybridize as hz
@@ -250,3 +252,95 @@ def test_our_own_tensors_keep_their_meaning_beside_pytorch():
     for _ in range(2):
         assert_same(static(X), X.max(1).values + 1)
         assert_same(torch.tensor(static(hz.tensor(X.numpy())).numpy()), X.max(1).values)
+
+
+def test_a_hooked_layer_may_check_its_sizes(model):
+    model.first.register_forward_hook(lambda module, inputs, output: output * 2)
+    agree(model.eval(), (X,), (X[:3],))
+
+
+@pytest.mark.parametrize("holder", ["state_dict", "numpy", "shared"])
+def test_other_holders_of_a_weights_memory_keep_it(model, holder, tmp_path):
+    torch.save(model.eval().state_dict(), tmp_path / "weights.pt")
+    model.load_state_dict(torch.load(tmp_path / "weights.pt"), assign=True)
+    if holder == "shared":
+        model.share_memory()
+    bias = model.last.bias.detach().numpy() if holder == "numpy" else model.last.bias.data
+    static = hz.to_static(model)
+    with without_compiler():
+        before = static(X)
+        bias += 10
+        assert_same(static(X), before + 10)
+
+
+def test_gradients_that_a_graph_cannot_give_are_refused():
+    static, x = hz.to_static(lambda x: x.sin()), X[0].clone().requires_grad_()
+    with without_compiler():
+        with pytest.raises(hz.HybridizeError, match="create_graph"):
+            torch.autograd.grad(static(x).sum(), x, create_graph=True)
+        with pytest.raises(hz.HybridizeError, match="vectorize"):
+            torch.autograd.functional.jacobian(static, x, vectorize=True)
+        with forward_ad.dual_level(), pytest.raises(hz.CaptureError, match="forward-mode"):
+            static(forward_ad.make_dual(X[0], X[1]))
+
+
+def test_each_result_has_its_own_backward_pass():
+    a, b = X.clone().requires_grad_(), X.clone().requires_grad_()
+    with without_compiler():
+        for result in hz.to_static(lambda a, b: (a.exp(), b.sin()))(a, b):
+            result.sum().backward()
+    assert_same((a.grad, b.grad), (X.exp(), X.cos()))
+
+
+def swaps_a_weight(layer, x):
+    old = layer.weight.data
+    layer.weight.data = old.sign()
+    result = layer(x)
+    layer.weight.data = old
+    return result
+
+
+def keeps_a_view(layer, x):
+    layer.row = layer.weight.data[0]
+    return layer(x)
+
+
+@pytest.mark.parametrize(
+    ("function", "advice"),
+    [
+        (swaps_a_weight, "clone"),
+        (keeps_a_view, "clone"),
+        (lambda layer, x: layer.requires_grad_(False)(x), "before the call"),
+        (lambda layer, x: layer(x.requires_grad_()), "before the call"),
+    ],
+)
+def test_changes_that_would_not_reach_pytorch_are_refused(model, function, advice):
+    with pytest.raises(hz.CaptureError, match=advice):
+        hz.to_static(lambda x: function(model.first, x))(X.clone())
+
+
+def test_a_write_to_an_array_that_two_tensors_borrow_is_refused():
+    array = np.zeros(3, np.float32)
+    with pytest.raises(hz.CaptureError, match="shares its memory"):
+        hz.to_static(lambda a, b: a.add_(1) + b)(torch.from_numpy(array), torch.from_numpy(array))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_a_number_is_rounded_before_it_is_compared_with_narrow_floats(dtype):
+    x = torch.tensor([0.1, 0.3, 0.7]).to(dtype)
+    agree(lambda x: (x == 0.1, x > 0.1, x.le(0.3), x >= 2.1 / len(x), x.type()), (x,))
+
+
+def test_everyday_wrappers_and_distributions(model):
+    def function(x):
+        with torch.profiler.record_function("layers"):
+            h = checkpoint(model.first, torch.autograd.Variable(x), use_reentrant=False)
+        normal = torch.distributions.Normal(h, h.exp())
+        return normal.log_prob(h * 2), torch.distributions.Categorical(logits=h).entropy()
+
+    agree(function, (X,), (X[:2],))
+
+
+def test_asking_the_wrapper_for_the_models_methods_gives_advice(model):
+    with pytest.raises(AttributeError, match="Keep the model"):
+        hz.to_static(model).eval()

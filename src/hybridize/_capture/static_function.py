@@ -109,6 +109,13 @@ class StaticFunction:
             return self.__qualname__
         return StaticFunction, (self.function, self.input_spec, self.precision)
 
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            is_models = name[0] != "_" and hasattr(vars(self).get("function"), name)
+            advice = " Keep the model in a variable of its own, and ask that." if is_models else ""
+            raise AttributeError(f"What to_static returns has no attribute {name!r}.{advice}")
+
     def __repr__(self) -> str:
         return f"to_static({getattr(self, '__qualname__', type(self.function).__name__)})"
 
@@ -156,14 +163,20 @@ class StaticFunction:
 
     def _call_slowly(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         while True:
+            version = turns.version
             entry, fetched = self.entry_for(args, kwargs)
             if entry.calls_python:
-                return self._call_with_log(entry, args, kwargs, fetched)
-            if (result := entry.run(args, kwargs, fetched)) is not turns.OUTDATED:
+                return self._call_with_log(entry, args, kwargs, fetched, version)
+            if (result := entry.run(args, kwargs, fetched, version)) is not turns.OUTDATED:
                 return result
 
     def _call_with_log(
-        self, entry: CacheEntry, args: Sequence[Any], kwargs: dict[str, Any], fetched: Fetched
+        self,
+        entry: CacheEntry,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        fetched: Fetched,
+        version: object,
     ) -> Any:
         from hybridize._capture.results import python_calls
 
@@ -174,8 +187,9 @@ class StaticFunction:
                 log.position, log.fetched = 0, fetched[1]
                 inputs = [array_of(tensor) for tensor in fetched[0]]
                 try:
-                    if (result := entry.run(args, kwargs, fetched)) is not turns.OUTDATED:
+                    if (result := entry.run(args, kwargs, fetched, version)) is not turns.OUTDATED:
                         return result
+                    version = turns.version
                     entry, fetched = self.entry_for(args, kwargs)
                 except python_calls.ResultSeen:
                     log.undo()

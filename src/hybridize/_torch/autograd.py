@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.autograd.function import once_differentiable
 
+from hybridize._errors import GradientError
 from hybridize._ops import tape
 from hybridize._ops.mode import enable_grad, no_grad
 from hybridize._ops.tensor import Tensor, array_of, wrap
@@ -27,13 +27,20 @@ class _GraphCall(torch.autograd.Function):
         return tuple(results)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, *grads: torch.Tensor | None) -> Any:
+        is_batched = not all(g is None or torch._C._has_storage(g) for g in grads)
+        if torch.is_grad_enabled() or is_batched:
+            raise GradientError(
+                "A graph's backward pass cannot be differentiated or batched, as create_graph=True "
+                "and vectorize=True ask. Call the model without to_static for that."
+            )
         pairs = zip(ctx.results, grads, strict=True)
         seeded = {result: lift(g) for result, g in pairs if g is not None and result.requires_grad}
         with no_grad():
             found = tape.reached_gradients(list(seeded), list(seeded.values()), ctx.leaves)
-        if not torch._C._autograd._get_current_graph_task_keep_graph():
+        # Another result may have a history of its own, which PyTorch would still allow.
+        is_whole = all(result in seeded for result in ctx.results if result.requires_grad)
+        if is_whole and not torch._C._autograd._get_current_graph_task_keep_graph():
             ctx.results = _Freed()
         return None, *(None if grad is None else handed_back(grad) for grad in found)
 

@@ -20,7 +20,6 @@ from hybridize._errors import CaptureError, add_library
 from hybridize._ops.mode import no_grad
 from hybridize._ops.tensor import Tensor, contents_of
 from hybridize._torch import autograd, halves, operators, stand_ins, table, tensors  # noqa: F401
-from hybridize._torch.dtypes import THEIRS
 from hybridize._torch.models import MODELS
 
 add_library(torch.__path__[0])
@@ -54,13 +53,17 @@ def _refuse(function: Any, m: Machine, /, *args: object, **keywords: object) -> 
     raise table.refusal(f"torch.ops.{function}" if is_custom else f"{owner}.{function.__name__}")
 
 
-def _dtype(tensor: Tensor) -> torch.dtype:
-    return halves.shown_dtype(tensor) or THEIRS[tensor.dtype]
+def _require_sole_owner(m: Machine, tensor: Tensor) -> None:
+    """Setting `data` gives a tensor other memory, which equals a write only if nothing shares it."""
+    trace = m.trace
+    views = (view for view in trace.views if trace.root(view) is tensor)
+    if tensor in trace.views or any(map(trace.is_in_use, views)):
+        raise CaptureError(
+            "Setting 'data' of a tensor that shares its memory with another cannot be captured. "
+            "Keep a .clone() of the old value instead."
+        )
 
 
-table.add_attribute("dtype", _dtype)
-table.add_attribute("itemsize", lambda x: _dtype(x).itemsize)
-table.add_row("Tensor.element_size", lambda x: _dtype(x).itemsize)
 table.add_row("Tensor.half Tensor.bfloat16", _row("float").function, table.Memory.OWN)
 
 
@@ -103,6 +106,8 @@ class TorchFrontEnd:
             return "under a mode that changes its operators, or a default device"
         if torch._C._are_functorch_transforms_active() or torch._C._is_tracing():
             return "while PyTorch itself is tracing or transforming it"
+        if torch.autograd.forward_ad._current_level >= 0:
+            return "under forward-mode differentiation"
         return None
 
     def draw_seed(self) -> int:
@@ -165,7 +170,7 @@ class TorchFrontEnd:
         kind: Any = self.class_of(m, tensor)
         if raising.native(m, issubclass, kind, kinds):
             return True
-        sample = torch.empty(0, dtype=_dtype(tensor))
+        sample = torch.empty(0, dtype=halves.dtype_of(tensor))
         listed = kinds if isinstance(kinds, tuple) else getattr(kinds, "__args__", (kinds,))
         for flag, flagged in (("_is_param", torch.nn.Parameter), ("_is_buffer", torch.nn.Buffer)):
             if flagged in listed and self._own_attribute(m, tensor, flag) is True:
@@ -212,6 +217,7 @@ class TorchFrontEnd:
             m.note_gradient_use()
             _call_row(_row("requires_grad_"), m, tensor, value)
         elif name == "data" and isinstance(value, Tensor) and value.type == tensor.type:
+            _require_sole_owner(m, tensor)
             with no_grad():
                 _call_row(_row("copy_"), m, tensor, value)
             m.trace.add_possible_view(value, tensor)

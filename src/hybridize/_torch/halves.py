@@ -13,7 +13,9 @@ import torch
 
 from hybridize._array.elementwise import isfinite, where
 from hybridize._ir import dtypes
+from hybridize._ops.scalar import Scalar
 from hybridize._ops.tensor import Tensor
+from hybridize._torch.dtypes import THEIRS, cast
 from hybridize._trees import leaves, replaced
 
 
@@ -33,10 +35,18 @@ _NAMED = {"float": torch.float32, "half": torch.float16, "bfloat16": torch.bfloa
 _LIKE_SECOND = ("to", "type_as")
 # Their result is made of the first argument's elements alone.
 _LIKE_FIRST = ("expand_as", "view_as", "reshape_as", "new_tensor", "masked_fill", "getitem")
+# These round a number to the tensor's dtype first.
+_COMPARISONS = (
+    "eq", "ne", "lt", "le", "gt", "ge", "not_equal", "less", "less_equal", "greater", "greater_equal",
+)  # fmt: skip
 
 
 def shown_dtype(tensor: Tensor) -> torch.dtype | None:
     return getattr(tensor, "_shown_dtype", None)
+
+
+def dtype_of(tensor: Tensor) -> torch.dtype:
+    return shown_dtype(tensor) or THEIRS[tensor.dtype]
 
 
 def rounded(x: Tensor, dtype: torch.dtype) -> Tensor:
@@ -52,6 +62,12 @@ def rounded(x: Tensor, dtype: torch.dtype) -> Tensor:
         near = where(abs(exact) < info.smallest_normal, (exact / step).round() * step, near)
         near = where(abs(near) > info.max, near * float("inf"), near)
     return x + where(isfinite(exact), near - exact, 0.0)
+
+
+def _rounded_number(value: object, dtype: torch.dtype) -> object:
+    if isinstance(value, Scalar):
+        return rounded(cast(value.tensor(), dtypes.float32), dtype)
+    return torch.tensor(value, dtype=dtype).item() if isinstance(value, int | float) else value
 
 
 def _asked_for(name: str, args: Any, keywords: dict[str, Any]) -> torch.dtype | None:
@@ -79,6 +95,8 @@ def call(name: str, row: Callable[..., Any], args: Any, keywords: dict[str, Any]
     )
     inherited = _promoted(operands[:1] if name in _LIKE_FIRST else operands)
     wanted = asked or inherited
+    if name in _COMPARISONS and inherited is not None:
+        args = [_rounded_number(x, inherited) for x in args]
 
     def marked(result: Tensor) -> Tensor:
         is_given = any(result is operand for operand in operands)

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 from typing import Any
 
 import torch
+import torch.utils.checkpoint
+from torch.distributions.utils import _lazy_property_and_property, lazy_property
 
 from hybridize._capture.atoms import UNSET
 from hybridize._capture.front_ends import Model
@@ -59,7 +62,7 @@ def _autocast(
 ) -> Any:
     if enabled and device_type == "cpu":
         raise CaptureError("autocast cannot be captured. Use to_static(..., precision='bfloat16').")
-    return calls.call(m, contextlib.nullcontext, (), {})
+    return _without_effect(m)
 
 
 def _size(m: Machine, sizes: object = ()) -> Size:
@@ -107,7 +110,28 @@ def _refuse_backward(m: Machine, *args: object, **keywords: object) -> None:
     )
 
 
+def _checkpoint(m: Machine, function: object, *args: object, **keywords: object) -> Any:
+    """A plain call, which has the same values and gradients, but keeps what the backward needs."""
+    settings = inspect.signature(torch.utils.checkpoint.checkpoint).parameters
+    own = {key: x for key, x in keywords.items() if key not in (*settings, "preserve_rng_state")}
+    return calls.call(m, function, args, own)
+
+
+def _variable(m: Machine, data: object, requires_grad: object = False) -> Any:
+    detached = calls.call(m, torch.Tensor.detach, [data], {})
+    return calls.call(m, torch.Tensor.requires_grad_, [detached, requires_grad], {})
+
+
+def _without_effect(m: Machine, *args: object, **keywords: object) -> Any:
+    return calls.call(m, contextlib.nullcontext, (), {})
+
+
 _C = torch._C
+_add(_checkpoint, torch.utils.checkpoint.checkpoint)
+# The subclass, which no graph can create, is only there for documentation tools.
+_add(lambda m, wrapped: calls.call(m, lazy_property, [wrapped], {}), _lazy_property_and_property)
+_add(_variable, torch.autograd.Variable)
+_add(_without_effect, torch.profiler.record_function)
 _add(distributes(_member), torch.nn.Module.__getattr__)
 _add(_refuse_backward, torch.autograd.backward, torch.autograd.grad)
 _add(_switch_gradients, _C._set_grad_enabled)

@@ -119,23 +119,36 @@ def _version(tensor: torch.Tensor) -> tuple[Any, ...]:
     )
 
 
+def _is_watchable(tensor: torch.Tensor) -> bool:
+    """NumPy, a mapped file or another process may write, unseen, to memory that is not PyTorch's."""
+    storage = tensor.untyped_storage()
+    return storage.resizable() and not storage.is_shared() and not tensor.is_neg()
+
+
+def _may_move(tensor: torch.Tensor) -> bool:
+    """Whether it is a parameter whose memory no other tensor has, as after loading a file."""
+    storage = tensor.untyped_storage()
+    is_alone = torch._C._storage_Use_Count(storage._cdata) <= 2  # the tensor, and `storage`
+    return isinstance(tensor, torch.nn.Parameter) and is_alone and not storage.is_shared()
+
+
+def _has_same_bits(old: Array, new: Array) -> bool:
+    bits = f"u{new.itemsize}"
+    return old.dtype == new.dtype and np.array_equal(old.view(bits), new.view(bits))
+
+
 def _update(twin: Lifted, tensor: torch.Tensor) -> None:
     require_plain(tensor)
-    # NumPy or a mapped file may write to memory that PyTorch cannot resize, unseen.
-    if not tensor.untyped_storage().resizable() and isinstance(tensor, torch.nn.Parameter):
+    if not _is_watchable(tensor) and _may_move(tensor):
         with torch.inference_mode(False):
             tensor.data = tensor.data.clone()
-    if tensor.untyped_storage().resizable() and not tensor.is_neg():
+    if _is_watchable(tensor):
         twin.clone_of_source = torch._lazy_clone(tensor.detach())
         set_array(twin, _array(twin.clone_of_source))
         twin.version = _version(tensor)
     else:
         old, new = array_of(twin), _array(tensor.detach().resolve_neg())
-        is_same = (old.dtype, old.shape) == (
-            new.dtype,
-            new.shape,
-        ) and old.tobytes() == new.tobytes()
-        set_array(twin, old if is_same else new.copy())
+        set_array(twin, old if _has_same_bits(old, new) else new.copy())
         twin.version = None
     twin.requires_grad = tensor.requires_grad
     twin.note_dtype(tensor.dtype)
@@ -188,9 +201,14 @@ def handed_back(tensor: Tensor) -> torch.Tensor:
     return torch.tensor(np.asarray(array_of(tensor), order="C"))
 
 
+def _span(tensor: torch.Tensor) -> tuple[int, int]:
+    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    return _address(tensor), _address(tensor) + (last + 1) * tensor.itemsize
+
+
 def _overlap(a: torch.Tensor, b: torch.Tensor) -> bool:
-    is_widened = a.dtype in halves.CLASSES or b.dtype in halves.CLASSES
-    return is_widened or np.may_share_memory(_array(a), _array(b))
+    starts, ends = zip(_span(a), _span(b), strict=True)
+    return max(starts) < min(ends)
 
 
 def share_memory(written: Sequence[Any], others: Sequence[Any]) -> bool:
@@ -198,7 +216,8 @@ def share_memory(written: Sequence[Any], others: Sequence[Any]) -> bool:
     tensors = {id(t): t for t in (*written, *others) if isinstance(t, torch.Tensor) and t.numel()}
     owners: dict[int, list[torch.Tensor]] = {}
     for tensor in tensors.values():
-        owners.setdefault(tensor.untyped_storage()._cdata, []).append(tensor)
+        storage = tensor.untyped_storage()  # those that borrow their memory may borrow the same
+        owners.setdefault(storage._cdata if storage.resizable() else 0, []).append(tensor)
     changed = set(map(id, written))
     return any(
         id(one) in changed and one is not other and _overlap(one, other)

@@ -70,7 +70,11 @@ def _handle(m: Machine, handler: Handler, done: Exit, on_error: Callable[..., He
 
 
 def _jumps_out(body: list[ast.stmt]) -> bool:
-    return any(isinstance(n, ast.Return | ast.Break | ast.Continue) for n in scopes.own_nodes(body))
+    nodes = list(scopes.own_nodes(body))
+    loops = (node for node in nodes if isinstance(node, ast.For | ast.While))
+    looped = {inner for loop in loops for inner in scopes.own_nodes(loop.body)}
+    jumps = (node for node in nodes if isinstance(node, ast.Return | ast.Break | ast.Continue))
+    return any(isinstance(jump, ast.Return) or jump not in looped for jump in jumps)
 
 
 def _passes_on(clause: ast.ExceptHandler) -> bool:

@@ -13,6 +13,7 @@ from hybridize._capture.state import memory
 from hybridize._capture.state.machine import Machine
 from hybridize._errors import CaptureError, is_library_file
 from hybridize._marks import OUR_MODULES
+from hybridize._ops import sharing
 from hybridize._ops.tensor import Tensor, value_of
 
 
@@ -110,8 +111,12 @@ def note_view(m: Machine, source: object, result: Held) -> Held:
     views = m.outside.views
     if isinstance(source, Tensor) and isinstance(result, Tensor) and result._is_view:
         base = views[source][0] if source in views else source
-        if id(base) in m.outside.fetched and result is not base and result.ndim:
+        if id(base) not in m.outside.fetched or result is base:
+            return result
+        if result.ndim:
             views[result] = base, value_of(base)
+        elif isinstance(m.outside.fetched[id(base)][1], np.ndarray):
+            sharing.disown(result)  # an array's element is a copy
     return result
 
 

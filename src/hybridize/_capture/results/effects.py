@@ -104,6 +104,7 @@ def changed_slots(m: Machine) -> list[tuple[Any, str, Any]]:
 
 def slot_effects(m: Machine, rebuilder: Rebuilder) -> list[OutsideEffect]:
     effects = []
+    rebuilder.is_storing = True
     for owner, key, value in changed_slots(m):
         label = m.outside.slot_label(owner, key)
         fetched = id(owner) in m.outside.fetched
@@ -116,6 +117,7 @@ def slot_effects(m: Machine, rebuilder: Rebuilder) -> list[OutsideEffect]:
         more = rebuilder.plan(m.memory.peek((id(tail), CONTENT), m.state), f"'{label}'")
         prepare = functools.partial(_extend, owner, more)
         effects.append(OutsideEffect(f"adds to {label}", prepare, _constant(owner), CONTENT))
+    rebuilder.is_storing = False
     return effects
 
 

@@ -66,6 +66,7 @@ class Rebuilder:
     def __init__(self, m: Machine, state: State | None = None) -> None:
         self.m, self.state = m, state or m.state
         self.outputs: list[Tensor] = []
+        self.is_storing = False  # what it plans now is kept in outside objects
         self._builders: dict[int, Builder] = {}
 
     def output(self, tensor: Tensor) -> int:
@@ -81,10 +82,22 @@ class Rebuilder:
         value = self.m.narrowed(value)
         if (conflict := self.state.conflict(value)) is not None:
             raise CaptureError(f"{what} {conflict.reason}")
+        if self.is_storing and self._is_view_of_state(value):
+            raise CaptureError(
+                f"{what} would keep a view of an outside tensor, and a graph can store only a copy. "
+                "Store a .clone(), or make the view before the call."
+            )
         if id(value) not in self._builders:
             self.m.memory.objects[id(value)] = value
             self._builders[id(value)] = self._plan(value, what)
         return self._builders[id(value)]
+
+    def _is_view_of_state(self, value: object) -> bool:
+        m = self.m
+        if not (m.hands_back and isinstance(value, Tensor) and value in m.trace.views):
+            return False
+        root = m.trace.root(value)
+        return m.memory.is_observable(root) and not m.outside.origin_of(root).is_argument
 
     def _plan(self, value: object, what: str) -> Builder:
         m = self.m

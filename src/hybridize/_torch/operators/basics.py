@@ -12,7 +12,8 @@ from hybridize._ir import dtypes
 from hybridize._ops import checks, elementwise, movement, scalar
 from hybridize._ops.mode import no_grad
 from hybridize._ops.tensor import Tensor
-from hybridize._torch.dtypes import CPU, THEIRS, cast, require_cpu
+from hybridize._torch.dtypes import CPU, cast, require_cpu
+from hybridize._torch.halves import dtype_of
 from hybridize._torch.operators import sharing
 from hybridize._torch.stand_ins import Size
 from hybridize._torch.table import (
@@ -25,10 +26,10 @@ from hybridize._torch.table import (
 
 add_attribute("shape", lambda x: Size(x.shape))
 add_attribute("ndim", lambda x: x.ndim)
-add_attribute("dtype", lambda x: THEIRS[x.dtype])
+add_attribute("dtype", dtype_of)
 add_attribute("device", lambda x: CPU)
 add_attribute("layout", lambda x: torch.strided)
-add_attribute("itemsize", lambda x: x.dtype.itemsize)
+add_attribute("itemsize", lambda x: dtype_of(x).itemsize)
 add_attribute("requires_grad", lambda x: x.requires_grad)
 add_attribute("is_cpu", lambda x: True)
 add_attribute(
@@ -37,7 +38,7 @@ add_attribute(
 )
 add_row("Tensor.dim Tensor.ndimension", lambda x: x.ndim)
 add_row("numel Tensor.nelement", lambda input: scalar.from_dim(input.type.size))
-add_row("Tensor.element_size", lambda x: x.dtype.itemsize)
+add_row("Tensor.element_size", lambda x: dtype_of(x).itemsize)
 add_row("is_floating_point", lambda input: input.dtype.kind == "f")
 add_row("is_complex", lambda input: False)
 add_row("Tensor.item", scalar.item)
@@ -83,7 +84,7 @@ def _perhaps_itself(x: Tensor) -> Tensor:
 @operator("Tensor.type", Memory.OWN)
 def type_(x: Tensor, dtype: Any = None) -> Any:
     if dtype is None:
-        return torch.empty(0, dtype=THEIRS[x.dtype]).type()
+        return torch.empty(0, dtype=dtype_of(x)).type()
     return to(x, dtype if isinstance(dtype, np.dtype) else torch.empty(0).type(dtype).numpy().dtype)
 
 
@@ -151,6 +152,11 @@ add_attribute("data", detach, Memory.OWN)
 
 @operator("Tensor.requires_grad_", Memory.OWN)
 def requires_grad_(x: Tensor, requires_grad: bool = True) -> Tensor:
+    if bool(requires_grad) != x.requires_grad and capture_trace().m.memory.is_observable(x):
+        raise CaptureError(
+            "Changing requires_grad of an argument or a weight cannot be captured. Set it before "
+            "the call, or use detach()."
+        )
     x.requires_grad = requires_grad
     return x
 
