@@ -240,4 +240,4 @@ class SortedPrefix(Op):
         return TensorType(dtypes.int64, (*x.shape[:-1], self.count))
 
     def evaluate(self, x: Array) -> Array:
-        return ArgSort(self.descending).evaluate(x)[..., : self.count]  # type: ignore[misc]
+        return ArgSort(self.descending).evaluate(x)[..., : self.count]
