@@ -7,6 +7,7 @@ answers True, False or None (unknown).
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import weakref
@@ -48,6 +49,8 @@ class Size:
         return _combine(0, self, -1)
 
     def __mul__(self, other: Dim) -> Dim:
+        if other == 1:
+            return self
         total: Terms = {}
         for (left, a), (right, b) in itertools.product(terms(self).items(), terms(other).items()):
             factors = tuple(sorted(left + right, key=_serial))
@@ -172,6 +175,8 @@ def from_terms(total: Terms) -> Dim:
 
 
 def _combine(a: Dim, b: Dim, sign: int) -> Dim:
+    if b == 0 and isinstance(a, Size):
+        return a
     total = dict(terms(a))
     for factors, coefficient in terms(b).items():
         total[factors] = total.get(factors, 0) + sign * coefficient
@@ -325,7 +330,16 @@ FUNCTIONS: dict[str, Callable[..., Dim]] = {
 
 def substitute(dim: Dim, known: Mapping[Symbol, Dim]) -> Dim:
     """Replace symbols. With a number for every symbol, this evaluates the size."""
-    return _substituted(dim, known, {})
+    if not isinstance(dim, _Compound):
+        return known.get(dim, dim) if isinstance(dim, Symbol) else dim
+    values = tuple([known.get(symbol, symbol) for symbol in dim.symbols])
+    return dim if values == dim.symbols else _with_values(dim, values)
+
+
+@functools.lru_cache(maxsize=1024)
+def _with_values(dim: Size, values: Shape) -> Dim:
+    """Most nodes of a graph have the sizes of their neighbours."""
+    return _substituted(dim, dict(zip(dim.symbols, values, strict=True)), {})
 
 
 def _substituted(dim: Dim, known: Mapping[Symbol, Dim], done: dict[Dim, Dim]) -> Dim:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -48,6 +50,14 @@ def install(m: Machine, slot: Slot, value: Held) -> None:
         m.state.heap[slot] = value
 
 
+def _changed_slots(heap: dict[Slot, Any], before: dict[Slot, Any]) -> list[Slot]:
+    """A deep model has a large heap at each of many joins, so no Python runs for each slot."""
+    olds = map(before.get, heap, itertools.repeat(object()))
+    changed = list(itertools.compress(heap, map(operator.is_not, heap.values(), olds)))
+    kept = len(heap) - sum(slot not in before for slot in changed)
+    return changed if kept == len(before) else [*changed, *(before.keys() - heap.keys())]
+
+
 class Group:
     """The paths that wait at one exit, on their way to becoming one."""
 
@@ -60,16 +70,13 @@ class Group:
         self.forms: dict[Slot, Form] = {}
         self.holders: dict[Slot, list[Path]] = {}
         self.sources: dict[Slot, list[Any]] = {}
-        for slot in dict.fromkeys(slot for leaf in leaves for slot in leaf.state.heap):
-            old = before.heap.get(slot, UNSET)
-            if slot[1] == BORN:
-                self.state.heap[slot] = True
-            elif (
-                all(leaf.state.heap.get(slot, self) is old for leaf in leaves)
-                and slot in before.heap
-            ):
-                self.state.heap[slot] = old
-            else:
+        heap, changed = self.state.heap, set()
+        for leaf in leaves:
+            heap.update(leaf.state.heap)
+            changed.update(_changed_slots(leaf.state.heap, before.heap))
+        for slot in list(filter(changed.__contains__, heap)):
+            if slot[1] != BORN:
+                del heap[slot]
                 self._plan(meeting, slot, before)
 
     def _plan(self, meeting: Meeting, slot: Slot, before: State) -> None:
