@@ -1,6 +1,7 @@
 """Arguments keep their identity, their class and their attributes."""
 
 import dataclasses
+import types
 
 import numpy as np
 import pytest
@@ -330,3 +331,18 @@ def test_a_gradient_for_a_numpy_argument():
 
     static = hz.to_static(function)
     assert [static(np.full(2, n, np.float32)).tolist() for n in (1, 2)] == [[2, 2], [4, 4]]
+
+
+def test_an_attribute_that_a_branch_leaves_alone_is_still_the_same_tensor():
+    best, new = hz.zeros(2), hz.ones(2)
+    box = types.SimpleNamespace(best=best)
+
+    @hz.to_static
+    def offer(x):
+        if x.sum() > 1:
+            box.best = x
+        return box.best * 2
+
+    assert offer(new / 4).tolist() == [0, 0] and box.best is best
+    assert offer(new).tolist() == [2, 2] and box.best is new
+    assert offer(new / 4).tolist() == [2, 2] and box.best is new

@@ -99,9 +99,14 @@ class Meeting:
         for key, members in groups.items():
             is_young = any(born_after(id(value), self.since) for value, _ in members)
             is_kept = key[0] is Record and (keeps_young or not is_young)
-            for member in members:
-                found.setdefault((Same, id(member[0])) if is_kept else key, []).append(member)
+            for value, state in members:
+                stays = is_kept or (key[0] is Tensor and self._is_kept_tensor(value))
+                found.setdefault((Same, id(value)) if stays else key, []).append((value, state))
         return found
+
+    def _is_kept_tensor(self, tensor: Tensor) -> bool:
+        is_wanted = self.m.policy.keeps_outside_tensors and not (self.repeats or self.forces)
+        return is_wanted and self.m.memory.is_observable(tensor)
 
     def _is_old_choice(self, value: object) -> bool:
         return type(value) is Choice and value.born < self.since and not self.forces

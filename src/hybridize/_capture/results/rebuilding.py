@@ -13,6 +13,7 @@ from hybridize._capture.merging import lane_forms, packing
 from hybridize._capture.state import memory
 from hybridize._capture.state.machine import Machine
 from hybridize._capture.state.memory import CONTENT, State
+from hybridize._capture.state.signals import Restart
 from hybridize._capture.state.stand_ins import Choice, Content, LongTuple, Rows, Text
 from hybridize._errors import CaptureError
 from hybridize._marks import CAPTURE_MODULES
@@ -87,10 +88,23 @@ class Rebuilder:
                 f"{what} would keep a view of an outside tensor, and a graph can store only a copy. "
                 "Store a .clone(), or make the view before the call."
             )
+        if self.is_storing and self._may_be_an_outside_tensor(value):
+            self.m.policy.keeps_outside_tensors = True
+            raise Restart
         if id(value) not in self._builders:
             self.m.memory.objects[id(value)] = value
             self._builders[id(value)] = self._plan(value, what)
         return self._builders[id(value)]
+
+    def _may_be_an_outside_tensor(self, value: object) -> bool:
+        """A merge has made a copy of it, and another attempt could keep the tensor itself."""
+        policy, store = self.m.policy, self.m.memory
+        if policy.keeps_outside_tensors or policy.portable or not isinstance(value, Tensor):
+            return False
+        others = (store.objects.get(other) for other in store.aliases.get(id(value), ()))
+        return not store.is_observable(value) and any(
+            isinstance(other, Tensor) and store.is_observable(other) for other in others
+        )
 
     def _is_view_of_state(self, value: object) -> bool:
         m = self.m

@@ -57,6 +57,8 @@ class Policy:
     by_identity: dict[int, object] = field(default_factory=dict)
     # It matters whether an argument is a tensor, a view of one or a NumPy array.
     tells_kinds: bool = False
+    # A tensor that the data has picked is stored outside, where it matters which one it is.
+    keeps_outside_tensors: bool = False
     # By id: the dicts that hold an object's attributes, and are also reached in another way.
     shared_namespaces: dict[int, object] = field(default_factory=dict)
     follows_grad_mode: bool = False
