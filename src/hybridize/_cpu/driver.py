@@ -33,6 +33,7 @@ from hybridize._ops.scalar import AsSize
 
 _POLL_EVERY = 1 << 26  # ticks of the cycle counter on x86, some 20 ms
 _USUAL_WORKSPACE = 320 << 10
+_MOST_OPTIMISED_KERNELS = 400
 
 
 @dataclass
@@ -94,9 +95,12 @@ class Driver:
         self.frame.emit_exits()
         launches = [launch for code in self.codes.values() for launch in code.launches]
         needs = [unit for launch in launches for unit in launch.all_units]
-        # Straight-line code between kernels takes no time to run, but much to optimise.
+        # Code between kernels takes no time to run, unless a short loop repeats it. To optimise it
+        # takes time that is quadratic in its length.
         loops = any(isinstance(node.op, While) for node in graph.walk())
-        unit = units.function_unit(self.target, b, [abi.runtime_unit(self.target), *needs], loops)
+        optimize = loops and len(self.codes) <= _MOST_OPTIMISED_KERNELS
+        needs.insert(0, abi.runtime_unit(self.target))
+        unit = units.function_unit(self.target, b, needs, optimize)
         return GraphCode(
             unit,
             self.schedule,
