@@ -158,7 +158,7 @@ def types(free_width=False):
 
 
 def leaves(arrays):
-    return [Tensor(array, requires_grad=True) for array in arrays]
+    return [Tensor(array, array.dtype, requires_grad=True) for array in arrays]
 
 
 def loss(y):

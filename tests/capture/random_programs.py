@@ -63,7 +63,7 @@ def reset():
 
 reset()
 
-def program(x, y, z, items):
+def program(x, y, z=None, items=None):
     global scale
     a, b, c = 0, 1, int(y)
     t, u = y * 1, x.sum()
