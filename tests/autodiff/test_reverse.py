@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from hybridize import Tensor, grad
+from hybridize import grad, tensor
 from hybridize._autodiff.tracing import GradientTrace
 from hybridize._ir import Symbol, TensorType, dtypes
 from hybridize._ops import creation, movement, scalar
@@ -158,7 +158,7 @@ def types(free_width=False):
 
 
 def leaves(arrays):
-    return [Tensor(array, array.dtype, requires_grad=True) for array in arrays]
+    return [tensor(array, requires_grad=True) for array in arrays]
 
 
 def loss(y):
@@ -177,7 +177,7 @@ def differences(function, arrays, step=1e-6):
     def at(position, index, change):
         moved = [array.copy() for array in arrays]
         moved[position][index] += change
-        return loss(function(*map(Tensor, moved))).item()
+        return loss(function(*map(tensor, moved))).item()
 
     found = [np.zeros_like(array) for array in arrays]
     for position, array in enumerate(arrays):
@@ -223,7 +223,7 @@ def test_second_derivatives_inside_a_graph(program, free_width):
     graph = trace_function(second_order(program), types(free_width), GradientTrace())
     verify(graph)
     for arrays in samples():
-        expected = second_order(program)(*map(Tensor, arrays))
+        expected = second_order(program)(*map(tensor, arrays))
         for actual, wanted in zip(evaluate_graph(graph, arrays), expected, strict=True):
             np.testing.assert_allclose(actual, wanted, rtol=1e-8, atol=1e-11)
 
@@ -231,8 +231,8 @@ def test_second_derivatives_inside_a_graph(program, free_width):
 @pytest.mark.parametrize("program", [two_arms, nested])
 def test_second_derivatives_through_a_call(program):
     runner, arrays = GraphRunner(trace_function(program, types())), next(samples())
-    found = second_order(lambda *tensors: runner(tensors)[0])(*map(Tensor, arrays))
-    for actual, wanted in zip(found, second_order(program)(*map(Tensor, arrays)), strict=True):
+    found = second_order(lambda *tensors: runner(tensors)[0])(*map(tensor, arrays))
+    for actual, wanted in zip(found, second_order(program)(*map(tensor, arrays)), strict=True):
         np.testing.assert_allclose(actual, wanted, rtol=1e-8, atol=1e-11)
 
 
