@@ -297,8 +297,9 @@ def test_init_of_matrices():
 
 
 def test_init_refuses_a_slice_that_it_could_not_write_through():
+    layer = nn.Linear(2, 4)
     with pytest.raises(hz.HybridizeError):
-        nn.init.ones_(nn.Linear(2, 4).bias[:2])
+        nn.init.ones_(layer.bias[:2])
 
 
 @pytest.mark.parametrize("p", [0, 0.5, 1, 1.5, 2, 3, math.inf, -math.inf])

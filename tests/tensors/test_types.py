@@ -34,7 +34,7 @@ assert_type(x.chunk(2), tuple[hz.Tensor, ...])
 assert_type(hz.nn.Parameter(x).sum(), hz.Tensor)
 
 x.summ()  # wrong
-x.median()  # wrong
+x.cholesky_solve()  # wrong
 x.max().indices  # wrong
 hz.lod("model.onnx")  # wrong
 hz.nn.Lineer(3, 4)  # wrong

@@ -209,6 +209,8 @@ class TorchFrontEnd:
         if given is not None and not isinstance(given[1], torch.Tensor):
             return UNSET
         real = self._real(m, tensor)
+        if given is None and real is None and name not in m.memory.keys.get(id(tensor), ()):
+            return UNSET  # made in the call, or from a spec
         return m.memory.load(tensor if real is None else real, name)
 
     def set_attribute(self, m: Machine, tensor: Tensor, name: str, value: object) -> None:

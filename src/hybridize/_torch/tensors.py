@@ -79,16 +79,25 @@ def _is_plain(tensor: torch.Tensor) -> bool:
 class Lifted(Tensor):
     """A cell with the value of one of PyTorch's tensors, which `source()` gives."""
 
-    __slots__ = ("_result_class", "_shown_dtype", "clone_of_source", "source", "version")
+    __slots__ = (
+        "_result_class",
+        "_shown_dtype",
+        "clone_of_source",
+        "compared",
+        "source",
+        "version",
+    )
     source: weakref.ref[torch.Tensor]
     version: tuple[Any, ...] | None
     clone_of_source: torch.Tensor  # keeps the source's memory shared
+    # Where writes cannot be noticed: a version, and an array that reads the source's own memory.
+    compared: tuple[tuple[Any, ...], Array] | None
 
     @classmethod
     def of(cls, tensor: torch.Tensor, array: Array) -> Lifted:
         made = object.__new__(cls)
         made._data = array
-        made._grad = made._steps = made._trace = made.version = None
+        made._grad = made._steps = made._trace = made.version = made.compared = None
         made._is_view = False
         made._edge = (tape.Leaf(made), 0) if tensor.requires_grad else None
         made.source = weakref.ref(tensor)
@@ -139,6 +148,7 @@ def _has_same_bits(old: Array, new: Array) -> bool:
 
 def _update(twin: Lifted, tensor: torch.Tensor) -> None:
     require_plain(tensor)
+    twin.compared = None
     if not _is_watchable(tensor) and _may_move(tensor):
         with torch.inference_mode(False):
             tensor.data = tensor.data.clone()
@@ -150,8 +160,18 @@ def _update(twin: Lifted, tensor: torch.Tensor) -> None:
         old, new = array_of(twin), _array(tensor.detach().resolve_neg())
         set_array(twin, old if _has_same_bits(old, new) else new.copy())
         twin.version = None
+        if new.size and new.ctypes.data == _address(tensor):
+            twin.compared = _version(tensor), new
     twin.requires_grad = tensor.requires_grad
     twin.note_dtype(tensor.dtype)
+
+
+def _is_unchanged(twin: Lifted, tensor: torch.Tensor) -> bool:
+    """For the many small buffers of a model that was loaded from a file."""
+    if twin.compared is None or isinstance(tensor, torch.nn.Parameter):
+        return False
+    version, memory = twin.compared
+    return version == _version(tensor) and memory.tobytes() == array_of(twin).tobytes()
 
 
 _twins = WeakIdKeyDictionary()
@@ -189,6 +209,8 @@ class Weights:
         for held in self._held.values():
             tensor, twin, kind, seen = held
             if seen is twin.version and _is_copy_on_write(tensor) and seen == _version(tensor):
+                continue
+            if seen is None and _is_unchanged(twin, tensor) and _kind(twin) == kind:
                 continue
             if _kind(twin_of(tensor)) != kind:
                 return False
