@@ -11,7 +11,7 @@ import functools
 import itertools
 import math
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from hybridize._locks import new_lock
@@ -318,6 +318,11 @@ def product(dims: Iterable[Dim]) -> Dim:
     for dim in dims:
         total = total * dim
     return total
+
+
+def dense_strides(shape: Sequence[Dim]) -> Shape:
+    """In elements, for a contiguous array whose last axis varies fastest."""
+    return tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 FUNCTIONS: dict[str, Callable[..., Dim]] = {

@@ -74,10 +74,6 @@ def disown(tensor: Tensor) -> None:
 # joins up with no other.
 
 
-def _dense_strides(shape: Shape) -> list[Dim]:
-    return [sizes.product(shape[axis + 1 :]) for axis in range(len(shape))]
-
-
 def _indexed_strides(key: Any, strides: Sequence[Dim]) -> list[Dim]:
     items = key if isinstance(key, tuple) else (key,)
     spare = len(strides) - sum(item is not None and item is not ... for item in items)
@@ -143,19 +139,19 @@ def _reach(x: Tensor) -> _Reach:
     if (trace := mode.trace) is not None:
         shapes = [tuple(map(trace.refine_dim, shape)) for shape in shapes]
     bases: list[tuple[Tensor | None, How]] = []
-    strides: Sequence[Dim] = _dense_strides(shapes[0])
+    strides: Sequence[Dim] = sizes.dense_strides(shapes[0])
     overlaps = False
     for (base, _, how, detail), (old, new) in zip(steps, itertools.pairwise(shapes), strict=True):
         step = (base, old, how, detail)
         bases.append((base(), how))
         overlaps = overlaps or _repeats_elements(step, new)
         kept = _strides_after(step, strides, new)
-        strides = _dense_strides(new) if kept is None else kept
+        strides = sizes.dense_strides(new) if kept is None else kept
         if kept is None:  # a copy, from which no write gets back
             bases.clear()
             overlaps = False
     in_use = (how for base, how in reversed(bases) if base is not x and _is_in_use(base))
-    axes = zip(shapes[-1], strides, _dense_strides(shapes[-1]), strict=True)
+    axes = zip(shapes[-1], strides, sizes.dense_strides(shapes[-1]), strict=True)
     is_contiguous = all(size == 1 or stride == dense for size, stride, dense in axes)
     return _Reach(next(in_use, None), overlaps, is_contiguous)
 

@@ -44,6 +44,10 @@ class View:
         return with_moved(base, self.move, new)
 
 
+def reshaped_back(base: Tensor, new: Tensor) -> Tensor:
+    return movement.reshape_unchecked(new, base.type.shape)
+
+
 def _numbered(x: Tensor) -> Tensor:
     return movement.reshape_unchecked(creation.iota(x.type.size), x.type.shape)
 

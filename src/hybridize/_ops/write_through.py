@@ -16,7 +16,7 @@ from hybridize._errors import CaptureError
 from hybridize._ops import movement, sharing
 from hybridize._ops.mode import mode, set_grad_enabled
 from hybridize._ops.tensor import Tensor, as_view, contents_of, trace_of
-from hybridize._ops.views import View
+from hybridize._ops.views import View, reshaped_back
 
 Move = Callable[[Tensor], Tensor]
 PutBack = Callable[[Tensor, Tensor], Tensor]
@@ -65,7 +65,7 @@ def _is_shared(tensor: Tensor) -> bool:
 
 def share_reshaped(view: Tensor, base: Tensor) -> Tensor:
     shape = view.type.shape
-    return share(view, base, lambda x: movement.reshape_unchecked(x, shape), _reshaped_back)
+    return share(view, base, lambda x: movement.reshape_unchecked(x, shape), reshaped_back)
 
 
 def share_item(view: Tensor, base: Tensor, key: Any) -> Tensor:
@@ -85,10 +85,6 @@ def share_item(view: Tensor, base: Tensor, key: Any) -> Tensor:
 def detached(base: Tensor) -> Tensor:
     """The same memory, without the history."""
     return share(base._without_history(), base, _forgetting, _values_back)
-
-
-def _reshaped_back(base: Tensor, new: Tensor) -> Tensor:
-    return movement.reshape_unchecked(new, base.type.shape)
 
 
 def _forgetting(base: Tensor) -> Tensor:

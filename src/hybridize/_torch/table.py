@@ -109,7 +109,8 @@ class Row:
             if are_dense and self.memory not in (Memory.NEW, Memory.VIEW):
                 trace.dense.add(part)
             if self.memory is Memory.VIEW:
-                add_view(part, args[0], self._movement(args[1:], keywords, position))
+                move = self._movement(args[1:], keywords, position)
+                trace.add_view(part, View(args[0], trace.read(args[0]), move))
         return result
 
     def _movement(self, args: Any, keywords: Any, position: int) -> Callable[[Tensor], Tensor]:
@@ -133,17 +134,6 @@ def refusal(what: str) -> CaptureError:
 def capture_trace() -> CaptureTrace:
     assert isinstance(mode.trace, CaptureTrace)
     return mode.trace
-
-
-def add_view(
-    view: Tensor,
-    base: Tensor,
-    move: Callable[[Tensor], Tensor],
-    put_back: Callable[[Tensor, Tensor], Tensor] | None = None,
-) -> None:
-    """Make a new cell, which holds `move(base)`, share the memory of `base`."""
-    trace = capture_trace()
-    trace.add_view(view, View(base, trace.read(base), move, put_back))
 
 
 def _stored(target: Any, result: Any, operands: object) -> Any:

@@ -41,6 +41,12 @@ def notice(m: Machine, value: object) -> None:
         _withdraw(m)
 
 
+def assume_contiguous(m: Machine, origin: Origin, stand_in: Tensor) -> None:
+    test = f"{origin.expression}.is_contiguous()"
+    m.outside.guards.add(kinds.Holds(origin, "is contiguous", test))
+    m.trace.dense.add(stand_in)
+
+
 class Foreign:
     def __init__(self, m: Machine, front_end: FrontEnd) -> None:
         self.m = m
@@ -71,9 +77,7 @@ class Foreign:
         if changing and outside.may_vary(origin, value) and not is_steady:
             tensor = outside.take_tensor(origin, value)
             if policy.knows_layouts and value.is_contiguous():
-                test = f"{origin.expression}.is_contiguous()"
-                outside.guards.add(kinds.Holds(origin, "is contiguous", test))
-                self.m.trace.dense.add(tensor)
+                assume_contiguous(self.m, origin, tensor)
             return tensor
         outside.guard_value(origin, value)
         return self.twin(value)

@@ -30,10 +30,6 @@ def _broadcast_strides(shape: Shape, strides: Shape, batch: Shape) -> Shape:
     return (0,) * (len(batch) - len(shape)) + tuple(scaled)
 
 
-def dense_strides(shape: Shape) -> Shape:
-    return tuple(sizes.product(shape[axis + 1 :]) for axis in range(len(shape)))
-
-
 class _Fused(Product):
     """A product whose sums go through its kernel's epilogue."""
 
@@ -81,7 +77,7 @@ class _MatMul(_Fused):
         shape = self.packed.shape
         strides = self.view.strides
         self.left = (*_broadcast_strides(a.shape[:-2], strides[:-2], batch), strides[-2])
-        self.right = (*_broadcast_strides(shape[:-3], dense_strides(shape)[:-3], batch), 0)
+        self.right = (*_broadcast_strides(shape[:-3], sizes.dense_strides(shape)[:-3], batch), 0)
         # The trailing axes over which the panels stay the same are all rows of one product.
         split = max((axis + 1 for axis, stride in enumerate(self.right) if stride != 0), default=0)
         self.leading, self.batch_shape = tuple(leading), leading[:split]

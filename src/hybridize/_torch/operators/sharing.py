@@ -12,19 +12,16 @@ from typing import Any, NoReturn
 import torch
 
 from hybridize._capture.guards import kinds
+from hybridize._capture.state.foreign import assume_contiguous
 from hybridize._capture.state.signals import Restart
 from hybridize._errors import CaptureError
 from hybridize._ir import Dim, Shape, sizes
 from hybridize._ops import dispatch, movement, scalar
 from hybridize._ops.tensor import Tensor, value_of
-from hybridize._ops.views import View
+from hybridize._ops.views import View, reshaped_back
 from hybridize._torch.table import capture_trace
 
 _STRIDES = "strides"
-
-
-def _dense_strides(shape: Sequence[Dim]) -> Shape:
-    return tuple(sizes.product(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def _given_strides(x: Tensor) -> Shape | None:
@@ -34,10 +31,8 @@ def _given_strides(x: Tensor) -> Shape | None:
     if (origin.key, _STRIDES) not in m.policy.pinned:
         return None
     if given.is_contiguous():
-        test = f"{origin.expression}.is_contiguous()"
-        m.outside.guards.add(kinds.Holds(origin, "is contiguous", test))
-        m.trace.dense.add(x)
-        return _dense_strides(x.type.shape)
+        assume_contiguous(m, origin, x)
+        return sizes.dense_strides(x.type.shape)
     test = f"{origin.expression}.stride() == {given.stride()}"
     m.outside.guards.add(kinds.Holds(origin, f"has the strides {given.stride()}", test))
     return tuple(given.stride())
@@ -55,7 +50,7 @@ def follow_argument(x: Tensor) -> None:
 def strides_of(x: Tensor) -> Shape | None:
     trace = capture_trace()
     if trace.is_dense(x):
-        return _dense_strides(x.type.shape)
+        return sizes.dense_strides(x.type.shape)
     if id(x) in trace.m.outside.fetched:
         return _given_strides(x)
     strides = trace.views[x].strides if x in trace.views else None
@@ -68,7 +63,7 @@ def _are_dense(shape: Shape, strides: Shape | None) -> bool | None:
         return True
     if strides is None:
         return None
-    rows = zip(shape, strides, _dense_strides(shape), strict=True)
+    rows = zip(shape, strides, sizes.dense_strides(shape), strict=True)
     gaps = [(size, stride - dense) for size, stride, dense in rows if size != 1 and stride != dense]
     if not gaps:
         return True
@@ -135,7 +130,7 @@ def expanded(x: Tensor, shape: Sequence[Dim]) -> Tensor:
 def _reshaped_strides(x: Tensor, shape: Sequence[Dim]) -> Shape | None:
     """The strides of a view in this shape, if it is known that there is one."""
     if is_contiguous(x):
-        return _dense_strides(shape)
+        return sizes.dense_strides(shape)
     strides = strides_of(x)
     if strides is None:
         return None
@@ -160,7 +155,7 @@ def reshaped(x: Tensor, shape: Sequence[Dim]) -> Tensor:
     return view_of(
         x,
         lambda base: movement.reshape_unchecked(base, shape),
-        lambda base, new: movement.reshape_unchecked(new, base.type.shape),
+        reshaped_back,
         _reshaped_strides(x, shape),
     )
 

@@ -34,13 +34,13 @@ _strides: dict[int, Strides] = {}
 
 
 def _strides_of(x: Tensor) -> Strides:
-    return _strides.get(id(x)) or sharing._dense_strides(x.type.shape)
+    return _strides.get(id(x)) or sizes.dense_strides(x.type.shape)
 
 
 def _note_strides(x: Tensor, strides: Strides) -> None:
     if not strides:
         return
-    axes = zip(x.type.shape, strides, sharing._dense_strides(x.type.shape), strict=True)
+    axes = zip(x.type.shape, strides, sizes.dense_strides(x.type.shape), strict=True)
     if any(size != 1 and stride != dense for size, stride, dense in axes):
         _strides[id(x)] = strides
         weakref.finalize(x, _strides.pop, id(x), None)
