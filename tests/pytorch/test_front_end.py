@@ -331,7 +331,11 @@ def test_a_number_is_rounded_before_it_is_compared_with_narrow_floats(dtype):
     agree(lambda x: (x == 0.1, x > 0.1, x.le(0.3), x >= 2.1 / len(x), x.type()), (x,))
 
 
-def test_everyday_wrappers_and_distributions(model):
+@pytest.mark.parametrize("validates", [False, True])
+def test_everyday_wrappers_and_distributions(model, validates, monkeypatch):
+    # Importing torch.compile switches the default off, so it depends on which tests came first.
+    monkeypatch.setattr(torch.distributions.Distribution, "_validate_args", validates)
+
     def function(x):
         with torch.profiler.record_function("layers"):
             h = checkpoint(model.first, torch.autograd.Variable(x), use_reentrant=False)

@@ -122,14 +122,20 @@ def _variable(m: Machine, data: object, requires_grad: object = False) -> Any:
     return calls.call(m, torch.Tensor.requires_grad_, [detached, requires_grad], {})
 
 
+def _lazy_property(m: Machine, wrapped: object) -> Any:
+    """The subclass, which no graph can create, is only there for documentation tools."""
+    made = m.memory.add_record(lazy_property)
+    m.memory.store(made, "wrapped", wrapped)
+    return made
+
+
 def _without_effect(m: Machine, *args: object, **keywords: object) -> Any:
     return calls.call(m, contextlib.nullcontext, (), {})
 
 
 _C = torch._C
 _add(_checkpoint, torch.utils.checkpoint.checkpoint)
-# The subclass, which no graph can create, is only there for documentation tools.
-_add(lambda m, wrapped: calls.call(m, lazy_property, [wrapped], {}), _lazy_property_and_property)
+_add(_lazy_property, _lazy_property_and_property)
 _add(_variable, torch.autograd.Variable)
 _add(_without_effect, torch.profiler.record_function)
 _add(distributes(_member), torch.nn.Module.__getattr__)
