@@ -9,6 +9,8 @@ from types import UnionType
 from typing import Any
 
 Kinds = type | UnionType
+# Most arguments are of these, and the adapters walk the arguments of every operation.
+ATOMS = frozenset((int, float, bool, str, slice, type(None)))
 
 
 def is_dataclass_instance(value: object) -> bool:
@@ -55,6 +57,10 @@ def leaves(value: object, kinds: Kinds) -> Iterator[Any]:
         item, within = pending.pop()
         if isinstance(item, kinds):
             yield item
+        elif type(item) in ATOMS:
+            continue
+        elif type(item) is tuple:  # which can hold itself only through another container
+            pending += [(part, within) for part in reversed(item)]
         elif id(item) not in within and id(item) not in records and (parts := _parts(item)):
             if is_dataclass_instance(item):
                 records.add(id(item))
@@ -91,6 +97,8 @@ class _Replacing:
     def walk(self, item: Any) -> Any:
         if isinstance(item, self.kinds):
             return self.change(item)
+        if type(item) in ATOMS:
+            return item
         if id(item) in self.visited:
             return self.visited[id(item)]
         is_plain = isinstance(item, tuple) or type(item) in (list, dict)

@@ -24,7 +24,7 @@ def test_writes_reach_what_they_reach_in_paddle(name):
     np.testing.assert_array_equal(cases["result"](cases["CASES"][name]), RECORDED[name])
 
 
-REFUSED = ["idle squeeze", "split after a transpose"]
+REFUSED = ["idle squeeze"]
 
 
 @pytest.mark.parametrize("name", REFUSED)
@@ -37,6 +37,25 @@ def test_a_capture_refuses_what_it_cannot_follow(name):
 def test_captured_writes_reach_the_same(name):
     got = cases["result"](paddle.jit.to_static(cases["CASES"][name]))
     np.testing.assert_array_equal(got, RECORDED[name])
+
+
+@pytest.mark.parametrize(
+    "take",
+    [lambda x: x.T.reshape([-1]), lambda x: x[:, :3].flatten(), lambda x: x.T.contiguous()],
+)
+@pytest.mark.parametrize("writes_base", [False, True])
+def test_a_write_where_free_sizes_decide_on_a_copy_is_right_or_refused(take, writes_base, tmp_path):
+    def case(x):
+        base = x + 0
+        part = take(base)
+        (base if writes_base else part).scale_(2.0)
+        return (part if writes_base else base) + 0
+
+    graph = paddle.jit.to_static(case)
+    for shape in ([2, 4], [1, 3]):
+        assert graph(paddle.ones(shape)).tolist() == case(paddle.ones(shape)).tolist()
+    with pytest.raises(hz.CaptureError, match="changed in place"):
+        paddle.jit.save(case, tmp_path / "case", [paddle.static.InputSpec([None, None])])
 
 
 def test_rows_of_a_loop_write_through():

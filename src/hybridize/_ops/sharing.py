@@ -74,7 +74,7 @@ def disown(tensor: Tensor) -> None:
 # joins up with no other.
 
 
-def _indexed_strides(key: Any, strides: Sequence[Dim]) -> list[Dim]:
+def indexed_strides(key: Any, strides: Sequence[Dim]) -> list[Dim]:
     items = key if isinstance(key, tuple) else (key,)
     spare = len(strides) - sum(item is not None and item is not ... for item in items)
     old = iter(strides)
@@ -115,10 +115,25 @@ def _strides_after(step: Step, strides: Sequence[Dim], new: Shape) -> Sequence[D
     if how is How.PERMUTED:
         return [strides[axis] for axis in detail]
     if how is How.INDEXED:
-        return _indexed_strides(detail, strides)
+        return indexed_strides(detail, strides)
     if how is How.SCATTERED or _repeats_elements(step, new):
         return [Symbol() for _ in new]
     return strides if how is How.NARROWED else _reshaped_strides(old, strides, new)
+
+
+def strides_through(x: Tensor, strides: Sequence[Dim]) -> Sequence[Dim] | None:
+    """The strides of a view, from those of the tensor that it was taken from. None for a copy."""
+    steps = x._steps or ()
+    shapes = [*(step[1] for step in steps[1:]), x._data.shape]
+    for step, new in zip(steps, shapes, strict=False):
+        if (kept := _strides_after(step, strides, new)) is None:
+            return None
+        strides = kept
+    return strides
+
+
+def is_view(x: Tensor) -> bool:
+    return x._steps is not None
 
 
 def _repeats_elements(step: Step, new: Shape) -> bool:

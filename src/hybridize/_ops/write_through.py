@@ -8,11 +8,12 @@ reading needs no hook. After any other write, such as an optimiser's, the adapte
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from hybridize._errors import CaptureError
+from hybridize._ir import Dim
 from hybridize._ops import movement, sharing
 from hybridize._ops.mode import mode, set_grad_enabled
 from hybridize._ops.tensor import Tensor, as_view, contents_of, trace_of
@@ -50,6 +51,12 @@ def share(view: Tensor, base: Tensor, move: Move, put_back: PutBack | None = Non
     link = _links[key] = _Link(weakref.ref(view, forget), source, contents_of(view))
     siblings[key] = link
     return view
+
+
+def may_share(view: Tensor, base: Tensor, deciding: Sequence[Dim]) -> None:
+    """These free sizes decide. A write makes a capture fix them, or refuse to read the other."""
+    if add_possible_view := getattr(trace_of([view]), "add_possible_view", None):
+        add_possible_view(view, base, deciding)
 
 
 def _views_of(base: Tensor) -> dict[int, _Link]:

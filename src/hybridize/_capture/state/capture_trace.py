@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from hybridize._autodiff.tracing import GradientTrace
@@ -37,6 +37,7 @@ class CaptureTrace(GradientTrace):
         # For front ends whose tensors share memory: the views, and what is surely contiguous.
         self.views: dict[Tensor, View] = {}
         self.dense: set[Tensor] = set()
+        self._undecided: dict[Tensor, list[tuple[Tensor, Sequence[Dim]]]] = {}
         self.has_asked_layout = False
         self.changes_grad = False  # in place, through a tensor that was given out as a `.grad`
         self.node_count = 0
@@ -62,6 +63,7 @@ class CaptureTrace(GradientTrace):
             if mode.grad_enabled:
                 tensor._edge = new._edge
             return
+        self._decide_possible_views(tensor)
         self._spoil_merged_views(tensor)
         super().assign(tensor, new)
         self.changes_grad |= tensor in self._handles
@@ -102,13 +104,24 @@ class CaptureTrace(GradientTrace):
     def add_view(self, tensor: Tensor, view: View) -> None:
         self.views[tensor] = view
 
-    def add_possible_view(self, tensor: Tensor, base: Tensor) -> None:
-        """Only strides would tell whether these share memory, so a write to one spoils the other."""
+    def add_possible_view(self, tensor: Tensor, base: Tensor, deciding: Sequence[Dim] = ()) -> None:
+        """Only strides would tell whether these share memory, so a write to one spoils the other.
+
+        If fixing the `deciding` sizes would tell, a write does that instead.
+        """
         memory = self.m.memory
         tensor, base = self.root(tensor), self.root(base)
+        self._undecided.setdefault(tensor, []).append((base, deciding))
+        self._undecided.setdefault(base, []).append((tensor, deciding))
         memory.objects.update({id(tensor): tensor, id(base): base})
         for other in memory.reach([id(base)]):
             memory.link(id(tensor), other)
+
+    def _decide_possible_views(self, root: Tensor) -> None:
+        for other, deciding in self._undecided.get(root, ()):
+            if deciding and self.is_in_use(other):
+                with suppress(CaptureError):  # the sizes must stay free
+                    self.pin(sizes.symbols_in(deciding), "A write to what may be a view or a copy")
 
     def _spoil_merged_views(self, root: Tensor) -> None:
         """A merge makes a new cell of a view, which no write reaches or leaves."""

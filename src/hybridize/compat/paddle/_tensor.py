@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from hybridize._marks import trusted
 from hybridize._ops import sharing, variables, write_through
 from hybridize._ops.mode import mode
 from hybridize._ops.tensor import array_of
-from hybridize._trees import leaves, replaced
+from hybridize._trees import ATOMS, leaves, replaced
 from hybridize.compat._common import missing_name, unknown_argument
 from hybridize.compat.paddle import _views
 from hybridize.compat.paddle._devices import CPUPlace
@@ -162,15 +162,43 @@ Tensor._result_class = Tensor
 @trusted
 def plain(value: Any) -> Any:
     """`value` with tensors of our own class, which our functions expect. Gradients still flow."""
-    return replaced(value, hz.Tensor, hz.Tensor._snapshot)
+    if isinstance(value, hz.Tensor):
+        return hz.Tensor._snapshot(value)
+    if type(value) is tuple:
+        return tuple([plain(item) for item in value])
+    return value if _has_no_tensor(value) else replaced(value, hz.Tensor, hz.Tensor._snapshot)
+
+
+def _has_no_tensor(value: Any) -> bool:
+    """A quick test for the usual attributes of an operation. False if it cannot tell."""
+    if type(value) is list:
+        return ATOMS.issuperset(map(type, value))
+    if type(value) is dict:
+        return ATOMS.issuperset(map(type, value.values()))
+    return type(value) in ATOMS
+
+
+def _is_imperative(args: Any, kwargs: Any) -> bool:
+    """A quick test that no argument belongs to a program. False if it cannot tell."""
+    for value in (*args, kwargs):
+        if isinstance(value, hz.Tensor):
+            if value._trace is not None:
+                return False
+        elif not (_is_imperative(value, None) if type(value) is tuple else _has_no_tensor(value)):
+            return False
+    return True
 
 
 @trusted
 def adopted(value: Any) -> Any:
     """`value` itself, once the new tensors in it have become Paddle's."""
-    for tensor in leaves(value, hz.Tensor):
+    for tensor in _tensors_in(value):
         _adopt(tensor)
     return value
+
+
+def _tensors_in(value: Any) -> Iterable[hz.Tensor]:
+    return (value,) if isinstance(value, hz.Tensor) else leaves(value, hz.Tensor)
 
 
 def _adopt(tensor: hz.Tensor) -> None:
@@ -220,7 +248,7 @@ def op(function: Callable[..., Any], name: str = "", keeps: int = 0) -> Callable
                 return adopted(_views.made_by(name, function, base, plain(others), plain(kwargs)))
             args = args or (base,)
         result = function(*args[:keeps], *plain(args[keeps:]), **plain(kwargs))
-        for tensor in leaves(result, hz.Tensor):
+        for tensor in _tensors_in(result):
             if not isinstance(tensor, Tensor):  # where NumPy would make a view, Paddle copies
                 sharing.disown(tensor)
                 _adopt(tensor)
@@ -235,6 +263,8 @@ def op(function: Callable[..., Any], name: str = "", keeps: int = 0) -> Callable
                 kwargs[spellings[key]] = kwargs.pop(key)
             elif not is_open and key not in parameters:
                 raise unknown_argument(name, key, parameters)
+        if mode.trace is None and _is_imperative(args, kwargs):
+            return run(*args, **kwargs)
         if builder := variables.builder_of(args, kwargs):
             result = builder.call(run, args, kwargs, name)
             if label and isinstance(result, Tensor) and result._trace is not None:

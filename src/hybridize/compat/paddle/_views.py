@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -14,7 +13,6 @@ from hybridize._errors import ArgumentError
 from hybridize._ir import Dim, Symbol, sizes
 from hybridize._ops import Tensor, movement, sharing, write_through
 from hybridize._ops.scalar import Scalar
-from hybridize._ops.tensor import as_view
 
 Strides = Sequence[Dim]
 
@@ -67,20 +65,15 @@ def _result_strides(name: str, base: Tensor, result: Tensor, args: Sequence[Any]
     """None where Paddle makes a copy."""
     if name in _RESHAPES and id(base) not in _strides:
         return _DENSE
-    strides: Strides | None = _strides_of(base)
-    assert strides is not None
+    strides = _strides_of(base)
     if name == "getitem":
-        return sharing._indexed_strides(args[0], strides) if _is_basic(args[0]) else None
+        return sharing.indexed_strides(args[0], strides) if _is_basic(args[0]) else None
     if name == "contiguous" and id(base) in _strides:
         return None
-    if result._steps is None:
-        is_same = result.type.shape == base.type.shape
-        return strides if is_same else [Symbol() for _ in range(result.ndim)]
-    shapes = [*(step[1] for step in result._steps), result._data.shape]
-    for step, new in zip(result._steps, itertools.islice(shapes, 1, None), strict=True):
-        if (strides := sharing._strides_after(step, strides, new)) is None:
-            return None
-    return strides
+    if sharing.is_view(result):
+        return sharing.strides_through(result, strides)
+    is_same = result.type.shape == base.type.shape
+    return strides if is_same else [Symbol() for _ in range(result.ndim)]
 
 
 def _link(view: Tensor, base: Tensor, make: Callable[[Tensor], Tensor], key: Any) -> None:
@@ -105,10 +98,11 @@ def _shaped(x: Tensor, shape: Any) -> Tensor:
     return x if x.type.shape == shape else movement.reshape_unchecked(x, shape)
 
 
-def _is_undecided(name: str, base: Tensor, result: Tensor) -> bool:
-    """Whether free sizes decide if a reshape is a copy. A write to the result is then refused."""
-    counts = (sizes.product(x.type.shape) for x in (base, result))
-    return name in _RESHAPES and len(set(counts)) > 1
+def _note_undecided(name: str, view: Tensor, base: Tensor) -> None:
+    """Free sizes may be 1, or leave no gap, and then Paddle makes no copy after all."""
+    layout = [*base.type.shape, *_strides_of(base)]
+    if (name in _RESHAPES or name == "contiguous") and sizes.symbols_in(layout):
+        write_through.may_share(view, base, layout)
 
 
 def made_by(name: str, function: Callable[..., Any], base: Tensor, args: Any, kwargs: Any) -> Any:
@@ -127,8 +121,8 @@ def made_by(name: str, function: Callable[..., Any], base: Tensor, args: Any, kw
         if strides is not None and (view._trace is None or hasattr(view._trace, "add_view")):
             _note_strides(view, strides)
             _link(view, base, make, args if name == "getitem" else None)
-        elif strides is None and _is_undecided(name, base, view):
-            as_view(view)
+        elif strides is None and view._trace is not None:
+            _note_undecided(name, view, base)
     return result
 
 
