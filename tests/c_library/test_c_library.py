@@ -1,4 +1,5 @@
 import ctypes
+import itertools
 import platform
 import shutil
 import subprocess
@@ -143,3 +144,46 @@ def test_an_older_cpu_gets_an_error_code(tmp_path):
         runner=["qemu-x86_64", "-cpu", "Nehalem"],
     )
     assert call(normal(1, 3)).returncode == 17
+
+
+class Grower(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("steps", hz.zeros((), dtype=hz.int64))
+
+    def forward(self, x):
+        while len(x) < 6:
+            self.steps += 1
+            x = hz.cat([x, x[-2:].sum()[None] + hz.rand(1)])
+            yield self.steps.item(), x
+
+
+def stubborn(x):
+    try:
+        yield 1, x
+    finally:
+        yield 2, x
+
+
+def listen(folder, net, wanted):
+    build_library(as_model(net, [hz.InputSpec([None])]), folder, "net")
+    source = Path(__file__).with_name("listener.c")
+    flags = ["-Wall", "-Werror", "-I.", "-L.", "-lnet", f"-Wl,-rpath,{folder}"]
+    subprocess.run(["cc", source, "-o", "listener", *flags], cwd=folder, check=True)
+    return subprocess.run([folder / "listener", str(wanted)], cwd=folder, capture_output=True)
+
+
+def test_a_generator_calls_back_until_it_is_closed(tmp_path):
+    net, start = Grower(), hz.tensor([1.0, 2.0])
+    hz.manual_seed(3)
+    found = printed(listen(tmp_path, net, 2))
+    expected = [*itertools.islice(net(start), 2), *net(start)]
+    assert len(found) == 6
+    for got, (steps, x) in zip(found, expected, strict=True):
+        np.testing.assert_allclose(got, [steps, *x.tolist()], rtol=1e-6)
+
+
+def test_a_closed_generator_never_calls_back(tmp_path):
+    done = listen(tmp_path, stubborn, 1)
+    first, error = done.stdout.splitlines()
+    assert (done.returncode, first) == (1, b"1 1 2") and b"after it was closed" in error

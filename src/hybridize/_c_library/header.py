@@ -40,6 +40,16 @@ typedef struct hz_tensor {{
 
 #endif"""
 
+# Apart from the rest, which a header from an older release may have defined already.
+_CALLBACK = """\
+#ifndef HYBRIDIZE_CALLBACK
+#define HYBRIDIZE_CALLBACK
+
+/* Takes one item of a generator, whose tensors last until it returns. Any result but 0 closes it. */
+typedef int (*hz_callback)(void *user, const hz_tensor *item);
+
+#endif"""
+
 
 def identifier(text: str) -> str:
     name = re.sub(r"\W", "_", text, flags=re.ASCII).strip("_") or "model"
@@ -62,11 +72,17 @@ def _ports(printer: Printer, array: str, names: Sequence[str], types: Sequence[T
 def _declaration(library: Library, function: LibraryEntry) -> str:
     printer, entry, routine = Printer(), function.entry, function.routine
     ports = _ports(printer, "inputs", [port.name for port in entry.inputs], routine.input_types)
-    ports += _ports(printer, "outputs", entry.output_names, routine.output_types)
+    if routine.yields:
+        summary = "Runs the generator, and calls `on_item(user, item)` with each item."
+        array, rest = "item", "hz_callback on_item, void *user"
+    else:
+        summary = "Runs the model. On success each output must be released."
+        array, rest = "outputs", "hz_tensor *outputs"
+    ports += _ports(printer, array, entry.output_names, routine.output_types)
     return (
-        f"/* Runs the model. On success each output must be released. A named size is free.{ports} */\n"
+        f"/* {summary} A named size is free.{ports} */\n"
         f"int {run_name(library, function)}({library.name}_model *model, "
-        "const hz_tensor *inputs, hz_tensor *outputs);"
+        f"const hz_tensor *inputs, {rest});"
     )
 
 
@@ -85,6 +101,8 @@ extern "C" {{
 #endif
 
 {_SHARED}
+
+{_CALLBACK}
 
 /* A model serves one thread at a time. Open one for each thread that calls it. */
 typedef struct {name}_model {name}_model;

@@ -11,19 +11,28 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from hybridize._c_library import header
-from hybridize._c_library.layout import ALIGNMENT, MOST_AXES, Library, LibraryEntry
+from hybridize._c_library import header, yielding
+from hybridize._c_library.layout import (
+    ALIGNMENT,
+    DATA,
+    KIND,
+    OWNER,
+    SHAPE,
+    TENSOR,
+    Library,
+    LibraryEntry,
+    kind_of,
+)
 from hybridize._cpu.codegen import units
 from hybridize._cpu.codegen.builder import Builder, Val
 from hybridize._cpu.driver import GraphCode
 from hybridize._cpu.runtime import abi, heap, pool
 from hybridize._cpu.runtime.abi import Status
-from hybridize._ir import Node, TensorType, dtypes
+from hybridize._ir import Node, TensorType
 from hybridize._ops.checks import Check, CheckSize
+from hybridize._ops.yielding import Yield
 
 _WEIGHTS, _ERROR, _FIRST_FREE = range(3)
-# The words of an hz_tensor. The dtype and the rank share one.
-_DATA, _KIND, _SHAPE, _OWNER, _TENSOR = 0, 1, 2, 2 + MOST_AXES, 3 + MOST_AXES
 # The bits of EBX in CPUID leaf 7, and of the state that the system saves, that each set needs.
 _NEEDS = {"avx2": (0x128, 0x6), "avx512": (0xC0030128, 0xE6)}
 
@@ -33,10 +42,6 @@ def _text(b: Builder, text: str | bytes) -> Val:
     escaped = "".join(f"\\{byte:02X}" for byte in data)
     name = "text" + hashlib.sha256(data).hexdigest()[:16]
     return b.symbol(name, f'private constant [{len(data)} x i8] c"{escaped}"')
-
-
-def _kind(type: TensorType) -> int:
-    return dtypes.ALL.index(type.dtype) | type.rank << 32
 
 
 def _result_words(module: GraphCode) -> list[int]:
@@ -59,10 +64,11 @@ class _Entry:
         self.prologue, self.main = function.plan.prologue, function.plan.main
         self.derived = _result_words(self.prologue)
         self.prologue_context = start
-        self.context = start + abi.SLOTS + len(self.prologue.slots.all)
+        self.context = start + abi.SLOTS + len(self.prologue.slots.all) + yielding.WORDS
         self.table = self.context + abi.SLOTS + len(self.main.slots.all)
         self.results = self.table + len(function.weights + function.constants + self.derived)
         self.end = self.results + self.derived[-1]
+        self.host = f"hz_host{start}"
 
     def open(self, b: Builder, model: Val, data: Val, threads: Val) -> Val:
         function, graph = self.function, self.prologue.schedule.graph
@@ -101,8 +107,11 @@ class _Entry:
                 b.call("hz_release", "void", b.load(model.at(self.results + word), "ptr"))
 
     def run(self) -> Builder:
-        b = Builder(["ptr"] * 3, "i32")
-        model, inputs, outputs = b.parameters
+        is_generator = bool(self.function.routine.yields)
+        b = Builder(["ptr"] * (3 + is_generator), "i32")
+        model, inputs, outputs = b.parameters[:3]
+        if is_generator:
+            self._listen(b, model, *b.parameters[2:])
         data = b.load(model.at(_WEIGHTS), "ptr").at(heap.HEADER, "i8")
         words, starts = self._arguments(b, model, inputs, data), _result_words(self.main)
         arguments, results = b.stack("i64", len(words) + 2), b.stack("i64", starts[-1] + 2)
@@ -118,26 +127,36 @@ class _Entry:
             )
             b.finish(status.to("i32", "trunc"))
         types = [v.type for v in self.main.schedule.graph.results]
-        count = len(self.function.routine.output_types)
+        count = len(types) - len(self.function.writes)
         for index in range(count):
-            _give(b, types[index], results.at(starts[index]), outputs.at(index * _TENSOR))
+            _give(b, types[index], results.at(starts[index]), outputs.at(index * TENSOR))
         for index, offset in enumerate(self.function.writes, count):
             _write_back(b, types[index], results.at(starts[index]), data.at(offset, "i8"))
         b.finish(0)
         return b
 
+    def _listen(self, b: Builder, model: Val, callback: Val, user: Val) -> None:
+        with b.when(callback.eq(0)):
+            b.store(_text(b, "A generator needs a callback."), model.at(_ERROR))
+            b.finish(int(Status.BAD_ARGUMENT))
+        for word, value in (
+            (abi.HOST, Val(b, "ptr", f"@{self.host}")),
+            (yielding.CALLBACK, callback),
+            (yielding.USER, user),
+            (yielding.IS_CLOSED, 0),
+        ):
+            b.store(value, model.at(self.context + word))
+
     def _arguments(self, b: Builder, model: Val, inputs: Val, data: Val) -> list[Any]:
         words: list[Any] = []
         types = self.function.routine.input_types
         for index, type in enumerate(types):
-            tensor = inputs.at(index * _TENSOR)
-            with b.when(b.load(tensor.at(_KIND)).ne(_kind(type))):
+            tensor = inputs.at(index * TENSOR)
+            with b.when(b.load(tensor.at(KIND)).ne(kind_of(type))):
                 reason = f"Input {index} must be {type.dtype} with {type.rank} axes."
                 b.store(_text(b, reason), model.at(_ERROR))
                 b.finish(int(Status.BAD_ARGUMENT))
-            words += [
-                b.load(tensor.at(word)) for word in (_DATA, *range(_SHAPE, _SHAPE + type.rank))
-            ]
+            words += [b.load(tensor.at(word)) for word in (DATA, *range(SHAPE, SHAPE + type.rank))]
         for offset, value in zip(
             self.function.variables, self.main.inputs[len(types) :], strict=True
         ):
@@ -147,28 +166,34 @@ class _Entry:
     def _reason(self, b: Builder, status: Val, site: Val) -> Val:
         reason = _text(b, "")
         for index, node in enumerate(site.step for site in self.main.sites):
-            if isinstance(node, Node) and isinstance(node.op, Check | CheckSize):
-                message = re.sub(r"\{[^{}]*\}", "...", node.op.message) or node.op.error.__name__
+            if isinstance(node, Node) and (message := _complaint(node)):
                 reason = b.select(site.eq(index), _text(b, f"{node.source}: {message}"), reason)
         for code, (_, message) in abi.FAILURES.items():
             reason = b.select(status.eq(int(code)), _text(b, message), reason)
         return reason
 
 
+def _complaint(node: Node) -> str | None:
+    """Why a graph would stop at this node."""
+    if isinstance(node.op, Check | CheckSize):
+        return re.sub(r"\{[^{}]*\}", "...", node.op.message) or node.op.error.__name__
+    return "The generator went on after it was closed." if isinstance(node.op, Yield) else None
+
+
 def _give(b: Builder, type: TensorType, result: Val, tensor: Val) -> None:
-    b.store(_kind(type), tensor.at(_KIND))
+    b.store(kind_of(type), tensor.at(KIND))
     for axis in range(type.rank):
-        b.store(b.load(result.at(2 + axis)), tensor.at(_SHAPE + axis))
+        b.store(b.load(result.at(2 + axis)), tensor.at(SHAPE + axis))
     if type.shape:
-        b.store(b.load(result), tensor.at(_OWNER))
-        b.store(b.load(result.at(1)), tensor.at(_DATA))
+        b.store(b.load(result), tensor.at(OWNER))
+        b.store(b.load(result.at(1)), tensor.at(DATA))
         return
     block = b.call("hz_new", "ptr", 8)
     with b.when(block.eq(0)):
         b.finish(int(Status.NO_MEMORY))
     b.store(b.load(result), block.at(heap.HEADER, "i8"))
-    b.store(block, tensor.at(_OWNER))
-    b.store(block.at(heap.HEADER, "i8"), tensor.at(_DATA))
+    b.store(block, tensor.at(OWNER))
+    b.store(block.at(heap.HEADER, "i8"), tensor.at(DATA))
 
 
 def _write_back(b: Builder, type: TensorType, result: Val, state: Val) -> None:
@@ -272,8 +297,8 @@ def _close(entries: list[_Entry]) -> Builder:
 def _release() -> Builder:
     b = Builder(["ptr"])
     (tensor,) = b.parameters
-    b.call("hz_release", "void", b.load(tensor.at(_OWNER), "ptr"))
-    for word in (_OWNER, _DATA):
+    b.call("hz_release", "void", b.load(tensor.at(OWNER), "ptr"))
+    for word in (OWNER, DATA):
         b.store(0, tensor.at(word))
     return b
 
@@ -297,5 +322,7 @@ def interface_unit(library: Library) -> units.Unit:
     functions = {f"{library.name}_{suffix}": builder for suffix, builder in parts.items()}
     functions |= {header.run_name(library, entry.function): entry.run() for entry in entries}
     needs = [module.unit for entry in entries for module in (entry.prologue, entry.main)]
+    hosts = {e.host: yielding.host(e.main) for e in entries if e.function.routine.yields}
     # This code runs before the CPU has been checked, so it uses no optional instructions.
-    return units.library_unit(replace(library.target, features=""), functions, needs)
+    unit = units.library_unit(replace(library.target, features=""), functions | hosts, needs)
+    return replace(unit, exports=tuple(functions))

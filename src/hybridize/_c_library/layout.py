@@ -17,12 +17,20 @@ from hybridize._errors import ArgumentError, UnsupportedError
 from hybridize._formats.hz.guards import with_guards
 from hybridize._formats.model import RANDOM_STATE, Entry, Model, Routine
 from hybridize._formats.random_state import random_state
+from hybridize._ir import TensorType, dtypes
 from hybridize._ops.checks import Print
 from hybridize._ops.op import Array
 from hybridize._ops.tensor import array_of
+from hybridize._ops.yielding import Yield
 
 MOST_AXES = 8
 ALIGNMENT = 64
+# The words of an hz_tensor. The dtype and the rank share one.
+DATA, KIND, SHAPE, OWNER, TENSOR = 0, 1, 2, 2 + MOST_AXES, 3 + MOST_AXES
+
+
+def kind_of(type: TensorType) -> int:
+    return dtypes.ALL.index(type.dtype) | type.rank << 32
 
 
 class WeightsFile:
@@ -113,6 +121,6 @@ def _routine(name: str, entry: Entry) -> Routine:
     if any(type.rank > MOST_AXES for type in routine.input_types + routine.output_types):
         raise UnsupportedError(f"A library's inputs and outputs have at most {MOST_AXES} axes.")
     for node in routine.graph.walk():
-        if node.op.runs_on_host and not isinstance(node.op, Print):
+        if node.op.runs_on_host and not isinstance(node.op, Print | Yield):
             raise UnsupportedError(f"{node.source} needs Python, which a library does not have.")
     return routine

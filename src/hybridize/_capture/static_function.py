@@ -17,7 +17,7 @@ from hybridize._capture.driver import arguments
 from hybridize._capture.guards.kinds import Guard, HasSize, SameConstant, SameObject
 from hybridize._capture.state.policy import Policy
 from hybridize._compiler.options import Options
-from hybridize._errors import ArgumentError, user_location
+from hybridize._errors import ArgumentError, CaptureError, user_location
 from hybridize._host import turns
 from hybridize._marks import transparent
 from hybridize._ops import creation, dispatch, variables
@@ -165,6 +165,8 @@ class StaticFunction:
         while True:
             version = turns.version
             entry, fetched = self.entry_for(args, kwargs)
+            if entry.stops is not None and mode.trace is not None:
+                raise CaptureError("A program cannot hold a generator. Return a list instead.")
             if entry.calls_python:
                 return self._call_with_log(entry, args, kwargs, fetched, version)
             if (result := entry.run(args, kwargs, fetched, version)) is not turns.OUTDATED:

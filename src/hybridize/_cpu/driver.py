@@ -59,7 +59,8 @@ class GraphCode:
             for values in (self.inputs, self.schedule.graph.results)
         )
         slots = len(self.slots.all)
-        return Binary(self.unit, inputs, results, self.reusable, slots, self.constants, self.sites)
+        sites = dict(enumerate(self.sites))
+        return Binary(self.unit, inputs, results, self.reusable, slots, self.constants, sites)
 
 
 @dataclass
@@ -339,7 +340,7 @@ class Driver:
         b.store(site, self.context.at(abi.FAILED_SITE))
         host = b.load(self.context.at(abi.HOST), "ptr")
         with b.when(host.ne(0)):
-            b.leave_if(b.call(host, "i64", site).ne(1), stopped)
+            b.leave_if(b.call(host, "i64", site, self.context).ne(1), stopped)
         if is_fatal:
             b.leave_if(b.value(1, "i1"), stopped)
 

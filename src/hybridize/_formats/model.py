@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from hybridize._capture.structure import Structure
-from hybridize._ir import Dim, DType, Graph, Shape, Symbol, TensorType, sizes
+from hybridize._ir import Dim, DType, Graph, Node, Shape, Symbol, TensorType, sizes
 from hybridize._ops import Tensor
 from hybridize._ops.checks import CheckSize
+from hybridize._ops.yielding import item_types, yields_in
 
 MAIN = "forward"
 # The name under which a graph reads and writes the process's random state.
@@ -44,8 +46,15 @@ class Routine:
         count = len(self.graph.parameters) - len(self.state)
         return [value.type for value in self.graph.parameters[:count]]
 
+    @functools.cached_property
+    def yields(self) -> list[Node]:
+        """If there are any, this is a generator, and its outputs are those of each item."""
+        return yields_in(self.graph)
+
     @property
     def output_types(self) -> list[TensorType]:
+        if self.yields:
+            return [_common(types) for types in zip(*map(item_types, self.yields), strict=True)]
         count = len(self.graph.results) - len(self.writes)
         return [value.type for value in self.graph.results[:count]]
 
@@ -60,6 +69,11 @@ class Routine:
                     case [((Symbol() as symbol,), scale)] if -offset // scale >= 0:
                         demanded[symbol] = -offset // scale
         return demanded
+
+
+def _common(types: Sequence[TensorType]) -> TensorType:
+    axes = zip(*(type.shape for type in types), strict=True)
+    return types[0].with_shape(dims[0] if len(set(dims)) == 1 else Symbol() for dims in axes)
 
 
 # Builds the routine for arguments of these types, in training mode or not.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from hybridize._errors import CancelledError
@@ -12,6 +12,7 @@ from hybridize._errors import CancelledError
 
 class _Thread(threading.local):
     deadline = float("inf")
+    followed: Callable[[], float] | None = None
 
 
 _thread = _Thread()
@@ -28,6 +29,21 @@ def deadline(when: float) -> Iterator[None]:
         _thread.deadline = previous
 
 
+@contextmanager
+def following(when: Callable[[], float]) -> Iterator[None]:
+    """The same for a thread that works for another one, which may move the deadline at any time."""
+    previous, _thread.followed = _thread.followed, when
+    try:
+        yield
+    finally:
+        _thread.followed = previous
+
+
+def current() -> float:
+    followed = _thread.followed
+    return _thread.deadline if followed is None else min(_thread.deadline, followed())
+
+
 def check() -> None:
-    if time.monotonic() > _thread.deadline:
+    if time.monotonic() > current():
         raise CancelledError("The graph was still running at its deadline.")

@@ -26,7 +26,7 @@ from hybridize._inspect.kernels import (
 )
 from hybridize._inspect.preserving import Snapshot
 from hybridize._inspect.saving import save_by_suffix
-from hybridize._inspect.subjects import compiled, require_callable
+from hybridize._inspect.subjects import require_callable, whole_call
 from hybridize._ir import Shape, Symbol
 from hybridize._ops.op import Array
 from hybridize._runtime.executable import Variant
@@ -239,17 +239,17 @@ def profile(model: Any = None, /, *inputs: Any, repeat: int = 10, **named_inputs
     model = require_callable(model, "profile")
     if not isinstance(repeat, int) or repeat < 1:
         raise ArgumentError(f"repeat must be a whole number of at least 1, not {repeat!r}.")
-    call, plain = compiled(model), []
+    call, plain = whole_call(model, inputs, named_inputs), []
     with Snapshot({"": model, "inputs": inputs, "named inputs": named_inputs}):
         for _ in range(2):  # a training step's first call makes the optimiser's state
-            call(*inputs, **named_inputs)
+            call()
         with Profile():
-            call(*inputs, **named_inputs)
+            call()
         for _ in range(repeat):  # in turns, so that a change in the machine's load affects both
             started = time.perf_counter()
-            call(*inputs, **named_inputs)
+            call()
             plain.append(time.perf_counter() - started)
             with result:
-                call(*inputs, **named_inputs)
+                call()
     result.repeat, result.call_seconds = repeat, statistics.median(plain)
     return result

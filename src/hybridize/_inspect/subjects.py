@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +18,7 @@ from hybridize._inspect.wording import describe, short_location
 from hybridize._ops import Tensor
 from hybridize._ops.mode import mode
 from hybridize._ops.tensor import array_of
+from hybridize._ops.yielding import Yield
 from hybridize._runtime.runner import GraphRunner
 from hybridize.nn import Parameter
 from hybridize.static import Program
@@ -55,7 +56,8 @@ class Subject:
     @property
     def python_calls(self) -> list[str]:
         nodes = self.runner.graph.walk()
-        return [describe(node.source) for node in nodes if node.op.runs_on_host]
+        calls = (node for node in nodes if node.op.runs_on_host and not isinstance(node.op, Yield))
+        return [describe(node.source) for node in calls]
 
 
 def name_of(model: Any) -> str:
@@ -89,6 +91,17 @@ def compiled(model: Any) -> Any:
     """The model if calling it runs a graph already, and otherwise a hybridized stand-in."""
     is_compiled = runs_stored_graph(model) or static_function_of(model) is not None
     return model if is_compiled else to_static(model)
+
+
+def whole_call(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Callable[[], Any]:
+    """What calls a model as a graph. A generator is run to its end, and gives a list."""
+    function = compiled(model)
+
+    def call() -> Any:
+        result = function(*args, **kwargs)
+        return list(result) if isinstance(result, Generator) else result
+
+    return call
 
 
 def subject_of(

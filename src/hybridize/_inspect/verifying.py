@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,7 +16,7 @@ from hybridize._inspect.blaming import CODE_GENERATION, Reference, guilty_kernel
 from hybridize._inspect.comparing import Tolerance, is_rounding
 from hybridize._inspect.kernels import KernelReport
 from hybridize._inspect.preserving import Snapshot
-from hybridize._inspect.subjects import compiled, require_callable
+from hybridize._inspect.subjects import require_callable, whole_call
 from hybridize._inspect.wording import counted
 from hybridize._ops import Tensor
 from hybridize._ops.replay import evaluate_graph
@@ -201,7 +200,7 @@ def verify(
     """
     model = require_callable(model, "verify")
     snapshot = Snapshot({"": model, "inputs": inputs, "named inputs": named_inputs})
-    before, call = snapshot.arrays(), functools.partial(compiled(model), *inputs, **named_inputs)
+    before, call = snapshot.arrays(), whole_call(model, inputs, named_inputs)
     with _imperatively():
         expected = _outcome(call, snapshot, gradients)
     with _Recorder() as recorder:

@@ -21,6 +21,7 @@ from hybridize._compiler.options import DEFAULTS, TO_LAST, Options
 from hybridize._errors import ArgumentError, ShapeError
 from hybridize._ir import Graph, sizes
 from hybridize._locks import new_lock
+from hybridize._ops import yielding
 from hybridize._ops.dispatch import hooks
 from hybridize._ops.op import Array
 from hybridize._ops.replay import evaluate_graph
@@ -244,6 +245,8 @@ class Executable:
                 self._use_cache, self._plain = False, None
                 for key in self._variants:
                     self._variants[key] = Variant(self, *key, False)
+        if yielding.this_thread.listener is not None:
+            yielding.this_thread.listener.rewind()
         try:
             return self.run(arrays)
         except BaseException as cause:

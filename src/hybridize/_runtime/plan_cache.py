@@ -20,6 +20,7 @@ from hybridize._host import code_cache
 from hybridize._ir import Graph
 from hybridize._ir.digest import digest
 from hybridize._ops.checks import Check, CheckSize
+from hybridize._ops.yielding import Yield
 
 # Smaller graphs go through the compiler about as fast as an entry is found and read.
 _FEWEST_NODES = 48
@@ -51,7 +52,7 @@ def entry_name(graph: Graph, backend: Backend[GeneratedCode], *settings: object)
     """None for a graph that is not cached: a small one, or one that calls Python as it runs."""
     ops = [node.op for node in graph.walk()]
     acting = (op for op in ops if op.has_effect or op.runs_on_host)
-    if len(ops) < _FEWEST_NODES or not all(type(op) in (Check, CheckSize) for op in acting):
+    if len(ops) < _FEWEST_NODES or not all(type(op) in (Check, CheckSize, Yield) for op in acting):
         return None
     if not _source_stamp() or (summary := digest(graph)) is None:
         return None

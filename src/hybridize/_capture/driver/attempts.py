@@ -16,8 +16,9 @@ from hybridize._capture.driver import aliasing, saved_structure, tracebacks
 from hybridize._capture.driver.arguments import Arguments
 from hybridize._capture.driver.entries import CacheEntry, Fetched
 from hybridize._capture.driver.finishing import Ending
+from hybridize._capture.driver.yields import Yields
 from hybridize._capture.guards.origins import Root
-from hybridize._capture.interpreter import calls
+from hybridize._capture.interpreter import calls, generators, streaming
 from hybridize._capture.results import python_calls
 from hybridize._capture.state import foreign
 from hybridize._capture.state.machine import Machine
@@ -30,6 +31,7 @@ from hybridize._locks import at_fork, new_lock
 from hybridize._ops import checks
 from hybridize._ops.mode import mode
 from hybridize._ops.scalar import Scalar
+from hybridize._ops.yielding import Yield
 
 # One capture at a time: while it runs, weights may be marked as needing gradients or not.
 lock = new_lock()
@@ -189,16 +191,22 @@ def _attempt(m: Machine, request: Request) -> CacheEntry:
             foreign.notice(m, part)
         if hasattr(type(owner), "named_modules"):
             calls.module_path(m, owner)
+        yields = Yields(m)
         try:
             result, returns = calls.call(m, request.function, args, kwargs), True
+            if generators.is_new(m, result):
+                m.is_streaming = True
+                result = streaming.stream(m, result, yields.hand_out)
         except PathEnded:
             result, returns = None, False
         aliasing.settle(m)  # first, since an error may come of taking one object for two
+        if m.is_streaming:
+            yields.require_supported(result)
         if not returns:
             _raise_if_certain(m)
             m.path, m.trace.block = m.root, m.trace.graph
         ending = Ending(m, result, returns)
-    entry = ending.entry(request.options)
+    entry = ending.entry(request.options, yields if m.is_streaming else None)
     entry.arguments = structures
     return entry
 
@@ -207,7 +215,9 @@ def _raise_if_certain(m: Machine) -> None:
     """Every path raises. Unless the graph has more to do or to say than that, raise now."""
     nodes = list(m.trace.graph.walk())
     raises = [n for n in nodes if n.source.operation == "raise" and isinstance(n.op, checks.Check)]
-    is_visible = any(isinstance(node.op, checks.Print | python_calls.Eager) for node in nodes)
+    is_visible = any(
+        isinstance(node.op, checks.Print | python_calls.Eager | Yield) for node in nodes
+    )
     if m.failure is not None and len(raises) == 1 and not is_visible:
         raise _Failed(m.failure, m)
 

@@ -6,11 +6,12 @@ import functools
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 from hybridize._autodiff.slots import GradEffects
 from hybridize._capture.atoms import Held, Keywords, Positional
 from hybridize._capture.driver.saved_state import StateUse
+from hybridize._capture.driver.yields import CapturedStream, Stop
 from hybridize._capture.guards.checking import Guards
 from hybridize._capture.results import python_calls
 from hybridize._capture.results.effects import OutsideEffect
@@ -48,14 +49,17 @@ class CacheEntry:
     took_backward: bool
     calls_python: bool
     state_use: StateUse
-    result: Structure | None = None
+    result: Structure | None = None  # of a generator: each of its items
+    stops: list[Stop] | None = None  # a generator's yields, by site
     arguments: list[Structure] = field(default_factory=list)
+
+    seeds_itself: ClassVar[bool] = False  # the default generator is neither read nor changed
 
     def __post_init__(self) -> None:
         sources = enumerate(self.sources)
         self._arguments = [i for i, s in sources if isinstance(s, Input) and s.is_argument]
         self._call_graph: Callable[..., list[Any]] = self.runner
-        self._has_effects = bool(self.effects or self.grads)
+        self._is_plain = not (self.effects or self.grads) and self.stops is None
         self._passes_gradients_on = not all(effect.is_leaf for effect in self.grads.effects)
 
     def wants_inference(self, tensors: Sequence[Tensor]) -> bool:
@@ -78,12 +82,23 @@ class CacheEntry:
         `fetched` is what `check` gave, and `version` what `turns.version` was before that.
         """
         tensors, objects, _ = fetched
-        if not self._has_effects:
+        if self._is_plain:
             inference = mode.grad_enabled and self.wants_inference(tensors)
             return self.build(Run(self._call_graph(tensors, inference), objects))
+        if self.stops is not None:
+            return CapturedStream(self, args, kwargs).items()
         turn = turns.Turn(self._written_ids(fetched), self.calls_python)
         run = turn.take(self._step, args, kwargs, fetched, version)
         return turns.OUTDATED if run is None else self.build(run)
+
+    def prepare_inputs(self, tensors: list[Tensor]) -> None:
+        """Make what `check` gave fit for the graph, in place."""
+
+    def hand_back(
+        self, run: Callable[[list[Tensor]], list[Tensor]], inputs: list[Tensor]
+    ) -> list[Any]:
+        """The results of `run(inputs)`, as the tensors that the caller works with."""
+        return run(inputs)
 
     def _written_ids(self, fetched: Fetched) -> set[int]:
         run = Run((), fetched[1])

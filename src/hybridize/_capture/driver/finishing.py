@@ -10,6 +10,7 @@ from hybridize._autodiff.slots import GradEffects
 from hybridize._capture.driver import aliasing, saved_state, saved_structure
 from hybridize._capture.driver.entries import CacheEntry
 from hybridize._capture.driver.foreign_entries import ForeignEntry
+from hybridize._capture.driver.yields import Yields
 from hybridize._capture.guards.kinds import Holds
 from hybridize._capture.guards.origins import THE_CALL
 from hybridize._capture.interpreter.library_models import require_context_restored
@@ -52,7 +53,7 @@ class Ending:
         self.grads = m.trace.grad_effects() if returns else GradEffects()
         m.trace.finish([*rebuilder.outputs, *self.grads.results])
 
-    def entry(self, options: Options) -> CacheEntry:
+    def entry(self, options: Options, yields: Yields | None) -> CacheEntry:
         m, graph = self.m, self.m.trace.graph
         used = remove_dead_code(graph)
         origins: dict[Value, Input | Tensor] = dict(m.outside.inputs)
@@ -90,7 +91,8 @@ class Ending:
             m.trace.took_backward,
             bool(m.policy.eager_results),
             self.state_use,
-            self.structure,
+            yields.saved_structure(graph) if yields and m.policy.portable else self.structure,
+            yields and yields.stops,
         )
 
     def _is_kept(self, source: Input | Tensor) -> bool:

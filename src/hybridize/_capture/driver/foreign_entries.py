@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +21,7 @@ class ForeignEntry(CacheEntry):
     """Its results are the library's tensors by the time that builders and effects see them."""
 
     front_end: FrontEnd = field(kw_only=True)
+    seeds_itself = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -31,6 +33,17 @@ class ForeignEntry(CacheEntry):
         self._call_graph = self._call
 
     def _call(self, tensors: list[Tensor], inference: bool, spent: object = None) -> list[Any]:
+        self.prepare_inputs(tensors)
+        return self.hand_back(
+            lambda cells: self.runner(cells, self.wants_inference(cells)), tensors
+        )
+
+    def hand_back(
+        self, run: Callable[[list[Tensor]], list[Tensor]], inputs: list[Tensor]
+    ) -> list[Any]:
+        return self.front_end.run(run, inputs)
+
+    def prepare_inputs(self, tensors: list[Tensor]) -> None:
         front_end = self.front_end
         if self._written:
             sources = [*map(front_end.source_of, tensors)]
@@ -41,4 +54,3 @@ class ForeignEntry(CacheEntry):
                 )
         for position in self._draws:
             tensors[position] = wrap(np.array([front_end.draw_seed(), 0], np.uint64))
-        return front_end.run(lambda cells: self.runner(cells, self.wants_inference(cells)), tensors)

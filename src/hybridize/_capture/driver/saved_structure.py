@@ -16,16 +16,24 @@ from hybridize._capture.state.stand_ins import Choice, Conflict, Content, Rows, 
 from hybridize._capture.structure import Structure, is_named_tuple
 from hybridize._errors import ArgumentError, CaptureError
 from hybridize._marks import CAPTURE_MODULES
+from hybridize._ops import creation
 from hybridize._ops.lists import UniformList
-from hybridize._ops.scalar import Scalar
+from hybridize._ops.scalar import STORAGE, Scalar
 from hybridize._ops.tensor import Tensor, value_of
 from hybridize._trees import is_dataclass_instance
 
 
 def describe(
-    m: Machine, value: object, leaves: list[Tensor], state: State | None = None
+    m: Machine,
+    value: object,
+    leaves: list[Tensor],
+    state: State | None = None,
+    keeps_numbers: bool = False,
 ) -> Structure:
-    """The structure of a value. Its leaves are added to `leaves`."""
+    """The structure of a value. Its leaves are added to `leaves`.
+
+    With `keeps_numbers`, a number is a leaf even if it is known.
+    """
     state = state or m.state
     value = m.narrowed(value)
     if isinstance(value, Tensor):
@@ -34,13 +42,16 @@ def describe(
     if type(value) is Scalar:
         leaves.append(value.tensor())
         return {"kind": "number", "type": value.kind.__name__}
+    if keeps_numbers and (kind := number_kind(value)):
+        leaves.append(creation.number(value, STORAGE[kind]))
+        return {"kind": "number", "type": kind.__name__}
     if value is None or type(value) is str or number_kind(value):
         return {"kind": "constant", "value": value}
     held = m.memory.peek((id(value), CONTENT), state) if memory.container_type(value) else None
     if type(held := m.narrowed(held)) is Rows:
         return _describe_rows(m, held, leaves)
     head, items = _open(m, value, held, state)
-    return head | {"items": [describe(m, item, leaves, state) for item in items]}
+    return head | {"items": [describe(m, item, leaves, state, keeps_numbers) for item in items]}
 
 
 def _open(m: Machine, value: Held, held: object, state: State) -> tuple[Structure, Any]:

@@ -60,7 +60,7 @@ def can_drive(m: Machine, value: Held) -> bool:
 def drive(m: Machine, generator: Generator, body: Callable[[Any], Any]) -> Held:
     """Run a generator to its end, calling `body` on what it yields. Returns what it returns."""
     frame = generator.frame
-    consumer = m.frames[-1]
+    consumer = m.frames[-1] if m.frames else frame
     returned = Exit()
 
     def on_yield(value: object, node: ast.AST) -> None:

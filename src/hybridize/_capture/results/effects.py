@@ -97,7 +97,8 @@ def changed_slots(m: Machine) -> list[tuple[Any, str, Any]]:
         is_back = (identity, key) in store.initial and identity_key(
             store.initial[identity, key]
         ) == identity_key(value)
-        if store.is_observable(owner) and not is_back:
+        # A yield may have shown the slot with another value.
+        if store.is_observable(owner) and (m.is_streaming or not is_back):
             found.append((owner, key, value))
     return found
 

@@ -129,6 +129,7 @@ class Machine:
         self.unrolling = 1
         self.has_rolled_loops = False
         self.has_run_for_real = False
+        self.is_streaming = False  # the call has given a generator, whose yields the graph makes
         self.module_paths: dict[int, str] = {}
         self.visits: set[tuple[int, int]] = set()  # of recursions over sub-modules
         self.modules: list[Any] = []

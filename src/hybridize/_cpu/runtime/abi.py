@@ -21,8 +21,8 @@ from hybridize._cpu.target import Target, host_target, named_target
 from hybridize._errors import AllocationError, IndexingError, ShapeError
 from hybridize._locks import at_fork
 
-# The words of a context, after the head of the heap's list. `HOST` is null or `i64 host(site)`,
-# which finds its data at `MESSAGE` and returns 1 to go on.
+# The words of a context, after the head of the heap's list. `HOST` is null or
+# `i64 host(site, context)`, which finds its data at `MESSAGE` and returns 1 to go on.
 # `OFFER` is null or a record that starts with `void offer(record)`, which the graph calls before it
 # first looks for a block to write over.
 HOST, MESSAGE, THREADS, LAST_POLL, FAILED_SITE, OFFER, SLOTS = range(4, 11)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import types
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -48,19 +48,18 @@ def _view(address: int, shape: Sequence[int], dtype: DType) -> Array:
 class _Callback:
     """Answers the sites of one context. It holds no reference to the context, which can then go."""
 
-    def __init__(self, sites: Sequence[Site] | None, words: Any) -> None:
+    def __init__(self, sites: Mapping[int, Site], words: Any) -> None:
         self.sites, self.words = sites, words
         self.error: BaseException | None = None
         self.monitor: Monitor | None = None
 
     def answer(self, index: int) -> None:
-        """Code from the cache has only checks, and stops after one whatever the answer."""
+        """Code from the cache has no sites for its checks, and stops after one whatever the answer."""
         if index == abi.POLL:
             deadlines.check()
             return
-        if self.sites is None:
+        if (site := self.sites.get(index)) is None:
             return
-        site = self.sites[index]
         message = ctypes.cast(self.words[abi.MESSAGE], ctypes.POINTER(ctypes.c_int64))
         at, arrays = len(site.symbols), []
         for value in site.values:
@@ -117,7 +116,7 @@ class Context:
 
     words: Any = ()  # for `__del__`, if the constructor is interrupted
 
-    def __init__(self, sites: Sequence[Site] | None, slots: int) -> None:
+    def __init__(self, sites: Mapping[int, Site], slots: int) -> None:
         self._release = abi.runtime().release
         self.words = (ctypes.c_int64 * (abi.SLOTS + slots))()
         self.address = ctypes.addressof(self.words)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -14,15 +14,17 @@ from hybridize._cpu.runtime import abi, bridge
 from hybridize._cpu.runtime.abi import Status
 from hybridize._cpu.runtime.callbacks import Context, Site
 from hybridize._host import threads
+from hybridize._ir import Block, Node, Source, TensorType, Value
 from hybridize._ops.checks import Check, CheckSize
 from hybridize._ops.op import Array
+from hybridize._ops.yielding import Yield
 
 _MOST_CACHED_BYTES = 4 << 20  # of constants
 
 
 @dataclass
 class Binary:
-    """All that it takes to run a compiled graph. That from the cache has no `sites`."""
+    """All that it takes to run a compiled graph. That from the cache has `sites` only for yields."""
 
     unit: units.Unit | units.Cached
     inputs: bridge.Kinds
@@ -31,16 +33,16 @@ class Binary:
     reusable: Sequence[int]
     slots: int
     constants: Sequence[Array]
-    sites: Sequence[Site] | None
+    sites: Mapping[int, Site]
 
     def load(self) -> LoadedGraph:
         return LoadedGraph(self)
 
     def record(self) -> Record | None:
-        assert isinstance(self.unit, units.Unit) and self.sites is not None
-        steps = (site.step for site in self.sites)
-        only_checks = all(type(getattr(step, "op", None)) in (Check, CheckSize) for step in steps)
-        if not only_checks or sum(array.nbytes for array in self.constants) > _MOST_CACHED_BYTES:
+        assert isinstance(self.unit, units.Unit)
+        ops = {index: getattr(site.step, "op", None) for index, site in self.sites.items()}
+        is_plain = all(type(op) in (Check, CheckSize, Yield) for op in ops.values())
+        if not is_plain or sum(array.nbytes for array in self.constants) > _MOST_CACHED_BYTES:
             return None
         return {
             "units": [[u.key, u.exports, [n.key for n in u.needs]] for u in self.unit.closure()],
@@ -49,6 +51,11 @@ class Binary:
             "reusable": self.reusable,
             "slots": self.slots,
             "constants": [(a.dtype.str, a.shape, a.tobytes().hex()) for a in self.constants],
+            "yields": [
+                (i, op.site, op.draws, [(v.dtype.str, v.type.rank) for v in self.sites[i].values])
+                for i, op in ops.items()
+                if isinstance(op, Yield)
+            ],
         }
 
     @staticmethod
@@ -61,7 +68,17 @@ class Binary:
             np.frombuffer(bytes.fromhex(data), dtype).reshape(shape)
             for dtype, shape, data in record["constants"]
         ]
-        return Binary(unit, inputs, results, record["reusable"], record["slots"], constants, None)
+        sites = {i: _yield_site(Yield(*fields), kinds) for i, *fields, kinds in record["yields"]}
+        return Binary(unit, inputs, results, record["reusable"], record["slots"], constants, sites)
+
+
+def _yield_site(op: Yield, kinds: Sequence[tuple[str, int]]) -> Site:
+    """The host needs only the dtypes and ranks of a yield's operands."""
+    block = Block()
+    types = [TensorType(np.dtype(dtype), (2,) * rank) for dtype, rank in kinds]
+    node = Node(op, tuple(Value(type, block) for type in types), Source("yield"))
+    node.results = tuple(Value(type, block) for type in op.infer(*types))
+    return Site(node, (), node.operands)
 
 
 def dense(array: Array) -> Array:

@@ -26,7 +26,7 @@ _STORED_NAMES = """
     broadcast_to check check_size concat constant conv2d conv2d_weight_grad conv_transpose2d
     cumulative elementwise flat_nonzero gelu if iota layer_norm log_softmax matmul pad pool2d
     pool2d_grad print reduce reshape scatter size slice softmax take transpose update_slice where
-    while
+    while yield
 """
 STORED_OPS = {name: OPS[name] for name in _STORED_NAMES.split()}
 _OP_NAMES = {op: name for name, op in STORED_OPS.items()}

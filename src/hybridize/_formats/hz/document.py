@@ -20,6 +20,7 @@ from hybridize._ops.creation import Constant
 from hybridize._ops.op import Array
 from hybridize._ops.scalar import STORAGE
 from hybridize._ops.tensor import array_of, wrap
+from hybridize._ops.yielding import item_types
 from hybridize._version import __version__
 
 FORMAT = "hybridize"
@@ -49,7 +50,7 @@ def write_document(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:
         raise Malformed(f"the name {clashes[0]!r} of a tensor is reserved")
     document = {
         "format": FORMAT,
-        "version": schema.VERSION,
+        "version": _version_for(model),
         "producer": f"hybridize {__version__}",
         "state_dict": model.keys,
         "trainable": sorted(model.trainable),
@@ -60,6 +61,12 @@ def write_document(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:
     }
     arrays = {name: array_of(tensor) for name, tensor in model.tensors.items()}
     return document, arrays | {name: op.value for op, name in store.names.items()}
+
+
+def _version_for(model: Model) -> int:
+    """The oldest version that can hold a model, so that older releases open what they can run."""
+    routines = (routine for entry in model.entries.values() for routine in entry.routines)
+    return 2 if any(routine.yields for routine in routines) else 1
 
 
 def _write_entry(entry: Entry, store: ConstantStore) -> dict[str, Any]:
@@ -128,7 +135,8 @@ def same_interface(a: Routine, b: Routine) -> bool:
         return [(type.dtype, type.rank) for type in types]
 
     pairs = ((a.input_types, b.input_types), (a.output_types, b.output_types))
-    return all(outline(first) == outline(second) for first, second in pairs)
+    is_same_kind = bool(a.yields) == bool(b.yields)
+    return is_same_kind and all(outline(first) == outline(second) for first, second in pairs)
 
 
 def _read_routine(record: Any, tensors: dict[str, Tensor], arrays: Mapping[str, Array]) -> Routine:
@@ -145,7 +153,11 @@ def _read_routine(record: Any, tensors: dict[str, Tensor], arrays: Mapping[str, 
                 raise Malformed(
                     f"the tensor {name!r} is {stored}, but the graph needs {value.type}"
                 )
-    return Routine(graph, state, writes, is_stored=True)
+    routine = Routine(graph, state, writes, is_stored=True)
+    items = {tuple((t.dtype, t.rank) for t in item_types(node)) for node in routine.yields}
+    if len(items) > 1 or (items and len(graph.results) != len(writes)):
+        raise Malformed("its generator yields items of different types, or has results too")
+    return routine
 
 
 def _check_structure(structure: Structure, types: list[TensorType], has_rows: bool) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import reprlib
 from typing import Any, TypeVar
 
-VERSION = 1
+VERSION = 2
 
 MAX_JSON_BYTES = 1 << 28
 MAX_NESTING = 64  # of regions, of argument structure, and of tuples in an attribute

@@ -108,6 +108,9 @@ def with_outputs(entries: dict[str, Entry], names: list[str], source: str) -> di
 
 
 def _selected(entry: Entry, names: list[str]) -> Entry:
+    if any(routine.yields for routine in entry.routines):
+        raise ArgumentError("The outputs of a generator cannot be chosen. It yields whole items.")
+
     def select(routine: Routine | None) -> Routine | None:
         if routine is not None:
             results = routine.graph.results

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import io
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -14,6 +15,7 @@ from hybridize._formats.hz.archive import read_archive, write_archive
 from hybridize._formats.model import MAIN, RANDOM_STATE, Entry, Model, Port, Routine
 from hybridize._formats.random_state import random_state
 from hybridize._formats.running.entry_call import EntryCall
+from hybridize._formats.running.stored_stream import StoredStream
 from hybridize._host.probes import Fact, Probe
 from hybridize._ir import TensorType, dtypes
 from hybridize._marks import trusted
@@ -61,6 +63,9 @@ class _Contents:
         if RANDOM_STATE in names or not all(map(state.__contains__, names)):
             # A graph that was built late may have brought constants of its own.
             state = self.model.tensors | state | {RANDOM_STATE: random_state()}
+        if routine.yields:
+            build = list if flat else functools.partial(structure.unflatten, function.results)
+            return StoredStream(function.runner(routine), routine, inputs, state, build).items()
         outputs = function.run(routine, inputs, state, training)
         return outputs if flat else structure.unflatten(function.results, outputs)
 
@@ -101,7 +106,7 @@ class EntryPoint:
         return self.model._call(self.name, args, kwargs, False)
 
     def flat(self, /, *args: Any, **kwargs: Any) -> list[Tensor]:
-        """The same call, giving one tensor for each of `outputs`."""
+        """The same call, giving one tensor for each of `outputs`. A generator yields such lists."""
         outputs: list[Tensor] = self.model._call(self.name, args, kwargs, True)
         return outputs
 
@@ -112,6 +117,11 @@ class EntryPoint:
         if routine is None:
             return [_spec(port) for port in ports]
         return _specs(routine, routine.input_types, [port.name for port in ports])
+
+    @property
+    def is_generator(self) -> bool:
+        routine = self.model._program.functions[self.name].last_used
+        return routine is not None and bool(routine.yields)
 
     @property
     def _unused(self) -> set[str]:

@@ -58,6 +58,11 @@ def export_onnx(model: Model) -> Any:
 
 
 def _require_exportable(model: Model, routine: Routine) -> None:
+    if routine.yields:
+        raise UnsupportedError(
+            "This model is a generator, but an ONNX model cannot yield. Return a list of the "
+            "items, or save as .hz."
+        )
     written = [name for name in routine.writes if name != RANDOM_STATE]
     if written:
         raise UnsupportedError(
