@@ -39,7 +39,10 @@ class StoredStream(Stream):
 
     def start(self) -> tuple[Executable, list[Array]]:
         self.seen = {name: array_of(self.state[name]) for name in self.routine.state}
-        return self.runner.executable, [*self.inputs, *map(self.seen.__getitem__, self.routine.state)]
+        return self.runner.executable, [
+            *self.inputs,
+            *map(self.seen.__getitem__, self.routine.state),
+        ]
 
     def item(self, op: Yield, arrays: Sequence[Array]) -> Any:
         if op.draws:
