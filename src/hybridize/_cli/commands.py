@@ -37,14 +37,41 @@ def run(
     out: Annotated[
         Path | None, typer.Option("--out", "-o", help="Write the outputs to a .npz file.")
     ] = None,
+    prompt: Annotated[str | None, typer.Option(help="What a text model is to answer.")] = None,
+    raw: Annotated[
+        bool, typer.Option("--raw", help="Continue the prompt, without the chat template.")
+    ] = False,
+    max_tokens: Annotated[
+        int | None, typer.Option("--max-tokens", "--max-new-tokens", help="The longest answer.")
+    ] = None,
+    temperature: Annotated[float, typer.Option(help="0 picks the likeliest token.")] = 0.0,
+    top_p: Annotated[float, typer.Option(help="Sample from this share of the probability.")] = 1.0,
+    seed: Annotated[int | None, typer.Option(help="Makes sampling repeatable.")] = None,
+    stop: Annotated[list[str] | None, typer.Option(help="End the answer before this text.")] = None,
 ) -> None:
-    """Run a model on inputs from files."""
-    from hybridize._cli import results
+    """Run a model on inputs from files, or a text model on a prompt."""
+    from hybridize._cli import results, text
     from hybridize._cli.inputs import arguments, is_image
+    from hybridize._text.model import why_not_text
+    from hybridize._text.settings import Settings
 
+    settings = Settings(max_tokens, temperature, top_p, seed, tuple(stop or ()))
+    if prompt is not None:
+        if files or expect or out:
+            raise typer.BadParameter("--prompt takes the place of input files, --expect and --out.")
+        point = open_model(model, params, inputs, outputs).entry_point(entry)
+        return text.answer(point, prompt, settings, raw)
+    if raw or settings != Settings(temperature=0, top_p=1):
+        raise typer.BadParameter("The settings for text need a --prompt.")
     if out and out.suffix.lower() != ".npz":
         raise typer.BadParameter(f"--out writes a .npz file, so it cannot be named {out.name}.")
     point, paths = open_model(model, params, inputs, outputs).entry_point(entry), files or []
+    if point.is_generator:
+        if expect or out:
+            raise typer.BadParameter("--expect and --out do not take the items of a generator.")
+        if not paths and not why_not_text(point):
+            raise typer.BadParameter("This is a text model. Give it a --prompt.")
+        return results.show_items(point, arguments(point, paths))
     has_images = bool(paths) and all(map(is_image, paths))
     calls = [[path] for path in paths] if has_images and len(point.inputs) == 1 else [paths]
     if len(calls) > 1 and (expect or out):
@@ -101,15 +128,17 @@ def bench(
 ) -> None:
     """Measure a model's latency, and its time by kernel."""
     from hybridize._cli.inputs import example
+    from hybridize._inspect.subjects import whole_call
 
     point = open_model(model, params, inputs, outputs).entry_point(entry)
     arrays = example(point, files)
-    point.flat(*arrays)
+    call = whole_call(point, arrays, {}) if point.is_generator else lambda: point.flat(*arrays)
+    call()
     times: list[float] = []
     end = time.perf_counter() + seconds
     while len(times) < 3 or time.perf_counter() < end:
         start = time.perf_counter()
-        point.flat(*arrays)
+        call()
         times.append(1e3 * (time.perf_counter() - start))
     print(
         f"inputs {', '.join(str(array.shape) for array in arrays)}; {hz.get_num_threads()} threads"
@@ -132,8 +161,18 @@ def convert(
     outputs: Outputs = None,
     entry: Entry = None,
 ) -> None:
-    """Convert a model to .hz or ONNX."""
-    loaded = open_model(model, params, inputs, outputs)
+    """Convert a model to .hz or ONNX.
+
+    MODEL may also be a language model of transformers: its name on the hub, or its folder.
+    """
+    from hybridize._cli import text
+
+    if params or inputs or outputs or not text.names_language_model(model):
+        loaded = open_model(model, params, inputs, outputs)
+    elif out.suffix.lower() != ".hz":
+        raise typer.BadParameter(f"A text model is a .hz file, so it cannot be named {out.name}.")
+    else:
+        loaded = text.from_transformers(model)
     hz.save(loaded.entry_point(entry) if entry else loaded, out)
     print(f"Wrote {out}")
 

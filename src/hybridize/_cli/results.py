@@ -5,13 +5,16 @@ from __future__ import annotations
 import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from hybridize._cli.inputs import read_arrays
 from hybridize._errors import ArgumentError
 from hybridize._files import atomic_write
+from hybridize._formats.running.module import EntryPoint
 from hybridize._ops.op import Array
+from hybridize._printable import printable_lines
 from hybridize._serve.classes import likeliest_classes
 
 
@@ -25,6 +28,15 @@ def describe(
         else:
             yield f"{name}: {array.dtype} {array.shape}"
             yield np.array2string(array, threshold=200, precision=6)
+
+
+def show_items(point: EntryPoint, arguments: Sequence[Array]) -> None:
+    """Print each item of a generator as it comes."""
+    names = [str(spec.name) for spec in point.outputs]
+    items: Any = point.flat(*arguments)
+    for tensors in items:
+        named = {name: tensor.numpy() for name, tensor in zip(names, tensors, strict=True)}
+        print(printable_lines("\n".join(describe(named, point.model.labels, False))), flush=True)
 
 
 def write(outputs: dict[str, Array], path: Path) -> None:

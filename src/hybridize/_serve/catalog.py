@@ -13,7 +13,7 @@ from hybridize._errors import ArgumentError
 from hybridize._formats import model_names
 from hybridize._formats.model import MAIN
 from hybridize._formats.running.module import LoadedModel
-from hybridize._serve.endpoints import Endpoint, GraphEndpoint, PythonEndpoint, log
+from hybridize._serve.endpoints import Endpoint, PythonEndpoint, TextEndpoint, endpoint_of, log
 from hybridize._serve.limits import Limits
 
 _POLL_SECONDS = 0.5
@@ -108,7 +108,7 @@ class Served:
             points = {name: loaded.entry_point(self.origin.entry)}
         else:
             points = {name if e == MAIN else f"{name}.{e}": loaded.entry_point(e) for e in entries}
-        return {key: GraphEndpoint(key, point, self.limits) for key, point in points.items()}
+        return {key: endpoint_of(key, point, self.limits) for key, point in points.items()}
 
     def _stamp(self) -> object:
         """Something that changes when the model's file or its weights do."""
@@ -159,6 +159,10 @@ class Catalog:
 
     def names(self) -> list[str]:
         return [name for served in self.models for name in served.endpoints]
+
+    def text_endpoints(self) -> list[TextEndpoint]:
+        endpoints = (e for served in self.models for e in served.endpoints.values())
+        return [endpoint for endpoint in endpoints if isinstance(endpoint, TextEndpoint)]
 
     def find(self, name: str) -> tuple[str, Endpoint] | None:
         """The name of the model that has this endpoint, and the endpoint."""

@@ -5,17 +5,19 @@ from __future__ import annotations
 import inspect
 import logging
 import threading
+import time
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from hybridize._capture.spec import InputSpec
 from hybridize._errors import HybridizeError
-from hybridize._formats.model import Port
+from hybridize._formats.model import Port, Routine
 from hybridize._formats.running.module import EntryPoint, LoadedModel
 from hybridize._ir import TensorType
 from hybridize._ops.op import Array
 from hybridize._serve.limits import Limits, Refusal, public_text
 from hybridize._serve.served_graph import ServedGraph
+from hybridize._text.model import TextModel, why_not_text
 from hybridize.nn import Module
 
 log = logging.getLogger("hybridize.serve")
@@ -97,13 +99,31 @@ class GraphEndpoint(Endpoint):
         self.source = self.function.source
         self.unused = self.function.unused
         self.labels, self.preprocess = point.model.labels, point.model.preprocess
-        if entry.inference is None:
+        self._prepare(entry.inference)
+
+    def _prepare(self, routine: Routine | None) -> None:
+        if routine is None:
             self._defer()
         else:
-            self.ports = self._add(ServedGraph(point, entry.inference, limits)).inputs
+            self.ports = self._add(ServedGraph(self.point, routine, self.limits)).inputs
 
     def _build(self, types: list[TensorType]) -> ServedGraph:
         return ServedGraph(self.point, self.function.routine(types, False), self.limits)
+
+
+class TextEndpoint(GraphEndpoint):
+    """A text model. `writer` serves OpenAI's routes, where the context bounds the memory."""
+
+    def _prepare(self, routine: Routine | None) -> None:
+        assert routine is not None
+        self.text, self.created = TextModel(self.point), int(time.time())
+        self.writer = ServedGraph(self.point, routine, self.limits, is_bounded=False)
+        self.ports, self.outputs = self.writer.inputs, self.writer.outputs
+        log.info("%s writes text, with a context of %d tokens.", self.name, self.text.context)
+
+
+def endpoint_of(name: str, point: EntryPoint, limits: Limits) -> GraphEndpoint:
+    return (GraphEndpoint if why_not_text(point) else TextEndpoint)(name, point, limits)
 
 
 class PythonEndpoint(Endpoint):

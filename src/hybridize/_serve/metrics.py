@@ -28,6 +28,9 @@ class Metrics:
             registry=registry,
             buckets=[1 << n for n in range(9)],
         )
+        self.items = Counter(
+            "hybridize_items", "Items and tokens from generators.", ["model"], registry=registry
+        )
         self.pending = Gauge(
             "hybridize_pending_requests", "Requests being handled.", ["model"], registry=registry
         )

@@ -50,10 +50,13 @@ _REQUEST = _object(
 )
 _REPLY = _object(["model_name", "outputs"], model_name=_STRING, id=_STRING, outputs=_array(_TENSOR))
 _FORM = {"multipart/form-data": {"schema": _object([], data=_BYTES["schema"])}}
+_TEXT = _json(_OBJECT) | {"text/event-stream": {"schema": _STRING}}
 # The request's and the reply's content, by the route's name.
 _CONTENT = {
     "infer": (_json(_REQUEST) | {"application/octet-stream": _BYTES}, _json(_REPLY)),
     "predict": (_json({}) | _FORM | {"application/octet-stream": _BYTES}, _json({})),
+    "complete": (_json(_object(["model", "prompt"], model=_STRING)), _TEXT),
+    "chat": (_json(_object(["model", "messages"], model=_STRING, messages=_array(_OBJECT))), _TEXT),
 }
 
 
@@ -68,7 +71,9 @@ def _operation(route: Route, models: list[str], is_guarded: bool) -> dict[str, A
     if route.name in _CONTENT:
         request, responses["200"]["content"] = _CONTENT[route.name]
         operation["requestBody"] = {"required": True, "content": request}
-        error = _json(_object(["error"], error=_STRING))
+        error = _json(
+            _object(["error"], error=_OBJECT if route.path.startswith("/v1/") else _STRING)
+        )
         responses |= {k: {"description": text, "content": error} for k, text in _REFUSALS.items()}
     return operation | ({"security": [{"token": []}]} if is_guarded else {})
 
@@ -77,7 +82,7 @@ def describe(
     routes: Sequence[Route], models: list[str], guarded: Sequence[Route]
 ) -> dict[str, Any]:
     paths = {
-        route.path: {
+        route.path_format: {
             method.lower(): _operation(route, models, route in guarded)
             for method in sorted((route.methods or set()) - {"HEAD"})
         }

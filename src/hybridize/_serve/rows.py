@@ -78,6 +78,8 @@ class _Decomposing(Replay):
 
 def prove(routine: Routine) -> Batching | str:
     """How requests can be joined, or why they cannot."""
+    if routine.yields:
+        return "it is a generator"
     if routine.writes:
         return "it draws random numbers or changes its own state"
     leading = [type.shape[0] if type.shape else 1 for type in routine.input_types]

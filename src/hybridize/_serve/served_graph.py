@@ -7,10 +7,12 @@ import dataclasses
 import functools
 import threading
 import time
-from collections.abc import Hashable, Sequence
+import weakref
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
+from hybridize._array.generator import Generator
 from hybridize._capture.spec import spec_of
 from hybridize._errors import AllocationError, CancelledError, HybridizeError
 from hybridize._formats.model import RANDOM_STATE, Port, Routine
@@ -25,12 +27,17 @@ from hybridize._serve import memory, rows
 from hybridize._serve.limits import Limits, Refusal, public_text, too_late
 
 _WARMING_SECONDS = 1.0
-# Entry points share their buffers, and all models the random state.
-_writing = threading.Lock()
+# A model's entry points share its buffers, and all models the random state.
+_writing: weakref.WeakKeyDictionary[object, threading.Lock] = weakref.WeakKeyDictionary()
+_drawing = threading.Lock()
 
 
 class ServedGraph:
-    def __init__(self, point: EntryPoint, routine: Routine, limits: Limits) -> None:
+    """Without `is_bounded`, the caller vouches for the memory that its inputs need."""
+
+    def __init__(
+        self, point: EntryPoint, routine: Routine, limits: Limits, is_bounded: bool = True
+    ) -> None:
         function = point.model._program.functions[point.name]
         self.limits, self.source, self.writes = limits, function.source, routine.writes
         known = routine.demanded_sizes()
@@ -46,18 +53,24 @@ class ServedGraph:
         self.batching = None if isinstance(proof, str) else proof
         self.unbatched_because = proof if isinstance(proof, str) else None
 
-        graph = memory.bounded(routine.graph, limits.memory)
+        self.is_generator = bool(routine.yields)
+        own = _writing.setdefault(point.model._program, threading.Lock())
+        self.locks = [own] if set(self.writes) - {RANDOM_STATE} else []
+        self.locks += [_drawing] if RANDOM_STATE in self.writes and not self.is_generator else []
+
+        graph = memory.bounded(routine.graph, limits.memory) if is_bounded else routine.graph
         ops = [node.op for node in graph.walk()]
         self.has_loop = any(isinstance(op, control.While) for op in ops)
         raised = {op.error for op in ops if isinstance(op, checks.Check | checks.CheckSize)}
         self.complaints: tuple[type[BaseException], ...] = (HybridizeError, *raised)
         tensors = point.model._program.model.tensors | point.model._state()
         self.state = {**tensors, RANDOM_STATE: random_state()}
-        self.cells = [self.state[name] for name in routine.state]
+        self.reads = routine.state
         self.executable = function.runner(dataclasses.replace(routine, graph=graph)).executable
-        self.footprint = functools.lru_cache(256)(
-            memory.Footprint(graph, self.executable.plan.main)
-        )
+        self.footprint: Callable[[memory.Shapes], int] = lambda shapes: 0
+        if is_bounded:  # this needs the compiler, even if the code is in the cache
+            footprint = memory.Footprint(graph, self.executable.plan.main)
+            self.footprint = functools.lru_cache(256)(footprint)
         self._warm()
 
     def _warm(self) -> None:
@@ -67,7 +80,7 @@ class ServedGraph:
         if self.footprint(tuple(array.shape for array in arrays)) <= self.limits.memory:
             stop = time.monotonic() + _WARMING_SECONDS
             with contextlib.suppress(*self.complaints), deadlines.deadline(stop):
-                self.executable([*arrays, *(array_of(cell) for cell in self.cells)])
+                self.executable([*arrays, *(array_of(self.state[name]) for name in self.reads)])
 
     def accepts(self, arrays: Sequence[Array]) -> bool:
         return all(
@@ -106,21 +119,24 @@ class ServedGraph:
         return self.footprint(shapes) <= self.limits.memory
 
     def run(self, arrays: Sequence[Array], deadline: float) -> list[Array]:
+        """The outputs. A generator has none, and gives its items to the thread's listener."""
+        state, count = self.state, 0 if self.is_generator else len(self.outputs)
+        if self.is_generator:  # it may run for long, so it draws from a stream of its own
+            state = state | {RANDOM_STATE: Generator()._state}
         try:
-            with (
-                deadlines.deadline(deadline),
-                _writing if self.writes else contextlib.nullcontext(),
-            ):
-                results = self.executable([*arrays, *(array_of(cell) for cell in self.cells)])
-                for name, new in zip(self.writes, results[len(self.outputs) :], strict=True):
-                    self.state[name]._assign(wrap(new))
+            with deadlines.deadline(deadline), contextlib.ExitStack() as held:
+                for lock in self.locks:
+                    held.enter_context(lock)
+                results = self.executable([*arrays, *(array_of(state[n]) for n in self.reads)])
+                for name, new in zip(self.writes, results[count:], strict=True):
+                    state[name]._assign(wrap(new))
         except CancelledError:
             raise too_late() from None
         except self.complaints as error:
             status = 413 if isinstance(error, AllocationError) else 400
             text = f"{self._described(arrays)} was rejected: {public_text(error, self.source)}"
             raise Refusal(status, text) from None
-        return results[: len(self.outputs)]
+        return results[:count]
 
     def run_joined(self, requests: Sequence[Sequence[Array]], deadline: float) -> list[list[Array]]:
         """The outputs of each request. All have one `grouping` key."""

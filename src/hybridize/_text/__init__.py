@@ -1,0 +1,1 @@
+"""Text models: a generator of token ids in a file, with its tokenizer and chat template."""
