@@ -41,33 +41,48 @@ class RecaptureWarning(UserWarning):
 
 @overload
 def to_static(
-    fn: Callable[..., Any], input_spec: Any = None, precision: str = "float32"
+    fn: Callable[..., Any],
+    input_spec: Any = None,
+    precision: str = "float32",
+    weights: str | None = None,
 ) -> StaticFunction: ...
 @overload
 def to_static(
-    fn: None = None, input_spec: Any = None, precision: str = "float32"
+    fn: None = None, input_spec: Any = None, precision: str = "float32", weights: str | None = None
 ) -> Callable[[Callable[..., Any]], StaticFunction]: ...
 def to_static(
-    fn: Callable[..., Any] | None = None, input_spec: Any = None, precision: str = "float32"
+    fn: Callable[..., Any] | None = None,
+    input_spec: Any = None,
+    precision: str = "float32",
+    weights: str | None = None,
 ) -> Any:
     """A callable that captures `fn` as one graph on first use, and from then on runs native code.
 
     It gives what `fn` gives, or raises `CaptureError`. It is also a decorator, with or without
-    arguments. `input_spec` has an `InputSpec` for each argument.
+    arguments. `input_spec` has an `InputSpec` for each argument. `weights` names a narrow form,
+    such as "int8", in which inference keeps the large weights.
     """
     if fn is None:
-        Options(precision=precision)  # a mistake shows at the decorator's line
-        return functools.partial(to_static, input_spec=input_spec, precision=precision)
+        Options(precision=precision, weights=weights)  # a mistake shows at the decorator's line
+        return functools.partial(
+            to_static, input_spec=input_spec, precision=precision, weights=weights
+        )
     if not callable(fn):
         raise ArgumentError(f"to_static needs a function or a module, not a {type(fn).__name__}.")
     return StaticFunction(
-        fn.function if isinstance(fn, StaticFunction) else fn, input_spec, precision
+        fn.function if isinstance(fn, StaticFunction) else fn, input_spec, precision, weights
     )
 
 
 @transparent
 class StaticFunction:
-    def __init__(self, function: Any, input_spec: Any = None, precision: str = "float32") -> None:
+    def __init__(
+        self,
+        function: Any,
+        input_spec: Any = None,
+        precision: str = "float32",
+        weights: str | None = None,
+    ) -> None:
         for name in (
             functools.WRAPPER_ASSIGNMENTS
             if isinstance(function, types.FunctionType | types.MethodType)
@@ -76,7 +91,7 @@ class StaticFunction:
             setattr(self, name, getattr(function, name))
         self.__wrapped__ = self.function = function
         self.input_spec = input_spec
-        self.options = Options(precision=precision)
+        self.options = Options(precision=precision, weights=weights)
         self.captures = 0
         self.policy = Policy()
         self.entries: tuple[CacheEntry, ...] = ()
@@ -107,7 +122,12 @@ class StaticFunction:
             found = getattr(found, part, None)
         if found is self:
             return self.__qualname__
-        return StaticFunction, (self.function, self.input_spec, self.precision)
+        return StaticFunction, (
+            self.function,
+            self.input_spec,
+            self.precision,
+            self.options.weights,
+        )
 
     if not TYPE_CHECKING:
 
@@ -147,7 +167,9 @@ class StaticFunction:
             return _call_imperatively(self.function, args, kwargs)
         if builder := variables.builder_of(args):
             # A graph of its own, in which dropout and batch norm can follow a test clone.
-            twin = StaticFunction(self.function, self.input_spec, self.precision)
+            twin = StaticFunction(
+                self.function, self.input_spec, self.precision, self.options.weights
+            )
             with variables.capturing_for(builder):
                 return builder.call(twin._call_slowly, (args, kwargs), {})
         machine = getattr(mode.trace, "m", None)

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 import hybridize as hz
-from hybridize._cli.options import Entry, Files, Inputs, Model, Outputs, Params, open_model
+from hybridize._cli.options import Entry, Files, Inputs, Model, Outputs, Params, Weights, open_model
 from hybridize._printable import printable_lines
 
 
@@ -28,6 +28,7 @@ def run(
     inputs: Inputs = None,
     outputs: Outputs = None,
     entry: Entry = None,
+    weights: Weights = None,
     expect: Annotated[
         Path | None, typer.Option(help="Compare with the outputs recorded in this file.")
     ] = None,
@@ -59,13 +60,13 @@ def run(
     if prompt is not None:
         if files or expect or out:
             raise typer.BadParameter("--prompt takes the place of input files, --expect and --out.")
-        point = open_model(model, params, inputs, outputs).entry_point(entry)
+        point = open_model(model, params, inputs, outputs, weights).entry_point(entry)
         return text.answer(point, prompt, settings, raw)
     if raw or settings != Settings(temperature=0, top_p=1):
         raise typer.BadParameter("The settings for text need a --prompt.")
     if out and out.suffix.lower() != ".npz":
         raise typer.BadParameter(f"--out writes a .npz file, so it cannot be named {out.name}.")
-    point, paths = open_model(model, params, inputs, outputs).entry_point(entry), files or []
+    point, paths = open_model(model, params, inputs, outputs, weights).entry_point(entry), files or []
     if point.is_generator:
         if expect or out:
             raise typer.BadParameter("--expect and --out do not take the items of a generator.")
@@ -97,6 +98,7 @@ def inspect(
     inputs: Inputs = None,
     outputs: Outputs = None,
     entry: Entry = None,
+    weights: Weights = None,
     out: Annotated[
         Path | None,
         typer.Option("--out", "-o", help="Write a .txt, .json, .dot, .svg or .html file."),
@@ -105,7 +107,7 @@ def inspect(
     """Show what the compiler fused, what it did not, and why."""
     from hybridize._cli.inputs import example
 
-    point = open_model(model, params, inputs, outputs).entry_point(entry)
+    point = open_model(model, params, inputs, outputs, weights).entry_point(entry)
     report = hz.explain(point, *example(point, files))
     if out:
         report.save(out)
@@ -119,6 +121,7 @@ def bench(
     inputs: Inputs = None,
     outputs: Outputs = None,
     entry: Entry = None,
+    weights: Weights = None,
     seconds: Annotated[
         float, typer.Option(min=0, help="How long to measure the latency for.")
     ] = 2.0,
@@ -130,7 +133,7 @@ def bench(
     from hybridize._cli.inputs import example
     from hybridize._inspect.subjects import whole_call
 
-    point = open_model(model, params, inputs, outputs).entry_point(entry)
+    point = open_model(model, params, inputs, outputs, weights).entry_point(entry)
     arrays = example(point, files)
     call = whole_call(point, arrays, {}) if point.is_generator else lambda: point.flat(*arrays)
     call()
@@ -160,19 +163,21 @@ def convert(
     inputs: Inputs = None,
     outputs: Outputs = None,
     entry: Entry = None,
+    weights: Weights = None,
 ) -> None:
     """Convert a model to .hz or ONNX.
 
     MODEL may also be a language model of transformers: its name on the hub, or its folder.
     """
     from hybridize._cli import text
+    from hybridize._formats.load import with_weights
 
     if params or inputs or outputs or not text.names_language_model(model):
-        loaded = open_model(model, params, inputs, outputs)
+        loaded = open_model(model, params, inputs, outputs, weights)
     elif out.suffix.lower() != ".hz":
         raise typer.BadParameter(f"A text model is a .hz file, so it cannot be named {out.name}.")
     else:
-        loaded = text.from_transformers(model)
+        loaded = with_weights(text.from_transformers(model), weights)
     hz.save(loaded.entry_point(entry) if entry else loaded, out)
     print(f"Wrote {out}")
 
@@ -184,6 +189,7 @@ def build(
     inputs: Inputs = None,
     outputs: Outputs = None,
     entry: Entry = None,
+    weights: Weights = None,
     cpu: Annotated[
         str | None, typer.Option(help="avx512, avx2, neon or generic; else this CPU.")
     ] = None,
@@ -194,7 +200,7 @@ def build(
     from hybridize._formats.model_names import default_name
     from hybridize._formats.save import as_model
 
-    loaded = open_model(model, params, inputs, outputs)
+    loaded = open_model(model, params, inputs, outputs, weights)
     record = as_model(loaded.entry_point(entry) if entry else loaded)
     for path in build_library(record, out, name or default_name(model), cpu):
         print(f"Wrote {path}")

@@ -30,15 +30,26 @@ Outputs = Annotated[
 Entry = Annotated[
     str | None, typer.Option("--entry", help="The entry point, where there are several.")
 ]
+Weights = Annotated[
+    str | None,
+    typer.Option("--weights", help="Keep large weights as bfloat16, float16, int8 or int4."),
+]
 
 
 def open_model(
-    name: str, params: Path | None, inputs: list[str] | None, outputs: list[str] | None
+    name: str,
+    params: Path | None,
+    inputs: list[str] | None,
+    outputs: list[str] | None,
+    weights: str | None = None,
 ) -> LoadedModel:
     from hybridize._cli.frameworks import find_object
     from hybridize._formats import model_names
+    from hybridize._formats.load import with_weights
 
     specs = [model_names.parse_input(text) for text in inputs or ()]
     if model_names.names_object(name):
-        return model_names.from_object(find_object(name, params), name, specs, outputs or (), True)
-    return model_names.open_named(name, params, specs, outputs or ())
+        model = model_names.from_object(find_object(name, params), name, specs, outputs or (), True)
+    else:
+        model = model_names.open_named(name, params, specs, outputs or ())
+    return with_weights(model, weights)

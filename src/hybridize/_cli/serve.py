@@ -34,6 +34,10 @@ def serve(
     entries: Annotated[
         Repeated, typer.Option("--entry", help="Serve this entry point alone.")
     ] = None,
+    weights: Annotated[
+        Repeated,
+        typer.Option("--weights", help="Keep large weights as bfloat16, float16, int8 or int4."),
+    ] = None,
     max_batch: Annotated[int, typer.Option(min=1, help="Rows in a batch; 1 for no batching.")] = 8,
     max_wait_ms: Annotated[
         float, typer.Option(min=0, max=60_000, help="How long a batch may wait for more requests.")
@@ -49,7 +53,8 @@ def serve(
 ) -> None:
     """Serve models over HTTP.
 
-    --params, --input, --output and --entry apply to every model, or to one as NAME=VALUE.
+    --params, --input, --output, --entry and --weights apply to every model, or to one as
+    NAME=VALUE.
     If HYBRIDIZE_SERVE_TOKEN is set, clients must send it as a bearer token.
     """
     try:
@@ -63,7 +68,7 @@ def serve(
     from hybridize._cli.frameworks import find_object
     from hybridize._serve.limits import MIB, Limits
 
-    options = (params or (), inputs or (), outputs or (), entries or ())
+    options = (params or (), inputs or (), outputs or (), entries or (), weights or ())
     origins = catalog.origins(models, find_object, *options)
     limits = Limits(
         batch=max_batch,

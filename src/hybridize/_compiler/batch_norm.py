@@ -11,6 +11,7 @@ from hybridize._ops import dispatch, movement
 from hybridize._ops.convolution import Conv2d, ConvTranspose2d
 from hybridize._ops.elementwise import Elementwise
 from hybridize._ops.mode import mode
+from hybridize._ops.narrow import Dequantize
 from hybridize._ops.normalization import BatchNorm, BatchNormTraining, per_channel
 from hybridize._ops.tensor import Tensor
 
@@ -46,6 +47,8 @@ class FoldBatchNorm(Pass):
             return Declined(FUSION, norm.source, reason)
         if made_by(convolved, ConvTranspose2d):
             return Declined(FUSION, norm.source, "the convolution before it is transposed")
+        if convolved.producer and made_by(convolved.producer.operands[1], Dequantize):
+            return Declined(FUSION, norm.source, "the convolution's weight is stored narrow")
         if convolved.block is not norm.result.block:
             return Declined(FUSION, norm.source, "the convolution is outside its branch or loop")
         for value in (convolved, norm.operands[0]):

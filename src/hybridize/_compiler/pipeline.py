@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from typing import Generic
 
 from hybridize._compiler import weight_work
+from hybridize._compiler.attention import RecogniseAttention
 from hybridize._compiler.backend import Backend, Generated, GeneratedCode
 from hybridize._compiler.batch_norm import FoldBatchNorm
 from hybridize._compiler.decompose import Decompose, Simplify
 from hybridize._compiler.fusion import schedule
+from hybridize._compiler.growth import GrowAlongFirstAxis
 from hybridize._compiler.layout import permuted
 from hybridize._compiler.options import TO_FIRST, TO_LAST, Options
 from hybridize._compiler.rewriting import Declined
@@ -70,7 +72,9 @@ def _passes(
     yield "loop_products", batch_loop_products
     yield "simplify", Simplify(declined).run
     yield "fold_batch_norm", FoldBatchNorm(declined).run
+    yield "attention", RecogniseAttention(declined).run
     yield "decompose", Decompose(declined, backend.keeps_whole).run
+    yield "grow_in_place", GrowAlongFirstAxis(declined).run
     for name, lowering in backend.lowering_passes(declined, options, weights).items():
         yield name, lowering.run
     yield "hoist", lambda graph: weight_work.hoist(graph, weights)

@@ -68,7 +68,13 @@ class Pass(Replay):
     def new_trace(self) -> SimplifyingTrace:
         return SimplifyingTrace()
 
+    def applies_to(self, graph: Graph) -> bool:
+        """A pass that few graphs need says so, since to rebuild a graph takes time."""
+        return True
+
     def run(self, graph: Graph) -> Graph:
+        if not self.applies_to(graph):
+            return graph
         self.users = graph.users()
         graph = rebuild(graph, self, self.new_trace())
         remove_dead_code(graph)

@@ -10,6 +10,8 @@ from hybridize._compiler.backend import FusionLimits, Record
 from hybridize._cpu.runtime import abi
 from hybridize._cpu.runtime.loaded_code import Binary
 from hybridize._cpu.target import Target
+from hybridize._ops.attention import Attending
+from hybridize._ops.narrow import Dequantize
 
 if TYPE_CHECKING:  # code from the cache runs without the compiler, which is slow to import
     from hybridize._compiler.options import Options
@@ -43,16 +45,20 @@ class CpuBackend:
         return f"{self.target} {abi.runtime_unit(self.target).key}"
 
     def keeps_whole(self, op: Composite) -> bool:
-        return False
+        return isinstance(op, Attending | Dequantize)
 
     def lowering_passes(
         self, declined: list[Declined], options: Options, weights: Sequence[int]
     ) -> dict[str, Pass]:
         from hybridize._compiler.layout import ChooseLayout
+        from hybridize._cpu.attention import LowerAttention
+        from hybridize._cpu.narrow import LowerNarrowWeights
         from hybridize._cpu.selection import SelectAlgorithms
 
         return {
+            "lower_attention": LowerAttention(declined, self.keeps_whole),
             "channels_last": ChooseLayout(declined),
+            "lower_narrow_weights": LowerNarrowWeights(declined, self.target),
             "select_algorithms": SelectAlgorithms(declined, self.target, options, weights),
         }
 

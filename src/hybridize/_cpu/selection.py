@@ -97,7 +97,7 @@ class SelectAlgorithms(Pass):
             )
         if isinstance(op, MatMul):
             return [self._matmul(*operands)]
-        if isinstance(op, ChannelsLast):
+        if type(op) is ChannelsLast:
             if isinstance(op.inner, Conv2d):
                 return [self._convolution(op.inner, *operands)]
             if isinstance(op.inner, ConvWeightGrad):

@@ -37,6 +37,7 @@ class Target:
     l1_bytes: int = _USUAL_L1
     l2_bytes: int = _USUAL_L2
     has_bfloat16: bool = False
+    dot_feature: str = ""  # what gives it a dot product of bytes, if anything does
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // max(dtype.itemsize, 4)
@@ -122,7 +123,9 @@ def _host(name: str) -> Target:
         )
     has_bfloat16 = name == "avx512" and bool(_host_features().get("avx512bf16"))
     l1, l2 = _cache_bytes(0, _USUAL_L1), _cache_bytes(2, _USUAL_L2)
-    return replace(target, l1_bytes=l1, l2_bytes=l2, has_bfloat16=has_bfloat16)
+    dot = {"avx512": "avx512vnni", "avx2": "avxvnni"}.get(name, "")
+    dot = dot if _host_features().get(dot) else ""
+    return replace(target, l1_bytes=l1, l2_bytes=l2, has_bfloat16=has_bfloat16, dot_feature=dot)
 
 
 def host_target() -> Target:

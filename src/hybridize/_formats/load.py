@@ -14,7 +14,7 @@ from hybridize._capture.spec import InputSpec
 from hybridize._errors import ArgumentError, UnsupportedError
 from hybridize._formats.hz.archive import read_archive
 from hybridize._formats.model import Model
-from hybridize._formats.running.module import LoadedModel
+from hybridize._formats.running.module import LoadedModel, snapshot
 from hybridize._formats.untrusted_files import (
     as_path,
     format_error,
@@ -23,6 +23,7 @@ from hybridize._formats.untrusted_files import (
     read_json,
 )
 from hybridize._ops.mode import eagerly
+from hybridize._ops.narrow import check_format
 
 _BY_SUFFIX = {".hz": "hz", ".onnx": "onnx", ".pdmodel": "paddle"}
 _WEIGHTS = (".params", ".pdparams", ".pdiparams", ".safetensors", ".npz", ".pt", ".pth")
@@ -30,28 +31,52 @@ _KNOWN = "a .hz or .onnx file, MXNet's *-symbol.json, or Paddle's .pdmodel or .j
 
 
 def load(
-    path: Any, params: Any = None, *, input_spec: Any = None, outputs: Any = None
+    path: Any,
+    params: Any = None,
+    *,
+    input_spec: Any = None,
+    outputs: Any = None,
+    weights: str | None = None,
 ) -> LoadedModel:
     """Open a `.hz`, ONNX, MXNet or Paddle model, or a folder that holds one, in inference mode.
 
     `params` names the weights where they are not beside the file. `input_spec` gives shapes that
-    the file lacks, and `outputs` names the values to return.
+    the file lacks, and `outputs` names the values to return. `weights` names a narrow form for the
+    large weights, such as "int8".
     """
+    check_format(weights)
     file = _find(as_path(path))
-    weights = None if params is None else as_path(params)
-    names = _output_names(outputs)
-    kind = _format_of(file)
     with eagerly():
-        if kind == "hz":
-            model = LoadedModel(_read_hz(file, input_spec, names))
-        elif kind == "onnx":
-            model = LoadedModel(_importer(kind)(file, input_spec, names))
-        else:
-            return LoadedModel(_importer(kind)(file, weights, input_spec, names))
-        if weights is not None:
-            from hybridize._formats.weights import load_weights
+        model = _read(
+            file, None if params is None else as_path(params), input_spec, _output_names(outputs)
+        )
+    return with_weights(model, weights)
 
-            model.load_state_dict(load_weights(weights))
+
+def with_weights(model: LoadedModel, weights: str | None) -> LoadedModel:
+    """The model with its large weights in this narrow form, if one is named."""
+    check_format(weights)
+    if weights is None:
+        return model
+    from hybridize._formats.making.narrow_weights import narrowed_model
+
+    with eagerly():
+        whole = snapshot(model, {name: name for name in model.entry_points}, None, False)
+        return LoadedModel(narrowed_model(whole, weights))
+
+
+def _read(file: Path, params: Path | None, input_spec: Any, names: list[str] | None) -> LoadedModel:
+    kind = _format_of(file)
+    if kind == "hz":
+        model = LoadedModel(_read_hz(file, input_spec, names))
+    elif kind == "onnx":
+        model = LoadedModel(_importer(kind)(file, input_spec, names))
+    else:
+        return LoadedModel(_importer(kind)(file, params, input_spec, names))
+    if params is not None:
+        from hybridize._formats.weights import load_weights
+
+        model.load_state_dict(load_weights(params))
     return model
 
 

@@ -13,11 +13,13 @@ from hybridize._formats import extras
 from hybridize._formats.hz.archive import write_archive
 from hybridize._formats.making.from_capture import record
 from hybridize._formats.making.from_program import program_model
+from hybridize._formats.making.narrow_weights import narrowed_model
 from hybridize._formats.making.narrowing import specs_by_entry
 from hybridize._formats.model import MAIN, Model
 from hybridize._formats.running.module import EntryPoint, LoadedModel, snapshot
 from hybridize._formats.untrusted_files import as_path
 from hybridize._ops.mode import eagerly
+from hybridize._ops.narrow import check_format
 from hybridize.static import Program
 
 
@@ -29,15 +31,20 @@ def save(
     preprocess: Any = None,
     labels: Any = None,
     assets: Any = None,
+    weights: str | None = None,
 ) -> None:
     """Write a module, a function or a dict of entry points as `.hz` or, by suffix, `.onnx`.
 
     Without `input_spec`, the inputs have the last call's ranks and dtypes, and free sizes.
     `preprocess` holds the arguments of `data.preprocess_image`, `labels` names the classes, and
-    `assets` maps names to bytes, text or paths. If saving fails, an older file stays whole.
+    `assets` maps names to bytes, text or paths. `weights` names a narrow form for the large
+    weights, such as "int8". If saving fails, an older file stays whole.
     """
     file = as_path(path)
     is_onnx = _is_onnx(file)
+    check_format(weights)
+    if is_onnx and weights is not None:
+        raise ArgumentError(f"weights={weights!r} needs a .hz file. For ONNX, leave it out.")
     given: dict[str, Any] = {}
     if preprocess is not None:
         given["preprocess"] = extras.checked_preprocess(preprocess)
@@ -46,7 +53,8 @@ def save(
     if assets is not None:
         given["assets"] = extras.checked_assets(assets)
     with eagerly():
-        saved = dataclasses.replace(as_model(model, input_spec, not is_onnx), **given)
+        saved = as_model(model, input_spec, not is_onnx and weights is None)
+        saved = dataclasses.replace(narrowed_model(saved, weights) if weights else saved, **given)
         if is_onnx:
             data = _exporter()(saved).SerializeToString()
             with atomic_write(file) as temporary:

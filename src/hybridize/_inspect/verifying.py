@@ -207,7 +207,8 @@ def verify(
         actual = _outcome(call, snapshot, gradients)
     if not recorder.runs:
         raise ArgumentError("No graph ran, so nothing can be verified. Unset HYBRIDIZE_DISABLE.")
-    is_rounded = any(run.executable.options.precision == "bfloat16" for run in recorder.runs)
+    options = [run.executable.options for run in recorder.runs]
+    is_rounded = any(given.precision == "bfloat16" or given.weights for given in options)
     tolerance = Tolerance(rtol, atol, "bfloat16" if is_rounded else "float32")
     # What neither run wrote is still the same array, and needs no comparing.
     keys = [

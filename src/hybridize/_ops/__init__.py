@@ -8,7 +8,16 @@ import modules, not names, and any of them can be imported first.
 """
 
 from hybridize._marks import trust_module
-from hybridize._ops import activations, control, convolution, normalization, pooling, yielding  # noqa: F401
+from hybridize._ops import (  # noqa: F401
+    activations,
+    attention,
+    control,
+    convolution,
+    narrow,
+    normalization,
+    pooling,
+    yielding,
+)
 from hybridize._ops.elementwise import Elementwise
 from hybridize._ops.op import OPS
 from hybridize._ops.reductions import ArgReduce, Reduce

@@ -1,4 +1,4 @@
-"""Softmax, GELU and attention, as composites."""
+"""Softmax and GELU, as composites."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 
 from hybridize._ir import TensorType
-from hybridize._ops import checks, dispatch, elementwise, movement, products, reductions
+from hybridize._ops import checks, dispatch, elementwise, reductions
 from hybridize._ops.op import Array, Composite
 from hybridize._ops.tensor import Tensor
 
@@ -64,31 +64,3 @@ class Gelu(_Activation):
             inner = math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x))
             return 0.5 * x * (1 + elementwise.tanh(inner))
         return 0.5 * x * (1 + elementwise.erf(x * math.sqrt(0.5)))
-
-
-@dataclass(frozen=True)
-class Attention(Composite):
-    """`softmax(query @ key.mT * scale + mask) @ value`, from `(query, key, value, scale[, mask])`.
-
-    `scale` is a scalar and the mask is added. A row whose keys are all masked out gives zeros.
-    """
-
-    name = "attention"
-
-    def infer(
-        self, query: TensorType, key: TensorType, value: TensorType, *rest: TensorType
-    ) -> TensorType:
-        checks.require_floats("attention", query, key, value, *rest)
-        flipped = key.with_shape(key.shape[:-2] + key.shape[:-3:-1])
-        scores = products.MatMul().infer(query, flipped)
-        shape = movement.broadcast_shapes("attention", [scores.shape, *(x.shape for x in rest)])
-        return products.MatMul().infer(scores.with_shape(shape), value)
-
-    def decompose(self, query: Tensor, key: Tensor, value: Tensor, *rest: Tensor) -> Tensor:
-        scores = query @ products.matrix_transpose(key) * rest[0]
-        scores = scores + rest[1] if len(rest) > 1 else scores
-        top = dispatch.apply(reductions.Reduce("max", (scores.ndim - 1,)), scores.detach())
-        empty = top == -math.inf
-        weights = elementwise.exp(scores - elementwise.where(empty, 0, top))
-        total = elementwise.where(empty, 1, reductions.sum(weights, -1, keepdims=True))
-        return (weights @ value) * (1 / total)

@@ -33,6 +33,7 @@ class Op(Operation):
     runs_on_host: ClassVar[bool] = False
     # The operands whose shapes choose the algorithm: a one-op kernel is compiled for those shapes.
     weight_operands: ClassVar[tuple[int, ...]] = ()
+    fixes_last_sizes: ClassVar[bool] = False  # and for the last size of its first three operands
 
     # What fusion may count on, of an op that has a kernel of its own.
     takes_epilogue: ClassVar[bool] = False  # it applies elementwise ops before it stores

@@ -94,11 +94,13 @@ class Replay:
             return [mode.trace.wrap(origin) if origin and defined else creation.size_value(size)]
         return dispatch.apply_all(op, operands)
 
+    def varying_axes(self, parameter: Value) -> list[int]:
+        """Those of a value that a loop carries."""
+        return [axis for axis in parameter.defines.values() if axis is not None]
+
     def loop(self, body: Block, operands: list[Tensor]) -> list[Tensor]:
         carried = body.parameters[1:]
-        varying = {
-            (i, a) for i, p in enumerate(carried) for a in p.defines.values() if a is not None
-        }
+        varying = {(i, axis) for i, p in enumerate(carried) for axis in self.varying_axes(p)}
 
         def trip(counter: Tensor, state: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
             go_on, *results = self.region(body, [counter, *state])

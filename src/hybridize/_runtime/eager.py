@@ -34,6 +34,8 @@ def _pattern(op: Op, arrays: Sequence[Array]) -> tuple[Any, ...]:
             is_fixed = (
                 position in op.weight_operands or is_channels or isinstance(op, ConvTranspose2d)
             )
+            if op.fixes_last_sizes and position < 3 and axis == array.ndim - 1:
+                continue
             if not is_fixed and (size != 1 or (array.ndim == 4 and position == 0 == axis)):
                 shape[axis] = names.setdefault((axis - array.ndim, size), -1 - len(names))
         pattern.append((array.dtype, tuple(shape)))

@@ -103,6 +103,10 @@ class GraphRunner:
         return self._memo.get(self._compile_training, tuple(needed))
 
     def _compile(self) -> Executable:
+        if self.options.weights is not None:
+            from hybridize._runtime.narrowing import NarrowExecutable  # few programs need it
+
+            return NarrowExecutable(self.graph, self.weights, self.options)
         return Executable(self.graph, self.weights, self.options)
 
     def _compile_training(self, needed: Mask) -> Training | None:

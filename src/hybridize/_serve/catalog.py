@@ -11,6 +11,7 @@ from pathlib import Path
 from hybridize._capture.spec import InputSpec
 from hybridize._errors import ArgumentError
 from hybridize._formats import model_names
+from hybridize._formats.load import with_weights
 from hybridize._formats.model import MAIN
 from hybridize._formats.running.module import LoadedModel
 from hybridize._serve.endpoints import Endpoint, PythonEndpoint, TextEndpoint, endpoint_of, log
@@ -35,6 +36,7 @@ class Origin:
     outputs: list[str]
     entry: str | None
     find_object: Finder
+    weights: str | None = None
 
 
 def origins(
@@ -44,6 +46,7 @@ def origins(
     inputs: Sequence[str],
     outputs: Sequence[str],
     entries: Sequence[str],
+    weights: Sequence[str] = (),
 ) -> list[Origin]:
     """Read `[NAME=]MODEL` arguments. An option's value is for every model, or is `NAME=VALUE`."""
     named: dict[str, str] = {}
@@ -73,6 +76,7 @@ def origins(
             chosen(outputs, name),
             next(reversed(chosen(entries, name)), None),
             find_object,
+            next(reversed(chosen(weights, name)), None),
         )
         for name, model in named.items()
     ]
@@ -92,11 +96,12 @@ class Served:
             loaded = model_names.open_named(
                 origin.model, origin.params, origin.inputs, origin.outputs
             )
-            return self._endpoints(loaded)
+            return self._endpoints(with_weights(loaded, origin.weights))
         target = origin.find_object(origin.model, origin.params)
 
         def capture(specs: list[InputSpec]) -> LoadedModel:
-            return model_names.from_object(target, origin.model, specs, origin.outputs, False)
+            model = model_names.from_object(target, origin.model, specs, origin.outputs, False)
+            return with_weights(model, origin.weights)
 
         if origin.inputs or model_names.knows_inputs(target):
             return self._endpoints(capture(origin.inputs))

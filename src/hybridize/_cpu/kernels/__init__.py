@@ -7,9 +7,13 @@ from collections.abc import Callable
 from hybridize._compiler.layout import ChannelsLast
 from hybridize._compiler.schedule import Kernel
 from hybridize._cpu import lowered
+from hybridize._cpu.attention import FusedAttention, FusedAttentionGrad
 from hybridize._cpu.kernels import (
+    attention,
+    attention_grad,
     groups,
     loops,
+    narrow,
     packing,
     pool_grad,
     products,
@@ -21,6 +25,7 @@ from hybridize._cpu.kernels import (
     winograd,
 )
 from hybridize._cpu.kernels.base import Code
+from hybridize._cpu.narrow import NarrowConv, NarrowMatMul, QuantizeRows
 from hybridize._cpu.target import Target
 from hybridize._errors import UnsupportedError
 from hybridize._ops.gathering import FlatNonzero, Scatter
@@ -41,6 +46,11 @@ _SPECIAL: dict[type, Callable[[Target, Kernel], Code]] = {
     lowered.Window: windows.window_code,
     lowered.Depthwise: windows.window_code,
     ChannelsLast: pool_grad.pool_grad_code,  # selection has replaced every other window op
+    NarrowMatMul: narrow.matmul_code,
+    NarrowConv: narrow.convolution_code,
+    QuantizeRows: narrow.quantize_code,
+    FusedAttention: attention.attention_code,
+    FusedAttentionGrad: attention_grad.attention_grad_code,
     Scatter: sequential.scatter_code,
     Cumulative: sequential.cumulative_code,
     ArgSort: sorting.argsort_code,

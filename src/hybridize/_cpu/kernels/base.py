@@ -52,7 +52,8 @@ class Code:
     count: Temporary | None = None
 
     def _units(self) -> list[units.Unit]:
-        return [unit for launch in self.launches for unit in launch.all_units]
+        given = (unit for launch in self.launches for unit in launch.all_units)
+        return list({unit.key: unit for top in given for unit in top.closure()[::-1]}.values())
 
     def source(self) -> str:
         return "\n\n".join(unit.text for unit in self._units())

@@ -53,6 +53,7 @@ class Product:
         shape: tuple[Dim, Dim, Dim, Dim],
         taps: int = 1,
         step: Dim = 1,
+        tile: Tile | None = None,
     ) -> None:
         if taps > _MOST_TAPS:
             raise UnsupportedError(
@@ -62,13 +63,13 @@ class Product:
         self.batches, self.rows, self.columns, depth = shape
         self.flops = 2 * sizes.product(shape) * taps
         self.lanes = self.stored_lanes = k.target.lanes(dtype)
-        self.tile = Tile(k.target, dtype, width // self.lanes)
+        self.tile = tile or Tile(k.target, dtype, width // self.lanes)
         k.target = self.tile.extended_target
-        self.depth = depth // 2 if self.tile.pairs else depth
+        self.depth = self.tile.steps(depth)
         self.element = element_type(self.tile.sum_dtype)
         self.itemsize = self.tile.sum_dtype.itemsize
         self.tall, self.panels = self.tile.rows, sizes.ceil_div(self.columns, width)
-        self.panel_size = self.depth * taps * width
+        self.panel_size = self.depth * taps * self.tile.step_size
         self.most_tiles = max(_TABLE_ENTRIES // taps // self.tall, 1)
         self.part_rows = min(_PART_TILES, self.most_tiles) * self.tall
         self.parts = sizes.ceil_div(self.rows, self.part_rows)
@@ -95,7 +96,7 @@ class Product:
 
     @property
     def description(self) -> str:
-        text = f"{self.tall}x{self.width} tile" + (" in bfloat16" if self.tile.pairs else "")
+        text = f"{self.tall}x{self.width} tile{self.tile.remark}"
         return text if self.may_skip is None else f"{text} or skipping zeros"
 
     def skip_zeros_if(self, flag: Val) -> None:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
+from hybridize._compiler.layout import ChannelsLast
 from hybridize._compiler.program import Access, merge_axes
 from hybridize._compiler.schedule import Kernel
 from hybridize._cpu.codegen.builder import Int, Val, element_type
@@ -13,6 +14,7 @@ from hybridize._cpu.kernels.base import Code, KernelBuilder
 from hybridize._cpu.kernels.blocking import Product
 from hybridize._cpu.kernels.epilogues import Epilogue, launches_with, summary_of
 from hybridize._cpu.kernels.programs import is_long
+from hybridize._cpu.kernels.tiles import Tile
 from hybridize._cpu.lowered import PackedConv
 from hybridize._cpu.target import Target
 from hybridize._ir import Dim, Shape, Value, sizes
@@ -68,8 +70,12 @@ class _Fused(Product):
         self.summary.add(part + first_part, lambda: [span], columns[0] + left, columns[1] + left)
 
 
-class _MatMul(_Fused):
-    def __init__(self, target: Target, kernel: Kernel) -> None:
+class MatrixProduct(_Fused):
+    """With a `tile` of its own, the right operand is one matrix of `depth` rows in that tile's form."""
+
+    def __init__(
+        self, target: Target, kernel: Kernel, tile: Tile | None = None, depth: int = 0
+    ) -> None:
         assert kernel.anchor is not None
         (a, self.packed, *_), (self.source, self.view) = kernel.anchor.operands, kernel.views[0]
         *leading, columns = kernel.anchor.result.shape
@@ -81,14 +87,14 @@ class _MatMul(_Fused):
         # The trailing axes over which the panels stay the same are all rows of one product.
         split = max((axis + 1 for axis, stride in enumerate(self.right) if stride != 0), default=0)
         self.leading, self.batch_shape = tuple(leading), leading[:split]
-        width: Any = shape[-1]
+        width: Any = tile.vectors * target.lanes(tile.dtype) if tile else shape[-1]
         counts = (
             sizes.product(leading[:split]),
             sizes.product(leading[split:]),
             columns,
-            a.shape[-1],
+            depth or a.shape[-1],
         )
-        super().__init__(KernelBuilder(target), a.dtype, width, counts, step=strides[-1])
+        super().__init__(KernelBuilder(target), a.dtype, width, counts, 1, strides[-1], tile)
 
     def _start(self, value: Value, offset: Dim, strides: Shape, batch: Val) -> Val:
         k = self.k
@@ -116,7 +122,7 @@ class _MatMul(_Fused):
 
 
 def matmul_code(target: Target, kernel: Kernel) -> Code:
-    product = _MatMul(target, kernel)
+    product = MatrixProduct(target, kernel)
     return product.code("matrix product", kernel, product.batches * product.parts)
 
 
@@ -173,19 +179,23 @@ def window_runs(op: Any, filters: Any) -> tuple[int, int, int]:
     return height, width, channels
 
 
-class _Convolution(_Fused):
-    """Each group is a batch."""
+class Convolution(_Fused):
+    """Each group is a batch. A `tile` of its own takes one pixel for each tap."""
 
-    def __init__(self, target: Target, kernel: Kernel) -> None:
+    def __init__(self, target: Target, kernel: Kernel, filters: Any, tile: Tile | None = None):
         assert kernel.anchor is not None
-        (x, self.packed, *_), op = kernel.anchor.operands, kernel.anchor.op_as(PackedConv)
-        k = KernelBuilder(target)
-        groups = op.inner.groups
+        x, self.packed, *_ = kernel.anchor.operands
+        k, op = KernelBuilder(target), kernel.anchor.op_as(ChannelsLast).inner
         self.pixels = kernel.anchor.result.shape[:3]
-        self.image = Image(k, x, op.inner)
-        self.down, self.across, self.run = window_runs(op.inner, op.filters)
-        counts = (groups, sizes.product(self.pixels), op.filters[0] // groups, self.run)
-        super().__init__(k, x.dtype, op.packing.width, counts, self.down * self.across)
+        self.image = Image(k, x, op)
+        width: Any = self.packed.shape[-1]
+        self.down, self.across, self.run = window_runs(op, filters)
+        depth = self.run
+        if tile is not None:
+            _, depth, self.down, self.across = filters
+            self.run, width = cast(int, x.shape[-1]), tile.vectors * target.lanes(tile.dtype)
+        counts = (op.groups, sizes.product(self.pixels), filters[0] // op.groups, depth)
+        super().__init__(k, x.dtype, width, counts, self.down * self.across, 1, tile)
 
     def panels_of(self, batch: Val) -> Val:
         size = self.k.loose(sizes.product(self.packed.shape[1:]))
@@ -210,5 +220,5 @@ class _Convolution(_Fused):
 
 
 def convolution_code(target: Target, kernel: Kernel) -> Code:
-    product = _Convolution(target, kernel)
+    product = Convolution(target, kernel, kernel.roots[0].op_as(PackedConv).filters)
     return product.code("direct convolution", kernel, product.parts)

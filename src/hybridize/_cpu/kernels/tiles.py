@@ -15,7 +15,7 @@ from hybridize._cpu import bfloat16
 from hybridize._cpu.codegen import units
 from hybridize._cpu.codegen.builder import Builder, Int, Val, Variable, element_type
 from hybridize._cpu.target import Target
-from hybridize._ir import DType, dtypes
+from hybridize._ir import Dim, DType, dtypes
 
 _BYTES_A_STEP = 256  # of weights, in the four cycles of a multiply-add: all that L2 can give
 
@@ -72,6 +72,19 @@ class Tile:
     @property
     def rows(self) -> int:
         return tile_rows(self.target, self.vectors)
+
+    @property
+    def remark(self) -> str:
+        return " in bfloat16" if self.pairs else ""
+
+    def steps(self, depth: Dim) -> Dim:
+        """The rows of a panel, for one tap."""
+        return depth // 2 if self.pairs else depth
+
+    @property
+    def step_size(self) -> int:
+        """What a row of a panel takes, in elements of `sum_dtype`."""
+        return self.vectors * self.target.lanes(self.sum_dtype)
 
     @property
     def extended_target(self) -> Target:

@@ -24,7 +24,7 @@ from hybridize._ops.op import Array, Op
 _STORED_NAMES = """
     arg_reduce argsort as_size astype attention batch_norm batch_norm_grad batch_norm_training
     broadcast_to check check_size concat constant conv2d conv2d_weight_grad conv_transpose2d
-    cumulative elementwise flat_nonzero gelu if iota layer_norm log_softmax matmul pad pool2d
+    cumulative dequantize elementwise flat_nonzero gelu if iota layer_norm log_softmax matmul pad pool2d
     pool2d_grad print reduce reshape scatter size slice softmax take transpose update_slice where
     while yield
 """

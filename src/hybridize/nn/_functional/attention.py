@@ -8,10 +8,9 @@ from typing import Any
 
 from hybridize._errors import DTypeError, ShapeError
 from hybridize._ir import Dim, DType, sizes
-from hybridize._ops import activations, checks, creation, dispatch, movement, products, reductions
+from hybridize._ops import attention, checks, creation, dispatch, movement, reductions
 from hybridize._ops import elementwise as e
 from hybridize._ops.tensor import Tensor
-from hybridize.nn._functional.activations import softmax
 from hybridize.nn._functional.arguments import is_exactly
 from hybridize.nn._functional.dropout import dropout
 from hybridize.nn._functional.linear import linear
@@ -32,15 +31,6 @@ def causal_mask(queries: Dim, keys: Dim, dtype: DType) -> Tensor:
     return _additive(creation.iota(queries, 0, 2) < creation.iota(keys, 1, 2), dtype, True)
 
 
-def _weights(query: Tensor, key: Tensor, scale: Tensor, masks: Sequence[Tensor]) -> Tensor:
-    scores = query @ products.matrix_transpose(key) * scale
-    if not masks:
-        return softmax(scores, -1)
-    scores = scores + masks[0]
-    blind = reductions.all(scores == -math.inf, -1, keepdims=True)
-    return e.where(blind, 0, softmax(e.where(blind, 0, scores), -1))
-
-
 def _default_scale(query: Tensor) -> Tensor:
     width = query.type.shape[-1]
     if isinstance(width, int) and width:
@@ -48,13 +38,11 @@ def _default_scale(query: Tensor) -> Tensor:
     return 1 / e.sqrt(creation.number(width, query.dtype))
 
 
-def _repeat_heads(x: Tensor, heads: Dim) -> Tensor:
-    *batch, own, length, width = x.type.shape
-    copies = sizes.floor_div(heads, own)
+def _groups(heads: Dim, shared: Dim) -> Dim:
+    groups = sizes.floor_div(heads, shared)
     message = "{} query heads cannot share {} key or value heads evenly."
-    checks.require_equal(heads, own * copies, message, heads, own)
-    x = movement.broadcast_to(movement.expand_dims(x, -3), (*batch, own, copies, length, width))
-    return movement.reshape_unchecked(x, (*batch, heads, length, width))
+    checks.require_equal(heads, shared * groups, message, heads, shared)
+    return groups
 
 
 def scaled_dot_product_attention(
@@ -81,15 +69,18 @@ def scaled_dot_product_attention(
         raise ShapeError(message.format(*shapes))
     checks.require_floats("Attention", q.type, k.type, v.type)
     checks.require_same_shape((shapes[2][-2], shapes[0][-1]), shapes[1][-2:], message, *shapes)
+    groups: Dim = 1
     if enable_gqa:
-        k, v = _repeat_heads(k, shapes[0][-3]), _repeat_heads(v, shapes[0][-3])
+        groups, for_values = (_groups(shapes[0][-3], shape[-3]) for shape in shapes[1:])
+        if groups != for_values:
+            k, v = attention.repeat_heads(k, groups), attention.repeat_heads(v, for_values)
+            groups = 1
     factor = _default_scale(q) if scale is None else creation.full((), scale, q.dtype)
     masks = [] if attn_mask is None else [_additive(attn_mask, q.dtype, False)]
-    if is_causal:
-        masks = [sum(masks, causal_mask(shapes[0][-2], shapes[1][-2], q.dtype))]
+    op = attention.Attention(bool(is_causal), groups)
     if is_exactly(dropout_p, 0):
-        return dispatch.apply(activations.Attention(), q, k, v, factor, *masks)
-    return dropout(_weights(q, k, factor, masks), dropout_p) @ v
+        return dispatch.apply(op, q, k, v, factor, *masks)
+    return dropout(op.weights(q, k, factor, *masks), dropout_p) @ op.repeated(v)
 
 
 def _require_inputs(inputs: Sequence[Tensor], widths: Sequence[Dim], batch_first: bool) -> None:
@@ -182,7 +173,7 @@ def multi_head_attention(
     weights = None
     is_batched = given[0].ndim == 3
     if need_weights:
-        weights = dropout(_weights(q, k, _default_scale(q), masks), dropout_p)
+        weights = dropout(attention.Attention().weights(q, k, _default_scale(q), *masks), dropout_p)
         y = weights @ v
         weights = reductions.mean(weights, 1) if average_attn_weights else weights
         weights = weights if is_batched else weights[0].clone()

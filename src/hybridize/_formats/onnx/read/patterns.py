@@ -17,7 +17,8 @@ from hybridize._formats.onnx.read.known import current_trace
 from hybridize._formats.onnx.read.operators.reduction import log_softmax
 from hybridize._ir import Source, Value, sizes
 from hybridize._ops import Tensor, creation, dispatch, elementwise, movement, products, reductions
-from hybridize._ops.activations import Attention, Gelu, Softmax
+from hybridize._ops.activations import Gelu, Softmax
+from hybridize._ops.attention import Attention
 from hybridize._ops.normalization import LayerNorm
 
 

@@ -12,6 +12,7 @@ from hybridize._ir import Graph, Node, dtypes
 from hybridize._ops import (
     Tensor,
     activations,
+    attention,
     control,
     convolution,
     creation,
@@ -63,16 +64,17 @@ class _Lowering(Replay):
         return as_tuple(op.decompose(*operands))
 
 
-def _attention(op: activations.Attention, *operands: Tensor) -> Tensor:
+def _attention(op: attention.Attention, *operands: Tensor) -> Tensor:
     """The usual chain around `Softmax`, which runtimes know how to fuse."""
     query, key, value, scale, *mask = operands
-    scores = query @ products.matrix_transpose(key) * scale
-    scores = scores + mask[0] if mask else scores
+    scores = op.scores(query, key, scale, *mask)
     weights = dispatch.apply(activations.Softmax(scores.ndim - 1), scores)
-    if mask:
-        hidden = reductions.all(movement.with_rank(mask[0], 1) == -math.inf, -1, keepdims=True)
-        weights = elementwise.where(hidden, 0, weights)
-    return weights @ value
+    if mask and op.zeroes_blind:
+        seen = scores if op.causal else movement.with_rank(mask[0], 1)
+        weights = elementwise.where(
+            reductions.all(seen == -math.inf, -1, keepdims=True), 0, weights
+        )
+    return weights @ op.repeated(value)
 
 
 def _running_fold(op: reductions.Cumulative, x: Tensor) -> Tensor:
@@ -125,7 +127,7 @@ def _pool_gradient(op: pooling.PoolGrad, x: Tensor, result: Tensor, grad: Tensor
 
 
 _DEFINITIONS: dict[type, Callable[..., Tensor]] = {
-    activations.Attention: _attention,
+    attention.Attention: _attention,
     reductions.Cumulative: _running_fold,
     convolution.ConvWeightGrad: _weight_gradient,
     pooling.PoolGrad: _pool_gradient,

@@ -1,0 +1,117 @@
+"""Recognising attention that is spelt out, and keys and values that are copied for each head."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+from hybridize._compiler.rewriting import Declined, Pass, describe_user
+from hybridize._compiler.simplify import made_by, source_of
+from hybridize._ir import Dim, Graph, Node, Value
+from hybridize._ops import creation, dispatch, elementwise, movement, products
+from hybridize._ops.activations import Softmax
+from hybridize._ops.attention import Attention
+from hybridize._ops.creation import Constant
+from hybridize._ops.elementwise import Elementwise, Where
+from hybridize._ops.movement import BroadcastTo, Reshape
+from hybridize._ops.products import MatMul
+from hybridize._ops.tensor import Tensor, value_of
+
+FUSION = "product, softmax and product fused as attention"
+
+
+def _steps_from_product(scores: Value, most: int = 4) -> list[tuple[Node, int]] | None:
+    """The nodes from a product to `scores`, each with the position of the one before it."""
+    node = scores.producer
+    if node is None or not most:
+        return None
+    if isinstance(node.op, MatMul):
+        return [(node, 0)]
+    function = node.op.function if isinstance(node.op, Elementwise) else None
+    positions = {"add": (0, 1), "multiply": (0, 1), "divide": (0,)}.get(function or "", ())
+    for position in (1, 2) if isinstance(node.op, Where) else positions:
+        if (steps := _steps_from_product(node.operands[position], most - 1)) is not None:
+            return [*steps, (node, position)]
+    return None
+
+
+def _shared_heads(x: Value) -> tuple[Value, Dim] | None:
+    """Keys or values with one copy of each head, and the number of copies that `x` has."""
+    if not made_by(x, Reshape) or not made_by(spread := source_of(x), BroadcastTo):
+        return None
+    single = source_of(spread)
+    if spread.type.rank < 4 or single.shape != (*spread.shape[:-3], 1, *spread.shape[-2:]):
+        return None
+    *batch, heads, copies, length, width = spread.shape
+    return (single, copies) if x.shape == (*batch, heads * copies, length, width) else None
+
+
+class RecogniseAttention(Pass):
+    def applies_to(self, graph: Graph) -> bool:
+        return any(
+            self._softmax_before(node)
+            or (isinstance(node.op, Attention) and _shared_heads(node.operands[1]))
+            for node in graph.walk()
+        )
+
+    @staticmethod
+    def _softmax_before(node: Node) -> bool:
+        if not isinstance(node.op, MatMul):
+            return False
+        return bool(made_by(node.operands[0], Softmax) == Softmax(node.operands[0].type.rank - 1))
+
+    def node(self, node: Node, operands: list[Tensor]) -> Sequence[Tensor]:
+        if isinstance(node.op, Attention):
+            return [self._attend(node.op.substitute(self.sizes), operands)]
+        if self._softmax_before(node):
+            steps = _steps_from_product(source_of(node.operands[0]))
+            if steps is not None and (found := self._spelt_out(node, steps)) is not None:
+                return [found]
+        return super().node(node, operands)
+
+    def _attend(self, op: Attention, operands: list[Tensor]) -> Tensor:
+        keys, values = (_shared_heads(value_of(x)) for x in operands[1:3])
+        if op.groups == 1 and keys and values and keys[1] == values[1]:
+            op, trace = dataclasses.replace(op, groups=keys[1]), operands[0]._trace
+            assert trace is not None
+            operands[1:3] = [
+                movement.reshape_unchecked(trace.wrap(x), (*x.shape[:-3], *x.shape[-2:]))
+                for x, _ in (keys, values)
+            ]
+        return dispatch.apply(op, *operands)
+
+    def _spelt_out(self, last: Node, steps: list[tuple[Node, int]]) -> Tensor | None:
+        for value in (*(node.result for node, _ in steps), last.operands[0]):
+            if len(users := self.users[value]) > 1:
+                text, other = describe_user(users[-1] if users[0] is last else users[0])
+                reason = f"its scores or weights have a second user: {text}"
+                self.declined.append(Declined(FUSION, last.source, reason, other))
+                return None
+        query, key = (self.values[x] for x in steps[0][0].operands)
+        scale, rest = creation.number(1, query.dtype), steps[1:]
+        while rest and (factor := self._factor(*rest[0])) is not None:
+            scale, rest = scale * factor, rest[1:]
+        masks = [self._mask(*step) for step in rest]
+        if len(masks) > 1 or any(mask is None for mask in masks):
+            reason = "its scores get more than a scale and then one mask"
+            self.declined.append(Declined(FUSION, last.source, reason))
+            return None
+        op = Attention(replaces=any(isinstance(n.op, Where) for n, _ in rest), zeroes_blind=False)
+        operands = [query, products.matrix_transpose(key), self.values[last.operands[1]], scale]
+        return self._attend(op, operands + [mask for mask in masks if mask is not None])
+
+    def _factor(self, node: Node, position: int) -> Tensor | None:
+        if not isinstance(node.op, Elementwise) or node.op.function == "add":
+            return None
+        other = self.values[node.operands[1 - position]]
+        return None if other.ndim else 1 / other if node.op.function == "divide" else other
+
+    def _mask(self, node: Node, position: int) -> Tensor | None:
+        if isinstance(node.op, Elementwise):
+            return self.values[node.operands[1 - position]] if node.op.function == "add" else None
+        fill = made_by(node.operands[3 - position], Constant)
+        if fill is None or not fill.value.all():  # zero means that a score stays
+            return None
+        condition, *choices = (self.values[x] for x in node.operands)
+        choices[position - 1] = creation.number(0, node.result.dtype)
+        return elementwise.where(condition, *choices)
