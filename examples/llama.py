@@ -143,7 +143,7 @@ def main():
     end = json.loads((folder / "config.json").read_text())["eos_token_id"]
     prompt = hz.tensor(tokenizer.encode(options.prompt).ids)
 
-    generate = hz.to_static(lambda *arguments: list(model.generate(*arguments)))
+    generate = hz.to_static(model.generate)
     text = DecodeStream(skip_special_tokens=True)
     print(options.prompt, end="", flush=True)
     for token in generate(prompt, options.max_new_tokens, end):

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hybridize._capture.atoms import Keywords, Positional
-from hybridize._capture.driver import aliasing, saved_structure, tracebacks
+from hybridize._capture.driver import aliasing, counts, saved_structure, tracebacks
 from hybridize._capture.driver.arguments import Arguments
 from hybridize._capture.driver.entries import CacheEntry, Fetched
 from hybridize._capture.driver.finishing import Ending
@@ -107,16 +107,25 @@ def _until_settled(request: Request, policy: Policy) -> CacheEntry:
         except Restart:
             continue
         except (HybridizeError, _Failed) as error:
-            if _is_outdated(m, request):
+            if _is_outdated(m, request) or _gives_up_counts(policy):
                 continue
             raise (error if isinstance(error, _Failed) else _Failed(error, m)) from None
         except Exception as error:
+            if _gives_up_counts(policy):
+                continue
             raise _unexpected(m, error) from error
         if policy.pins_sizes:
             raise _Failed(CaptureError(), m)
-        if not _is_outdated(m, request):
+        if counts.are_confirmed(m) and not _is_outdated(m, request):
             return entry
     raise CaptureError("The objects that this function reads change each time that it is captured.")
+
+
+def _gives_up_counts(policy: Policy) -> bool:
+    """What has failed with them as inputs may work with constants."""
+    had_any = bool(policy.counts)
+    policy.counts.clear()
+    return had_any
 
 
 @contextmanager

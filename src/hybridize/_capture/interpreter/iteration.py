@@ -61,6 +61,10 @@ def _slots(m: Machine, record: object, *keys: str) -> list[Any]:
     return [m.memory.load(record, key) for key in keys]
 
 
+def holds_range(m: Machine, sequence: object) -> bool:
+    return any(type(part) is range for part in _parts(m, sequence))
+
+
 def _parts(m: Machine, sequence: object) -> list[Any]:
     """The sequences that one is made from."""
     if type(sequence) in (Enumerated, Reversed, Zipped):

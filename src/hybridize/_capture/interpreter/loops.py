@@ -22,7 +22,7 @@ from hybridize._capture.merging import carrying, paths
 from hybridize._capture.merging.paths import Flag, distributes
 from hybridize._capture.state.machine import Exit, Frame, Machine
 from hybridize._capture.state.signals import PathEnded
-from hybridize._errors import CaptureError
+from hybridize._errors import CaptureError, is_library_file
 from hybridize._ir import Dim, sizes
 from hybridize._ops import scalar
 
@@ -49,6 +49,12 @@ def _unrolling(m: Machine, copies: int) -> Iterator[None]:
         yield
     finally:
         m.unrolling = outer
+
+
+def _suspect_counts(m: Machine) -> None:
+    """For a loop that may be unrolled. Those in our own code go over axes and the like."""
+    if m.frames and not is_library_file(m.frames[-1].scope.code.co_filename):
+        m.outside.suspect_counts()
 
 
 def _must_unroll(m: Machine) -> bool:
@@ -144,6 +150,8 @@ def _each(m: Machine, iterable: object, body: Body, done: Exit) -> None:
 
 def _each_index(m: Machine, sequence: object, body: Body, done: Exit) -> None:
     site = m.site()
+    if iteration.holds_range(m, sequence):
+        _suspect_counts(m)
     count = iteration.length(m, sequence)
     can_roll = iteration.can_roll(m, sequence)
     is_few = isinstance(count, int) and (count < 2 or count * m.unrolling <= _FEW_TRIPS)
@@ -259,6 +267,7 @@ class _Statement:
 
 
 def run_while(m: Machine, frame: Frame, node: ast.While) -> None:
+    _suspect_counts(m)
     loop = _Statement(m, frame, node)
     loop.run(
         lambda: repeat(m, lambda: expressions.condition(m, frame, node.test), loop.trip, loop.done)

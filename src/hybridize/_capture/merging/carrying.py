@@ -43,6 +43,7 @@ class Loop:
     """`body(counter)` runs one trip and returns whether to go on. Normal ends wait at `done`."""
 
     def __init__(self, m: Machine, body: Callable[[Any], Flag], done: Exit) -> None:
+        m.outside.suspect_counts()
         self.m, self.body, self.done = m, body, done
         self.entry = m.pause()
         self.site = m.site()

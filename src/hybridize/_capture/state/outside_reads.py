@@ -87,6 +87,7 @@ class Outside:
         self.specialized: list[Specialized] = []
         # Floats not yet seen to change, and numbers made from them: (value, the inputs behind it).
         self.steady: dict[Value, tuple[Any, tuple[Input, ...]]] = {}
+        self._constant_integers: set[Hashable] = set()  # among the arguments
         self.labels: dict[int, str] = {}
         self.items: dict[Hashable, Any] = {}
         self.tensors: dict[int, Tensor] = {}
@@ -309,7 +310,11 @@ class Outside:
         else:
             # An argument is fetched anew on each call, but that does not show that it changes.
             seen = origin.key in self.policy.changing or (changing and not origin.is_argument)
-            proven = seen and kind is not bool
+            proven = (seen and kind is not bool) or (
+                kind is int and origin.key in self.policy.counts
+            )
+            if kind is int and origin.is_argument and may_vary and not proven:
+                self._constant_integers.add(origin.key)
             steady = kind is float and not seen and self._floats_may_change(origin)
         if not may_vary or self.policy.pins_numbers or not (proven or steady):
             self.guard_value(origin, value)
@@ -328,6 +333,14 @@ class Outside:
         if steady:
             self.steady[parameter] = (value, (entry,))
         return number
+
+    def suspect_counts(self) -> None:
+        """A loop begins. Start again with the integer arguments as inputs, to see if they count it."""
+        policy = self.policy
+        if (untried := self._constant_integers - policy.tried_counts) and not policy.pins_numbers:
+            policy.counts |= untried
+            policy.tried_counts |= untried
+            raise Restart
 
     def _floats_may_change(self, origin: Origin) -> bool:
         module = self.m.frames[-1].globals.names.get("__name__", "") if self.m.frames else ""

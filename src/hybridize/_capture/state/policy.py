@@ -35,6 +35,9 @@ class Policy:
     # Values that are fetched on each call, and values that must be constants all the same.
     changing: set[Hashable] = field(default_factory=set)
     pinned: set[Hashable] = field(default_factory=set)
+    # Integer arguments that are inputs because they may count a loop's trips, and all that were tried.
+    counts: set[Hashable] = field(default_factory=set)
+    tried_counts: set[Hashable] = field(default_factory=set)
     replacements: Counter[Hashable] = field(default_factory=Counter)
     # By key and axis: sizes of state that change, and sizes of arguments that must not.
     free_axes: set[tuple[Hashable, int]] = field(default_factory=set)
