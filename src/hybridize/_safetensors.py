@@ -1,14 +1,16 @@
-"""Reading safetensors files, including the dtypes that NumPy lacks.
+"""Reading safetensors files, including the dtypes that NumPy lacks, and writing them in pieces.
 
-The library's reader copies every tensor out of the bytes that it is given. Here the arrays are
-views of one buffer, so a weight is read once and never moved.
+The library copies every tensor out of the bytes that it is given, and twice into those that it
+makes. Here the arrays are views of one buffer, so a weight is read once and never moved.
 """
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -128,3 +130,19 @@ def read_safetensors(path: str | os.PathLike[str]) -> dict[str, NDArray[Any]]:
     if file.suffix.lower() == ".json":
         return _read_shards(file)
     return parse_safetensors(_contents(file), str(file))
+
+
+def safetensors_pieces(arrays: Mapping[str, NDArray[Any]]) -> tuple[int, Iterator[Any]]:
+    """The length of a file of these arrays, and its bytes as buffers, most of them the arrays' own."""
+    # The widest dtypes come first, so that every array is aligned.
+    names = sorted(arrays, key=lambda name: (-arrays[name].itemsize, name))
+    entries, end = {}, 0
+    for name in names:
+        array = arrays[name]
+        kind = "BOOL" if array.dtype == bool else f"{array.dtype.kind.upper()}{8 * array.itemsize}"
+        offsets = [end, end := end + array.nbytes]
+        entries[name] = {"dtype": kind, "shape": array.shape, "data_offsets": offsets}
+    header = json.dumps(entries, separators=(",", ":")).encode()
+    header += b" " * (-len(header) % 8)
+    body = (np.ravel(arrays[name]).view(np.uint8).data for name in names)
+    return 8 + len(header) + end, itertools.chain([len(header).to_bytes(8, "little"), header], body)

@@ -8,7 +8,7 @@ import os
 import struct
 import threading
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import IO, Any
 
@@ -22,16 +22,15 @@ from hybridize._formats.hz.schema import Malformed, expect, required
 from hybridize._formats.model import Model
 from hybridize._formats.untrusted_files import format_error, parse_json, read_buffer, reading_zip
 from hybridize._ops.op import Array
-from hybridize._safetensors import parse_safetensors
+from hybridize._safetensors import parse_safetensors, safetensors_pieces
 
 GRAPH, WEIGHTS, CHECKSUMS, ASSETS = "graph.json", "weights.safetensors", "checksums.json", "assets/"
 # A member's header in a zip file ends with the lengths of the two fields that precede its data.
 _LOCAL_HEADER = struct.Struct("<26xHH")
+Pieces = tuple[int, Iterable[Any]]  # a member's length, and buffers that hold its bytes
 
 
 def write_archive(model: Model, file: IO[bytes]) -> None:
-    import safetensors.numpy  # loading does not need it
-
     try:
         document, arrays = write_document(model)
         text = json.dumps(document, separators=(",", ":")).encode()
@@ -39,21 +38,28 @@ def write_archive(model: Model, file: IO[bytes]) -> None:
         read_document(json.loads(text), arrays, "")
     except (Malformed, TypeError) as error:
         raise FormatError(f"This model does not fit the .hz format: {error}.") from None
-    # safetensors writes an array's memory as it lies, whatever its strides.
-    packed = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    members = {GRAPH: text, WEIGHTS: safetensors.numpy.save(packed)}
+    members: dict[str, bytes | Pieces] = {GRAPH: text, WEIGHTS: safetensors_pieces(arrays)}
     members |= {ASSETS + name: data for name, data in model.assets.items()}
     write_members(members, file)
 
 
-def write_members(members: dict[str, bytes], file: IO[bytes]) -> None:
-    checksums = {name: hashlib.sha256(data).hexdigest() for name, data in members.items()}
+def write_members(members: Mapping[str, bytes | Pieces], file: IO[bytes]) -> None:
     with zipfile.ZipFile(file, "w") as archive:
-        for name, data in (members | {CHECKSUMS: json.dumps(checksums).encode()}).items():
-            # The default date keeps the bytes the same from one save to the next.
-            member = zipfile.ZipInfo(name)
-            member.external_attr = 0o644 << 16
-            archive.writestr(member, data)
+        checksums = {name: _write_member(archive, name, data) for name, data in members.items()}
+        _write_member(archive, CHECKSUMS, json.dumps(checksums).encode())
+
+
+def _write_member(archive: zipfile.ZipFile, name: str, data: bytes | Pieces) -> str:
+    """Returns its checksum."""
+    # The default date keeps the bytes the same from one save to the next.
+    member, digest = zipfile.ZipInfo(name), hashlib.sha256()
+    member.external_attr = 0o644 << 16
+    member.file_size, pieces = (len(data), [data]) if isinstance(data, bytes) else data
+    with archive.open(member, "w") as stream:
+        for piece in pieces:
+            digest.update(piece)
+            stream.write(piece)
+    return digest.hexdigest()
 
 
 def read_archive(file: IO[bytes], path: Any) -> Model:
