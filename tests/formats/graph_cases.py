@@ -20,10 +20,13 @@ from hybridize._ops import (
     reductions,
     scalar,
 )
+from hybridize._ops.attention import Attention
 from hybridize._ops.dispatch import apply, apply_all
 from hybridize._ops.elementwise import Cast, Elementwise, where
 from hybridize._ops.elementwise_table import TABLE
 from hybridize._ops.lists import RaggedList
+from hybridize._ops.narrow import BITS, Dequantize
+from hybridize._ops.quantizing import quantize
 
 RNG = np.random.default_rng(0)
 CASES = {}
@@ -196,7 +199,21 @@ def layers(x, v):
 @case([normal(2, 3, 4), np.array([[0, 0, -np.inf], [-np.inf] * 3, [1, 2, 3]], np.float32)])
 def attention(x, mask):
     operands = [x, -x, x * x, creation.number(0.5, x.dtype)]
-    return [apply(activations.Attention(), *operands, *extra) for extra in ([], [mask])]
+    ops = [Attention(), Attention(causal=True)]
+    return [apply(op, *operands, *extra) for op in ops for extra in ([], [mask])]
+
+
+def _narrow_case(format):
+    def dequantized(stored):
+        return [apply(Dequantize(format, (5, 70)), stored)]
+
+    case([quantize(normal(5, 70), format)], fixed=[0], name=f"weights of {BITS[format]} bits")(
+        dequantized
+    )
+
+
+for _format in ("float16", "int8", "int4"):
+    _narrow_case(_format)
 
 
 @case([normal(3), np.array(4)], [normal(2), np.array(0)], [-np.ones(1, "f4"), np.array(1)])

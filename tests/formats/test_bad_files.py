@@ -105,8 +105,8 @@ def test_an_edit_without_new_checksums_is_caught(path):
 
 def test_a_newer_version_is_named_before_anything_else(path):
     with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("graph.json", json.dumps({"format": "hybridize", "version": 2}))
-    with pytest.raises(hz.FormatError, match="version 2.*newer.*Upgrade"):
+        archive.writestr("graph.json", json.dumps({"format": "hybridize", "version": 3}))
+    with pytest.raises(hz.FormatError, match="version 3.*newer.*Upgrade"):
         hz.load(path)
 
 

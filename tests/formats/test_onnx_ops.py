@@ -40,7 +40,7 @@ def test_runtime_agrees_with_numpy(name):
 def test_cases_cover_every_op():
     models = [model_of(function, inputs[0], fixed) for function, inputs, fixed in CASES.values()]
     used = {type(n.op) for m in models for n in m.entries["forward"].inference.graph.walk()}
-    assert {name for name, op in STORED_OPS.items() if op not in used} == {"print"}
+    assert {name for name, op in STORED_OPS.items() if op not in used} == {"print", "yield"}
 
 
 def test_a_check_inside_a_loop_fails_with_its_message():

@@ -66,7 +66,8 @@ def run(
         raise typer.BadParameter("The settings for text need a --prompt.")
     if out and out.suffix.lower() != ".npz":
         raise typer.BadParameter(f"--out writes a .npz file, so it cannot be named {out.name}.")
-    point, paths = open_model(model, params, inputs, outputs, weights).entry_point(entry), files or []
+    point = open_model(model, params, inputs, outputs, weights).entry_point(entry)
+    paths = files or []
     if point.is_generator:
         if expect or out:
             raise typer.BadParameter("--expect and --out do not take the items of a generator.")

@@ -18,6 +18,7 @@ from hybridize._formats.hz.schema import Malformed, expect, look_up, require_sha
 from hybridize._formats.hz.size_table import SizeReader, SizeWriter
 from hybridize._ir import Dim, DType, Size, dtypes
 from hybridize._ops import OPS, checks
+from hybridize._ops.attention import Attention
 from hybridize._ops.op import Array, Op
 
 # The format's vocabulary. Any other op may change or be absent when the file is read.
@@ -30,6 +31,7 @@ _STORED_NAMES = """
 """
 STORED_OPS = {name: OPS[name] for name in _STORED_NAMES.split()}
 _OP_NAMES = {op: name for name, op in STORED_OPS.items()}
+_PLAIN = Attention()  # all that version 1 has, where it takes no attributes
 DTYPES = {dtype.name: dtype for dtype in dtypes.ALL}
 
 
@@ -48,6 +50,11 @@ _EXCEPTIONS = {
 
 def is_stored(op: Op) -> bool:
     return type(op) in _OP_NAMES
+
+
+def first_version(op: Op) -> int:
+    """The oldest version of the format that has this op, with these attributes."""
+    return 2 if op.name in ("dequantize", "yield") or op.name == "attention" and op != _PLAIN else 1
 
 
 def _nearest_exception(kind: type) -> str:
@@ -73,7 +80,8 @@ class OpWriter:
     def __call__(self, op: Op) -> dict[str, Any]:
         kind: Any = type(op)
         hints = _field_types(kind)
-        attributes = {key: self._write(value, hints[key]) for key, value in op.attributes().items()}
+        given = {} if op == _PLAIN else op.attributes()
+        attributes = {key: self._write(value, hints[key]) for key, value in given.items()}
         return {"op": _OP_NAMES[kind], "attributes": attributes}
 
     def _write(self, value: Any, hint: Any) -> Any:

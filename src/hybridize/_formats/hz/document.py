@@ -10,6 +10,7 @@ from hybridize._capture.structure import NUMBER_TYPES, Structure
 from hybridize._errors import ArgumentError
 from hybridize._formats import extras
 from hybridize._formats.hz import schema
+from hybridize._formats.hz.attributes import first_version
 from hybridize._formats.hz.graphs import read_graph, write_graph
 from hybridize._formats.hz.schema import Malformed, expect, list_of, look_up, optional, required
 from hybridize._formats.model import RANDOM_STATE, Entry, Model, Port, Routine
@@ -66,7 +67,8 @@ def write_document(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:
 def _version_for(model: Model) -> int:
     """The oldest version that can hold a model, so that older releases open what they can run."""
     routines = (routine for entry in model.entries.values() for routine in entry.routines)
-    return 2 if any(routine.yields for routine in routines) else 1
+    ops = (node.op for routine in routines for node in routine.graph.walk())
+    return max(map(first_version, ops), default=1)
 
 
 def _write_entry(entry: Entry, store: ConstantStore) -> dict[str, Any]:
