@@ -122,7 +122,7 @@ def test_export_serves_every_loader_and_still_trains(tmp_path):
         loss.backward()
         gluon.Trainer(block.collect_params(), "sgd").step(2)
     same(loaded(pictures()), net(pictures()))
-    with pytest.raises(hz.HybridizeError, match="holds epoch 3"):
+    with pytest.raises(hz.HybridizeError, match="net-0002.params: there is no such file"):
         mx.model.load_checkpoint(prefix, 2)
 
 
@@ -197,7 +197,6 @@ def test_image_folder_through_a_loader(tmp_path):
         (lambda: gluon.Trainer({}, "adamm"), "adam"),
         (lambda: gluon.Trainer({}, "sgd", {"momentun": 1}), "nearest is 'momentum'"),
         (lambda: nn.Dense(2)(nd.ones((1, 2))), "initialize"),
-        (lambda: gluon.rnn.GRU(2)(mx.sym.var("data")), "unroll a cell"),
         (lambda: small().export("unused"), "one batch first"),
         (lambda: (nd.ones(2) * 2).backward(), "autograd.record"),
     ],

@@ -58,9 +58,10 @@ def test_a_saved_scalar_keeps_its_shape(tmp_path):
     assert repr(mx.npx.load(tmp_path / "x")) == "{'x': array(3.)}"
 
 
-def test_datasets_come_from_local_files(tmp_path):
+def test_datasets_come_from_local_files(tmp_path, monkeypatch):
     vision = mx.gluon.data.vision
-    with pytest.raises(hz.HybridizeError, match="does not download"):
+    monkeypatch.setenv("MXNET_GLUON_REPO", (tmp_path / "store").as_uri())
+    with pytest.raises(hz.HybridizeError, match="cannot be fetched"):
         vision.MNIST(tmp_path)
     images = struct.pack(">4I", 2051, 2, 2, 3) + bytes(range(12))
     (tmp_path / "train-images-idx3-ubyte.gz").write_bytes(gzip.compress(images))

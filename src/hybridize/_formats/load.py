@@ -146,6 +146,9 @@ def _find(path: Path) -> Path:
         ]
     else:
         return path
+    # Gluon's `export` writes one model in both forms.
+    twins = {f"{file.stem}-symbol.json" for file in found if file.suffix == ".hz"}
+    found = [file for file in found if file.name not in twins]
     if len(found) > 1:
         listed = ", ".join(file.name for file in found)
         raise format_error(path, f"it could mean several models ({listed}). Name one of them.")

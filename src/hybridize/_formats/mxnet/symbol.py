@@ -33,6 +33,10 @@ class SymbolNode:
     def is_variable(self) -> bool:
         return self.op == "null"
 
+    @property
+    def is_loss(self) -> bool:
+        return self.op in _LOSSES or self.op.endswith("RegressionOutput")
+
 
 @dataclass
 class SymbolGraph:
@@ -106,7 +110,7 @@ def _parse_graph(data: Any, depth: int) -> SymbolGraph:
             raise TypeError("a node's name or operator is not text")
         node.attributes = _attributes(entry)
         node.subgraphs = [_parse_graph(graph, depth + 1) for graph in entry.get("subgraphs", [])]
-        if node.op in _LOSSES or node.op.endswith("RegressionOutput"):
+        if node.is_loss:
             labels += [index for index, _ in node.inputs[1:]]
             del node.inputs[1:]
         if node.op in ("BatchNorm", "BatchNorm_v1", "CuDNNBatchNorm") and len(node.inputs) == 3:
@@ -120,7 +124,10 @@ def _parse_graph(data: Any, depth: int) -> SymbolGraph:
 
 
 def read_symbol(path: Any) -> SymbolGraph:
-    data = read_json(path)
+    return parse_symbol(read_json(path), path)
+
+
+def parse_symbol(data: Any, path: Any) -> SymbolGraph:
     with parsing(path, "an MXNet symbol file"):
         version = data.get("attrs", {}).get("mxnet_version", ["int", 800])[1]
         if version > _NEWEST:

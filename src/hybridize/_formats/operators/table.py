@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
@@ -81,9 +81,9 @@ def running(path: Any, label: str, name: str, *, owns_nodes: bool = True) -> Ite
     """Attribute new nodes, and any error, to one node of a file."""
     location = Location(str(path), 0)
     trace = mode.trace
-    assert trace is not None
+    source = Source(label, location, name) if owns_nodes else None
     try:
-        with trace.attributed_to(Source(label, location, name) if owns_nodes else None):
+        with nullcontext() if trace is None else trace.attributed_to(source):
             yield
     except UnsupportedError as error:
         raise format_error(path, f"in {name} ({label}), {error.message}") from None

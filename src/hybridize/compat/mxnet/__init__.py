@@ -4,6 +4,8 @@
 from __future__ import annotations
 
 from hybridize.compat._common import publish_imports
+from hybridize.compat._namespaces import lacking as _lacking
+from hybridize.compat._namespaces import namespace as _namespace
 from hybridize.compat.mxnet import (
     autograd,
     base,
@@ -17,12 +19,16 @@ from hybridize.compat.mxnet import (
     metric,
     model,
     module,
+    name,
     ndarray,
     numpy,
     numpy_extension,
+    operator,
     optimizer,
     random,
+    rnn,
     symbol,
+    test_utils,
     util,
 )
 from hybridize.compat.mxnet.base import MXNetError
@@ -30,5 +36,7 @@ from hybridize.compat.mxnet.context import Context, cpu, cpu_pinned, current_con
 
 nd, sym, init, mod, img = ndarray, symbol, initializer, module, image
 np, npx = numpy, numpy_extension
+NDArray = ndarray.NDArray
+attribute = _namespace("mxnet.attribute", **_lacking("mxnet.attribute", "AttrScope"))
 __version__ = "1.9.1"
 __getattr__, __dir__ = publish_imports(globals())

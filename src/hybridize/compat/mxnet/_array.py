@@ -198,6 +198,17 @@ class NDArray:
     _is_numpy = False
     __array_priority__ = 1000.0
 
+    @classmethod
+    def __get_validators__(cls) -> Iterator[Callable[[Any], Any]]:
+        """Without this, Pydantic 1 (in GluonTS) takes the class for a record and rewrites it."""
+
+        def validate(value: Any) -> Any:
+            if not isinstance(value, cls):
+                raise DTypeError(f"An NDArray is needed, not a {type(value).__name__}.")
+            return value
+
+        yield validate
+
     @property
     def shape(self) -> tuple[Any, ...]:
         return self.tensor.shape
@@ -261,6 +272,22 @@ class NDArray:
             is_packed = len(sizes) == 1 and isinstance(sizes[0], (tuple, list))
             kwargs["shape"] = sizes[0] if is_packed else sizes
         return NDArray(_reshaped(invoke("reshape", self, **kwargs).tensor, self.tensor))
+
+    def squeeze(self, axis: Any = None, inplace: bool = False) -> Any:
+        return self._viewed(invoke("squeeze", self, axis=axis), inplace)
+
+    def expand_dims(self, axis: int, inplace: bool = False) -> Any:
+        return self._viewed(invoke("expand_dims", self, axis=axis), inplace)
+
+    def flatten(self, inplace: bool = False) -> Any:
+        return self._viewed(invoke("flatten", self), inplace)
+
+    def _viewed(self, result: NDArray, is_view: bool) -> NDArray:
+        return NDArray(_reshaped(result.tensor, self.tensor)) if is_view else result
+
+    def tostype(self, stype: str) -> Any:
+        only("tostype", "stype", stype, "default")
+        return self.copy()
 
     def broadcast_to(self, shape: Any) -> Any:
         return invoke("broadcast_to", self, shape=tuple(shape))

@@ -28,16 +28,12 @@ _HINTS = ("name", "attr", "workspace", "cudnn_off", "cudnn_tune")
 _LOSSES = ("MakeLoss", "make_loss")
 _RECORDED_NAMES = frozenset(RECORDED)
 # Other capitalised operators list their attributes in another order than MXNet does.
-_IN_ORDER: tuple[str, ...] = (
-    "Activation",
-    "Cast",
-    "Dropout",
-    "Embedding",
-    "Reshape",
-    "SliceChannel",
-    "SwapAxis",
-)
-_IN_ORDER += ("SequenceMask",)
+_IN_ORDER = """
+Activation BatchNorm Cast Dropout Embedding FullyConnected GridGenerator GroupNorm InstanceNorm
+L2Normalization LayerNorm LeakyReLU MakeLoss Pad ROIPooling Reshape SequenceLast SequenceMask
+SequenceReverse SliceChannel SoftmaxActivation SwapAxis AdaptiveAvgPooling2D BilinearResize2D
+MultiBoxDetection MultiBoxPrior MultiProposal Proposal ROIAlign
+""".split()  # noqa: SIM905
 
 
 @functools.cache
@@ -68,7 +64,8 @@ def sort_arguments(
     inputs, rest = list(args[:count]), args[count:]
     if rest and (not inputs or isinstance(rest[0], np.ndarray | Tensor)):
         raise DTypeError(f"{name} takes NDArrays, not a {type(rest[0]).__name__}. Use nd.array(x).")
-    if len(rest) > (len(attribute_names) if name.islower() or name in _IN_ORDER else 0):
+    is_ordered = name.islower() or name.removeprefix("_contrib_") in _IN_ORDER
+    if len(rest) > (len(attribute_names) if is_ordered else 0):
         raise ArgumentError(f"Give the attributes of {name} by keyword: {attribute_names}.")
     attributes = dict(zip(attribute_names, rest, strict=False))
     places = {key: place for place, key in enumerate(input_names)}

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import weakref
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +25,10 @@ class Flags:
         self.finding_shapes = False
         # A block is running as an `nn.Module`, which trains without `record`.
         self.is_module = False
+        # A `HybridBlock` is running on arrays, so `sym.zeros` and the like make arrays too.
+        self.on_arrays = False
+        # A block that works on arrays is being tried on symbols, to export it.
+        self.exporting = False
 
 
 _local = threading.local()
@@ -33,6 +39,17 @@ def flags() -> Flags:
     if not hasattr(_local, "flags"):
         _local.flags = Flags()
     return _local.flags
+
+
+@contextlib.contextmanager
+def switched(**settings: bool) -> Iterator[None]:
+    state = vars(flags())
+    before = {name: state[name] for name in settings}
+    state.update(settings)
+    try:
+        yield
+    finally:
+        state.update(before)
 
 
 @trusted
@@ -65,7 +82,7 @@ def attach(tensor: hz.Tensor, request: str, grad: hz.Tensor | None = None) -> No
     _slots.pop(key, None)
     tensor.requires_grad = False
     if request != "null":
-        tensor.requires_grad = True
+        tensor.requires_grad = tensor.dtype.kind == "f"  # the gradient of integers stays zero
         owner = weakref.ref(tensor, lambda _: _slots.pop(key, None))
         _slots[key] = Slot(owner, hz.zeros_like(tensor) if grad is None else grad, request)
 

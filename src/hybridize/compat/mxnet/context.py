@@ -29,6 +29,9 @@ class Context:
         return f"cpu({self.device_id})"
 
 
+Context.default_ctx = Context("cpu")  # type: ignore[attr-defined]
+
+
 def cpu(device_id: int = 0) -> Context:
     return Context("cpu", device_id)
 

@@ -22,6 +22,12 @@ class Initializer:
     def __init__(self, **settings: Any) -> None:
         self._kwargs = settings
 
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
     def __call__(self, desc: str, arr: NDArray) -> None:
         if desc.endswith("weight"):
             self._init_weight(desc, arr)

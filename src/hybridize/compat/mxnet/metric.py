@@ -5,18 +5,27 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from hybridize._errors import UnsupportedError
+from hybridize._errors import ShapeError, UnsupportedError
 from hybridize.compat._common import listed, publish
-from hybridize.compat.mxnet import ndarray as nd
+from hybridize.compat.mxnet import ndarray
 from hybridize.compat.mxnet._registry import Registry
 
 _KINDS = Registry("mxnet.metric")
 create = _KINDS.create
 
 
+def check_label_shapes(labels: Any, preds: Any, wrap: bool = False, shape: bool = False) -> Any:
+    sizes = (labels.shape, preds.shape) if shape else (len(labels), len(preds))
+    if sizes[0] != sizes[1]:
+        raise ShapeError(f"The labels have {sizes[0]} where the predictions have {sizes[1]}.")
+    return (listed(labels), listed(preds)) if wrap else (labels, preds)
+
+
 class EvalMetric:
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(
+        self, name: Any, output_names: Any = None, label_names: Any = None, **kwargs: Any
+    ) -> None:
+        self.name, self.output_names, self.label_names = name, output_names, label_names
         self.reset()
 
     def reset(self) -> None:
@@ -38,7 +47,8 @@ class EvalMetric:
         return self.name, self.sum_metric / self.num_inst if self.num_inst else math.nan
 
     def get_name_value(self) -> list[tuple[str, float]]:
-        return [self.get()]
+        names, values = self.get()
+        return list(zip(listed(names), listed(values), strict=True))
 
 
 @_KINDS.register
@@ -79,7 +89,7 @@ class MSE(EvalMetric):
         super().__init__(name)
 
     def _scores(self, label: Any, pred: Any) -> Any:
-        return (pred - nd.array(label).reshape_like(pred)).square().mean()
+        return (pred - ndarray.array(label).reshape_like(pred)).square().mean()
 
 
 @_KINDS.register
@@ -88,7 +98,16 @@ class MAE(EvalMetric):
         super().__init__(name)
 
     def _scores(self, label: Any, pred: Any) -> Any:
-        return (pred - nd.array(label).reshape_like(pred)).abs().mean()
+        return (pred - ndarray.array(label).reshape_like(pred)).abs().mean()
+
+
+@_KINDS.register
+class RMSE(MSE):
+    def __init__(self, name: str = "rmse") -> None:
+        super().__init__(name)
+
+    def _scores(self, label: Any, pred: Any) -> Any:
+        return super()._scores(label, pred).sqrt()
 
 
 _KINDS["acc"] = Accuracy

@@ -12,11 +12,13 @@ from hybridize.compat._common import (
     publish,
 )
 from hybridize.compat.mxnet import autograd, io, model
+from hybridize.compat.mxnet import initializer as init
 from hybridize.compat.mxnet import ndarray as nd
 from hybridize.compat.mxnet import symbol as sym
 from hybridize.compat.mxnet._array import NDArray
 from hybridize.compat.mxnet.context import _require_cpu
 from hybridize.compat.mxnet.gluon.block import SymbolBlock
+from hybridize.compat.mxnet.symbol import _running
 
 
 class Module:
@@ -59,6 +61,23 @@ class Module:
         if sorted(names) != sorted(self.data_names):
             raise ArgumentError(f"data_shapes names {names}, but data_names is {self.data_names}.")
         self.data_shapes, self._for_training = data_shapes, for_training
+
+    def init_params(self, initializer: Any = None) -> None:
+        """A variable's own initialiser comes first."""
+        if "data_shapes" not in vars(self):
+            raise ArgumentError("Call bind(data_shapes) before init_params.")
+        graph, shapes = self.symbol, {item[0]: item[1] for item in self.data_shapes}
+        types, _ = _running.infer(graph._path, graph._graph, shapes, {})
+        for name, parameter in self._block.params.items():
+            array = nd.zeros(types[name].shape)
+            if own := graph._variables()[name].attributes.get("__init__"):
+                init.create(own)._init_weight(name, array)
+            else:
+                (initializer or init.Uniform(0.01))(name, array)
+            parameter.set_data(array)
+
+    def save_checkpoint(self, prefix: Any, epoch: int) -> None:
+        model.save_checkpoint(prefix, epoch, self.symbol, *self.get_params())
 
     def set_params(
         self,

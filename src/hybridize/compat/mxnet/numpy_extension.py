@@ -14,11 +14,11 @@ from hybridize.compat.mxnet.ndarray._creation import waitall
 from hybridize.compat.mxnet.ndarray._files import save
 from hybridize.compat.mxnet.numpy import random
 from hybridize.compat.mxnet.numpy._array import ndarray
-from hybridize.compat.mxnet.util import is_np_array, is_np_shape, reset_np, set_np
+from hybridize.compat.mxnet.util import is_np_array, is_np_shape, reset_np, set_np, use_np
 
 _SAME = """
 relu sigmoid erf softmax log_softmax batch_dot one_hot pick topk smooth_l1 gather_nd reshape_like
-shape_array slice cast
+shape_array slice cast gammaln erfinv
 """
 _OPERATORS = {name: name for name in _SAME.split()} | {
     "activation": "Activation",
@@ -34,6 +34,7 @@ _OPERATORS = {name: name for name in _SAME.split()} | {
     "leaky_relu": "LeakyReLU",
     "multibox_detection": "_contrib_MultiBoxDetection",
     "multibox_prior": "_contrib_MultiBoxPrior",
+    "multibox_target": "_contrib_MultiBoxTarget",
     "pooling": "Pooling",
     "rnn": "RNN",
     "roi_pooling": "ROIPooling",
@@ -58,5 +59,6 @@ def load(file: Any) -> Any:
 globals().update({name: _function_for(op) for name, op in _OPERATORS.items()})
 _IMPORTED = """
 cpu cpu_pinned current_context gpu num_gpus waitall save random is_np_array is_np_shape reset_np set_np
+use_np
 """
 __getattr__, __dir__ = publish(globals(), also=_IMPORTED)

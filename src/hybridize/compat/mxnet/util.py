@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
+from typing import Any
+
 from hybridize.compat._common import only, publish
 from hybridize.compat.mxnet.numpy._array import numpy_mode
 
@@ -13,6 +17,25 @@ def set_np(shape: bool = True, array: bool = True) -> None:
 
 def reset_np() -> None:
     set_np(False, False)
+
+
+def use_np(func: Any) -> Any:
+    """Run a function, or the methods that a class defines, in NumPy mode."""
+    if inspect.isclass(func):
+        for name, method in list(vars(func).items()):
+            if inspect.isfunction(method):
+                setattr(func, name, use_np(method))
+        return func
+
+    @functools.wraps(func)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        before, numpy_mode.is_on = numpy_mode.is_on, True
+        try:
+            return func(*args, **kwargs)
+        finally:
+            numpy_mode.is_on = before
+
+    return call
 
 
 def is_np_array() -> bool:

@@ -6,6 +6,14 @@ from typing import NoReturn
 
 import hybridize as hz
 from hybridize._errors import UnsupportedError
+from hybridize.compat._namespaces import (
+    gathered,
+    ignored,
+    ignored_guard,
+    lacking,
+    namespace,
+    switches,
+)
 from hybridize.compat.paddle import (
     _autograd,
     _creation,
@@ -15,14 +23,6 @@ from hybridize.compat.paddle import (
     _shaping,
     _statistics,
     fluid,
-)
-from hybridize.compat.paddle._namespaces import (
-    gathered,
-    ignored,
-    ignored_guard,
-    lacking,
-    namespace,
-    switches,
 )
 from hybridize.compat.paddle._parameters import ParamAttr, Parameter
 from hybridize.compat.paddle._tensor import Tensor
@@ -47,36 +47,43 @@ _framework |= gathered(_creation, "get_default_dtype set_default_dtype")
 _parameters = {"EagerParamBase": Parameter, "Parameter": Parameter, "Variable": Tensor}
 
 autograd = namespace(
-    "autograd",
+    "paddle.autograd",
     **gathered(_autograd, "grad no_grad"),
     **gathered(hz, "enable_grad is_grad_enabled set_grad_enabled"),
     **lacking("paddle.autograd", "PyLayer"),
 )
 base = namespace(
-    "base", **gathered(fluid), framework=namespace("base.framework", **_framework, **_parameters)
+    "paddle.base",
+    **gathered(fluid),
+    framework=namespace("paddle.base.framework", **_framework, **_parameters),
 )
 device = namespace(
-    "device",
+    "paddle.device",
     **gathered(_devices),
     synchronize=ignored,
-    cuda=namespace("device.cuda", device_count=lambda: 0, **switches("empty_cache synchronize")),
+    cuda=namespace(
+        "paddle.device.cuda", device_count=lambda: 0, **switches("empty_cache synchronize")
+    ),
 )
-framework = namespace("framework", **_framework, **gathered(_devices, "CPUPlace CUDAPlace"))
+framework = namespace("paddle.framework", **_framework, **gathered(_devices, "CPUPlace CUDAPlace"))
 incubate = namespace(
-    "incubate", nn=namespace("incubate.nn", **lacking("paddle.incubate.nn", "FusedLinear"))
+    "paddle.incubate",
+    nn=namespace("paddle.incubate.nn", **lacking("paddle.incubate.nn", "FusedLinear")),
 )
-linalg = namespace("linalg", **gathered(_math, "cross matmul"), **gathered(_statistics, "norm"))
+linalg = namespace(
+    "paddle.linalg", **gathered(_math, "cross matmul"), **gathered(_statistics, "norm")
+)
 profiler = namespace(
-    "profiler", RecordEvent=ignored_guard, **lacking("paddle.profiler", "Profiler")
+    "paddle.profiler", RecordEvent=ignored_guard, **lacking("paddle.profiler", "Profiler")
 )
-tensor = namespace("tensor", Tensor=Tensor, **_functions)
+tensor = namespace("paddle.tensor", Tensor=Tensor, **_functions)
 utils = namespace(
-    "utils",
-    download=namespace("utils.download", get_weights_path_from_url=_no_download),
+    "paddle.utils",
+    download=namespace("paddle.utils.download", get_weights_path_from_url=_no_download),
     unique_name=fluid.unique_name,
 )
 version = namespace(
-    "version",
+    "paddle.version",
     full_version=_VERSION,
     **dict(zip(("major", "minor", "patch"), _VERSION.split("."), strict=True)),
     rc="0",

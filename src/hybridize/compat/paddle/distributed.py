@@ -9,7 +9,7 @@ from typing import Any
 import hybridize as hz
 from hybridize._errors import UnsupportedError
 from hybridize.compat._common import only, publish
-from hybridize.compat.paddle._namespaces import lacking, namespace
+from hybridize.compat._namespaces import lacking, namespace
 from hybridize.compat.paddle.nn._layer import Layer
 
 ReduceOp = enum.Enum("ReduceOp", "SUM MAX MIN PROD AVG")
@@ -89,7 +89,7 @@ class DataParallel(Layer):
 
 
 fleet = namespace(
-    "distributed.fleet",
+    "paddle.distributed.fleet",
     **lacking(
         "paddle.distributed.fleet",
         "DistributedStrategy distributed_model distributed_optimizer init",

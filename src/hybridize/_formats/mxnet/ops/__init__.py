@@ -5,9 +5,11 @@ from hybridize._formats.mxnet.ops import (  # noqa: F401
     detection,
     images,
     layers,
+    sampling,
     selecting,
     sequences,
     shaping,
+    targets,
 )
 from hybridize._formats.mxnet.ops.registry import OPERATORS
 

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from hybridize._array import series
 from hybridize._formats.mxnet.ops.registry import operator
 from hybridize._formats.operators import values
 from hybridize._formats.operators.table import choose
@@ -39,6 +40,8 @@ _UNARY |= {
     "cbrt": lambda x: e.sign(x) * abs(x) ** (1 / 3),
     "rcbrt": lambda x: e.sign(x) * abs(x) ** (-1 / 3),
     "softsign": F.softsign,
+    "gammaln": series.wide(series.lgamma),
+    "erfinv": series.wide(series.erfinv),
     "degrees": lambda x: x * (180 / math.pi),
     "radians": lambda x: x * (math.pi / 180),
     "logical_not": lambda x: e.astype(x == 0, x.dtype),

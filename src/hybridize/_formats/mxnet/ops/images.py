@@ -8,7 +8,7 @@ from typing import Any
 
 from hybridize._formats.mxnet.ops.layers import require_weight
 from hybridize._formats.mxnet.ops.registry import operator
-from hybridize._formats.operators import pools, resizing
+from hybridize._formats.operators import pools, resizing, values
 from hybridize._formats.operators.deformable import deformable_convolve
 from hybridize._formats.operators.table import choose
 from hybridize._formats.operators.values import integers
@@ -231,3 +231,13 @@ def spatial_transformer(
     choose("sampler_type", sampler_type, ["bilinear"])
     grid = grid_generator(loc, transform_type=transform_type, target_shape=target_shape)
     return bilinear_sampler(data, grid)
+
+
+@operator("_image_to_tensor", "transpose")
+def to_tensor(data: Tensor) -> Tensor:
+    return e.astype(movement.move_axis(data, -1, -3), values.as_dtype("float32")) / 255
+
+
+@operator("_image_normalize", "normalize")
+def normalize(data: Tensor, *, mean: Any = 0, std: Any = 1) -> Tensor:
+    return (data - [[[x]] for x in values.floats(mean)]) / [[[x]] for x in values.floats(std)]

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections import Counter
 
+from hybridize.compat.mxnet import name
 from hybridize.compat.mxnet.gluon.parameter import ParameterDict
 
 
@@ -14,18 +14,15 @@ class _Open(threading.local):
 
 
 _open = _Open()
-_top_level: Counter[str] = Counter()
 
 
 class NameScope:
     def __init__(self, hint: str, prefix: str | None, shared: ParameterDict | None) -> None:
         outer = _open.scopes[-1] if _open.scopes else None
-        self.counts: Counter[str] = Counter()
+        self.names = name.NameManager()
         self.is_transparent = prefix == ""
         if prefix is None:
-            counts = outer.counts if outer else _top_level
-            prefix = f"{hint}{counts[hint]}_"
-            counts[hint] += 1
+            prefix = (outer.names.get(None, hint) if outer else name._next_name(None, hint)) + "_"
         self.prefix: str = outer.prefix + prefix if outer else prefix
         self.params: ParameterDict
         if shared is not None:
@@ -38,8 +35,10 @@ class NameScope:
     def __enter__(self) -> NameScope:
         if not self.is_transparent:
             _open.scopes.append(self)
+            name._open.managers.append(name.Prefix(self.prefix))  # for operators on symbols
         return self
 
     def __exit__(self, *exception: object) -> None:
         if not self.is_transparent:
             _open.scopes.pop()
+            name._open.managers.pop()

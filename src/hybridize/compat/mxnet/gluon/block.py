@@ -3,26 +3,35 @@
 from __future__ import annotations
 
 import inspect
+import os
 import re
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import hybridize as hz
-from hybridize._errors import ArgumentError, UnsupportedError
+from hybridize._errors import ArgumentError, DTypeError, UnsupportedError
 from hybridize._ops import write_through
 from hybridize._trees import leaves
 from hybridize.compat._common import (
     listed,
-    only,
     publish,
     unknown_argument,
 )
-from hybridize.compat.mxnet import context, ndarray, symbol
-from hybridize.compat.mxnet._array import NDArray, kind_of, unwrap, wrap
-from hybridize.compat.mxnet._recording import flags, gradient_mode, is_capturing
-from hybridize.compat.mxnet.gluon._exporting import BlockModule, call_types
+from hybridize.compat.mxnet import autograd, context, ndarray, symbol
+from hybridize.compat.mxnet._array import NDArray
+from hybridize.compat.mxnet._recording import flags, gradient_mode, is_capturing, switched
+from hybridize.compat.mxnet.gluon._exporting import BlockModule, call_types, write_symbol
 from hybridize.compat.mxnet.gluon._naming import NameScope
-from hybridize.compat.mxnet.gluon.parameter import Parameter, ParameterDict, _load, _read
+from hybridize.compat.mxnet.gluon._summary import print_summary
+from hybridize.compat.mxnet.gluon.parameter import (
+    Parameter,
+    ParameterDict,
+    _keeps_dtype,
+    _load,
+    _read,
+)
+from hybridize.compat.mxnet.symbol._symbol import has_symbols
 from hybridize.nn._calls import RemovableHandle
 
 # These tune MXNet's executor. Memory is always planned here.
@@ -35,11 +44,12 @@ _EXECUTOR_HINTS = (
 )
 
 
-def _has_symbols(args: Any) -> bool:
-    first = args[0] if args else None
-    if isinstance(first, (list, tuple)) and not is_capturing():
-        return _has_symbols(first)
-    return isinstance(first, symbol.Symbol)
+def _flatten(args: Any, inout_str: str) -> tuple[list[Any], Any]:
+    """The arrays in nested lists, and MXNet's code for the nesting. GluonTS counts them so."""
+    if not isinstance(args, list | tuple):
+        return [args], -1 if args is None else 0
+    parts = [_flatten(item, inout_str) for item in args]
+    return [array for arrays, _ in parts for array in arrays], [code for _, code in parts]
 
 
 class _WhileRecording:
@@ -77,11 +87,23 @@ class Block:
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(value, (Block, Parameter)) and "_children" not in vars(self):
             raise ArgumentError(f"Call super().__init__() before setting {name}.")
+        for kind in (Block, Parameter):
+            if isinstance(vars(self).get(name), kind) and not isinstance(value, kind):
+                self._unregister(name, value)
         if isinstance(value, Block):
             self.register_child(value, name)
         elif isinstance(value, Parameter):
             self._reg_params[name] = value
         object.__setattr__(self, name, value)
+
+    def _unregister(self, name: str, value: Any) -> None:
+        if value is not None:
+            raise DTypeError(
+                f"{name} is a {type(vars(self)[name]).__name__}, and cannot become a "
+                f"{type(value).__name__}. Use another name."
+            )
+        self._children.pop(name, None)
+        self._reg_params.pop(name, None)
 
     def __repr__(self) -> str:
         lines = "".join(f"\n({name}): {child!r}" for name, child in self._children.items())
@@ -99,6 +121,8 @@ class Block:
     @property
     def name(self) -> str:
         return self.prefix.removesuffix("_")
+
+    _prefix, _name = prefix, name  # libraries read these
 
     @property
     def params(self) -> ParameterDict:
@@ -130,10 +154,22 @@ class Block:
 
     def collect_params(self, select: str | None = None) -> ParameterDict:
         found = ParameterDict(self.params.prefix)
-        for _, block in self.named_modules():
+        blocks = {id(block): block for _, block in self.named_modules()}
+        for block in blocks.values():
+            block._warn_of_strays(blocks)
             own = {**block.params, **{p.name: p for p in block._reg_params.values()}}
             found.update({name: p for name, p in own.items() if re.match(select or "", name)})
         return found
+
+    def _warn_of_strays(self, registered: dict[int, Block]) -> None:
+        for name, value in vars(self).items():
+            is_container = isinstance(value, list | tuple | dict) and name != "_children"
+            if is_container and any(id(block) not in registered for block in leaves(value, Block)):
+                warnings.warn(
+                    f"{type(self).__name__}.{name} holds blocks that are not registered, so their "
+                    "parameters are left out. Use nn.Sequential, or register_child.",
+                    stacklevel=3,
+                )
 
     def _stored_name(self, attribute: str) -> str:
         return attribute
@@ -168,7 +204,7 @@ class Block:
     ) -> None:
         """Read a file whose names are attribute paths or, as in older files, prefixed names."""
         context._require_cpu(ctx)
-        only("load_parameters", "dtype_source", dtype_source, "current", "saved")
+        saved_dtype = _keeps_dtype(cast_dtype, dtype_source)
         saved, own = _read(filename), self._collect_params_with_prefix()
         renamed = dict(zip(self._collect_params_with_prefix(as_stored=False), own, strict=True))
         saved = {renamed.get(name, name): value for name, value in saved.items()}
@@ -176,13 +212,17 @@ class Block:
             own = self.collect_params()
             if not any(name in own for name in saved):
                 saved = {self.prefix + name: value for name, value in saved.items()}
-        saved_dtype = cast_dtype and dtype_source == "saved"
         _load(own, saved, filename, allow_missing, ignore_extra, saved_dtype)
 
     load_params = load_parameters
 
     def save_params(self, filename: Any) -> None:
         self.collect_params().save(filename, strip_prefix=self.prefix)
+
+    def summary(self, *inputs: Any) -> None:
+        """Print each block's output shape and number of parameters."""
+        with switched(finding_shapes=True):
+            print_summary(self, inputs)
 
     def cast(self, dtype: Any) -> None:
         for parameter in self.collect_params().values():
@@ -247,22 +287,25 @@ class HybridBlock(Block):
     def _dispatch(self, args: Any, kwargs: Any) -> Any:
         if is_capturing():
             return self.forward(*args, **kwargs)
-        graphs, state = self._graphs, flags()
-        if _has_symbols(args):
-            return self.forward(*args, **kwargs)
+        on_symbols, state = has_symbols(args), flags()
+        before, state.on_arrays = state.on_arrays, not on_symbols
+        try:
+            return self.forward(*args, **kwargs) if on_symbols else self._compute(args, kwargs)
+        finally:
+            state.on_arrays = before
+
+    def _compute(self, args: Any, kwargs: Any) -> Any:
+        graphs = self._graphs
         graphs.last_call = call_types(args, kwargs)
-        if graphs.precision is None or state.finding_shapes:
+        if graphs.precision is None or flags().finding_shapes:
             return self.forward(*args, **kwargs)
         if graphs.function is None:
             graphs.function = hz.to_static(self.forward, precision=graphs.precision)
             graphs.parameters = list(self.collect_params().values())
             if any(p._pending is not None for p in graphs.parameters):
                 # A capture would have to start again for each parameter that it created.
-                state.finding_shapes = True
-                try:
+                with switched(finding_shapes=True):
                     return self.forward(*args, **kwargs)
-                finally:
-                    state.finding_shapes = False
         with gradient_mode():
             if not write_through.has_views():
                 return graphs.function(*args, **kwargs)
@@ -273,9 +316,10 @@ class HybridBlock(Block):
             )
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        if _has_symbols(args):
+        if has_symbols(args):
             variables = {name: parameter.var() for name, parameter in self._reg_params.items()}
-            return self.hybrid_forward(symbol, *args, **kwargs, **variables)
+            with self.name_scope():
+                return self.hybrid_forward(symbol, *args, **kwargs, **variables)
         params = {name: parameter._operand() for name, parameter in self._reg_params.items()}
         return self.hybrid_forward(ndarray, *args, **kwargs, **params)
 
@@ -289,8 +333,14 @@ class HybridBlock(Block):
         return BlockModule(self, self._graphs.last_call)
 
     def export(self, path: Any, epoch: int = 0, remove_amp_cast: bool = True) -> None:
-        """Write `PATH.hz`, which the loaders open in place of `PATH-symbol.json`."""
-        symbol._export(self.to_module(), path, epoch)
+        """Write `PATH.hz` and, if the block runs on symbols, MXNet's own two files."""
+        hz.save(self.to_module(), f"{path}.hz", assets={"epoch": str(epoch)})
+        write_symbol(self, self._graphs.last_call, path, epoch)
+
+    def infer_shape(self, *args: Any) -> None:
+        """Give the parameters their shapes, by one imperative run that changes nothing else."""
+        with switched(finding_shapes=True), autograd.pause():
+            self._dispatch(args, {})
 
 
 class SymbolBlock(HybridBlock):
@@ -300,14 +350,22 @@ class SymbolBlock(HybridBlock):
         super().__init__("", None)
         self._params = ParameterDict("", params)
         self._symbol = symbol.Group(listed(outputs))
-        self._inputs = self._symbol._input_names([item.name for item in listed(inputs)])
+        self._inputs = self._symbol._input_names(symbol.Group(listed(inputs)).list_outputs())
         statistics = self._symbol.list_auxiliary_states()
-        for name in self._symbol._needed():
+        for name in self._symbol.list_inputs():
             if name not in self._inputs:
                 self._reg_params[name] = self.params.get(
                     name, allow_deferred_init=True, differentiable=name not in statistics
                 )
+        self._common_prefix = os.path.commonprefix(list(self._reg_params))
         self.hybridize()
+
+    def _stored_name(self, attribute: str) -> str:
+        return attribute.removeprefix(self._common_prefix)
+
+    def __repr__(self) -> str:
+        counts = len(self._inputs), len(self._symbol.list_outputs())
+        return f"{type(self).__name__}(\n  {self._symbol} : {counts[0]} -> {counts[1]}\n)"
 
     @staticmethod
     def imports(
@@ -321,23 +379,21 @@ class SymbolBlock(HybridBlock):
         graph = symbol.load(symbol_file)
         block = SymbolBlock(graph, [symbol.var(name) for name in listed(input_names)])
         if param_file is not None:
-            saved = graph._weights(param_file)
-            block.params.load_dict(saved, ctx, allow_missing, ignore_extra, param_file)
+            saved = dict(graph._weights(param_file))
+            block.params.load_dict(
+                saved, ctx, allow_missing, ignore_extra, param_file, True, "saved"
+            )
         return block
 
     def forward(self, *args: Any) -> Any:
         arrays = [item for part in args for item in listed(part)]
         if len(arrays) != len(self._inputs):
             raise ArgumentError(f"This block takes {self._inputs}, but got {len(arrays)} arrays.")
-        if _has_symbols(arrays):
+        if has_symbols(arrays):
             return self._symbol(**dict(zip(self._inputs, arrays, strict=True)))
         values = {name: p._operand() for name, p in self._reg_params.items()}
         values.update(zip(self._inputs, arrays, strict=True))
-        if is_capturing():
-            tensors = {name: unwrap(value) for name, value in values.items()}
-            outputs = wrap(self._symbol._run(tensors, flags().training), kind_of(arrays))
-        else:
-            outputs = self._symbol._step_through(values)
+        outputs = self._symbol._call(values)
         return outputs[0] if len(outputs) == 1 else outputs
 
 

@@ -13,28 +13,16 @@ from hybridize._formats.mxnet.params import bare
 from hybridize._ops import write_through
 from hybridize._ops.mode import eagerly, no_grad
 from hybridize._ops.tensor import array_of, wrap
-from hybridize.compat._common import listed, only, publish
+from hybridize.compat._common import only, publish
 from hybridize.compat.mxnet import _recording, autograd, context, initializer, symbol
 from hybridize.compat.mxnet import ndarray as nd
 from hybridize.compat.mxnet._array import NDArray
-from hybridize.compat.mxnet._deferred import Deferred
+from hybridize.compat.mxnet._deferred import Deferred, merged_shape
 from hybridize.compat.mxnet.numpy._array import handed_out, numpy_mode
 
 
 class DeferredInitializationError(HybridizeError, RuntimeError):
     """A parameter has no value yet."""
-
-
-def _merged(name: str, known: Any, new: Any) -> tuple[int, ...]:
-    """One shape from two, in which 0 is a size that is not known."""
-    new = tuple(max(size, 0) for size in listed(new))
-    if known is None:
-        return new
-    if len(known) != len(new) or any(
-        a > 0 and b > 0 and a != b for a, b in zip(known, new, strict=True)
-    ):
-        raise ShapeError(f"Parameter {name!r} has shape {known}, which does not fit {new}.")
-    return tuple(map(max, known, new))
 
 
 class Parameter(Deferred):
@@ -56,7 +44,7 @@ class Parameter(Deferred):
         only("Parameter", "grad_stype", grad_stype, "default")
         self.name, self.dtype, self.init = name, dtype, init
         self.lr_mult, self.wd_mult = lr_mult, wd_mult
-        self._shape = None if shape is None else _merged(name, None, shape)
+        self._shape = None if shape is None else merged_shape(name, None, shape)
         self._may_defer, self._differentiable = allow_deferred_init, differentiable
         self._array: NDArray | None = None
         self._pending: Any = None  # the initialiser that waits for the shape
@@ -79,7 +67,7 @@ class Parameter(Deferred):
 
     @shape.setter
     def shape(self, shape: Any) -> None:
-        self._shape = _merged(self.name, self._shape, shape)
+        self._shape = merged_shape(self.name, self._shape, shape)
 
     @property
     def grad_req(self) -> str:
@@ -165,7 +153,16 @@ class Parameter(Deferred):
         return grad
 
     def var(self) -> symbol.Symbol:
-        return symbol.var(self.name)
+        return symbol.var(self.name, shape=self._shape, dtype=self.dtype, init=self.init)
+
+    @property
+    def _grad(self) -> list[NDArray] | None:
+        """Libraries ask this, and `_data`, whether there is one."""
+        return None if self._array is None or self.grad_req == "null" else self.list_grad()
+
+    @property
+    def _data(self) -> list[NDArray] | None:
+        return None if self._array is None else self.list_data()
 
     def list_data(self) -> list[NDArray]:
         return [self.data()]
@@ -226,11 +223,16 @@ def _load(
         )
     pairs = [(parameters[name], value) for name, value in saved.items() if name in parameters]
     for parameter, value in pairs:
-        _merged(parameter.name, parameter.shape, value.shape)
+        merged_shape(parameter.name, parameter.shape, value.shape)
     for parameter, value in pairs:
         if saved_dtype:
             parameter.cast(value.dtype)
         parameter.set_data(value)
+
+
+def _keeps_dtype(cast_dtype: bool, dtype_source: str) -> bool:
+    only("load_parameters", "dtype_source", dtype_source, "current", "saved")
+    return cast_dtype and dtype_source == "saved"
 
 
 def _read(filename: Any) -> dict[str, NDArray]:
@@ -288,6 +290,9 @@ class ParameterDict(dict[str, Parameter]):
     def reset_ctx(self, ctx: Any) -> None:
         context._require_cpu(ctx)
 
+    def list_ctx(self) -> list[context.Context]:
+        return [context.cpu()]
+
     def setattr(self, name: str, value: Any) -> None:
         for parameter in self.values():
             setattr(parameter, name, value)
@@ -302,9 +307,11 @@ class ParameterDict(dict[str, Parameter]):
         allow_missing: bool = False,
         ignore_extra: bool = False,
         restore_prefix: str = "",
+        cast_dtype: bool = False,
+        dtype_source: str = "current",
     ) -> None:
         saved = {restore_prefix + name: value for name, value in _read(filename).items()}
-        self.load_dict(saved, ctx, allow_missing, ignore_extra, filename)
+        self.load_dict(saved, ctx, allow_missing, ignore_extra, filename, cast_dtype, dtype_source)
 
     def load_dict(
         self,
@@ -313,10 +320,13 @@ class ParameterDict(dict[str, Parameter]):
         allow_missing: bool = False,
         ignore_extra: bool = False,
         filename: Any = None,
+        cast_dtype: bool = False,
+        dtype_source: str = "current",
     ) -> None:
         context._require_cpu(ctx)
         saved = {bare(name): value for name, value in param_dict.items()}
-        _load(self, saved, filename or "The dictionary", allow_missing, ignore_extra)
+        saved_dtype = _keeps_dtype(cast_dtype, dtype_source)
+        _load(self, saved, filename or "The dictionary", allow_missing, ignore_extra, saved_dtype)
 
 
 __getattr__, __dir__ = publish(globals())

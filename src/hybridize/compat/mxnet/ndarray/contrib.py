@@ -22,15 +22,21 @@ def _stacked(rows: Any, axis: int = 0) -> NDArray:
         return type(rows[0])(hz.stack(unwrap(rows), axis=axis))
 
 
+def _sized(column: NDArray, count: Any) -> NDArray:
+    """A graph does not know by itself how many rows a loop has appended."""
+    with gradient_mode():
+        return type(column)(hz.reshape(column.tensor, (count, *column.shape[1:])).clone())
+
+
 def _row(data: Any, index: Any) -> Any:
     return data[index] if isinstance(data, NDArray) else [_row(part, index) for part in data]
 
 
-def _columns(rows: list[Any], last: Any) -> Any:
+def _columns(rows: list[Any], last: Any, count: Any = None) -> Any:
     """Stack the outputs of all the steps, which have the structure of the last one."""
     if isinstance(last, NDArray):
-        return _stacked(rows)
-    return [_columns([row[place] for row in rows], part) for place, part in enumerate(last)]
+        return _stacked(rows) if count is None else _sized(_stacked(rows), count)
+    return [_columns([row[place] for row in rows], part, count) for place, part in enumerate(last)]
 
 
 def cond(pred: Any, then_func: Any, else_func: Any, name: Any = None) -> Any:
@@ -47,7 +53,7 @@ def foreach(body: Any, data: Any, init_states: Any, name: Any = None) -> tuple[A
     for index in range(1, steps):
         row, states = body(_row(data, index), states)
         rows.append(row)
-    return _columns(rows, output), states
+    return _columns(rows, output, steps), states
 
 
 def _zeros(sample: Any) -> Any:

@@ -8,16 +8,27 @@ from typing import Any
 import hybridize as hz
 from hybridize._errors import UnsupportedError
 from hybridize.compat._common import listed, only, publish
-from hybridize.compat.mxnet._array import NDArray, deliver
+from hybridize.compat.mxnet._array import NDArray, deliver, invoke
 from hybridize.compat.mxnet.context import _require_cpu
+
+
+def _gamma(alpha: float, beta: float, shape: Any, dtype: Any) -> Any:
+    return invoke("_random_gamma", alpha=alpha, beta=beta, shape=shape, dtype=dtype).tensor
+
+
+_FOR_EACH: dict[Any, str] = {
+    hz.random.uniform: "sample_uniform",
+    hz.random.normal: "sample_normal",
+    _gamma: "sample_gamma",
+}
 
 
 def _draw(function: Any, a: Any, b: Any, shape: Any, dtype: Any, ctx: Any, out: Any) -> Any:
     _require_cpu(ctx)
     if isinstance(a, NDArray) or isinstance(b, NDArray):
-        raise UnsupportedError(
-            "A distribution takes numbers, not arrays. Scale and shift the sample."
-        )
+        if function not in _FOR_EACH or type(a) is not type(b):
+            raise UnsupportedError("Give this distribution two numbers, and scale the sample.")
+        return invoke(_FOR_EACH[function], a, b, shape=shape or (), dtype=dtype, out=out)
     if out is not None:
         shape, dtype = out.shape, out.dtype
     sizes = (1,) if shape is None else tuple(listed(shape))
@@ -44,6 +55,17 @@ def normal(
     out: Any = None,
 ) -> Any:
     return _draw(hz.random.normal, loc, scale, shape, dtype, ctx, out)
+
+
+def gamma(
+    alpha: Any = 1,
+    beta: Any = 1,
+    shape: Any = None,
+    dtype: Any = "float32",
+    ctx: Any = None,
+    out: Any = None,
+) -> Any:
+    return _draw(_gamma, alpha, beta, shape, dtype, ctx, out)
 
 
 def randint(

@@ -6,12 +6,12 @@ from __future__ import annotations
 from typing import Any
 
 from hybridize.compat._common import check_arguments, publish_imports
+from hybridize.compat._namespaces import ignored as set_flags
+from hybridize.compat._namespaces import namespace as _namespace
 from hybridize.compat.paddle import _devices, _names
 from hybridize.compat.paddle import nn as _nn
 from hybridize.compat.paddle import regularizer as _regularizer
 from hybridize.compat.paddle._devices import CPUPlace, CUDAPlace, is_compiled_with_cuda
-from hybridize.compat.paddle._namespaces import ignored as set_flags
-from hybridize.compat.paddle._namespaces import namespace as _namespace
 from hybridize.compat.paddle._parameters import ParamAttr
 from hybridize.compat.paddle.fluid import dygraph, initializer, io, layers, optimizer
 from hybridize.compat.paddle.fluid.dygraph import load_dygraph, save_dygraph
@@ -53,17 +53,23 @@ def _decay(kind: Any) -> Any:
 
 _L1, _L2 = _decay(_regularizer.L1Decay), _decay(_regularizer.L2Decay)
 regularizer = _namespace(
-    "fluid.regularizer", L1Decay=_L1, L2Decay=_L2, L1DecayRegularizer=_L1, L2DecayRegularizer=_L2
+    "paddle.fluid.regularizer",
+    L1Decay=_L1,
+    L2Decay=_L2,
+    L1DecayRegularizer=_L1,
+    L2DecayRegularizer=_L2,
 )
 clip = _namespace(
-    "fluid.clip",
+    "paddle.fluid.clip",
     GradientClipByValue=_nn.ClipGradByValue,
     GradientClipByNorm=_nn.ClipGradByNorm,
     GradientClipByGlobalNorm=_nn.ClipGradByGlobalNorm,
 )
-core = _namespace("fluid.core", **{name: getattr(_devices, name) for name in _devices.__all__})
-param_attr = _namespace("fluid.param_attr", ParamAttr=ParamAttr)
-unique_name = _namespace("fluid.unique_name", generate=_names.generate, guard=_names.guard)
+core = _namespace(
+    "paddle.fluid.core", **{name: getattr(_devices, name) for name in _devices.__all__}
+)
+param_attr = _namespace("paddle.fluid.param_attr", ParamAttr=ParamAttr)
+unique_name = _namespace("paddle.fluid.unique_name", generate=_names.generate, guard=_names.guard)
 
 check_arguments(globals())
 __getattr__, __dir__ = publish_imports(globals())

@@ -2,7 +2,7 @@
 
 # ruff: noqa: F401
 from hybridize.compat._common import publish_imports
-from hybridize.compat.paddle._namespaces import namespace as _namespace
+from hybridize.compat._namespaces import namespace as _namespace
 from hybridize.compat.paddle.nn import functional, initializer
 from hybridize.compat.paddle.nn._attention import *  # noqa: F403
 from hybridize.compat.paddle.nn._clipping import *  # noqa: F403
@@ -12,9 +12,11 @@ from hybridize.compat.paddle.nn._recurrent import *  # noqa: F403
 from hybridize.compat.paddle.nn._stateless import *  # noqa: F403
 from hybridize.compat.paddle.nn._weighted import *  # noqa: F403
 
-layer = _namespace("nn.layer", Layer=Layer, layers=_namespace("nn.layer.layers", Layer=Layer))
+layer = _namespace(
+    "paddle.nn.layer", Layer=Layer, layers=_namespace("paddle.nn.layer.layers", Layer=Layer)
+)
 loss = _namespace(
-    "nn.loss", **{name: item for name, item in globals().items() if name.endswith("Loss")}
+    "paddle.nn.loss", **{name: item for name, item in globals().items() if name.endswith("Loss")}
 )
 
 __getattr__, __dir__ = publish_imports(globals())

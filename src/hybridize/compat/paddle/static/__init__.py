@@ -6,8 +6,8 @@ from __future__ import annotations
 from typing import Any
 
 from hybridize._capture.spec import InputSpec as _InputSpec
+from hybridize.compat import _namespaces
 from hybridize.compat._common import check_arguments, publish_imports
-from hybridize.compat.paddle import _namespaces
 from hybridize.compat.paddle._autograd import gradients
 from hybridize.compat.paddle._parameters import create_parameter
 from hybridize.compat.paddle._tensor import Tensor as Variable
@@ -27,7 +27,7 @@ from hybridize.compat.paddle.static._programs import (
 from hybridize.compat.paddle.static._storing import *  # noqa: F403
 from hybridize.static import program_guard
 
-amp = _namespaces.namespace("static.amp", fp16_guard=_namespaces.ignored_guard)
+amp = _namespaces.namespace("paddle.static.amp", fp16_guard=_namespaces.ignored_guard)
 
 
 class InputSpec(_InputSpec):

@@ -13,7 +13,7 @@ from hybridize import data
 from hybridize._errors import FormatError
 from hybridize._files import MissingFileError
 from hybridize.compat._common import only, publish
-from hybridize.compat.paddle._namespaces import lacking
+from hybridize.compat._namespaces import lacking
 from hybridize.compat.paddle.vision import image
 
 _LACKING = "Cifar10 Cifar100 Flowers ImageFolder VOC2012"

@@ -7,8 +7,8 @@ from typing import Any
 import hybridize as hz
 from hybridize._formats.paddle.ops import detection, images
 from hybridize.compat._common import listed, only, publish
+from hybridize.compat._namespaces import lacking
 from hybridize.compat.paddle import nn
-from hybridize.compat.paddle._namespaces import lacking
 from hybridize.compat.paddle._tensor import op
 from hybridize.nn import functional as F
 

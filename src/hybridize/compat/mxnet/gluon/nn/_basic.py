@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
 from hybridize.compat._common import offer, only
-from hybridize.compat.mxnet import initializer, ndarray
+from hybridize.compat.mxnet import initializer, ndarray, symbol
 from hybridize.compat.mxnet.gluon.block import Block, HybridBlock
 
 
@@ -19,6 +20,16 @@ class Sequential(Block):
         for block in self._children.values():
             x = block(x)
         return x
+
+    def hybridize(self, active: bool = True, **options: Any) -> None:
+        is_plain = type(self) is Sequential and active and self._children
+        if is_plain and all(isinstance(block, HybridBlock) for block in self):
+            warnings.warn(
+                "Each child of a Sequential becomes a graph of its own. Use HybridSequential to "
+                "get one graph.",
+                stacklevel=2,
+            )
+        super().hybridize(active, **options)
 
     def __getitem__(self, key: Any) -> Any:
         chosen = list(self._children.values())[key]
@@ -53,7 +64,7 @@ class Activation(HybridBlock):
         return self._act_type
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
-        return F.Activation(x, act_type=self._act_type)
+        return F.Activation(x, act_type=self._act_type, name="fwd")
 
 
 def _activation(block: Block, name: str | None) -> Activation | None:
@@ -83,9 +94,8 @@ class Dense(HybridBlock):
         self.act = _activation(self, activation)
 
     def hybrid_forward(self, F: Any, x: Any, weight: Any, bias: Any = None) -> Any:
-        y = F.FullyConnected(
-            x, weight, bias, num_hidden=self._units, no_bias=bias is None, flatten=self._flatten
-        )
+        options = {"num_hidden": self._units, "no_bias": bias is None, "flatten": self._flatten}
+        y = F.FullyConnected(x, weight, bias, name="fwd", **options)
         return y if self.act is None else self.act(y)
 
 
@@ -95,7 +105,7 @@ class Dropout(HybridBlock):
         self._rate, self._axes = rate, axes
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
-        return F.Dropout(x, p=self._rate, axes=self._axes)
+        return F.Dropout(x, p=self._rate, axes=self._axes, name="fwd")
 
 
 class Embedding(HybridBlock):
@@ -116,7 +126,7 @@ class Embedding(HybridBlock):
         )
 
     def hybrid_forward(self, F: Any, x: Any, weight: Any) -> Any:
-        return F.Embedding(x, weight, **self._kwargs)
+        return F.Embedding(x, weight, name="fwd", **self._kwargs)
 
 
 class Flatten(HybridBlock):
@@ -165,7 +175,7 @@ class BatchNorm(_Normalization):
     def hybrid_forward(
         self, F: Any, x: Any, gamma: Any, beta: Any, running_mean: Any, running_var: Any
     ) -> Any:
-        return F.BatchNorm(x, gamma, beta, running_mean, running_var, **self._kwargs)
+        return F.BatchNorm(x, gamma, beta, running_mean, running_var, name="fwd", **self._kwargs)
 
 
 class LayerNorm(_Normalization):
@@ -201,7 +211,7 @@ class InstanceNorm(LayerNorm):
         super().__init__(axis, epsilon, center, scale, *args, **kwargs)
 
     def hybrid_forward(self, F: Any, x: Any, gamma: Any, beta: Any) -> Any:
-        y = F.InstanceNorm(x.swapaxes(1, self._axis), gamma, beta, eps=self._epsilon)
+        y = F.InstanceNorm(x.swapaxes(1, self._axis), gamma, beta, eps=self._epsilon, name="fwd")
         return y.swapaxes(1, self._axis)
 
 
@@ -239,7 +249,7 @@ class HybridLambda(HybridBlock):
     def __init__(self, function: Any, prefix: str | None = None) -> None:
         super().__init__(prefix)
         self._takes_f = not isinstance(function, str)
-        self._function = function if self._takes_f else getattr(ndarray, function)
+        self._function = function if self._takes_f else getattr(symbol, function)
 
     def hybrid_forward(self, F: Any, *args: Any) -> Any:
         return self._function(F, *args) if self._takes_f else self._function(*args)
@@ -251,7 +261,7 @@ class LeakyReLU(HybridBlock):
         self._alpha = alpha
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
-        return F.LeakyReLU(x, slope=self._alpha)
+        return F.LeakyReLU(x, slope=self._alpha, name="fwd")
 
 
 class ELU(LeakyReLU):
@@ -270,17 +280,17 @@ class PReLU(HybridBlock):
         )
 
     def hybrid_forward(self, F: Any, x: Any, alpha: Any) -> Any:
-        return F.LeakyReLU(x, alpha, act_type="prelu")
+        return F.LeakyReLU(x, alpha, act_type="prelu", name="fwd")
 
 
 class SELU(HybridBlock):
     def hybrid_forward(self, F: Any, x: Any) -> Any:
-        return F.LeakyReLU(x, act_type="selu")
+        return F.LeakyReLU(x, act_type="selu", name="fwd")
 
 
 class GELU(HybridBlock):
     def hybrid_forward(self, F: Any, x: Any) -> Any:
-        return F.LeakyReLU(x, act_type="gelu")
+        return F.LeakyReLU(x, act_type="gelu", name="fwd")
 
 
 class Swish(HybridBlock):

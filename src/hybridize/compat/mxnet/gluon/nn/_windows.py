@@ -65,7 +65,7 @@ class _Convolution(HybridBlock):
         return "conv"
 
     def hybrid_forward(self, F: Any, x: Any, weight: Any, bias: Any = None) -> Any:
-        y = getattr(F, self._op_name)(x, weight, bias, **self._kwargs)
+        y = getattr(F, self._op_name)(x, weight, bias, name="fwd", **self._kwargs)
         return y if self.act is None else self.act(y)
 
 
@@ -94,7 +94,7 @@ class _Pooling(HybridBlock):
         return "pool"
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
-        return F.Pooling(x, **self._kwargs)
+        return F.Pooling(x, name="fwd", **self._kwargs)
 
 
 class _MaxPool(_Pooling):
@@ -140,6 +140,7 @@ class _GlobalPool(_Pooling):
     def __init__(self, layout: str | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self._kwargs = {
+            "kernel": (1,) * (len(self._layout) - 2),
             "global_pool": True,
             "pool_type": self._pool_type,
             "layout": layout or self._layout,
@@ -156,8 +157,7 @@ for _rank, _layout in {"1D": "NCW", "2D": "NCHW", "3D": "NCDHW"}.items():
     _add_layer(f"AvgPool{_rank}", _AvgPool, _layout)
     _add_layer(f"GlobalMaxPool{_rank}", _GlobalPool, _layout, _pool_type="max")
     _add_layer(f"GlobalAvgPool{_rank}", _GlobalPool, _layout, _pool_type="avg")
-_add_layer("Conv1DTranspose", _Transposed, "NCW")
-_add_layer("Conv2DTranspose", _Transposed, "NCHW")
+    _add_layer(f"Conv{_rank}Transpose", _Transposed, _layout)
 
 
 class ReflectionPad2D(HybridBlock):

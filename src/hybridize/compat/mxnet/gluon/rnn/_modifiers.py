@@ -6,9 +6,11 @@ from typing import Any
 
 from hybridize._errors import ArgumentError
 from hybridize.compat._common import offer
-from hybridize.compat.mxnet._array import NDArray, invoke
+from hybridize.compat.mxnet import symbol
+from hybridize.compat.mxnet._array import NDArray
 from hybridize.compat.mxnet.gluon.block import HybridBlock
 from hybridize.compat.mxnet.gluon.nn._basic import Sequential
+from hybridize.compat.mxnet.gluon.rnn import _steps
 from hybridize.compat.mxnet.gluon.rnn._cells import HybridRecurrentCell, RecurrentCell
 
 
@@ -53,21 +55,25 @@ class BidirectionalCell(_Several, HybridBlock):
         self, l_cell: RecurrentCell, r_cell: RecurrentCell, output_prefix: str = "bi_"
     ) -> None:
         super().__init__(prefix="")
-        self.l_cell, self.r_cell = l_cell, r_cell
+        self.l_cell, self.r_cell, self._output_prefix = l_cell, r_cell, output_prefix
 
     def forward(self, *args: Any) -> Any:
         raise ArgumentError("A BidirectionalCell needs the whole sequence. Call its unroll.")
 
     def _scan(self, steps: Any, states: Any, valid_length: Any) -> tuple[Any, Any]:
-        def reverse(x: NDArray) -> Any:
-            return invoke(
-                "SequenceReverse", x, valid_length, use_sequence_length=valid_length is not None
-            )
+        def reverse(x: Any) -> Any:
+            return _steps.along_lengths(symbol.SequenceReverse, x, valid_length)
 
         (left, left_states), (right, right_states) = self._shares(states)
         ahead, left_states = left._scan(steps, left_states, valid_length)
         behind, right_states = right._scan(reverse(steps), right_states, valid_length)
-        return invoke("concat", ahead, reverse(behind), dim=2), left_states + right_states
+        return self._joined(ahead, reverse(behind)), left_states + right_states
+
+    def _joined(self, ahead: Any, behind: Any) -> Any:
+        if isinstance(ahead, NDArray):
+            return symbol.concat(ahead, behind, dim=2)
+        pairs = enumerate(zip(ahead, behind, strict=True))
+        return [symbol.concat(*pair, dim=1, name=f"{self._output_prefix}t{t}") for t, pair in pairs]
 
 
 class DropoutCell(HybridRecurrentCell):
@@ -100,6 +106,39 @@ class ResidualCell(ModifierCell):
     def hybrid_forward(self, F: Any, inputs: Any, states: Any) -> tuple[Any, Any]:
         output, states = self.base_cell(inputs, states)
         return output + inputs, states
+
+    def _scan(self, steps: Any, states: Any, valid_length: Any) -> tuple[Any, Any]:
+        outputs, states = self.base_cell._scan(steps, states, valid_length)
+        live = _steps.along_lengths(symbol.SequenceMask, steps, valid_length)
+        return _steps.changed(outputs, lambda whole: whole + _steps.merged(live)), states
+
+
+class ZoneoutCell(ModifierCell):
+    """In training, each element keeps its last value with the given probability."""
+
+    def __init__(
+        self, base_cell: RecurrentCell, zoneout_outputs: float = 0.0, zoneout_states: float = 0.0
+    ) -> None:
+        super().__init__(base_cell)
+        self.zoneout_outputs, self.zoneout_states = zoneout_outputs, zoneout_states
+        self._last: Any = None
+
+    def _alias(self) -> str:
+        return "zoneout"
+
+    def reset(self) -> None:
+        super().reset()
+        self._last = None
+
+    def hybrid_forward(self, F: Any, inputs: Any, states: Any) -> tuple[Any, Any]:
+        def mixed(rate: float, new: Any, old: Any) -> Any:
+            return F.where(F.Dropout(new.ones_like(), p=rate), new, old) if rate else new
+
+        output, new = self.base_cell(inputs, states)
+        if self.zoneout_outputs:
+            last = output.zeros_like() if self._last is None else self._last
+            output = self._last = mixed(self.zoneout_outputs, output, last)
+        return output, [mixed(self.zoneout_states, new[i], states[i]) for i in range(len(new))]
 
 
 offer(globals())

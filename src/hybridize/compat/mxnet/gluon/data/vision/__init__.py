@@ -7,6 +7,7 @@ from typing import Any
 
 from hybridize._errors import ArgumentError
 from hybridize.compat._common import publish
+from hybridize.compat._namespaces import lacking
 from hybridize.compat.mxnet import image
 from hybridize.compat.mxnet.gluon.data._datasets import Dataset
 from hybridize.compat.mxnet.gluon.data.vision import transforms  # noqa: F401
@@ -41,4 +42,7 @@ class ImageFolderDataset(Dataset):
         return len(self.items)
 
 
-__getattr__, __dir__ = publish(globals(), also="CIFAR10 MNIST FashionMNIST transforms")
+globals().update(lacking("mxnet.gluon.data.vision", "ImageRecordDataset"))
+__getattr__, __dir__ = publish(
+    globals(), also="ImageRecordDataset CIFAR10 MNIST FashionMNIST transforms"
+)

@@ -1,21 +1,27 @@
-"""The standard image datasets, read from their usual files. Nothing is downloaded."""
+"""The standard image datasets, read from their usual files, which are fetched if need be."""
 
 from __future__ import annotations
 
 import gzip
 import math
+import os
 import struct
+import tarfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from hybridize._errors import FormatError
+from hybridize._files import atomic_write
 from hybridize.compat._common import offer
 from hybridize.compat.mxnet import base
 from hybridize.compat.mxnet import ndarray as nd
 from hybridize.compat.mxnet.gluon.data._datasets import Dataset
+from hybridize.compat.mxnet.gluon.utils import download
 from hybridize.compat.mxnet.numpy._array import handed_out
+
+_STORE = "https://apache-mxnet.s3-accelerate.dualstack.amazonaws.com"
 
 
 class _Stored(Dataset):
@@ -36,11 +42,12 @@ class _Stored(Dataset):
 
     def _file(self, name: str) -> Path:
         if not (self._root / name).is_file():
-            raise FormatError(
-                f"There is no {self._root / name}, and the adapter does not download datasets. "
-                "Put the file there, or pass root=."
-            )
+            self._fetch(name)
         return self._root / name
+
+    def _fetch(self, name: str) -> None:
+        store = os.environ.get("MXNET_GLUON_REPO", _STORE).rstrip("/")
+        download(f"{store}/gluon/dataset/{self._folder}/{name}", self._root / name)
 
     def __getitem__(self, index: Any) -> Any:
         sample = self._data[index], self._label[index]
@@ -77,6 +84,18 @@ class FashionMNIST(MNIST):
 
 class CIFAR10(_Stored):
     _folder = "cifar10"
+
+    def _fetch(self, name: str) -> None:
+        path = self._root / "cifar-10-binary.tar.gz"
+        super()._fetch(path.name)
+        try:
+            with tarfile.open(path) as archive:
+                members = {Path(member.name).name: member for member in archive if member.isfile()}
+                content = archive.extractfile(members[name]).read()  # type: ignore[union-attr]
+        except (tarfile.TarError, EOFError, KeyError):
+            raise FormatError(f"{path} is damaged, or lacks {name}. Delete it.") from None
+        with atomic_write(self._root / name) as temporary:
+            temporary.write_bytes(content)
 
     def _read(self, train: bool) -> tuple[Any, Any]:
         names = [f"data_batch_{i}.bin" for i in range(1, 6)] if train else ["test_batch.bin"]

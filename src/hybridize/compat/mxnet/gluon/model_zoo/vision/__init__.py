@@ -43,6 +43,18 @@ def get_model(
     return net
 
 
+def get_resnet(version: int, num_layers: int, **kwargs: Any) -> Any:
+    return get_model(f"resnet{num_layers}_v{version}", **kwargs)
+
+
+def get_vgg(num_layers: int, batch_norm: bool = False, **kwargs: Any) -> Any:
+    return get_model(f"vgg{num_layers}{'_bn' * batch_norm}", **kwargs)
+
+
+def get_mobilenet(multiplier: float, **kwargs: Any) -> Any:
+    return get_model(f"mobilenet{float(multiplier)}", **kwargs)
+
+
 _BY_NAME = {name.replace(".", "_"): functools.partial(get_model, name) for name in _MODELS}
 globals().update(_BY_NAME)
 __getattr__, __dir__ = publish(globals(), also=" ".join(_BY_NAME))

@@ -58,7 +58,8 @@ class _PostActivated(nn.HybridBlock):
         self.downsample = _chain(_conv(width, 1, stride), nn.BatchNorm()) if projects else None
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
-        return F.relu(self.body(x) + (x if self.downsample is None else self.downsample(x)))
+        y = self.body(x) + (x if self.downsample is None else self.downsample(x))
+        return F.Activation(y, act_type="relu")  # scripts ask for its result by this name
 
 
 class _PreActivated(nn.HybridBlock):
@@ -75,7 +76,7 @@ class _PreActivated(nn.HybridBlock):
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         shortcut = x
         for place, (norm, conv) in enumerate(self._steps):
-            x = F.relu(norm(x))
+            x = F.Activation(norm(x), act_type="relu")
             if place == 0 and self.downsample is not None:
                 shortcut = self.downsample(x)
             x = conv(x)

@@ -8,12 +8,12 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from hybridize._errors import UnsupportedError
-from hybridize.compat._common import module_hooks
+from hybridize.compat._common import PREFIX, module_hooks
 
 
 def namespace(name: str, **members: Any) -> ModuleType:
-    """The module `paddle.<name>`, importable under both of its names."""
-    module = ModuleType(f"hybridize.compat.paddle.{name}")
+    """A module such as `paddle.device`, importable under both of its names."""
+    module = ModuleType(PREFIX + name)
     vars(module).update(members, __all__=list(members), __path__=[])
     vars(module)["__getattr__"], vars(module)["__dir__"] = module_hooks(module.__name__)
     sys.modules[module.__name__] = module
@@ -46,7 +46,7 @@ def _lacking(owner: str, name: str) -> type:
     def refuse(*args: Any, **kwargs: Any) -> NoReturn:
         raise UnsupportedError(
             f"hybridize's adapter lets {owner}.{name} be imported, but cannot run it. "
-            "See Not covered, in docs/migrating-from-paddle.md."
+            f"docs/migrating-from-{owner.partition('.')[0]}.md lists what is not covered."
         )
 
     return type(name, (), {"__new__": refuse, "__module__": __name__})
