@@ -1,6 +1,6 @@
 """Seeded random graphs, compared with their NumPy evaluation.
 
-`python tests/random_graphs.py FIRST END` runs a range of seeds, taking turns among the
+`python tests/random_graphs.py FIRST END [cuda:0]` runs a range of seeds, taking turns among the
 instruction sets and thread counts. Every op used is exact on the small integers drawn, or smooth, so
 rounding cannot flip a comparison.
 """
@@ -17,6 +17,7 @@ from hybridize._cpu.target import supported_names
 from hybridize._ir import Symbol, TensorType
 from hybridize._ops import control, dispatch, movement, reductions
 from hybridize._ops.convolution import Conv2d
+from hybridize._ops.devices import moved_array
 from hybridize._ops.pooling import Pool2d
 from hybridize._ops.replay import evaluate_graph
 from hybridize._ops.trace import trace_function
@@ -204,13 +205,14 @@ def case(seed):
     return trace_function(function, types), arrays
 
 
-def check(seed):
+def check(seed, device="cpu"):
     graph, arrays = case(seed)
     hz.set_num_threads([1, 2, 3][seed % 3])
     options = Options(after_pass=lambda _, graph: verify(graph))
-    results = Executable(graph, [0] if seed % 2 else [], options=options)(arrays)
+    executable = Executable(graph, [0] if seed % 2 else [], options=options)
+    results = executable([moved_array(array, device) for array in arrays])
     for got, expected in zip(results, evaluate_graph(graph, arrays), strict=True):
-        assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
+        assert (got.dtype, got.shape, got.device) == (expected.dtype, expected.shape, device)
         np.testing.assert_allclose(got, expected, rtol=1e-5, err_msg=f"seed {seed}")
 
 
@@ -218,7 +220,7 @@ if __name__ == "__main__":
     for seed in range(int(sys.argv[1]), int(sys.argv[2])):
         os.environ["HYBRIDIZE_CPU"] = supported_names()[seed // 3 % len(supported_names())]
         try:
-            check(seed)
+            check(seed, *sys.argv[3:])
         except Exception as error:
             print(f"seed {seed}: {error!r:.300}", flush=True)
     print("done")

@@ -59,6 +59,7 @@ from hybridize.random import (
 if _typing.TYPE_CHECKING:
     from hybridize import (
         autograd as autograd,
+        cuda as cuda,
         data as data,
         distributed as distributed,
         linalg as linalg,
@@ -113,6 +114,12 @@ def _run_kernel(op: _Op, arrays: _Sequence[_Array]) -> _Sequence[_Array]:
     return run_kernel(op, arrays)
 
 
+def _open_gpu(name: str) -> _typing.Any:
+    from hybridize._runtime.gpus import open_gpu
+
+    return open_gpu(name)
+
+
 def _make_program(function: _typing.Any) -> _typing.Any:
     from hybridize.static._functions import from_function
 
@@ -127,6 +134,7 @@ def _torch_front_end() -> _typing.Any:
 
 _dispatch.hooks.front_ends = {"torch": _torch_front_end}
 _dispatch.hooks.run_kernel = _run_kernel
+_dispatch.hooks.open_gpu = _open_gpu
 _dispatch.hooks.make_program = _make_program
 
 _SWITCHES = {"HYBRIDIZE_DETECT_NAN", "HYBRIDIZE_DISABLE_PASSES", "HYBRIDIZE_DUMP", "HYBRIDIZE_LOG"}

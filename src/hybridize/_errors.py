@@ -94,6 +94,10 @@ class ArgumentError(HybridizeError, ValueError):
     """An argument has a value that makes no sense."""
 
 
+class SharingError(ArgumentError, BufferError):
+    """Memory cannot be shared. The standard asks for `ValueError`, and DLPack for `BufferError`."""
+
+
 class IndexingError(HybridizeError, IndexError):
     """An index or label is out of range or malformed."""
 
@@ -112,6 +116,10 @@ class NumberOverflowError(HybridizeError, OverflowError):
 
 class AllocationError(HybridizeError, MemoryError):
     """Native code could not get the memory that it needs."""
+
+
+class DeviceError(HybridizeError, RuntimeError):
+    """Tensors are on different devices, or a device has failed."""
 
 
 class CancelledError(HybridizeError, RuntimeError):

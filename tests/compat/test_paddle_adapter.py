@@ -239,7 +239,6 @@ def test_static_control_flow(main):
         (lambda: fluid.layers.pool2d(paddle.ones([1]), pool_type="lp"), "pool_type='max'"),
         (lambda: paddle.set_device("gpu:0"), "no GPU back end"),
         (lambda: fluid.CUDAPlace(0), "no GPU back end"),
-        (lambda: paddle.ones([1]).cuda(), "no GPU back end"),
         (lambda: inference.Config().enable_use_gpu(100, 0), "no GPU back end"),
         (lambda: paddle.jit.load("absent"), "absent.hz"),
     ],

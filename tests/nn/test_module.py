@@ -110,7 +110,7 @@ def test_conversion_and_freezing():
     net.zero_grad(set_to_none=False)
     assert net[1].bias.grad.tolist() == [0, 0]
     with pytest.raises(hz.HybridizeError):
-        net.cuda()
+        net.cuda(99)
 
 
 def test_changes_reach_a_hybridized_module_on_its_next_call():

@@ -263,5 +263,5 @@ def test_other_mistakes(main):
         run(static.Program(), {}, [x])
     with pytest.raises(hz.HybridizeError, match="no variable named 'xs'.*'x'"):
         run(main, {}, ["xs"])
-    with pytest.raises(hz.HybridizeError, match="no GPU back end"):
+    with pytest.raises(hz.HybridizeError, match="no device 'gpu'"):
         static.Executor("gpu")

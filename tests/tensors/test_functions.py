@@ -116,8 +116,7 @@ MISTAKES = [
     (lambda x: hz.pad(x, (1, 1, 2, 2)), ValueError, "nn.functional.pad"),
     (lambda x: hz.einsum("ij,jk", x, x), ValueError, "for 'j'"),
     (lambda x: hz.einsum("ij->k", x), ValueError, "letter"),
-    (lambda x: x.cuda(), NotImplementedError, "ONNX"),
-    (lambda x: x.to("cuda:0"), NotImplementedError, "no GPU"),
+    (lambda x: x.to("mps"), NotImplementedError, "no device 'mps'"),
 ]
 
 

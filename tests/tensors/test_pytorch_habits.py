@@ -38,8 +38,7 @@ def test_it_works_as_in_pytorch(name):
     [
         (lambda x: x.retain_grad(), AttributeError, r"hz\.grad"),
         (lambda x: hz.LongTensor([1]), AttributeError, r"hz\.tensor"),
-        (lambda x: hz.cuda.is_available(), AttributeError, "no GPU back end"),
-        (lambda x: hz.device("cuda"), NotImplementedError, "no GPU back end"),
+        (lambda x: hz.device("xla"), NotImplementedError, "no device 'xla'"),
         (lambda x: x.sum(1, True), TypeError, "keepdims="),
         (lambda x: x.flip(0, 1), TypeError, "one tuple"),
         (lambda x: x.size(2), IndexError, "2"),

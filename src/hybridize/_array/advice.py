@@ -30,7 +30,6 @@ FOR_MODULE = {
     "LongTensor": "Use hz.tensor(data, hz.int64).",
     "BoolTensor": "Use hz.tensor(data, hz.bool).",
     "Size": "A shape is a plain tuple.",
-    "cuda": "There is no GPU back end. To use a GPU, export with hz.save(model, 'model.onnx').",
     "distributions": "Draw with hz.random, as in hz.random.categorical(logits).",
     "onnx": "Use hz.save(model, 'model.onnx') and hz.load('model.onnx').",
     **dict.fromkeys(("compile", "export", "jit"), _COMPILING),

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from hybridize._array import elementwise, gathering, habits, joining, products, shaping
-from hybridize._array.calling import CPU, ambiguous, on_tensor, public, require_cpu
+from hybridize._array.calling import ambiguous, on_tensor, public
 from hybridize._ir import dtypes
-from hybridize._ops import checks, creation, movement, scalar
+from hybridize._ops import checks, creation, devices, movement, scalar
 from hybridize._ops.mode import no_grad as inference_mode
 from hybridize._ops.tensor import Tensor
 
@@ -32,9 +32,8 @@ def trace(x: Tensor, /, *, offset: Any = 0, dtype: Any = None) -> Tensor:
 
 
 def device(name: Any) -> str:
-    """The only device, "cpu". Any other raises."""
-    require_cpu(name)
-    return CPU
+    """A device's full name, "cpu" or "cuda:N". One that cannot be used raises."""
+    return devices.available(name)
 
 
 def numel(x: Tensor, /) -> Any:

@@ -9,8 +9,9 @@ from collections.abc import Callable
 from typing import Any, Protocol, TypeVar, overload
 
 from hybridize._array.habits import Habit
-from hybridize._errors import ArgumentError, DTypeError, UnsupportedError
-from hybridize._ops import callers, creation, variables
+from hybridize._errors import ArgumentError, DTypeError
+from hybridize._ops import callers, creation, devices, variables
+from hybridize._ops.device_array import DeviceArray
 from hybridize._ops.mode import mode
 from hybridize._ops.tensor import Tensor
 
@@ -18,7 +19,6 @@ Function = Callable[..., object]
 Result = TypeVar("Result", covariant=True)
 ResultWithDim = TypeVar("ResultWithDim", covariant=True)
 
-CPU = "cpu"
 # PyTorch's keywords, each with ours that it may stand for.
 _SPELLINGS = {
     "dim": ("axis",),
@@ -39,14 +39,6 @@ class DiffersWithDim(Protocol[Result, ResultWithDim]):
     def __call__(self, *args: Any, dim: int, **keywords: Any) -> ResultWithDim: ...
     @overload
     def __call__(self, *args: Any, **keywords: Any) -> Result: ...
-
-
-def require_cpu(device: Any) -> None:
-    if device is not None and str(device).partition(":")[0] != CPU:
-        raise UnsupportedError(
-            f"There is no device {str(device)!r}: hybridize has no GPU back end and runs on the "
-            "CPU. To use a GPU, export with hz.save(model, 'model.onnx') to an ONNX runtime."
-        )
 
 
 def _spellings(function: Function) -> dict[str, str]:
@@ -106,6 +98,8 @@ def public(
         if variables.Builder.exists and (builder := variables.builder_of(args, keywords)):
             return builder.call(chosen, args, keywords, name)
         if mode.trace is None:
+            if DeviceArray.in_use:
+                return devices.call_beside(chosen, args, keywords)
             return chosen(*args, **keywords)
         with mode.trace.operation(name):
             return chosen(*args, **keywords)

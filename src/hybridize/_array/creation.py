@@ -9,11 +9,21 @@ from typing import Any
 import numpy as np
 
 from hybridize._array import habits
-from hybridize._array.calling import ambiguous, on_tensor, public, require_cpu, unpacked
-from hybridize._errors import ArgumentError
+from hybridize._array.calling import ambiguous, on_tensor, public, unpacked
+from hybridize._errors import ArgumentError, SharingError
 from hybridize._ir import Dim, DType, dtypes, sizes
-from hybridize._ops import checks, creation, elementwise, movement, scalar
-from hybridize._ops.tensor import Tensor
+from hybridize._ops import (
+    checks,
+    creation,
+    devices,
+    dispatch,
+    dlpack,
+    elementwise,
+    movement,
+    scalar,
+)
+from hybridize._ops.mode import mode
+from hybridize._ops.tensor import Tensor, wrap
 
 __all__ = [
     "arange", "as_tensor", "asarray", "empty", "empty_like", "eye", "from_dlpack", "from_numpy",
@@ -24,17 +34,13 @@ __all__ = [
 _NO_SHARING = "A tensor never shares memory with other data. Leave out copy=False."
 
 
-class SharingError(ArgumentError, BufferError):
-    """Memory cannot be shared. The standard asks for `ValueError`, and DLPack for `BufferError`."""
-
-
 def chosen_dtype(dtype: Any, default: DType = dtypes.float32) -> DType:
     return default if dtype is None else dtypes.as_dtype(dtype)
 
 
 def finished(x: Tensor, device: Any, requires_grad: bool) -> Tensor:
     """A new tensor, after the options that every maker takes."""
-    require_cpu(device)
+    x = devices.moved(x, mode.gpu if device is None and mode.trace is None else device)
     if requires_grad:
         x.requires_grad = True
     return x
@@ -51,16 +57,16 @@ def tensor(
     data: Any, dtype: Any = None, requires_grad: bool = False, *, device: Any = None
 ) -> Tensor:
     """A tensor that holds a copy of `data`, without its history. Python floats become float32."""
-    require_cpu(device)
-    return Tensor(data, dtype, requires_grad)
+    if device is None:
+        return Tensor(data, dtype, requires_grad)
+    return finished(Tensor(data, dtype), device, requires_grad)
 
 
 def asarray(
     obj: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | None = None
 ) -> Tensor:
     """`obj` itself if it is a tensor of that dtype, else a copy. Gradients flow through it."""
-    require_cpu(device)
-    made = creation.as_tensor(obj, dtype)
+    made = devices.moved(creation.as_tensor(obj, dtype), device)
     if copy is False and made is not obj:
         raise SharingError(_NO_SHARING)
     return made.clone() if copy and made is obj else made
@@ -70,9 +76,16 @@ as_tensor = from_numpy = asarray
 
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Tensor:
-    """A tensor with the value of another library's array."""
+    """A tensor with the value of another library's array.
+
+    With `copy=False` it shares the memory of an array on a GPU, which must then not be changed.
+    """
     if isinstance(x, Tensor):
         return finished(x.detach(), device, False)
+    kind, index = x.__dlpack_device__()
+    if kind == dlpack.CUDA:
+        array: Any = dlpack.take(dispatch.hooks.open_gpu(f"cuda:{index}"), x, copy)
+        return devices.moved(wrap(array), device)
     if copy is False:
         raise SharingError(_NO_SHARING)
     return finished(creation.as_tensor(np.from_dlpack(x)), device, False)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hybridize._array.calling import CPU, listed, on_tensor, require_cpu
+from hybridize._array.calling import listed, on_tensor
 from hybridize._errors import ArgumentError, DTypeError
 from hybridize._ir import DType, dtypes
 from hybridize._ir.dtypes import bool_ as bool
@@ -25,7 +25,8 @@ from hybridize._ir.dtypes import (
     uint32,
     uint64,
 )
-from hybridize._ops import elementwise
+from hybridize._ops import devices, elementwise
+from hybridize._ops.device_array import CPU
 from hybridize._ops.tensor import Tensor
 
 __all__ = [
@@ -126,8 +127,7 @@ def can_cast(from_: Any, to: Any, /) -> builtins.bool:
 @on_tensor
 def astype(x: Tensor, dtype: Any, /, *, copy: builtins.bool = True, device: Any = None) -> Tensor:
     """Convert. A float is cut towards zero and clamped to an integer's range; NaN becomes 0."""
-    require_cpu(device)
-    converted = elementwise.astype(x, dtypes.as_dtype(dtype))
+    converted = elementwise.astype(devices.moved(x, device), dtypes.as_dtype(dtype))
     return x.clone() if copy and converted is x else converted
 
 
@@ -148,7 +148,7 @@ class NamespaceInfo:
         return [CPU]
 
     def default_dtypes(self, *, device: Any = None) -> dict[str, DType | None]:
-        require_cpu(device)
+        devices.available(device or CPU)
         return {
             "real floating": float32,
             "complex floating": None,
@@ -157,7 +157,7 @@ class NamespaceInfo:
         }
 
     def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, DType]:
-        require_cpu(device)
+        devices.available(device or CPU)
         return {d.name: d for d in dtypes.ALL if kind is None or isdtype(d, listed(kind))}
 
 

@@ -16,16 +16,16 @@ from typing import Any, ClassVar
 import numpy as np
 
 from hybridize._array import advice, creation, elementwise, habits, info, joining, products, shaping
-from hybridize._array.calling import CPU, on_tensor, require_cpu, unpacked
+from hybridize._array.calling import on_tensor, unpacked
 from hybridize._array.function_methods import FunctionMethods
 from hybridize._array.in_place import InPlaceMethods
 from hybridize._errors import ArgumentError, ShapeError, UnsupportedError
 from hybridize._ir import DType, dtypes
-from hybridize._ops import callers, scalar, sharing
-from hybridize._ops.tensor import Tensor
+from hybridize._ops import callers, devices, dlpack, scalar, sharing
+from hybridize._ops.device_array import CPU, DeviceArray
+from hybridize._ops.tensor import Tensor, trace_of
 
 API_VERSION = "2024.12"
-_DLPACK_CPU = (1, 0)
 _UFUNC_NAMES = {
     "absolute": "abs",
     "arctan2": "atan2",
@@ -167,12 +167,13 @@ class Methods(FunctionMethods, InPlaceMethods, Conversions):
     def new_full(
         self: Tensor, size: Any, fill_value: Any, *, dtype: Any = None, device: Any = None
     ) -> Tensor:
-        return creation.full(
-            size, fill_value, creation.chosen_dtype(dtype, self.dtype), device=device
-        )
+        dtype = creation.chosen_dtype(dtype, self.dtype)
+        return creation.full(size, fill_value, dtype, device=_or_own(device, self))
 
     def new_tensor(self: Tensor, data: Any, *, dtype: Any = None, device: Any = None) -> Tensor:
-        return creation.tensor(data, creation.chosen_dtype(dtype, self.dtype), device=device)
+        return creation.tensor(
+            data, creation.chosen_dtype(dtype, self.dtype), device=_or_own(device, self)
+        )
 
     # Dtypes and devices.
 
@@ -186,12 +187,8 @@ class Methods(FunctionMethods, InPlaceMethods, Conversions):
         device: Any = None,
         non_blocking: bool = False,
     ) -> Tensor:
-        """This tensor in a dtype, or in another tensor's. The only device is "cpu"."""
-        for target in targets:
-            if isinstance(target, str) and not _names_a_dtype(target):
-                device = target
-            else:
-                dtype = target.dtype if isinstance(target, Tensor) else target
+        """This tensor in a dtype, on a device, or with both of another tensor."""
+        dtype, device = conversion(targets, dtype, device)
         return info.astype(
             self, creation.chosen_dtype(dtype, self.dtype), copy=False, device=device
         )
@@ -203,21 +200,20 @@ class Methods(FunctionMethods, InPlaceMethods, Conversions):
 
     @property
     def device(self: Tensor) -> str:
-        return CPU
+        return devices.device_of(self)
 
     @property
     def is_cuda(self: Tensor) -> bool:
-        return False
+        return self.device != CPU
 
     def to_device(self: Tensor, device: Any, /, *, stream: Any = None) -> Tensor:
-        require_cpu(device)
-        return self
+        return devices.moved(self, device)
 
     def cpu(self: Tensor) -> Tensor:
-        return self
+        return devices.moved(self, CPU)
 
-    def cuda(self: Tensor, *args: Any, **keywords: Any) -> Tensor:
-        return self.to_device("cuda")
+    def cuda(self: Tensor, device: Any = None, non_blocking: bool = False) -> Tensor:
+        return devices.moved(self, "cuda" if device is None else device)
 
     def __dir__(self: Tensor) -> list[str]:
         names = object.__dir__(self)
@@ -231,7 +227,7 @@ class Methods(FunctionMethods, InPlaceMethods, Conversions):
         return self._package
 
     def __dlpack_device__(self: Tensor, /) -> tuple[int, int]:
-        return _DLPACK_CPU
+        return self._data.gpu.dlpack if isinstance(self._data, DeviceArray) else dlpack.HOST
 
     def __dlpack__(
         self: Tensor,
@@ -243,6 +239,8 @@ class Methods(FunctionMethods, InPlaceMethods, Conversions):
         copy: bool | None = None,
     ) -> Any:
         """A copy unless one is forbidden, as not every library respects the read-only flag."""
+        if isinstance(self._data, DeviceArray) and dl_device != dlpack.HOST:
+            return dlpack.export(self._data, copy, stream, max_version)
         array = self.numpy() if copy is False else np.array(self.numpy(), order="C")
         return array.__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device)
 
@@ -262,8 +260,25 @@ class Methods(FunctionMethods, InPlaceMethods, Conversions):
         return complex(self._number("complex()"))
 
 
+def conversion(targets: tuple[Any, ...], dtype: Any, device: Any) -> tuple[Any, Any]:
+    """The dtype and the device that the arguments of `to` ask for."""
+    for target in targets:
+        if isinstance(target, Tensor):
+            dtype, device = target.dtype, _or_own(None, target)
+        elif type(target) is int or (isinstance(target, str) and not _names_a_dtype(target)):
+            device = target
+        else:
+            dtype = target
+    return dtype, device
+
+
 def _names_a_dtype(text: str) -> bool:
     return text in np.sctypeDict or text == "bfloat16"
+
+
+def _or_own(device: Any, tensor: Tensor) -> Any:
+    """A graph is on one device, and need not be tied to which."""
+    return tensor.device if device is None and trace_of([tensor]) is None else device
 
 
 _Methods = Methods  # the name in older pickles of its methods

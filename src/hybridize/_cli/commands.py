@@ -10,7 +10,17 @@ from typing import Annotated
 import typer
 
 import hybridize as hz
-from hybridize._cli.options import Entry, Files, Inputs, Model, Outputs, Params, Weights, open_model
+from hybridize._cli.options import (
+    Device,
+    Entry,
+    Files,
+    Inputs,
+    Model,
+    Outputs,
+    Params,
+    Weights,
+    open_model,
+)
 from hybridize._printable import printable_lines
 
 
@@ -29,6 +39,7 @@ def run(
     outputs: Outputs = None,
     entry: Entry = None,
     weights: Weights = None,
+    device: Device = "cpu",
     expect: Annotated[
         Path | None, typer.Option(help="Compare with the outputs recorded in this file.")
     ] = None,
@@ -60,13 +71,13 @@ def run(
     if prompt is not None:
         if files or expect or out:
             raise typer.BadParameter("--prompt takes the place of input files, --expect and --out.")
-        point = open_model(model, params, inputs, outputs, weights).entry_point(entry)
+        point = open_model(model, params, inputs, outputs, weights, device).entry_point(entry)
         return text.answer(point, prompt, settings, raw)
     if raw or settings != Settings(temperature=0, top_p=1):
         raise typer.BadParameter("The settings for text need a --prompt.")
     if out and out.suffix.lower() != ".npz":
         raise typer.BadParameter(f"--out writes a .npz file, so it cannot be named {out.name}.")
-    point = open_model(model, params, inputs, outputs, weights).entry_point(entry)
+    point = open_model(model, params, inputs, outputs, weights, device).entry_point(entry)
     paths = files or []
     if point.is_generator:
         if expect or out:
@@ -79,7 +90,7 @@ def run(
     if len(calls) > 1 and (expect or out):
         raise typer.BadParameter("--expect and --out take the outputs of one image at a time.")
     for call in calls:
-        tensors = point.flat(*arguments(point, call))
+        tensors = point.flat(*(hz.asarray(x, device=device) for x in arguments(point, call)))
         named = {str(spec.name): t.numpy() for spec, t in zip(point.outputs, tensors, strict=True)}
         if out:
             results.write(named, out)
@@ -100,6 +111,7 @@ def inspect(
     outputs: Outputs = None,
     entry: Entry = None,
     weights: Weights = None,
+    device: Device = "cpu",
     out: Annotated[
         Path | None,
         typer.Option("--out", "-o", help="Write a .txt, .json, .dot, .svg or .html file."),
@@ -109,7 +121,7 @@ def inspect(
     from hybridize._cli.inputs import example
 
     point = open_model(model, params, inputs, outputs, weights).entry_point(entry)
-    report = hz.explain(point, *example(point, files))
+    report = hz.explain(point, *example(point, files), device=device)
     if out:
         report.save(out)
     print(f"{report.summary()}\nWrote {out}" if out else report)
@@ -123,6 +135,7 @@ def bench(
     outputs: Outputs = None,
     entry: Entry = None,
     weights: Weights = None,
+    device: Device = "cpu",
     seconds: Annotated[
         float, typer.Option(min=0, help="How long to measure the latency for.")
     ] = 2.0,
@@ -134,15 +147,18 @@ def bench(
     from hybridize._cli.inputs import example
     from hybridize._inspect.subjects import whole_call
 
-    point = open_model(model, params, inputs, outputs, weights).entry_point(entry)
-    arrays = example(point, files)
+    point = open_model(model, params, inputs, outputs, weights, device).entry_point(entry)
+    arrays = [hz.asarray(array, device=device) for array in example(point, files)]
     call = whole_call(point, arrays, {}) if point.is_generator else lambda: point.flat(*arrays)
+    wait = hz.cuda.synchronize if hz.device(device) != "cpu" else lambda: None
     call()
+    wait()
     times: list[float] = []
     end = time.perf_counter() + seconds
     while len(times) < 3 or time.perf_counter() < end:
         start = time.perf_counter()
         call()
+        wait()
         times.append(1e3 * (time.perf_counter() - start))
     print(
         f"inputs {', '.join(str(array.shape) for array in arrays)}; {hz.get_num_threads()} threads"

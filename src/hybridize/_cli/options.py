@@ -34,6 +34,7 @@ Weights = Annotated[
     str | None,
     typer.Option("--weights", help="Keep large weights as bfloat16, float16, int8 or int4."),
 ]
+Device = Annotated[str, typer.Option("--device", help="cpu, cuda or cuda:N.")]
 
 
 def open_model(
@@ -42,6 +43,7 @@ def open_model(
     inputs: list[str] | None,
     outputs: list[str] | None,
     weights: str | None = None,
+    device: str = "cpu",
 ) -> LoadedModel:
     from hybridize._cli.frameworks import find_object
     from hybridize._formats import model_names
@@ -52,4 +54,4 @@ def open_model(
         model = model_names.from_object(find_object(name, params), name, specs, outputs or (), True)
     else:
         model = model_names.open_named(name, params, specs, outputs or ())
-    return with_weights(model, weights)
+    return with_weights(model, weights).to(device=device)

@@ -6,7 +6,9 @@ from typing import Annotated
 
 import typer
 
+from hybridize._cli.options import Device
 from hybridize._errors import UnsupportedError
+from hybridize._ops import devices
 
 _PACKAGES = ("starlette", "uvicorn", "prometheus_client", "python_multipart")
 Repeated = list[str] | None
@@ -38,6 +40,7 @@ def serve(
         Repeated,
         typer.Option("--weights", help="Keep large weights as bfloat16, float16, int8 or int4."),
     ] = None,
+    device: Device = "cpu",
     max_batch: Annotated[int, typer.Option(min=1, help="Rows in a batch; 1 for no batching.")] = 8,
     max_wait_ms: Annotated[
         float, typer.Option(min=0, max=60_000, help="How long a batch may wait for more requests.")
@@ -78,5 +81,6 @@ def serve(
         body=max_body_mb * MIB,
         memory=max_memory_mb * MIB,
         pixels=max_pixels,
+        device=devices.available(device),
     )
     server.serve(origins, host, port, limits, access_log)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 from hybridize._compiler.options import TO_FIRST
 
@@ -64,6 +64,7 @@ class FusionLimits:
     largest_group: int  # the independent loops that share one launch
     most_row_stages: int  # the programs of a `rows` kernel
     row_lengths: range  # for which such a kernel pays
+    summarizes_columns: bool = True  # whether a product or window can reduce its result's columns
 
 
 class Evicted(Exception):
@@ -103,6 +104,14 @@ class Binary(Protocol):
         """What `Backend.restore` needs in a later process, or None if that cannot be cached."""
 
 
+class Resources(NamedTuple):
+    """What a GPU kernel takes: shared memory for each program, and the rest for each thread."""
+
+    registers: int
+    shared_bytes: int
+    stack_bytes: int
+
+
 class KernelCode(Protocol):
     algorithm: str
     flops: Dim
@@ -110,6 +119,8 @@ class KernelCode(Protocol):
     def source(self) -> str: ...
 
     def assembly(self) -> str: ...
+
+    def resources(self) -> Resources | None: ...
 
 
 class GeneratedCode(Protocol):

@@ -90,7 +90,8 @@ def merge_last(steps: list[Step], join: Callable[[Kernel, Kernel], Kernel | None
 
 def can_summarize(first: Kernel, second: Kernel, limits: FusionLimits) -> bool:
     """Whether the second reduces the columns of what a product or window, the first, gives."""
-    if first.kind != "special" or not first.programs or second.kind != "reduce":
+    has_epilogue = first.kind == "special" and first.programs
+    if not (limits.summarizes_columns and has_epilogue and second.kind == "reduce"):
         return False
     result, *summaries = first.outputs
     if second.reduced_axes != tuple(range(result.type.rank - 1)):

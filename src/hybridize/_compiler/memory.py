@@ -95,7 +95,7 @@ def last_uses(
     return dying
 
 
-def _evaluated(size: Dim, known: Mapping[Symbol, Dim], default: int) -> int:
+def evaluated(size: Dim, known: Mapping[Symbol, Dim], default: int) -> int:
     values = {symbol: known.get(symbol, default) for symbol in sizes.symbols_in([size])}
     result = sizes.substitute(size, values)
     assert isinstance(result, int)
@@ -122,7 +122,7 @@ class Slots:
         What stays for many `steps`, as for a backward pass, must not tie up a larger slot.
         """
         slack = _WORST_FIT if steps < _LONG_LIFE else 1
-        typical = _evaluated(size, {}, _TYPICAL_SIZE)
+        typical = evaluated(size, {}, _TYPICAL_SIZE)
         free = [s for s in self.all if not s.holders and s.typical <= slack * max(typical, 256)]
         slot = min(
             free, key=lambda s: (s.typical < typical, abs(s.typical - typical)), default=None
@@ -136,4 +136,4 @@ class Slots:
 
     def total_bytes(self, known: Mapping[Symbol, Dim]) -> int:
         """The scratch memory for these sizes. A size that depends on the data counts as 1."""
-        return sum(max(_evaluated(size, known, 1) for size in slot.demands) for slot in self.all)
+        return sum(max(evaluated(size, known, 1) for size in slot.demands) for slot in self.all)

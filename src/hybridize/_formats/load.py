@@ -22,6 +22,7 @@ from hybridize._formats.untrusted_files import (
     read_head,
     read_json,
 )
+from hybridize._ops import devices
 from hybridize._ops.mode import eagerly
 from hybridize._ops.narrow import check_format
 
@@ -37,20 +38,23 @@ def load(
     input_spec: Any = None,
     outputs: Any = None,
     weights: str | None = None,
+    device: Any = None,
 ) -> LoadedModel:
     """Open a `.hz`, ONNX, MXNet or Paddle model, or a folder that holds one, in inference mode.
 
     `params` names the weights where they are not beside the file. `input_spec` gives shapes that
     the file lacks, and `outputs` names the values to return. `weights` names a narrow form for the
-    large weights, such as "int8".
+    large weights, such as "int8". They go to `device`.
     """
     check_format(weights)
+    device = None if device is None else devices.available(device)
     file = _find(as_path(path))
     with eagerly():
         model = _read(
             file, None if params is None else as_path(params), input_spec, _output_names(outputs)
         )
-    return with_weights(model, weights)
+    model = with_weights(model, weights)
+    return model if device is None else model.to(device=device)
 
 
 def with_weights(model: LoadedModel, weights: str | None) -> LoadedModel:

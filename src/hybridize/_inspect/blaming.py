@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from hybridize._compiler.options import TO_LAST
 from hybridize._compiler.schedule import Kernel
 from hybridize._errors import HybridizeError
@@ -35,7 +37,8 @@ class Reference(Replay):
         previous, mode.use_kernels = mode.use_kernels, False
         try:
             with no_grad():
-                self.results = [array_of(x) for x in self.call(graph, [wrap(a) for a in arrays])]
+                results = self.call(graph, [wrap(np.asarray(array)) for array in arrays])
+            self.results = list(map(array_of, results))
         finally:
             mode.use_kernels = previous
 
@@ -58,6 +61,7 @@ class Reference(Replay):
 def guilty_pass(
     executable: Executable, arrays: Sequence[Array], expected: list[Array], tolerance: Tolerance
 ) -> str:
+    executable = recompiled(executable, device=executable.location(arrays).device)
     last = executable.channels_last_inputs(arrays)
     moved = [a.transpose(TO_LAST) if i in last else a for i, a in enumerate(arrays)]
     for name, graph in graphs_after_passes(executable, last):

@@ -27,6 +27,7 @@ class Tolerance:
 
     def difference(self, actual: Array, expected: Array) -> str | None:
         """How the arrays differ, or None if they do not."""
+        actual, expected = np.asarray(actual), np.asarray(expected)  # they may be on a GPU
         if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
             return (
                 f"is {actual.dtype}{list(actual.shape)}, not {expected.dtype}{list(expected.shape)}"

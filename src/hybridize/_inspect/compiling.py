@@ -18,7 +18,7 @@ from hybridize._inspect.text import kernel_lines
 from hybridize._ir import format_graph
 from hybridize._printable import printable
 from hybridize._runtime.executable import Executable
-from hybridize._runtime.watching import Run, Watcher
+from hybridize._runtime.watching import Run, Watcher, recompiled
 
 
 class compile_options(Watcher):
@@ -40,7 +40,8 @@ class compile_options(Watcher):
     @contextmanager
     def _around_graph(self, run: Run) -> Iterator[None]:
         if self._folder is not None and run.executable not in self._dumped:
-            stage = Stage(run.executable, run.executable.channels_last_inputs(run.arrays), {})
+            there = recompiled(run.executable, device=run.executable.location(run.arrays).device)
+            stage = Stage(there, there.channels_last_inputs(run.arrays), {})
             write_passes(stage, self._folder)
             self._dumped.add(run.executable)
         yield

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from hybridize._compiler.backend import GeneratedCode, KernelCode
+from hybridize._compiler.backend import GeneratedCode, KernelCode, Resources
 from hybridize._compiler.placement import VIEWS
 from hybridize._compiler.schedule import Kernel, Schedule
 from hybridize._errors import Location
@@ -70,8 +70,16 @@ class KernelReport:
         return _lead_source(self._kernel)
 
     @property
-    def llvm_ir(self) -> str:
+    def source(self) -> str:
+        """LLVM's IR for a CPU, and Triton for a GPU."""
         return self._code.source()
+
+    llvm_ir = source
+
+    @property
+    def resources(self) -> Resources | None:
+        """On a GPU: `registers`, `shared_bytes` and `stack_bytes`. It compiles the kernels."""
+        return self._code.resources()
 
     @property
     def assembly(self) -> str:
@@ -90,6 +98,7 @@ class KernelReport:
             "module": self.module,
             "location": location_text(self.location),
             "operations": operations,
+            **({"source": self.source, **needs._asdict()} if (needs := self.resources) else {}),
         }
 
 

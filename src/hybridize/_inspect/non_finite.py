@@ -13,6 +13,8 @@ from hybridize._inspect.kernels import reports_by_kernel
 from hybridize._inspect.wording import array_types, chain, user_name
 from hybridize._ir import Graph, Node, Source, Value
 from hybridize._ops.checks import Print
+from hybridize._ops.device_array import CPU
+from hybridize._ops.devices import following
 from hybridize._ops.mode import eagerly, no_grad
 from hybridize._ops.op import Array, Op
 from hybridize._ops.replay import Replay
@@ -94,7 +96,8 @@ class detect_nan(Watcher):
     @contextmanager
     def _around_graph(self, run: Run) -> Iterator[None]:
         graph = run.executable.graph
-        with eagerly(), no_grad():
+        gpu = run.executable.location(run.arrays).device
+        with eagerly(), no_grad(), following(None if gpu == CPU else gpu):
             results = _CheckedReplay(graph).call(graph, [wrap(array) for array in run.arrays])
         arrays = [array_of(result) for result in results]
         if any(node.op.runs_on_host or isinstance(node.op, Print) for node in graph.walk()):

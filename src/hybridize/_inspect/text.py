@@ -97,6 +97,17 @@ def _details(report: Report) -> Iterator[str]:
     yield from _section("Specialised sizes", report.specialized)
     yield from _section("Guards", guard_lines(report))
     yield from _section("Calls to Python", report.python_calls)
+    yield from _section("Triton source", _source_lines([*report.kernels, *report.backward_kernels]))
+
+
+def _source_lines(kernels: list[KernelReport]) -> Iterator[str]:
+    """Of a GPU's kernels, each distinct one once."""
+    users: dict[str, list[str]] = {}
+    for kernel in kernels:
+        if kernel.resources:
+            users.setdefault(kernel.source, []).append(f"#{kernel.index} {chain(kernel.ops)}")
+    for source, names in users.items():
+        yield from (f"# {_listed(names)}", *source.splitlines(), "")
 
 
 def guard_lines(report: Report) -> list[str]:
@@ -126,6 +137,8 @@ def kernel_lines(kernels: list[KernelReport]) -> Iterator[str]:
 def _kernel(kernel: KernelReport) -> Iterator[str]:
     flops = f", {quantity(kernel.flops, 'FLOP')}" if kernel.flops else ""
     yield f"#{kernel.index} {' + '.join(kernel.ops)}  [{kernel.algorithm}{flops}]"
+    if needs := kernel.resources:
+        yield f"    {needs.registers} registers, {needs.shared_bytes:,} bytes of shared memory"
     yield f"    {_listed(kernel.inputs) or '()'} -> {_listed(kernel.outputs)}"
     places = (f"{op.module}  {short_location(op.location)}".strip() for op in kernel.operations)
     yield from (f"    {where}" for where in dict.fromkeys(places) if where)

@@ -19,8 +19,10 @@ from hybridize._inspect.preserving import Snapshot
 from hybridize._inspect.subjects import require_callable, whole_call
 from hybridize._inspect.wording import counted
 from hybridize._ops import Tensor
+from hybridize._ops.device_array import DeviceArray
+from hybridize._ops.devices import moved_array, put_array
 from hybridize._ops.replay import evaluate_graph
-from hybridize._ops.tensor import array_of, set_array
+from hybridize._ops.tensor import array_of
 from hybridize._printable import printable
 from hybridize._runtime.watching import Run, Watcher, hidden
 from hybridize._trees import named_leaves
@@ -93,7 +95,9 @@ class _Uncompiled(Watcher):
 
     @contextmanager
     def _around_graph(self, run: Run) -> Iterator[None]:
-        run.results = evaluate_graph(run.executable.graph, run.arrays)
+        results = evaluate_graph(run.executable.graph, run.arrays)
+        places = run.executable.location(run.arrays).results
+        run.results = list(map(moved_array, results, places)) if places else results
         yield
 
 
@@ -141,7 +145,8 @@ def _outcome(call: Callable[[], Any], snapshot: Snapshot, gradients: bool) -> _O
             (None, name): array_of(leaf) if isinstance(leaf, Tensor) else leaf
             for name, leaf in zip(leaves, map(front_ends.as_ours, leaves.values()), strict=True)
         }
-        return results | snapshot.arrays()
+        found = results | snapshot.arrays()
+        return {key: np.asarray(x) if isinstance(x, DeviceArray) else x for key, x in found.items()}
 
 
 def _difference(actual: Any, expected: Any, tolerance: Tolerance) -> str | None:
@@ -168,9 +173,7 @@ def _nudge(snapshot: Snapshot) -> None:
     for tensor in snapshot.tensors:
         if tensor.dtype.kind == "f":
             signs = generator.choice([-1.0, 1.0], tensor.shape).astype(tensor.dtype)
-            set_array(
-                tensor, np.asarray(array_of(tensor) * (1 + signs * np.finfo(tensor.dtype).eps))
-            )
+            put_array(tensor, np.asarray(tensor.numpy() * (1 + signs * np.finfo(tensor.dtype).eps)))
 
 
 def _blame(runs: list[Run], tolerance: Tolerance) -> tuple[str, KernelReport | None]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from hybridize._errors import DTypeError, NumberOverflowError, ShapeError
 from hybridize._ir import Dim, DType, Shape, Size, TensorType, dtypes
-from hybridize._ops import checks, dispatch, elementwise, movement, scalar
+from hybridize._ops import checks, devices, dispatch, elementwise, movement, scalar
 from hybridize._ops.mode import mode
 from hybridize._ops.op import Array, Op
 from hybridize._ops.tensor import Tensor, wrap
@@ -147,7 +147,7 @@ def full(shape: Shape, value: Any, dtype: DType) -> Tensor:
 
 
 def full_like(x: Tensor, value: Any) -> Tensor:
-    return full(x.type.shape, value, x.dtype)
+    return devices.beside(full(x.type.shape, value, x.dtype), x)
 
 
 def zeros(type: TensorType) -> Tensor:

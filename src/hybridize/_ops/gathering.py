@@ -126,7 +126,7 @@ def valid_indices(
     if indices.dtype == dtypes.uint64:
         indices = elementwise.minimum(indices, np.iinfo(np.int64).max)
     indices = elementwise.astype(indices, dtypes.int64)
-    if mode.trace is None and indices._trace is None and isinstance(size, int):
+    if mode.trace is None and isinstance(indices._data, np.ndarray) and isinstance(size, int):
         return _valid_now(array_of(indices), size, wraps, message)
     length = creation.size_value(size)
     low = high = indices

@@ -216,7 +216,7 @@ def _plain_view(x: Tensor, key: Any) -> Tensor | None:
     """NumPy's own answer, where there is nothing to record and the key is basic and valid."""
     if mode.trace or x._trace or (x._edge and mode.grad_enabled) or dispatch.hooks.observe:
         return None
-    if not (all(map(_is_basic, key)) if type(key) is tuple else _is_basic(key)):
+    if mode.gpu or not (all(map(_is_basic, key)) if type(key) is tuple else _is_basic(key)):
         return None
     try:
         part = wrap(np.asarray(x._data[key]))  # type: ignore[index]  # no trace
@@ -309,7 +309,7 @@ def set_item(x: Tensor, key: Any, value: Any) -> None:
         _warn_of_order(found)
     involved = [x, update, *found.picked.values()]
     taped = mode.grad_enabled and (x.requires_grad or update.requires_grad)
-    if taped or trace_of(involved) is not None:
+    if taped or mode.gpu or trace_of(involved) is not None:
         x._assign(_with_selection(x, found, update, False))
     else:
         if x._steps is not None:

@@ -20,6 +20,7 @@ class _Mode(threading.local):
     trace: Trace | None = None
     grad_enabled: bool = True
     use_kernels: bool = True  # off while NumPy serves as the oracle
+    gpu: str | None = None  # that of the arguments, while one of our functions runs
 
     def __init__(self) -> None:
         self.saved_grad_modes: list[bool] = []

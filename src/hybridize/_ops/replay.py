@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import nullcontext
 
+import numpy as np
+
 from hybridize._errors import HybridizeError, ShapeError
 from hybridize._ir import Block, Dim, Graph, Node, Symbol, Value, dtypes, sizes
 from hybridize._ops import checks, control, creation, dispatch, movement, scalar
@@ -144,7 +146,8 @@ def evaluate_graph(graph: Graph, arrays: Sequence[Array]) -> list[Array]:
     previous, mode.use_kernels = mode.use_kernels, False
     try:
         with eagerly(), no_grad():
-            return [array_of(result) for result in run_graph(graph, [wrap(a) for a in arrays])]
+            results = run_graph(graph, [wrap(np.asarray(array)) for array in arrays])
+            return [array_of(result) for result in results]
     finally:
         mode.use_kernels = previous
 

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from hybridize._errors import ArgumentError, GradientError
-from hybridize._ops import checks, creation, elementwise
+from hybridize._ops import checks, creation, devices, elementwise
+from hybridize._ops.device_array import DeviceArray
 from hybridize._ops.mode import set_grad_enabled
 from hybridize._ops.op import Array, Op
 from hybridize._ops.tensor import Tensor, array_of, trace_of, wrap
@@ -109,15 +110,16 @@ def _propagate(
     """The gradients of the targets or, without targets, of all the leaves that are reached."""
     grads: dict[Edge, Tensor] = {}
 
-    def accumulate(edge: Edge | None, grad: Tensor | None) -> None:
-        if edge is not None and grad is not None:
+    def accumulate(tensor: Tensor, grad: Tensor | None) -> None:
+        if (edge := tensor._edge) is not None and grad is not None:
+            grad = devices.beside(grad, tensor)
             grads[edge] = grads[edge] + grad if edge in grads else grad
 
     def is_needed(edge: Edge | None) -> bool:
         return edge is not None and (targets is None or edge in targets or edge[0] in on_path)
 
     for output, seed in zip(outputs, seeds, strict=True):
-        accumulate(output._edge, seed)
+        accumulate(output, seed)
     entries = _entries_behind([output._edge for output in outputs], targets)
     on_path = set(entries)
     for entry in entries:
@@ -129,9 +131,13 @@ def _propagate(
         for result, edge in zip(results, edges, strict=True):
             result._edge = edge if result.dtype.kind == "f" else None
         needed = [is_needed(operand._edge) for operand in entry.operands]
-        outgoing = entry.op.gradients(incoming, results, entry.operands, needed)
+        if DeviceArray.in_use:
+            with devices.following(devices.gpu_among(entry.results, strict=False)):
+                outgoing = entry.op.gradients(incoming, results, entry.operands, needed)
+        else:
+            outgoing = entry.op.gradients(incoming, results, entry.operands, needed)
         for operand, wanted, grad in zip(entry.operands, needed, outgoing, strict=True):
-            accumulate(operand._edge, grad if wanted else None)
+            accumulate(operand, grad if wanted else None)
     return grads
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from hybridize._errors import PACKAGE_FOLDER, DTypeError, GradientError, ShapeError
 from hybridize._ir import DType, Size, TensorType, Value, dtypes
 from hybridize._ops import callers, sharing
+from hybridize._ops.device_array import DeviceArray
 from hybridize._ops.mode import eagerly, mode
 from hybridize._ops.op import Array
 
@@ -255,7 +256,7 @@ class Tensor(Methods):
         return sys.getrefcount(self._data) == 2 and not weakref.getweakrefcount(self._data)
 
     def _fitted(self, new: Tensor, what: str) -> Tensor:
-        """`new` with this tensor's dtype, once it is known to have its shape."""
+        """`new` with this tensor's dtype and device, once it is known to have its shape."""
         if new.dtype != self.dtype:
             if not np.can_cast(new.dtype, self.dtype, "same_kind"):
                 raise DTypeError(
@@ -263,6 +264,8 @@ class Tensor(Methods):
                     "Write x = x + y for x += y, or convert with astype."
                 )
             new = elementwise.astype(new, self.dtype)
+        if DeviceArray.in_use:
+            new = devices.beside(new, self)
         mine, theirs = self.type.shape, new.type.shape
         if mine == theirs:
             return new
@@ -314,8 +317,8 @@ class Tensor(Methods):
         return self._data  # type: ignore[return-value]  # no trace, and `array_of` costs a call
 
     def numpy(self) -> Array:
-        """The value as a read-only array."""
-        view = self._array("numpy()").view()
+        """The value as a read-only array. From a GPU it is a copy."""
+        view = np.asarray(self._array("numpy()")).view()
         view.flags.writeable = False
         return view
 
@@ -323,7 +326,7 @@ class Tensor(Methods):
         return np.array(self.numpy(), dtype=dtype, copy=copy)
 
     def tolist(self) -> Any:
-        return self._array("tolist()").tolist()
+        return np.asarray(self._array("tolist()")).tolist()
 
     def _number(self, use: str) -> Any:
         array = self._array(use)
@@ -363,13 +366,14 @@ class Tensor(Methods):
         return (self[index] for index in range(len(self)))
 
     def __contains__(self, item: Any) -> bool:
-        return bool((self == item)._array("'in'").any())
+        return bool(np.asarray((self == item)._array("'in'")).any())
 
     def __repr__(self) -> str:
         if isinstance(self._data, Value):
             return f"tensor(<{self.type}>)"
-        text = np.array2string(self._data, separator=", ", prefix="tensor(")
+        text = np.array2string(np.asarray(self._data), separator=", ", prefix="tensor(")
         extras = "" if self._data.size else f", shape={self.shape}"
+        extras += f", device={self._data.device!r}" if isinstance(self._data, DeviceArray) else ""
         extras += "" if self.dtype in dtypes.DEFAULTS.values() else f", dtype={self.dtype}"
         return f"tensor({text}{extras}{', requires_grad=True' if self.requires_grad else ''})"
 
@@ -384,10 +388,15 @@ class Tensor(Methods):
     # Operators.
 
     def __getitem__(self, key: Any) -> Tensor:
+        if DeviceArray.in_use and (gpu := devices.gpu_of([self, key], strict=False)):
+            return devices.indexing_on(gpu, indexing.get_item, self, key)
         return indexing.get_item(self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        indexing.set_item(self, key, value)
+        if DeviceArray.in_use and (gpu := devices.gpu_of([self, key, value], strict=False)):
+            devices.indexing_on(gpu, indexing.set_item, self, key, value)
+        else:
+            indexing.set_item(self, key, value)
 
     def __neg__(self) -> Tensor:
         return elementwise.negative(self)
@@ -480,6 +489,7 @@ def _restore(kind: type[Tensor], array: Array, requires_grad: bool, grad: Tensor
 from hybridize._ops import (  # noqa: E402
     checks,
     creation,
+    devices,
     dispatch,
     elementwise,
     indexing,

@@ -11,6 +11,8 @@ from hybridize._errors import CaptureError, GradientError, Location, user_locati
 from hybridize._ir import Block, Dim, Graph, Node, Size, Source, Symbol, TensorType, Value, sizes
 from hybridize._ops import tape
 from hybridize._ops.callers import Caller
+from hybridize._ops.device_array import CPU
+from hybridize._ops.devices import Transfer
 from hybridize._ops.elementwise import STOP_GRADIENT
 from hybridize._ops.mode import mode, set_grad_enabled
 from hybridize._ops.movement import Reshape
@@ -304,6 +306,33 @@ class Trace:
     def is_in_use(self, tensor: Tensor) -> bool:
         """Whether the user's code can still reach a tensor that Python has not freed."""
         return True
+
+    def device_of(self, tensor: Tensor) -> str:
+        """That of the inputs and transfers behind a tensor or, if there are none, the graph's."""
+        found = list(self._devices_behind([self.read(tensor)]))
+        found = found or list(self._devices_behind(self.graph.parameters))
+        return next((device for device in found if device != CPU), CPU)
+
+    def _devices_behind(self, values: Sequence[Value]) -> Iterator[str]:
+        pending, seen = list(values), set()
+        while pending:
+            if (value := pending.pop()) in seen:
+                continue
+            seen.add(value)
+            node = value.producer
+            if node is not None and isinstance(node.op, Transfer) and node.op.device:
+                yield node.op.device
+            elif node is not None:
+                pending += node.reads()
+            elif value.block is self.graph:
+                device = self._device_of_input(value)
+                if device != CPU or value.shape or value in values:  # a number is on no device
+                    yield device
+                if device != CPU:
+                    return
+
+    def _device_of_input(self, parameter: Value) -> str:
+        return CPU
 
     # What only some kinds of trace can do.
 

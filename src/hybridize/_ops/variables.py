@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+from hybridize._ops import devices
+from hybridize._ops.device_array import DeviceArray
 from hybridize._ops.mode import eagerly, mode
 from hybridize._ops.scalar import Scalar
 from hybridize._ops.tensor import Tensor, wrap
@@ -53,12 +55,17 @@ def builder_of(*values: Any) -> Any:
 
 
 def building(function: Function, name: str | None = None) -> Function:
-    """Make a function one operation of the program that it builds, if any."""
+    """Make a function one operation of the program that it builds, if any.
+
+    Imperatively, it works on the device of its arguments.
+    """
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         if Builder.exists and (builder := builder_of(args, kwargs)):
             return builder.call(function, args, kwargs, name or function.__name__)
+        if DeviceArray.in_use and mode.trace is None:
+            return devices.call_beside(function, args, kwargs)
         return function(*args, **kwargs)
 
     return call  # type: ignore[return-value]

@@ -22,11 +22,14 @@ from hybridize._errors import ArgumentError, ShapeError
 from hybridize._ir import Graph, sizes
 from hybridize._locks import new_lock
 from hybridize._ops import yielding
+from hybridize._ops.device_array import CPU, DeviceArray
+from hybridize._ops.devices import moved_array
 from hybridize._ops.dispatch import hooks
 from hybridize._ops.op import Array
 from hybridize._ops.replay import evaluate_graph
 from hybridize._runtime import plan_cache
-from hybridize._runtime.backends import BACKENDS
+from hybridize._runtime.backends import backend_for
+from hybridize._runtime.locating import Location, locate
 
 if TYPE_CHECKING:
     from hybridize._compiler.pipeline import Plan
@@ -42,22 +45,28 @@ def _binaries(plan: Plan[GeneratedCode]) -> plan_cache.Binaries:
 
 
 class Variant:
-    """The code for one layout of the inputs. If that is in the cache, the plan is made on demand."""
+    """The code for one place and layout of the inputs. If it is cached, the plan is made on demand."""
 
     def __init__(
-        self, owner: Executable, channels_last: tuple[int, ...], monitored: bool, use_cache: bool
+        self,
+        owner: Executable,
+        channels_last: tuple[int, ...],
+        monitored: bool,
+        location: Location,
+        use_cache: bool,
     ) -> None:
         self._weights = owner.weights
         self._count = len(owner.graph.parameters)
-        self._make_plan = owner.planner(channels_last, monitored)
+        self._make_plan = owner.planner(channels_last, monitored, location.device)
+        self._destinations = location.results
         self._plan: Plan[GeneratedCode] | None = None
         self._lock = new_lock()
         # The weights last seen, and what `prepare` made of them.
         self.prepared: tuple[Sequence[Array], object] | None = None
         options = owner.options
-        backend = BACKENDS[options.device]()
+        backend = backend_for(location.device)
         name = None
-        if use_cache and not monitored and options.after_pass is None:
+        if use_cache and location.device == CPU and not monitored and options.after_pass is None:
             settings = (owner.weights, options.precision, sorted(options.disabled), channels_last)
             name = plan_cache.entry_name(owner.graph, backend, *settings)
         if name and (found := plan_cache.find(name, backend)):
@@ -105,6 +114,8 @@ class Variant:
         if spent is not None:
             spent.expect_layouts(self.binaries.channels_last_results)
         results = self.main(arrays, prepared, monitor, spent)
+        if self._destinations and results is not None:
+            return list(map(moved_array, results, self._destinations))
         if not self._transposes or results is None:
             return results
         return channels_first(results, self.binaries.channels_last_results)
@@ -130,28 +141,36 @@ class Executable:
         self.weights = sorted(i for i in weights if not sizes.symbols_in(parameters[i].shape))
         others = sorted(set(range(len(parameters))).difference(self.weights))
         self._inputs = [(i, parameters[i].dtype, parameters[i].type.rank) for i in others]
-        self._variants: dict[tuple[tuple[int, ...], bool], Variant] = {}
+        self._variants: dict[tuple[tuple[int, ...], bool, Location], Variant] = {}
+        self._home = Location(options.device)
+        self._locations: dict[tuple[str, ...], Location] = {}  # by the devices of the arguments
         self._use_cache = True
         self._plain: Variant | None = None  # for contiguous inputs, once it has run
         self._lock = new_lock()
 
     def planner(
-        self, channels_last: Sequence[int] = (), monitored: bool = False
+        self, channels_last: Sequence[int] = (), monitored: bool = False, device: str = ""
     ) -> Callable[[], Plan[GeneratedCode]]:
         """What makes a plan for these inputs. It does not keep this executable alive."""
-        backend = BACKENDS[self.options.device]()
+        device = device or self.options.device
+        backend = backend_for(device)
         request = (self.graph, self.weights, self.options, backend, channels_last, monitored)
 
         def make() -> Plan[GeneratedCode]:
             # Importing the compiler takes a good part of a start that does not need it.
             from hybridize._compiler.pipeline import make_plan
 
-            return make_plan(*request)
+            return make_plan(*request, dense_results=device != CPU)
 
         return make
 
-    def variant(self, channels_last: tuple[int, ...] = (), monitored: bool = False) -> Variant:
-        key = (channels_last, monitored)
+    def variant(
+        self,
+        channels_last: tuple[int, ...] = (),
+        monitored: bool = False,
+        at: Location | None = None,
+    ) -> Variant:
+        key = (channels_last, monitored, at or self._home)
         if key not in self._variants:
             with self._lock:
                 if key not in self._variants:
@@ -175,8 +194,12 @@ class Executable:
             arrays[i].ndim != rank or arrays[i].dtype != dtype for i, dtype, rank in self._inputs
         ):
             self._reject(arrays)
+        if (location := self.location(arrays)).device != CPU:
+            return self.variant((), monitored, location), list(arrays)
         last = self.channels_last_inputs(arrays)
-        if (last, monitored) not in self._variants and len(self._variants) >= _MOST_LAYOUTS:
+        if (last, monitored, self._home) not in self._variants and len(
+            self._variants
+        ) >= _MOST_LAYOUTS:
             last = ()
         laid_out = list(arrays)
         for position, _, _ in self._inputs:
@@ -185,8 +208,19 @@ class Executable:
             laid_out[position] = np.asarray(moved, order="C")
         return self.variant(last, monitored), laid_out
 
+    def location(self, arrays: Sequence[Array]) -> Location:
+        """Where a call with these arguments runs."""
+        if not DeviceArray.in_use:
+            return self._home
+        given = tuple([array.device for array in arrays])
+        if given not in self._locations:
+            self._locations[given] = locate(self.graph, given, self.options.device)
+        return self._locations[given]
+
     def channels_last_inputs(self, arrays: Sequence[Array]) -> tuple[int, ...]:
         """The positions of the arguments that are NHWC in memory."""
+        if self.location(arrays).device != CPU:
+            return ()
         images = (
             i for i, _, rank in self._inputs if rank == 4 and not arrays[i].flags.c_contiguous
         )
@@ -224,7 +258,7 @@ class Executable:
                 if (weight.dtype, weight.shape) != self.graph.parameters[position].type:
                     self._reject(arrays)
             prepared = variant.prepared = (weights, variant.prepare(weights))
-        self._plain = self._variants.get(((), False))
+        self._plain = self._variants.get(((), False, self._home))
         if spent is not None:
             spent.holders += 1  # `laid_out`
         try:

@@ -15,6 +15,7 @@ from hybridize._errors import GradientError
 from hybridize._ir import Graph
 from hybridize._locks import new_lock
 from hybridize._ops import tape
+from hybridize._ops.devices import moved_array
 from hybridize._ops.mode import mode
 from hybridize._ops.op import Array, Op
 from hybridize._ops.replay import run_graph
@@ -227,7 +228,11 @@ def _without_value(tensor: Tensor) -> Tensor:
     return ghost
 
 
+def _zeros_like(array: Array) -> Array:
+    return moved_array(np.zeros(array.shape, array.dtype), array.device)
+
+
 def _seed_arrays(grads: Sequence[Tensor | None], results: Sequence[Tensor]) -> list[Array]:
     pairs = zip(grads, results, strict=True)
-    seeds = [np.zeros(r.shape, r.dtype) if grad is None else array_of(grad) for grad, r in pairs]
+    seeds = [_zeros_like(array_of(r)) if grad is None else array_of(grad) for grad, r in pairs]
     return seeds + [np.array(grad is not None) for grad in grads] if len(grads) > 1 else seeds

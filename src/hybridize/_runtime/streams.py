@@ -18,8 +18,9 @@ import numpy as np
 from hybridize._errors import ArgumentError, CancelledError, CaptureError, HybridizeError
 from hybridize._host import deadlines
 from hybridize._ops import yielding
+from hybridize._ops.devices import put_array
 from hybridize._ops.op import Array
-from hybridize._ops.tensor import Tensor, array_of, set_array
+from hybridize._ops.tensor import Tensor, array_of
 from hybridize._ops.yielding import Yield
 from hybridize._runtime.executable import Executable
 
@@ -138,7 +139,7 @@ class Stream:
 
     def _paused(self, op: Yield, arrays: Sequence[Array]) -> Any:
         if op.draws:
-            set_array(self.random_state, arrays[-1])
+            put_array(self.random_state, arrays[-1])
         return self.item(op, arrays[: len(arrays) - op.draws])
 
     def _require_unaffected(self, op: Yield, sent: object) -> None:

@@ -23,6 +23,7 @@ class Limits:
     body: int
     memory: int
     pixels: int
+    device: str = "cpu"  # on which models run
 
 
 class Refusal(HybridizeError):

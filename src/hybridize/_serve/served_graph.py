@@ -8,7 +8,7 @@ import functools
 import threading
 import time
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 import numpy as np
 
@@ -21,8 +21,9 @@ from hybridize._formats.running.inputs import made_up
 from hybridize._formats.running.module import EntryPoint
 from hybridize._host import deadlines
 from hybridize._ops import checks, control
+from hybridize._ops.devices import moved, moved_array
 from hybridize._ops.op import Array
-from hybridize._ops.tensor import array_of, wrap
+from hybridize._ops.tensor import Tensor, array_of, wrap
 from hybridize._serve import memory, rows
 from hybridize._serve.limits import Limits, Refusal, public_text, too_late
 
@@ -63,7 +64,9 @@ class ServedGraph:
         self.has_loop = any(isinstance(op, control.While) for op in ops)
         raised = {op.error for op in ops if isinstance(op, checks.Check | checks.CheckSize)}
         self.complaints: tuple[type[BaseException], ...] = (HybridizeError, *raised)
-        tensors = point.model._program.model.tensors | point.model._state()
+        late = point.model._program.model.tensors.items()
+        tensors = point.model.to(limits.device)._state()
+        tensors |= {n: moved(x, limits.device) for n, x in late if n not in tensors}
         self.state = {**tensors, RANDOM_STATE: random_state()}
         self.reads = routine.state
         self.executable = function.runner(dataclasses.replace(routine, graph=graph)).executable
@@ -80,7 +83,11 @@ class ServedGraph:
         if self.footprint(tuple(array.shape for array in arrays)) <= self.limits.memory:
             stop = time.monotonic() + _WARMING_SECONDS
             with contextlib.suppress(*self.complaints), deadlines.deadline(stop):
-                self.executable([*arrays, *(array_of(self.state[name]) for name in self.reads)])
+                self._execute(arrays, self.state)
+
+    def _execute(self, arrays: Sequence[Array], state: Mapping[str, Tensor]) -> list[Array]:
+        given = [moved_array(array, self.limits.device) for array in arrays]
+        return self.executable([*given, *(array_of(state[name]) for name in self.reads)])
 
     def accepts(self, arrays: Sequence[Array]) -> bool:
         return all(
@@ -127,7 +134,7 @@ class ServedGraph:
             with deadlines.deadline(deadline), contextlib.ExitStack() as held:
                 for lock in self.locks:
                     held.enter_context(lock)
-                results = self.executable([*arrays, *(array_of(state[n]) for n in self.reads)])
+                results = self._execute(arrays, state)
                 for name, new in zip(self.writes, results[count:], strict=True):
                     state[name]._assign(wrap(new))
         except CancelledError:
@@ -136,7 +143,7 @@ class ServedGraph:
             status = 413 if isinstance(error, AllocationError) else 400
             text = f"{self._described(arrays)} was rejected: {public_text(error, self.source)}"
             raise Refusal(status, text) from None
-        return results[:count]
+        return list(map(np.asarray, results[:count]))
 
     def run_joined(self, requests: Sequence[Sequence[Array]], deadline: float) -> list[list[Array]]:
         """The outputs of each request. All have one `grouping` key."""

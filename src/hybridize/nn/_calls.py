@@ -11,7 +11,8 @@ import numpy as np
 from hybridize._errors import HybridizeError
 from hybridize._ir import TensorType, dtypes
 from hybridize._marks import Shortcut, shortcut, trusted
-from hybridize._ops import creation
+from hybridize._ops import creation, devices
+from hybridize._ops.device_array import DeviceArray
 from hybridize._ops.mode import mode
 from hybridize._ops.tensor import Tensor, contents_of, wrap
 from hybridize._trees import replaced
@@ -68,9 +69,24 @@ def _as_tensor(value: Any) -> Any:
     return creation.as_tensor(value) if is_numeric else value
 
 
+def with_arrays_beside(module: Any, args: Any, kwargs: Any) -> Call:
+    """NumPy's arrays name no device, so they go to that of the module's weights."""
+
+    def placed(value: Any) -> Any:
+        tensor = _as_tensor(value)
+        if tensor is value:
+            return value
+        weights = (weight for inner in module.modules() for weight in inner._tensors())
+        return devices.beside(tensor, next(weights, tensor))
+
+    return tuple(map(placed, args)), {name: placed(value) for name, value in kwargs.items()}
+
+
 @shortcut(Shortcut.BEGIN_CALL)
 def begin_call(module: Any, args: Any, kwargs: Any) -> Call:
     """The arguments with arrays as tensors. Their types are noted, so that saving needs no spec."""
+    if DeviceArray.in_use and mode.trace is None:
+        args, kwargs = with_arrays_beside(module, args, kwargs)
     if not kwargs and len(args) == 1 and mode.trace is None:
         # The commonest call, whose model may take only microseconds.
         (x,) = args

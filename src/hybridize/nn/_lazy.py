@@ -14,8 +14,9 @@ import numpy as np
 
 from hybridize._errors import ShapeError
 from hybridize._ops import scalar
+from hybridize._ops.devices import put_array
 from hybridize._ops.mode import outside_graph
-from hybridize._ops.tensor import Tensor, set_array
+from hybridize._ops.tensor import Tensor
 from hybridize.nn._convolution import (
     Conv1d,
     Conv2d,
@@ -47,7 +48,7 @@ class _Lazy(Module):
     def _grow(self, size: int) -> None:
         for name, shape in self._shapes(size).items():
             tensor = getattr(self, name)
-            set_array(tensor, np.zeros(shape, tensor.dtype))
+            put_array(tensor, np.zeros(shape, tensor.dtype))
         setattr(self, self._size_name, size)
         self.reset_parameters()
 

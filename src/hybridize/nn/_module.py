@@ -10,16 +10,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 from hybridize._array.advice import MissingNameError
-from hybridize._array.calling import require_cpu
+from hybridize._array.methods import conversion
 from hybridize._errors import ArgumentError, DTypeError, HybridizeError, UnsupportedError
 from hybridize._ir import dtypes
 from hybridize._marks import Shortcut, shortcut
 from hybridize._ops import creation, sharing, variables
 from hybridize._ops.mode import no_grad
-from hybridize._ops.tensor import Tensor, set_array
+from hybridize._ops.tensor import Tensor
 from hybridize.nn import _calls
 from hybridize.nn._calls import RemovableHandle
-from hybridize.nn._parameter import Buffer, Parameter, clear_gradient
+from hybridize.nn._parameter import Buffer, Parameter, clear_gradient, convert_in_place
 from hybridize.nn._state import IncompatibleKeys, matched_values
 from hybridize.nn._visits import unless_inside
 
@@ -298,31 +298,22 @@ class Module:
         return incompatible
 
     def to(self, *targets: Any, dtype: Any = None, device: Any = None) -> Self:
-        """Convert the floating parameters and buffers in place. The only device is `"cpu"`."""
-        for target in targets:
-            if isinstance(target, str) and not target.startswith(("float", "double")):
-                device = target
-            else:
-                dtype = target.dtype if isinstance(target, Tensor) else target
-        require_cpu(device)
-        if dtype is None:
-            return self
-        dtype = dtypes.as_dtype(dtype)
-        if dtype.kind != "f":
+        """Move the parameters and buffers, and convert the floating ones, in place."""
+        dtype, device = conversion(targets, dtype, device)
+        if dtype is not None and (dtype := dtypes.as_dtype(dtype)).kind != "f":
             raise DTypeError(f"A module's weights are float32 or float64, not {dtype}.")
-        for tensor in (*self.parameters(), *self.buffers()):
-            if tensor.dtype.kind == "f" and tensor.dtype != dtype:
-                set_array(tensor, tensor.numpy().astype(dtype))
-                tensor.grad = (
-                    None if tensor.grad is None else creation.as_tensor(tensor.grad, dtype)
-                )
+        convert_in_place([x for module in self.modules() for x in module._tensors()], dtype, device)
         return self
+
+    def _tensors(self) -> Iterable[Tensor]:
+        """Those of its own that `to` converts."""
+        return *self.parameters(recurse=False), *self.buffers(recurse=False)
 
     def cpu(self) -> Self:
-        return self
+        return self.to("cpu")
 
     def cuda(self, device: Any = None) -> Self:
-        return self.to("cuda")
+        return self.to(device="cuda" if device is None else device)
 
     def double(self) -> Self:
         return self.to(dtypes.float64)

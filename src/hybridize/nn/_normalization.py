@@ -51,9 +51,9 @@ class _ChannelNorm(_Affine):
         self.affine, self.track_running_stats = affine, track_running_stats
         self._add_affine((num_features,), affine, bias, device, dtype)
         statistics = {
-            "running_mean": blank((num_features,), dtype),
-            "running_var": blank((num_features,), dtype, value=1),
-            "num_batches_tracked": blank((), dtypes.int64),
+            "running_mean": blank((num_features,), dtype, device),
+            "running_var": blank((num_features,), dtype, device, 1),
+            "num_batches_tracked": blank((), dtypes.int64, device),
         }
         for name, tensor in statistics.items():
             self.register_buffer(name, tensor if track_running_stats else None)

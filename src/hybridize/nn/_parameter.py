@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from hybridize._array.calling import require_cpu
 from hybridize._autodiff.grads import read_gradient, write_gradient
 from hybridize._errors import ArgumentError, DTypeError
-from hybridize._ir import dtypes
+from hybridize._ir import DType, dtypes
 from hybridize._marks import trusted
-from hybridize._ops import creation, variables
+from hybridize._ops import creation, devices, variables
 from hybridize._ops.mode import eagerly
-from hybridize._ops.tensor import Tensor, wrap
+from hybridize._ops.tensor import Tensor, array_of, set_array, wrap
 
 
 class Parameter(Tensor):
@@ -40,19 +39,34 @@ class Buffer(Tensor):
 
 def blank(shape: Any, dtype: Any = None, device: Any = None, value: float = 0) -> Tensor:
     """A real tensor for a new weight, even while a graph is being built."""
-    require_cpu(device)
     dtype = dtypes.float32 if dtype is None else dtypes.as_dtype(dtype)
     try:
-        return wrap(np.full(shape, value, dtype) if value else np.zeros(shape, dtype))
+        array = np.full(shape, value, dtype) if value else np.zeros(shape, dtype)
     except TypeError:
         raise DTypeError(f"A layer's sizes must be integers, but got {shape}.") from None
     except ValueError:
         raise ArgumentError(f"A layer cannot have a weight of shape {shape}.") from None
+    return wrap(array if device is None else devices.moved_array(array, devices.available(device)))
 
 
 def new_parameter(shape: Any, dtype: Any = None, device: Any = None, value: float = 0) -> Parameter:
     with eagerly():
         return Parameter(blank(shape, dtype, device, value))
+
+
+@trusted
+def convert_in_place(tensors: list[Tensor], dtype: DType | None, device: Any) -> None:
+    """Nothing changes unless all of them, with their gradients, fit on the device."""
+    name = None if device is None else devices.available(device)
+    tensors = [*tensors, *(tensor._grad for tensor in tensors if tensor._grad is not None)]
+    converted = {}
+    for tensor in dict.fromkeys(tensors):
+        old = array = array_of(tensor)
+        if dtype is not None and old.dtype.kind == "f" and old.dtype != dtype:
+            array = np.asarray(old).astype(dtype)
+        converted[tensor] = devices.moved_array(array, name or old.device)
+    for tensor, array in converted.items():
+        set_array(tensor, array)
 
 
 @trusted

@@ -6,10 +6,9 @@ import copy
 from collections.abc import Callable
 from typing import Any
 
-from hybridize._array.calling import require_cpu
 from hybridize._ir import dtypes
 from hybridize._marks import trusted
-from hybridize._ops import scalar
+from hybridize._ops import devices, scalar
 from hybridize._ops.mode import eagerly
 from hybridize._ops.tensor import Tensor
 from hybridize.nn import functional as F
@@ -222,9 +221,9 @@ class Transformer(Module):
     @trusted
     def generate_square_subsequent_mask(sz: int, device: Any = None, dtype: Any = None) -> Tensor:
         """The mask by which each of `sz` positions sees only itself and those before it."""
-        require_cpu(device)
         size = scalar.to_dim(sz)
-        return causal_mask(size, size, dtypes.float32 if dtype is None else dtypes.as_dtype(dtype))
+        mask = causal_mask(size, size, dtypes.float32 if dtype is None else dtypes.as_dtype(dtype))
+        return devices.moved(mask, device)
 
     def forward(
         self,

@@ -16,6 +16,7 @@ from hybridize._ir import dtypes
 from hybridize._marks import changing, guarded, trusted
 from hybridize._ops import checks, variables
 from hybridize._ops.creation import as_tensor
+from hybridize._ops.devices import beside
 from hybridize._ops.mode import eagerly, enable_grad, mode, no_grad, outside_graph
 from hybridize._ops.op import Array
 from hybridize._ops.tensor import Tensor, array_of, set_array, wrap
@@ -56,7 +57,9 @@ class _RuleOptimizer(Optimizer):
                 state[name] = wrap(np.zeros((), np.int64))
             else:
                 value = self._initial_value(group)
-                state[name] = wrap(np.full(parameter.shape, value, parameter.dtype))
+                state[name] = beside(
+                    wrap(np.full(parameter.shape, value, parameter.dtype)), parameter
+                )
             variables.note_created(state[name])
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:

@@ -11,6 +11,7 @@ import numpy as np
 
 from hybridize._errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from hybridize._ops import creation, variables
+from hybridize._ops.devices import beside
 from hybridize._ops.tensor import Tensor
 from hybridize.nn._parameter import clear_gradient
 
@@ -172,7 +173,8 @@ class Optimizer:
                     f"{parameter.shape}. Build the optimiser from the same parameters, in order."
                 )
             follows = array.dtype.kind == "f" and name != "step"
-            state[name] = creation.as_tensor(array, parameter.dtype if follows else None)
+            tensor = creation.as_tensor(array, parameter.dtype if follows else None)
+            state[name] = beside(tensor, parameter) if name != "step" else tensor
         return state
 
     def __repr__(self) -> str:

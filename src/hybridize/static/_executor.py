@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from hybridize._array.calling import require_cpu
+from hybridize._array.generator import default_generator
 from hybridize._compiler.options import Options
 from hybridize._errors import ArgumentError, DTypeError, NumberOverflowError, ShapeError
 from hybridize._host.turns import Turn
 from hybridize._ir import Symbol, Value
+from hybridize._ops import devices
+from hybridize._ops.device_array import CPU, DeviceArray
 from hybridize._ops.mode import eagerly
 from hybridize._ops.op import Array
 from hybridize._ops.tensor import Tensor, array_of, set_array
@@ -33,25 +35,35 @@ class _Compiled:
         self.written_ids = frozenset(map(id, written))
 
     def run(self, arrays: list[Array]) -> list[Array]:
-        return self.runner.executable(arrays + [array_of(tensor) for tensor in self.part.state])
+        device, state = self.runner.options.device, self.part.state
+        if DeviceArray.in_use:
+            arrays = [devices.moved_array(a, device) if a.ndim else a for a in arrays]
+            for tensor in state:
+                if tensor.ndim and tensor is not default_generator._state:
+                    set_array(tensor, devices.moved_array(array_of(tensor), device))
+        return self.runner.executable(arrays + [array_of(tensor) for tensor in state])
 
     def step(self, turn: Turn, arrays: list[Array]) -> list[Array]:
         results = self.run(arrays)
         writes = []
         for tensor, array in zip(self.part.writes, results[-len(self.part.writes) :], strict=True):
             # It may be the very array that was fed, which its owner is free to change.
-            is_fed = array.flags.writeable and any(array is item for item in arrays)
-            writes.append(functools.partial(set_array, tensor, array.copy() if is_fed else array))
+            is_fed = any(array is item for item in arrays) and array.flags.writeable
+            writes.append(
+                functools.partial(devices.put_array, tensor, array.copy() if is_fed else array)
+            )
         turn.writes = writes
         return results
 
 
 class Executor:
-    """Runs programs. `precision="bfloat16"` is the opt-in fast path."""
+    """Runs programs on the device `place`, to which it moves their weights.
+
+    `precision="bfloat16"` is the opt-in fast path.
+    """
 
     def __init__(self, place: Any = None, *, precision: str = "float32") -> None:
-        require_cpu(place)
-        self._options = Options(precision=precision)
+        self._options = Options(precision, devices.available(CPU if place is None else place))
 
     def run(
         self,
@@ -164,7 +176,7 @@ def _misfit(
 
 def _converted(program: Program, name: str, item: Any, value: Value) -> Array:
     try:
-        array = item._array("Feeding") if isinstance(item, Tensor) else np.asarray(item)
+        array = np.asarray(item._array("Feeding") if isinstance(item, Tensor) else item)
     except ValueError:
         raise ShapeError(f"The rows of the feed {name!r} differ in length. Pad them.") from None
     if array.dtype == value.dtype:

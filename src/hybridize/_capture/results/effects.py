@@ -18,8 +18,9 @@ from hybridize._capture.state.signals import Restart
 from hybridize._capture.state.stand_ins import Choice, Content, number_kind
 from hybridize._host.turns import Write
 from hybridize._ir import sizes
+from hybridize._ops.devices import put_array
 from hybridize._ops.mode import mode, set_grad_enabled
-from hybridize._ops.tensor import Tensor, array_of, contents_of, set_array, wrap
+from hybridize._ops.tensor import Tensor, array_of, contents_of, wrap
 
 
 class OutsideEffect(NamedTuple):
@@ -64,7 +65,7 @@ def _store(target: object, new: Tensor, with_grad: bool) -> None:
         with set_grad_enabled(with_grad and mode.grad_enabled):
             target._assign(new, quietly=True)  # the capture has warned
     else:
-        set_array(target, array_of(new))
+        put_array(target, array_of(new))
 
 
 def tensor_effect(m: Machine, rebuilder: Rebuilder, tensor: Tensor) -> OutsideEffect:

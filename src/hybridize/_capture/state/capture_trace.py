@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from hybridize._autodiff.tracing import GradientTrace
 from hybridize._capture.atoms import Held
+from hybridize._capture.guards import kinds
+from hybridize._capture.guards.origins import THE_CALL
 from hybridize._capture.state import number_choices, reachability
 from hybridize._capture.state.memory import STALE, VALUE, State
 from hybridize._capture.state.signals import Restart
@@ -15,6 +17,7 @@ from hybridize._errors import CaptureError, HybridizeError
 from hybridize._ir import Block, Dim, Node, Size, Symbol, TensorType, Value, sizes
 from hybridize._ops import checks
 from hybridize._ops.callers import Caller
+from hybridize._ops.device_array import CPU, DeviceArray, is_contiguous
 from hybridize._ops.mode import mode, no_grad
 from hybridize._ops.op import Op
 from hybridize._ops.scalar import Scalar
@@ -144,8 +147,23 @@ class CaptureTrace(GradientTrace):
 
     def is_dense(self, tensor: Tensor) -> bool:
         if tensor._trace is None:
-            return array_of(tensor).flags.c_contiguous
+            return is_contiguous(array_of(tensor))
         return tensor in self.dense or not tensor.ndim
+
+    def device_of(self, tensor: Tensor) -> str:
+        if DeviceArray.in_use:
+            return super().device_of(tensor)
+        test = f"not {self.m.outside.guards.name(DeviceArray)}.in_use"
+        self.m.outside.guards.add(kinds.Holds(THE_CALL, "was made before any GPU was used", test))
+        return CPU
+
+    def _device_of_input(self, parameter: Value) -> str:
+        outside = self.m.outside
+        if (given := outside.inputs.get(parameter)) is not None:
+            return outside.guard_device(given.origin, given.sample)
+        owners = (tensor for tensor, lifted in self.lifted.items() if lifted.parameter is parameter)
+        tensor = next(owners, None)
+        return CPU if tensor is None else outside.guard_device(outside.origin_of(tensor), tensor)
 
     # For `HabitWarning`.
 

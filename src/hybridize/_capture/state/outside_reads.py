@@ -26,7 +26,7 @@ from hybridize._marks import LAYER_MODULES, OUR_MODULES
 from hybridize._ops import creation
 from hybridize._ops.mode import eagerly
 from hybridize._ops.scalar import STORAGE, Scalar
-from hybridize._ops.tensor import Count, Tensor, value_of, wrap
+from hybridize._ops.tensor import Count, Tensor, contents_of, value_of, wrap
 from hybridize._trees import is_dataclass_instance, remake_tuple
 
 if TYPE_CHECKING:
@@ -303,6 +303,13 @@ class Outside:
             type = tensor.type
             self.guards.add(kinds.HasTensorType(self.origin_of(tensor), f"is {type}", type))
 
+    def guard_device(self, origin: Origin, given: object) -> str:
+        """The device of an input or an outside tensor, on which the graph depends from here on."""
+        device = _device_of(given)
+        test = f"{self.guards.name(_device_of)}({origin.expression}) == {device!r}"
+        self.guards.add(kinds.Holds(origin, f"is on {device}", test))
+        return device
+
     def _take_number(self, origin: Origin, value: object, changing: bool, may_vary: bool) -> Held:
         kind: Any = number_kind(value)
         if self.policy.portable:
@@ -539,3 +546,8 @@ class Outside:
             test = f"same_array({origin.expression}, {self.guards.name(self.items[key])})"
             self.guards.add(kinds.Holds(origin, "has the same elements", test))
         return self.items[key]
+
+
+def _device_of(given: object) -> str:
+    """Numbers, and inputs of which only a spec is known, count as the CPU's."""
+    return str(getattr(contents_of(given) if isinstance(given, Tensor) else given, "device", "cpu"))

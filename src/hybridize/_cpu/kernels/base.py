@@ -61,6 +61,9 @@ class Code:
     def assembly(self) -> str:
         return "\n".join(map(units.assembly, self._units()))
 
+    def resources(self) -> None:
+        """Only a GPU's are limited."""
+
 
 class KernelBuilder(Builder):
     """Builds a kernel for the pool. Sizes go in as arguments, so that kernels are shared."""

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from hybridize._capture import front_ends
 from hybridize._capture.export import Captured, capture, static_function_of
 from hybridize._capture.structure import Structure, count_leaves
@@ -102,7 +104,7 @@ class _Names:
         return name
 
     def _add(self, name: str, tensor: Tensor) -> str:
-        self.names[tensor], self.model.tensors[name] = name, wrap(array_of(tensor))
+        self.names[tensor], self.model.tensors[name] = name, wrap(np.asarray(array_of(tensor)))
         if isinstance(tensor, Parameter) or (tensor.requires_grad and tensor.is_leaf):
             self.model.trainable.add(name)
             if not tensor.requires_grad:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from hybridize._errors import ArgumentError
 from hybridize._formats.making.from_capture import differs
 from hybridize._formats.making.stored_ops import portable_graph
@@ -31,7 +33,7 @@ def program_model(program: Program, input_spec: Any, with_training: bool) -> Mod
             return RANDOM_STATE
         is_weight = tensor in trace.weight_names or tensor.requires_grad
         name = trace.weight_name(tensor) if is_weight else f"@tensor{id_of[tensor]}"
-        model.tensors[name] = wrap(array_of(tensor))
+        model.tensors[name] = wrap(np.asarray(array_of(tensor)))
         model.keys |= {name: name} if is_weight else {}
         model.trainable |= {name} if tensor.requires_grad else set()
         return name

@@ -5,8 +5,11 @@ from __future__ import annotations
 import dataclasses
 import functools
 import io
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from hybridize._capture import structure
 from hybridize._capture.spec import InputSpec, spec_of
@@ -19,11 +22,13 @@ from hybridize._formats.running.stored_stream import StoredStream
 from hybridize._host.probes import Fact, Probe
 from hybridize._ir import TensorType, dtypes
 from hybridize._marks import trusted
-from hybridize._ops import Tensor
+from hybridize._ops import Tensor, devices
+from hybridize._ops.device_array import DeviceArray
 from hybridize._ops.mode import mode
 from hybridize._ops.tensor import array_of, wrap
 from hybridize._runtime.backends import probe_table
 from hybridize.nn import Module, Parameter
+from hybridize.nn._calls import with_arrays_beside
 
 _DEEPEST = 64
 
@@ -33,6 +38,7 @@ class _Contents:
 
     def __init__(self, model: Model) -> None:
         self.model = model
+        self.on_gpus: dict[str, dict[str, Tensor]] = defaultdict(dict)
         doubles = any(tensor.dtype == dtypes.float64 for tensor in model.tensors.values())
         default = dtypes.float64 if doubles else dtypes.float32
         self.functions = {k: EntryCall(e, model.source, default) for k, e in model.entries.items()}
@@ -62,12 +68,23 @@ class _Contents:
         names = routine.state + routine.writes
         if RANDOM_STATE in names or not all(map(state.__contains__, names)):
             # A graph that was built late may have brought constants of its own.
-            state = self.model.tensors | state | {RANDOM_STATE: random_state()}
+            state = self._late(names, state, inputs) | state | {RANDOM_STATE: random_state()}
         if routine.yields:
             build = list if flat else functools.partial(structure.unflatten, function.results)
             return StoredStream(function.runner(routine), routine, inputs, state, build).items()
         outputs = function.run(routine, inputs, state, training)
         return outputs if flat else structure.unflatten(function.results, outputs)
+
+    def _late(
+        self, names: Sequence[str], state: Mapping[str, Tensor], inputs: list[Tensor]
+    ) -> dict[str, Tensor]:
+        """The constants that `state` lacks, on the device of the call."""
+        late = {n: self.model.tensors[n] for n in names if n not in state and n != RANDOM_STATE}
+        if late and (gpu := devices.gpu_of([inputs, list(state.values())], strict=False)):
+            for name in late.keys() - self.on_gpus[gpu].keys():
+                self.on_gpus[gpu][name] = wrap(devices.moved_array(array_of(late[name]), gpu))
+            return self.on_gpus[gpu]
+        return late
 
 
 def _unpickle(data: bytes, source: str) -> _Contents:
@@ -219,6 +236,9 @@ class LoadedModel(Module):
             state[name] = tensor
         return state
 
+    def _tensors(self) -> Iterable[Tensor]:
+        return *super()._tensors(), *self._unlisted.values()
+
     def _kept_state(self) -> dict[str, Tensor]:
         """`_state`, kept from call to call: finding it takes long, and checking it does not."""
         kept = getattr(self, "_kept", None)
@@ -244,6 +264,8 @@ class LoadedModel(Module):
         return found.values()
 
     def _call(self, name: str, args: Any, kwargs: Any, flat: bool) -> Any:
+        if DeviceArray.in_use and not _is_recorded():
+            args, kwargs = with_arrays_beside(self, args, kwargs)
         state = self._state() if _is_recorded() else self._kept_state()
         return self._program.call(name, self.training, state, args, kwargs, flat)
 
@@ -335,7 +357,9 @@ def snapshot(
         name: _complete(functions[name], with_training) if entry is given[name] else entry
         for name, entry in with_spec(given, input_spec, program.model.source).items()
     }
-    tensors = program.model.tensors | {name: wrap(array_of(cell)) for name, cell in state.items()}
+    tensors = program.model.tensors | {
+        name: wrap(np.asarray(array_of(cell))) for name, cell in state.items()
+    }
     routines = [routine for entry in entries.values() for routine in entry.routines]
     used = {*program.model.keys.values(), *(n for r in routines for n in r.state + r.writes)}
     tensors = {name: tensor for name, tensor in tensors.items() if name in used}

@@ -8,9 +8,10 @@ from typing import Any
 from hybridize._errors import CaptureError
 from hybridize._formats.model import RANDOM_STATE, Routine
 from hybridize._formats.random_state import random_state
+from hybridize._ops.devices import put_array
 from hybridize._ops.mode import mode
 from hybridize._ops.op import Array
-from hybridize._ops.tensor import Tensor, array_of, set_array, wrap
+from hybridize._ops.tensor import Tensor, array_of, wrap
 from hybridize._ops.yielding import Yield
 from hybridize._runtime.executable import Executable
 from hybridize._runtime.runner import GraphRunner
@@ -51,7 +52,7 @@ class StoredStream(Stream):
 
     def finish(self, results: Sequence[Array]) -> None:
         for name, array in zip(self.routine.writes, results, strict=True):
-            set_array(self.state[name], array)
+            put_array(self.state[name], array)
 
     def changed(self, op: Yield) -> str | None:
         for name, old in self.seen.items():

@@ -1,0 +1,1 @@
+"""The GPU back end: the fused schedule as Triton kernels, and what runs them."""
