@@ -15,7 +15,7 @@ from hybridize._host import code_cache
 from hybridize._ir import Symbol, TensorType
 from hybridize._ops.replay import evaluate_graph
 from hybridize._ops.trace import trace_function
-from hybridize._runtime import plan_cache
+from hybridize._runtime import known_graphs, plan_cache
 from hybridize._runtime.executable import Executable
 
 ARRAYS = [normal(3, 5), normal(5, 5), np.array([0, 2])]
@@ -120,5 +120,5 @@ def test_a_full_cache_loses_its_oldest_entries_and_nothing_else(plans, tmp_path,
 
 
 def test_the_stamp_covers_every_source_file():
-    stamped = {Path(path) for path, _, _ in plan_cache._source_stamp()}
+    stamped = set(map(Path, known_graphs.source_files()))
     assert stamped == set(Path(hz.__file__).parent.rglob("*.py"))

@@ -9,7 +9,7 @@ from hybridize._ir import Block, Graph, Node, Value
 from hybridize._ops.checks import CheckSize
 from hybridize._ops.control import While
 from hybridize._ops.creation import Iota
-from hybridize._ops.movement import BroadcastTo
+from hybridize._ops.movement import BroadcastTo, Reshape
 from hybridize._ops.replay import rebuild
 from hybridize._ops.trace import Scope
 from hybridize._rewrites import editing
@@ -92,6 +92,14 @@ def _merge_equal_work(graph: Graph, fixed: set[Value]) -> None:
         remove_dead_code(graph)
 
 
+def _is_alias(node: Node) -> bool:
+    """A weight under another shape, which to store would be to copy."""
+    if not isinstance(node.op, Reshape):
+        return False
+    source = node.operands[0].producer
+    return source is None or _is_alias(source)
+
+
 def split_prologue(graph: Graph, weights: Collection[int], enabled: bool) -> Graph:
     """Take the work that depends on weights alone out of `graph`, in place.
 
@@ -107,7 +115,7 @@ def split_prologue(graph: Graph, weights: Collection[int], enabled: bool) -> Gra
             nodes.append(node)
             if derived.intersection(node.operands) and _is_worth_storing(node):
                 derived.update(node.results)
-    moved = {node for node in nodes if derived.issuperset(node.results)}
+    moved = {node for node in nodes if derived.issuperset(node.results) and not _is_alias(node)}
     graph.nodes = [node for node in graph.nodes if node not in moved]
     used = {value for node in graph.nodes for value in node.reads()}.union(graph.results)
     results = [value for node in nodes if node in moved for value in node.results if value in used]

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from hybridize._capture.spec import InputSpec
-from hybridize._errors import ArgumentError, UnsupportedError
+from hybridize._errors import ArgumentError
 from hybridize._formats.hz.archive import read_archive
 from hybridize._formats.model import Model
 from hybridize._formats.running.module import LoadedModel, snapshot
@@ -112,15 +112,9 @@ def _importer(kind: str) -> Callable[..., Model]:
         from hybridize._formats.paddle import import_paddle
 
         return import_paddle
-    try:
-        from hybridize._formats.onnx.read import import_onnx
-    except ModuleNotFoundError as error:
-        if (error.name or "").partition(".")[0] not in ("onnx", "google"):
-            raise
-        raise UnsupportedError(
-            "Reading onnx files needs more packages: pip install 'hybridize[onnx]'."
-        ) from None
-    return import_onnx
+    from hybridize._formats.onnx.opening import open_onnx
+
+    return open_onnx
 
 
 def _read_hz(path: Path, input_spec: Any, outputs: list[str] | None) -> Model:

@@ -12,6 +12,7 @@ from hybridize._ir import Dim, DType, Graph, Node, Shape, Symbol, TensorType, si
 from hybridize._ops import Tensor
 from hybridize._ops.checks import CheckSize
 from hybridize._ops.yielding import item_types, yields_in
+from hybridize._runtime.known_graphs import KnownGraph
 
 MAIN = "forward"
 # The name under which a graph reads and writes the process's random state.
@@ -29,6 +30,18 @@ class Port(NamedTuple):
 def readable(shape: Shape) -> tuple[int | str | None, ...]:
     """A shape as users write it, with names or None for its free sizes."""
     return tuple(d if isinstance(d, int) else getattr(d, "name", None) for d in shape)
+
+
+class Outline(NamedTuple):
+    """What callers ask of a routine."""
+
+    output_types: list[TensorType]
+    demanded_sizes: dict[Symbol, Dim]
+    is_generator: bool
+
+
+class RoutineGraph(KnownGraph):
+    outline: Outline  # which answers until the nodes are made
 
 
 @dataclass(eq=False)
@@ -52,7 +65,18 @@ class Routine:
         return yields_in(self.graph)
 
     @property
+    def _outline(self) -> Outline | None:
+        graph = self.graph
+        return graph.outline if isinstance(graph, RoutineGraph) and graph.is_pending else None
+
+    @property
+    def is_generator(self) -> bool:
+        return outline.is_generator if (outline := self._outline) else bool(self.yields)
+
+    @property
     def output_types(self) -> list[TensorType]:
+        if outline := self._outline:
+            return outline.output_types
         if self.yields:
             return [_common(types) for types in zip(*map(item_types, self.yields), strict=True)]
         count = len(self.graph.results) - len(self.writes)
@@ -60,6 +84,8 @@ class Routine:
 
     def demanded_sizes(self) -> dict[Symbol, Dim]:
         """The free sizes that every run checks to be one number, such as an image's channels."""
+        if outline := self._outline:
+            return outline.demanded_sizes
         demanded: dict[Symbol, Dim] = {}
         for op in (node.op for node in self.graph.nodes):
             if isinstance(op, CheckSize) and op.exact:

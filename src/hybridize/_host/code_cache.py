@@ -11,7 +11,7 @@ from pathlib import Path
 LIMIT_BYTES = 1 << 30
 # Names are digests, so about one write in 256 looks at the folder's size.
 _PRUNING_PREFIX = "00"
-_OURS = re.compile(r"[0-9a-f]{40}\.(o|plan|cubin)(\.[0-9a-f]{16})?")
+_OURS = re.compile(r"[0-9a-f]{40}\.(o|plan|cubin|note)(\.[0-9a-f]{16})?")
 
 
 def folder() -> Path:

@@ -6,14 +6,9 @@ It holds what the back end needs to find its code again, and nothing that refers
 
 from __future__ import annotations
 
-import functools
 import hashlib
 import json
-import os
 from dataclasses import dataclass
-from pathlib import Path
-
-import numpy as np
 
 from hybridize._compiler.backend import Backend, Binary, GeneratedCode
 from hybridize._host import code_cache
@@ -21,10 +16,7 @@ from hybridize._ir import Graph
 from hybridize._ir.digest import digest
 from hybridize._ops.checks import Check, CheckSize
 from hybridize._ops.yielding import Yield
-
-# Smaller graphs go through the compiler about as fast as an entry is found and read.
-_FEWEST_NODES = 48
-_PACKAGE = Path(__file__).parents[1]
+from hybridize._runtime.known_graphs import FEWEST_NODES, remembered, source_stamp
 
 
 @dataclass
@@ -37,26 +29,20 @@ class Binaries:
     reads_weights: list[bool]
 
 
-@functools.cache
-def _source_stamp() -> list[tuple[str, int, int]]:
-    """Of every file, since a composite's definition or a pass may be in any package."""
-    paths = []
-    for folder, inner, names in os.walk(_PACKAGE):
-        inner[:] = [name for name in inner if name != "__pycache__"]
-        paths += [os.path.join(folder, name) for name in names if name.endswith(".py")]
-    stats = [(path, os.stat(path)) for path in sorted(paths)]
-    return [(path, stat.st_size, stat.st_mtime_ns) for path, stat in stats]
+def _summary(graph: Graph) -> str | None:
+    ops = [node.op for node in graph.walk()]
+    acting = (op for op in ops if op.has_effect or op.runs_on_host)
+    if len(ops) < FEWEST_NODES or not all(type(op) in (Check, CheckSize, Yield) for op in acting):
+        return None
+    return digest(graph)
 
 
 def entry_name(graph: Graph, backend: Backend[GeneratedCode], *settings: object) -> str | None:
     """None for a graph that is not cached: a small one, or one that calls Python as it runs."""
-    ops = [node.op for node in graph.walk()]
-    acting = (op for op in ops if op.has_effect or op.runs_on_host)
-    if len(ops) < _FEWEST_NODES or not all(type(op) in (Check, CheckSize, Yield) for op in acting):
+    summary = remembered(graph, "digest", lambda: _summary(graph))
+    if summary is None or not source_stamp():
         return None
-    if not _source_stamp() or (summary := digest(graph)) is None:
-        return None
-    tools = (_source_stamp(), np.__version__, backend.stamp)
+    tools = (source_stamp(), backend.stamp)
     return hashlib.sha256(repr((summary, settings, tools)).encode()).hexdigest()[:40]
 
 

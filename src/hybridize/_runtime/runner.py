@@ -21,6 +21,7 @@ from hybridize._ops.op import Array, Op
 from hybridize._ops.replay import run_graph
 from hybridize._ops.tensor import Tensor, array_of, wrap
 from hybridize._runtime.executable import Executable
+from hybridize._runtime.known_graphs import remembered
 
 Mask = tuple[bool, ...]
 T = TypeVar("T")
@@ -119,8 +120,12 @@ class GraphRunner:
         return Training(split, frozen, self.options)
 
     def _bare_call(self, needed: Mask) -> GraphCall:
-        outputs = tuple(plans.smooth_results(self.graph, needed))
-        return GraphCall(self, tuple(plans.inputs_behind(self.graph, outputs)), outputs)
+        def ends() -> tuple[Sequence[int], Sequence[int]]:
+            outputs = tuple(plans.smooth_results(self.graph, needed))
+            return tuple(plans.inputs_behind(self.graph, outputs)), outputs
+
+        inputs, outputs = remembered(self.graph, ("tape", needed), ends)
+        return GraphCall(self, tuple(inputs), tuple(outputs))
 
     def _call_on_tape(
         self,

@@ -78,7 +78,7 @@ class _Decomposing(Replay):
 
 def prove(routine: Routine) -> Batching | str:
     """How requests can be joined, or why they cannot."""
-    if routine.yields:
+    if routine.is_generator:
         return "it is a generator"
     if routine.writes:
         return "it draws random numbers or changes its own state"

@@ -54,16 +54,13 @@ class ServedGraph:
         self.batching = None if isinstance(proof, str) else proof
         self.unbatched_because = proof if isinstance(proof, str) else None
 
-        self.is_generator = bool(routine.yields)
+        self.is_generator = routine.is_generator
         own = _writing.setdefault(point.model._program, threading.Lock())
         self.locks = [own] if set(self.writes) - {RANDOM_STATE} else []
         self.locks += [_drawing] if RANDOM_STATE in self.writes and not self.is_generator else []
 
         graph = memory.bounded(routine.graph, limits.memory) if is_bounded else routine.graph
-        ops = [node.op for node in graph.walk()]
-        self.has_loop = any(isinstance(op, control.While) for op in ops)
-        raised = {op.error for op in ops if isinstance(op, checks.Check | checks.CheckSize)}
-        self.complaints: tuple[type[BaseException], ...] = (HybridizeError, *raised)
+        self.graph = graph
         late = point.model._program.model.tensors.items()
         tensors = point.model.to(limits.device)._state()
         tensors |= {n: moved(x, limits.device) for n, x in late if n not in tensors}
@@ -76,14 +73,29 @@ class ServedGraph:
             self.footprint = functools.lru_cache(256)(footprint)
         self._warm()
 
+    # These two read the graph's nodes, which a warm start has not made.
+
+    @functools.cached_property
+    def has_loop(self) -> bool:
+        return any(isinstance(node.op, control.While) for node in self.graph.walk())
+
+    @functools.cached_property
+    def complaints(self) -> tuple[type[BaseException], ...]:
+        ops = (node.op for node in self.graph.walk())
+        raised = {op.error for op in ops if isinstance(op, checks.Check | checks.CheckSize)}
+        return (HybridizeError, *raised)
+
     def _warm(self) -> None:
         """Pack the weights and touch the code. The model may well reject made-up inputs."""
         pairs = zip(self.inputs, self.types, strict=True)
         arrays = made_up([spec_of(type.with_shape(port.shape)) for port, type in pairs])
         if self.footprint(tuple(array.shape for array in arrays)) <= self.limits.memory:
             stop = time.monotonic() + _WARMING_SECONDS
-            with contextlib.suppress(*self.complaints), deadlines.deadline(stop):
-                self._execute(arrays, self.state)
+            try:
+                with deadlines.deadline(stop):
+                    self._execute(arrays, self.state)
+            except self.complaints:
+                return
 
     def _execute(self, arrays: Sequence[Array], state: Mapping[str, Tensor]) -> list[Array]:
         given = [moved_array(array, self.limits.device) for array in arrays]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
 import os
@@ -15,18 +16,23 @@ from typing import IO, Any
 import numpy as np
 
 from hybridize._errors import FormatError
-from hybridize._formats import extras
+from hybridize._formats import extras, outlines
 from hybridize._formats.hz import schema
-from hybridize._formats.hz.document import FORMAT, read_document, write_document
+from hybridize._formats.hz.document import FORMAT, read_document, tensors_among, write_document
 from hybridize._formats.hz.schema import Malformed, expect, required
 from hybridize._formats.model import Model
 from hybridize._formats.untrusted_files import format_error, parse_json, read_buffer, reading_zip
 from hybridize._ops.op import Array
+from hybridize._runtime.known_graphs import note, noted
 from hybridize._safetensors import parse_safetensors, safetensors_pieces
 
 GRAPH, WEIGHTS, CHECKSUMS, ASSETS = "graph.json", "weights.safetensors", "checksums.json", "assets/"
 # A member's header in a zip file ends with the lengths of the two fields that precede its data.
 _LOCAL_HEADER = struct.Struct("<26xHH")
+# How the graphs that we write begin, which tells their version before they are parsed.
+_KNOWN_STARTS = tuple(
+    f'{{"format":"{FORMAT}","version":{n + 1},'.encode() for n in range(schema.VERSION)
+)
 Pieces = tuple[int, Iterable[Any]]  # a member's length, and buffers that hold its bytes
 
 
@@ -65,11 +71,19 @@ def _write_member(archive: zipfile.ZipFile, name: str, data: bytes | Pieces) -> 
 def read_archive(file: IO[bytes], path: Any) -> Model:
     try:
         with reading_zip(file, path) as archive:
-            document, members, checksums = _read_members(archive, file, path)
-        weights = members.pop(WEIGHTS)
+            members, checksums = _read_members(archive, file, path)
+        text, weights = members.pop(GRAPH), members.pop(WEIGHTS)
+        key = f"{checksums[GRAPH]} {checksums.get(WEIGHTS)}"
         with _checking(WEIGHTS, weights, checksums):
             arrays = parse_safetensors(weights, f"The {WEIGHTS} of {path}")
-            model = read_document(document, arrays, str(path))
+
+            read = functools.partial(_read_whole, text, arrays, path)
+            if (outline := noted(key)) is None:
+                model = read()
+            else:
+                model = outlines.model_from(key, outline, tensors_among(arrays), str(path), read)
+        if outline is None and (outline := outlines.outline_of(key, model)) is not None:
+            note(key, outline)
         for name, data in members.items():
             if not name.startswith(ASSETS) or not extras.is_asset_name(name):
                 raise Malformed(f"it has the unknown member {name!r}")
@@ -79,12 +93,18 @@ def read_archive(file: IO[bytes], path: Any) -> Model:
         raise format_error(path, f"{error}.") from None
 
 
+def _read_whole(text: bytes, arrays: dict[str, Array], path: Any) -> Model:
+    document = parse_json(text, path)
+    _check_version(document)
+    return read_document(document, arrays, str(path))
+
+
 def _read_members(
     archive: zipfile.ZipFile, file: IO[bytes], path: Any
-) -> tuple[Any, dict[str, Any], dict[str, Any]]:
-    """The parsed graph, the other members and the checksums. The weights' is yet to be compared.
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The members and the checksums. That of the weights is yet to be compared.
 
-    A newer version may differ in all but that graph.
+    A newer version may differ in all but its graph.
     """
     present = {member.filename: member for member in archive.infolist()}
 
@@ -98,15 +118,14 @@ def _read_members(
         )
 
     members = {GRAPH: read(GRAPH)}
-    document = parse_json(members[GRAPH], path)
-    _check_version(document)
+    if not members[GRAPH].startswith(_KNOWN_STARTS):
+        _check_version(parse_json(members[GRAPH], path))
     checksums = expect(parse_json(read(CHECKSUMS), path), dict, CHECKSUMS)
     members |= {name: read(name) for name in dict.fromkeys([WEIGHTS, *checksums]) if name != GRAPH}
     for name, data in members.items():
         if name != WEIGHTS and hashlib.sha256(data).hexdigest() != checksums.get(name):
             raise _damaged(name)
-    del members[GRAPH]
-    return document, members, checksums
+    return members, checksums
 
 
 def _damaged(name: str) -> Malformed:

@@ -84,8 +84,12 @@ def _write_entry(entry: Entry, store: ConstantStore) -> dict[str, Any]:
     }
 
 
+def tensors_among(arrays: Mapping[str, Array]) -> dict[str, Tensor]:
+    return {name: wrap(a) for name, a in arrays.items() if not name.startswith("@literal")}
+
+
 def read_document(document: Any, arrays: Mapping[str, Array], source: str) -> Model:
-    tensors = {name: wrap(a) for name, a in arrays.items() if not name.startswith("@literal")}
+    tensors = tensors_among(arrays)
     keys = required(document, "state_dict", dict)
     trainable, frozen = (set(list_of(document, key, str)) for key in ("trainable", "frozen"))
     for name in keys.values():

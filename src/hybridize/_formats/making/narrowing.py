@@ -11,7 +11,7 @@ from hybridize._formats.making.from_function import apply_spec
 from hybridize._formats.making.stored_ops import portable_graph
 from hybridize._formats.model import Entry, Port, Routine
 from hybridize._ir import Symbol, TensorType, dtypes
-from hybridize._ops.replay import run_graph
+from hybridize._ops.replay import rebuild, run_graph
 from hybridize._ops.trace import Trace
 
 
@@ -112,11 +112,12 @@ def _selected(entry: Entry, names: list[str]) -> Entry:
         raise ArgumentError("The outputs of a generator cannot be chosen. It yields whole items.")
 
     def select(routine: Routine | None) -> Routine | None:
-        if routine is not None:
-            results = routine.graph.results
-            chosen = [results[entry.output_names.index(name)] for name in names]
-            routine.graph.results = chosen + results[len(entry.output_names) :]
-        return routine
+        if routine is None:
+            return None
+        graph = rebuild(routine.graph)
+        chosen = [graph.results[entry.output_names.index(name)] for name in names]
+        graph.results = chosen + graph.results[len(entry.output_names) :]
+        return dataclasses.replace(routine, graph=graph)
 
     inference, training = select(entry.inference), select(entry.training)
     return dataclasses.replace(

@@ -17,6 +17,7 @@ from hybridize._ir import TensorType, dtypes
 from hybridize._locks import new_lock
 from hybridize._ops import Tensor, checks, creation, elementwise, reductions
 from hybridize._ops.mode import eagerly, mode, no_grad
+from hybridize._runtime.known_graphs import derived
 from hybridize._runtime.runner import GraphRunner
 
 _TENSOR = {"kind": "tensor"}
@@ -163,7 +164,7 @@ class EntryCall:
     def runner(self, routine: Routine) -> GraphRunner:
         with self.lock, eagerly():
             if routine not in self.runners:
-                graph = with_guards(routine.graph) if routine.is_stored else routine.graph
+                graph = derived(routine.graph, with_guards) if routine.is_stored else routine.graph
                 state = enumerate(routine.state, len(self.entry.inputs))
                 weights = [position for position, name in state if name not in routine.writes]
                 self.runners[routine] = GraphRunner(graph, weights)

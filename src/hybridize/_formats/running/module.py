@@ -69,7 +69,7 @@ class _Contents:
         if RANDOM_STATE in names or not all(map(state.__contains__, names)):
             # A graph that was built late may have brought constants of its own.
             state = self._late(names, state, inputs) | state | {RANDOM_STATE: random_state()}
-        if routine.yields:
+        if routine.is_generator:
             build = list if flat else functools.partial(structure.unflatten, function.results)
             return StoredStream(function.runner(routine), routine, inputs, state, build).items()
         outputs = function.run(routine, inputs, state, training)
@@ -138,7 +138,7 @@ class EntryPoint:
     @property
     def is_generator(self) -> bool:
         routine = self.model._program.functions[self.name].last_used
-        return routine is not None and bool(routine.yields)
+        return routine is not None and routine.is_generator
 
     @property
     def _unused(self) -> set[str]:

@@ -6,15 +6,16 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 
 import onnx
+from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
 
 from hybridize._errors import ArgumentError, FormatError, UnsupportedError
 from hybridize._formats.onnx.read import dataflow, functions, protos
-from hybridize._formats.onnx.read.scanning import read_model
 from hybridize._formats.onnx.read.survey import Survey, UnsupportedModelError
+from hybridize._formats.onnx.scanning import NOT_A_MODEL, Scanned
+from hybridize._formats.untrusted_files import format_error
 from hybridize._ops import Tensor
 from hybridize._ops.op import Array
 from hybridize._ops.tensor import wrap
@@ -29,10 +30,10 @@ _MOST_INDICES = 1024
 class Document:
     """`needed` names the inputs and initializers of the main graph that the `outputs` depend on."""
 
-    def __init__(self, model: Path | ModelProto, outputs: Sequence[str] | None = None) -> None:
-        self.folder = None if isinstance(model, ModelProto) else model.parent
-        self.name = "the ONNX model" if isinstance(model, ModelProto) else str(model)
-        proto, raw_data = (model, {}) if isinstance(model, ModelProto) else read_model(model)
+    def __init__(self, model: Scanned | ModelProto, outputs: Sequence[str] | None = None) -> None:
+        self.folder = None if isinstance(model, ModelProto) else model.path.parent
+        self.name = "the ONNX model" if isinstance(model, ModelProto) else str(model.path)
+        proto, raw_data = (model, {}) if isinstance(model, ModelProto) else _parsed(model)
         self._index(proto)
         self.outputs = [value.name for value in self.graph.output]
         with self.blamed():
@@ -140,6 +141,13 @@ class Document:
         lean = ModelProto()
         lean.CopyFrom(self.proto)
         self._index(lean)
+
+
+def _parsed(file: Scanned) -> tuple[ModelProto, dict[int, Array]]:
+    try:
+        return ModelProto.FromString(file.lean), file.raw_data
+    except (DecodeError, ValueError):
+        raise format_error(file.path, NOT_A_MODEL) from None
 
 
 def _is_weight(tensor: TensorProto) -> bool:

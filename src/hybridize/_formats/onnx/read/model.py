@@ -16,8 +16,8 @@ from hybridize._formats.onnx.read import protos
 from hybridize._formats.onnx.read.document import Document
 from hybridize._formats.onnx.read.folding import FoldingTrace
 from hybridize._formats.onnx.read.walker import Walker
+from hybridize._formats.onnx.scanning import Scanned
 from hybridize._formats.running.entry_call import declare_inputs
-from hybridize._formats.untrusted_files import as_path
 from hybridize._ir import Symbol
 from hybridize._ops import Tensor
 from hybridize._ops.mode import mode, no_grad
@@ -25,9 +25,11 @@ from hybridize._ops.replay import run_graph
 from hybridize._rewrites.dead_code import remove_dead_code
 
 
-def import_onnx(model: Any, input_spec: Any = None, outputs: Sequence[str] | None = None) -> Model:
-    """Read a path or a `ModelProto`. `outputs` names the values to return, if not the file's."""
-    document = Document(model if isinstance(model, ModelProto) else as_path(model), outputs)
+def import_onnx(
+    model: Scanned | ModelProto, input_spec: Any = None, outputs: Sequence[str] | None = None
+) -> Model:
+    """`outputs` names the values to return, if not the file's."""
+    document = Document(model, outputs)
     symbols: dict[str, Symbol] = {}
     with document.blamed():
         ports = [_port(v, symbols) for v in document.inputs if v.name in document.needed]

@@ -8,33 +8,32 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import IO
-
-from google.protobuf.message import DecodeError
-from onnx import GraphProto, ModelProto, TensorProto
+from typing import IO, NamedTuple
 
 from hybridize._formats.untrusted_files import format_error, open_file, read_buffer
 from hybridize._ops.op import Array
 
 _VARINT, _SIZED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
-_FIELDS = (
-    ModelProto.GRAPH_FIELD_NUMBER,
-    GraphProto.INITIALIZER_FIELD_NUMBER,
-    TensorProto.RAW_DATA_FIELD_NUMBER,
-)
+_FIELDS = (7, 5, 9)  # `ModelProto.graph`, `GraphProto.initializer` and `TensorProto.raw_data`
 _ROUTE = tuple(field << 3 | _SIZED for field in _FIELDS)
+NOT_A_MODEL = "it is truncated, or is not an ONNX model."
 
 
-def read_model(path: Path) -> tuple[ModelProto, dict[int, Array]]:
-    """The model, and the raw data that was taken from it, by the initializer's position."""
+class Scanned(NamedTuple):
+    path: Path
+    lean: bytes  # the model's message, without the raw data
+    raw_data: dict[int, Array]  # by the initializer's position
+
+
+def scan(path: Path) -> Scanned:
     with open_file(path) as file:
         scanner = _Scanner(file)
         try:
             lean = scanner.message(os.fstat(file.fileno()).st_size, _ROUTE)
-            return ModelProto.FromString(lean), scanner.raw_data
-        except (DecodeError, ValueError):
-            raise format_error(path, "it is truncated, or is not an ONNX model.") from None
+            return Scanned(path, lean, scanner.raw_data)
+        except ValueError:
+            raise format_error(path, NOT_A_MODEL) from None
 
 
 class _Scanner:
