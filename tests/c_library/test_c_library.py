@@ -183,6 +183,22 @@ def test_a_generator_calls_back_until_it_is_closed(tmp_path):
         np.testing.assert_allclose(got, [steps, *x.tolist()], rtol=1e-6)
 
 
+def test_a_generator_with_narrow_weights_calls_back(tmp_path):
+    wide, deep = nn.Linear(2, 128), nn.Linear(128, 128)
+
+    def steps(x):
+        x = wide(x)
+        for step in range(20):
+            x = deep(x).tanh()
+            yield step, x[:3]
+
+    hz.save(steps, tmp_path / "net.hz", [hz.InputSpec([None])], weights="int8")
+    net = hz.load(tmp_path / "net.hz")
+    assert any(weight.dtype == hz.uint32 for weight in net._program.model.tensors.values())
+    expected = [[step, *x.tolist()] for step, x in net([1.0, 2.0])]
+    np.testing.assert_allclose(printed(listen(tmp_path, net, 2)), expected[:2] + expected, 1e-6)
+
+
 def test_a_closed_generator_never_calls_back(tmp_path):
     done = listen(tmp_path, stubborn, 1)
     first, error = done.stdout.splitlines()

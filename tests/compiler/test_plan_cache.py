@@ -15,7 +15,7 @@ from hybridize._host import code_cache
 from hybridize._ir import Symbol, TensorType
 from hybridize._ops.replay import evaluate_graph
 from hybridize._ops.trace import trace_function
-from hybridize._runtime import known_graphs, plan_cache
+from hybridize._runtime import known_graphs
 from hybridize._runtime.executable import Executable
 
 ARRAYS = [normal(3, 5), normal(5, 5), np.array([0, 2])]
