@@ -15,6 +15,7 @@ from onnx.backend import base
 from hybridize._errors import ArgumentError, FormatError, UnsupportedError
 from hybridize._formats.onnx.read.document import Document
 from hybridize._formats.onnx.read.session import Session
+from hybridize._formats.onnx.scanning import scan
 from hybridize._formats.untrusted_files import as_path
 
 __all__ = [
@@ -56,7 +57,8 @@ class Backend(base.Backend):
         """Check a `ModelProto` or a file. One error lists all that is not implemented."""
         if not cls.supports_device(device):
             raise UnsupportedError(f"Models run on the device 'CPU' alone, not on {device!r}.")
-        return BackendRep(Document(model if isinstance(model, onnx.ModelProto) else as_path(model)))
+        given = model if isinstance(model, onnx.ModelProto) else scan(as_path(model))
+        return BackendRep(Document(given))
 
     @classmethod
     def is_compatible(cls, model: Any, device: str = "CPU", **kwargs: Any) -> bool:
