@@ -249,10 +249,11 @@ class Trace:
             results = self.emit(op, values)
             if not mode.grad_enabled and op is not STOP_GRADIENT and values:
                 wanted = False
-                results = [self._cut(result) for result in results]
+                results = [self._cut(result, values) for result in results]
         return [self.wrap(result, wanted) for result in results]
 
-    def _cut(self, value: Value) -> Value:
+    def _cut(self, value: Value, operands: Sequence[Value]) -> Value:
+        """Keep gradients from passing through a result to these operands."""
         return self.emit(STOP_GRADIENT, [value])[0] if value.dtype.kind == "f" else value
 
     def apply_from_outside(self, op: Op, operands: Sequence[Tensor]) -> list[Tensor]:

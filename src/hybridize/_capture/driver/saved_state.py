@@ -12,9 +12,10 @@ from dataclasses import dataclass, field
 from hybridize._capture.atoms import UNSET, Held, identity_key, is_constant
 from hybridize._capture.results import effects
 from hybridize._capture.state import memory
+from hybridize._capture.state.heap import Slot
 from hybridize._capture.state.history import Store
 from hybridize._capture.state.machine import Machine
-from hybridize._capture.state.memory import CONTENT, Slot
+from hybridize._capture.state.memory import CONTENT
 from hybridize._capture.state.stand_ins import Content, number_kind
 from hybridize._ir import Symbol, Value, sizes
 from hybridize._ops.scalar import Scalar

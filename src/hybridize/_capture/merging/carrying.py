@@ -14,8 +14,9 @@ from hybridize._capture.merging import joining, lane_forms, packing, paths
 from hybridize._capture.merging.lane_forms import Form, LaneType
 from hybridize._capture.merging.meeting import Meeting
 from hybridize._capture.merging.paths import Flag
+from hybridize._capture.state.heap import Slot
 from hybridize._capture.state.machine import Exit, Frame, Machine, Path
-from hybridize._capture.state.memory import BORN, RESULT, STALE, VALUE, Slot, State
+from hybridize._capture.state.memory import BORN, RESULT, STALE, VALUE, State
 from hybridize._capture.state.open_generators import require_closed
 from hybridize._capture.state.stand_ins import clock
 from hybridize._errors import CaptureError
@@ -200,11 +201,8 @@ class Loop:
         (end,) = trip.end.paths
         require_closed(m, end.state, self.since)
         self.starts.append(end)
-        changed = [
-            slot
-            for slot, value in end.state.heap.items()
-            if value is not trip.head.heap.get(slot, self) and self._is_old(slot)
-        ]
+        heap = end.state.heap
+        changed = [s for s in heap.differences(trip.head.heap) if s in heap and self._is_old(s)]
         before = self.forms
         self._widen(dict.fromkeys([*before, *changed]))
         return self.forms == before and self._aliases_are_covered(trip)
@@ -335,7 +333,7 @@ class Checkpoint:
         self.state = m.state.copy()
         scope = m.trace.scope
         self.scope = (scope.facts, set(scope.checked), dict(scope.refined))
-        self.nodes = set(self.path.block.nodes)
+        self.nodes = list(self.path.block.nodes)
         self.node_count = m.trace.node_count
 
     @property
@@ -352,8 +350,8 @@ class Checkpoint:
         paths.withdraw(path)
         nowhere = m.trace.new_block()
         # What differentiation has put in among the older nodes stays: they may use it now.
-        nodes = path.block.nodes
-        kept = max((i + 1 for i, node in enumerate(nodes) if node in self.nodes), default=0)
+        nodes, older = path.block.nodes, set(self.nodes)
+        kept = max((i + 1 for i, node in enumerate(nodes) if node in older), default=0)
         for value in (value for node in nodes[kept:] for value in node.results):
             value.block = nowhere
         del nodes[kept:]

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,8 +9,9 @@ from hybridize._capture.atoms import UNSET, Held
 from hybridize._capture.merging import lane_forms, packing
 from hybridize._capture.merging.lane_forms import Form
 from hybridize._capture.merging.meeting import Meeting
+from hybridize._capture.state.heap import Heap, Slot
 from hybridize._capture.state.machine import Exit, Machine, Path
-from hybridize._capture.state.memory import BORN, RESULT, STALE, VALUE, Slot, State
+from hybridize._capture.state.memory import BORN, RESULT, STALE, VALUE, State
 from hybridize._capture.state.stand_ins import Choice
 from hybridize._errors import CaptureError
 from hybridize._ir import Source, Value, dtypes
@@ -50,14 +49,6 @@ def install(m: Machine, slot: Slot, value: Held) -> None:
         m.state.heap[slot] = value
 
 
-def _changed_slots(heap: dict[Slot, Any], before: dict[Slot, Any]) -> list[Slot]:
-    """A deep model has a large heap at each of many joins, so no Python runs for each slot."""
-    olds = map(before.get, heap, itertools.repeat(object()))
-    changed = list(itertools.compress(heap, map(operator.is_not, heap.values(), olds)))
-    kept = len(heap) - sum(slot not in before for slot in changed)
-    return changed if kept == len(before) else [*changed, *(before.keys() - heap.keys())]
-
-
 class Group:
     """The paths that wait at one exit, on their way to becoming one."""
 
@@ -66,17 +57,19 @@ class Group:
         self.leaves = leaves
         self.exit = leaves[0].exit
         meeting = meeting.but(lenient=bool(self.exit and self.exit.follows_peeling))
-        self.state = State({}, _common_knowledge(leaves), before.facts, _common_modes(leaves))
+        heap = Heap(before.heap)
+        self.state = State(heap, _common_knowledge(leaves), before.facts, _common_modes(leaves))
         self.forms: dict[Slot, Form] = {}
         self.holders: dict[Slot, list[Path]] = {}
         self.sources: dict[Slot, list[Any]] = {}
-        heap, changed = self.state.heap, set()
-        for leaf in leaves:
-            heap.update(leaf.state.heap)
-            changed.update(_changed_slots(leaf.state.heap, before.heap))
-        for slot in list(filter(changed.__contains__, heap)):
-            if slot[1] != BORN:
-                del heap[slot]
+        heaps = [leaf.state.heap for leaf in leaves]
+        for slot in dict.fromkeys(s for own in heaps for s in own.differences(before.heap)):
+            heap.pop(slot, None)
+            if not any(slot in own for own in heaps):
+                continue
+            if slot[1] == BORN:
+                heap[slot] = True
+            else:
                 self._plan(meeting, slot, before)
 
     def _plan(self, meeting: Meeting, slot: Slot, before: State) -> None:

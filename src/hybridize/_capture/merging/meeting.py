@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -56,7 +55,8 @@ class Meeting:
     depth: int = 0
 
     def but(self, **changes: Held) -> Meeting:
-        return dataclasses.replace(self, **changes)
+        changed = vars(self) | changes
+        return self if changed == vars(self) else Meeting(**changed)
 
     def broken(self, reason: str, fix: str) -> Broken:
         return Broken(Conflict(f"{reason} {self.place}. {fix}"))

@@ -11,6 +11,7 @@ from hybridize._capture.atoms import Held
 from hybridize._capture.guards import kinds
 from hybridize._capture.guards.origins import THE_CALL
 from hybridize._capture.state import number_choices, reachability
+from hybridize._capture.state.heap import Heap, Slot, written_between
 from hybridize._capture.state.memory import STALE, VALUE, State
 from hybridize._capture.state.signals import Restart
 from hybridize._errors import CaptureError, HybridizeError
@@ -36,6 +37,10 @@ class CaptureTrace(GradientTrace):
         self.is_foreign = m.policy.front_end is not None
         # What each tensor that has been written held before that, in a cell of its own.
         self.first: dict[Tensor, Tensor] = {}
+        self._restored = Heap()
+        self._strays: list[Slot] = []  # written to other heaps since
+        # Values that no gradient can reach, so that what is made of them alone needs no cut.
+        self._inert: set[Value] = set()
         self.written_with_grad: set[Tensor] = set()
         # For front ends whose tensors share memory: the views, and what is surely contiguous.
         self.views: dict[Tensor, View] = {}
@@ -79,6 +84,8 @@ class CaptureTrace(GradientTrace):
             self.first[tensor] = self.wrap(Trace.read(self, tensor), tensor.requires_grad)
             self.m.memory.objects[id(tensor)] = tensor
         self.m.state.heap[id(tensor), VALUE] = self.wrap(value, requires_grad)
+        if self.m.state.heap is not self._restored:
+            self._strays.append((id(tensor), VALUE))
         super()._store(tensor, value, requires_grad)
 
     def install(self, tensor: Tensor, merged: Tensor) -> None:
@@ -92,15 +99,31 @@ class CaptureTrace(GradientTrace):
 
     def restore(self, state: State) -> None:
         """Give each tensor the value that it has on a path."""
-        for tensor, first in self.first.items():
-            held = state.heap.get((id(tensor), VALUE), first)
-            super()._store(tensor, value_of(held), held.requires_grad)
+        # The tensors hold what the heap that was last restored holds now.
+        slots = written_between(self._restored.mark(), state.heap.mark())
+        self._restored = state.heap
+        for slot in [*slots, *self._strays]:
+            if slot[1] == VALUE:
+                tensor = self.m.memory.objects[slot[0]]
+                held = state.heap.get(slot, self.first[tensor])
+                super()._store(tensor, value_of(held), held.requires_grad)
+        self._strays.clear()
 
     def held(self, tensor: Tensor, state: State) -> Tensor:
         """A tensor with the type and the need for a gradient that this one has on a path."""
         if tensor._trace is None or tensor not in self.first:
             return tensor
         return state.heap.get((id(tensor), VALUE), self.first[tensor])
+
+    def _cut(self, value: Value, operands: Sequence[Value]) -> Value:
+        if not all(map(self._is_inert, operands)):
+            value = super()._cut(value, operands)
+        self._inert.add(value)
+        return value
+
+    def _is_inert(self, value: Value) -> bool:
+        is_constant = value.producer is not None and not value.producer.operands
+        return is_constant or value in self._inert or value.dtype.kind != "f"
 
     # Tensors that share memory.
 

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
+from hybridize._capture.state.heap import Slot
 from hybridize._ir import Block, Value
 
 if TYPE_CHECKING:
     from hybridize._capture.state.machine import Machine
-
-Slot = tuple[int, str]
 
 
 class Store(NamedTuple):
@@ -24,14 +23,15 @@ class History:
     def __init__(self, m: Machine) -> None:
         self.m = m
         self.stores: list[Store] = []
+        self._stored_in: dict[Slot, set[Block]] = {}
         # The slots that the call may read as an earlier call left them.
         self.read_first: set[Slot] = set()
         # By an object's id: how many stores there had been when it was last changed.
         self.changed_at: dict[int, int] = {}
 
     def note_load(self, slot: Slot) -> None:
-        blocks = self._blocks()
-        if not any(store.slot == slot and store.blocks[0] in blocks for store in self.stores):
+        stored_in = self._stored_in.get(slot)
+        if stored_in is None or stored_in.isdisjoint(self._blocks()):
             self.read_first.add(slot)
 
     def note_store(self, slot: Slot, old: object, new: object) -> None:
@@ -42,6 +42,7 @@ class History:
                 conditions.append(parent.condition)
             path = parent
         self.stores.append(Store(slot, old, new, self._blocks(), conditions))
+        self._stored_in.setdefault(slot, set()).add(self.m.trace.block)
 
     def _blocks(self) -> list[Block]:
         trace = self.m.trace

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hybridize._capture.atoms import UNSET, Held, namespace_of
+from hybridize._capture.state.heap import Heap, Slot
 from hybridize._capture.state.history import History
 from hybridize._capture.state.namespaces import Namespaces
 from hybridize._capture.state.signals import Restart
@@ -26,7 +27,6 @@ from hybridize._ops.tensor import Tensor
 if TYPE_CHECKING:
     from hybridize._capture.state.machine import Machine
 
-Slot = tuple[int, str]
 # Keys that are not attribute names.
 CONTENT, CELL, VALUE, STALE, BORN = "<content>", "<cell>", "<value>", "<stale>", "<born>"
 RESULT = "<result>"  # of an `Exit`: what the path that waits there hands over
@@ -35,14 +35,14 @@ CONTAINERS = (collections.OrderedDict, dict, list, set, collections.deque)
 
 @dataclass
 class State:
-    heap: dict[Slot, Any] = field(default_factory=dict)
+    heap: Heap = field(default_factory=Heap)
     # The options that each `Choice` may still have, and the truth of flags that were tested.
     known: dict[Any, Any] = field(default_factory=dict)
     facts: dict[Symbol, Dim] = field(default_factory=dict)
     grad_modes: tuple[bool, ...] = ()
 
     def copy(self) -> State:
-        return State(dict(self.heap), dict(self.known), self.facts, self.grad_modes)
+        return State(Heap(self.heap), dict(self.known), self.facts, self.grad_modes)
 
     def conflict(self, value: object) -> Conflict | None:
         """Why a value cannot be used on this path, if it cannot."""
