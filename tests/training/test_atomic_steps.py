@@ -15,7 +15,7 @@ import pytest
 import hybridize as hz
 from hybridize import nn, optim
 from hybridize._capture.driver import attempts
-from hybridize._host import turns
+from hybridize._host import long_work, turns
 
 
 def is_finaliser(frame):
@@ -248,7 +248,7 @@ def test_a_child_does_not_wait_for_threads_that_it_lacks():
     runner = step.entries[0].runner
 
     def hold(turn):
-        with attempts.lock, attempts._without_collections(), runner.executable._lock:
+        with attempts.lock, long_work._without_collections(), runner.executable._lock:
             entered.set()
             leave.wait()
 

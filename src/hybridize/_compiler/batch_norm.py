@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from hybridize._compiler.rewriting import Declined, Pass, describe_user
 from hybridize._compiler.simplify import made_by, source_of
-from hybridize._ir import Node, Value
+from hybridize._ir import Graph, Node, Value
 from hybridize._ops import dispatch, movement
 from hybridize._ops.convolution import Conv2d, ConvTranspose2d
 from hybridize._ops.elementwise import Elementwise
@@ -30,6 +30,9 @@ def _split_bias(value: Value) -> tuple[Value, Value | None]:
 
 class FoldBatchNorm(Pass):
     """The folded weight is a new graph value, so the old one may be shared and may change."""
+
+    def applies_to(self, graph: Graph) -> bool:
+        return any(isinstance(node.op, BatchNorm | BatchNormTraining) for node in graph.walk())
 
     def node(self, node: Node, operands: list[Tensor]) -> Sequence[Tensor]:
         if isinstance(node.op, BatchNorm | BatchNormTraining):

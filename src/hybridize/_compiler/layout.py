@@ -13,7 +13,7 @@ from typing import Any, Self
 from hybridize._compiler.options import TO_FIRST, TO_LAST
 from hybridize._compiler.rewriting import Pass
 from hybridize._compiler.simplify import made_by
-from hybridize._ir import Dim, Node, Size, Symbol, TensorType
+from hybridize._ir import Dim, Graph, Node, Size, Symbol, TensorType
 from hybridize._ops import dispatch, movement
 from hybridize._ops.convolution import Conv2d, ConvWeightGrad
 from hybridize._ops.elementwise import Cast, Elementwise, Where
@@ -21,6 +21,8 @@ from hybridize._ops.op import Array, Op
 from hybridize._ops.pooling import Pool2d, PoolGrad
 from hybridize._ops.reductions import Reduce
 from hybridize._ops.tensor import Tensor, value_of
+
+_WINDOWS = (Conv2d, ConvWeightGrad, Pool2d, PoolGrad)
 
 
 def permuted(items: Sequence[Any], order: Sequence[int]) -> tuple[Any, ...]:
@@ -87,9 +89,13 @@ def _to_last(x: Tensor) -> Tensor:
 
 
 class ChooseLayout(Pass):
+    def applies_to(self, graph: Graph) -> bool:
+        ops = (node.op for node in graph.walk())
+        return any(isinstance(op, _WINDOWS) or op == movement.Transpose(TO_FIRST) for op in ops)
+
     def node(self, node: Node, operands: list[Tensor]) -> Sequence[Tensor]:
         op = node.op.substitute(self.sizes)
-        if isinstance(op, Conv2d | ConvWeightGrad | Pool2d | PoolGrad):
+        if isinstance(op, _WINDOWS):
             wrapped = ChannelsLast(op)
             moved = [_to_last(x) if wrapped.is_image(i) else x for i, x in enumerate(operands)]
             result = dispatch.apply(wrapped, *moved)

@@ -19,6 +19,7 @@ from hybridize._compiler.backend import (
 )
 from hybridize._compiler.options import DEFAULTS, TO_LAST, Options
 from hybridize._errors import ArgumentError, ShapeError
+from hybridize._host.long_work import long_work
 from hybridize._ir import Graph, sizes
 from hybridize._locks import new_lock
 from hybridize._ops import yielding
@@ -73,7 +74,9 @@ class Variant:
             with contextlib.suppress(Evicted):
                 self._load(found)
                 return
-        self._load(_binaries(self.plan))
+        count = sum(1 for _ in owner.graph.walk())
+        with long_work(lambda: f"compiling {count:,} operations"):
+            self._load(_binaries(self.plan))
         if name:
             plan_cache.store(name, self.binaries)
 

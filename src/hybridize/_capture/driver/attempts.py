@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-import gc
+import functools
 import sys
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -27,7 +26,8 @@ from hybridize._capture.state.signals import PathEnded, Restart
 from hybridize._compiler.options import Options
 from hybridize._errors import CaptureError, HybridizeError, locator, user_location
 from hybridize._host import turns
-from hybridize._locks import at_fork, new_lock
+from hybridize._host.long_work import long_work
+from hybridize._locks import new_lock
 from hybridize._ops import checks
 from hybridize._ops.mode import mode
 from hybridize._ops.scalar import Scalar
@@ -39,8 +39,6 @@ _MOST_RESTARTS = 1000
 _MOST_RACES = 20
 # Each interpreted call takes a dozen frames of the interpreter.
 _RECURSION_LIMIT = 20_000
-# The threads whose captures have switched the garbage collector off.
-_pausing: set[int] = set()
 
 
 @dataclass
@@ -102,7 +100,7 @@ def _until_settled(request: Request, policy: Policy) -> CacheEntry:
         with_grad = front_end.is_grad_enabled() if front_end else mode.grad_enabled
         m = Machine(policy, user_location(), with_grad)
         try:
-            with _without_collections():
+            with long_work(functools.partial(_progress, m)):
                 entry = _attempt(m, request)
         except Restart:
             continue
@@ -128,28 +126,8 @@ def _gives_up_counts(policy: Policy) -> bool:
     return had_any
 
 
-@contextmanager
-def _without_collections() -> Iterator[None]:
-    """What a capture makes lives until its end, so looking for garbage meanwhile only takes time."""
-    if not gc.isenabled():
-        yield
-        return
-    try:
-        _pausing.add(threading.get_ident())
-        gc.disable()
-        yield
-    finally:
-        gc.enable()
-        _pausing.clear()
-
-
-def _collect_in_child() -> None:
-    if _pausing - {threading.get_ident()}:
-        gc.enable()
-        _pausing.clear()
-
-
-at_fork(after_in_child=_collect_in_child)
+def _progress(m: Machine) -> str:
+    return f"capturing, {m.trace.node_count:,} operations so far"
 
 
 def _unexpected(m: Machine, error: Exception) -> CaptureError:

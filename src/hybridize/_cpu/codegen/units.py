@@ -93,12 +93,13 @@ def _optimized(unit: Unit) -> tuple[Any, Any]:
     module = llvm.parse_assembly(unit.text, llvm.create_context())
     module.triple, module.data_layout = unit.target.triple, str(machine.target_data)
     module.verify()
+    if not unit.optimize:  # values in registers make instruction selection quadratic
+        return machine, module
     # Kernels are vector code already, so the cheapest passes are enough.
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
     passes.add_simplify_cfg_pass()
-    if unit.optimize:
-        passes.add_instruction_combine_pass()
+    passes.add_instruction_combine_pass()
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(0)))
     return machine, module
 
