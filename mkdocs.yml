@@ -21,6 +21,7 @@ nav:
   - Shipping models:
       - Deploying: deploying.md
       - Serving: serving.md
+      - Streams and text: text.md
       - The command line: command-line.md
       - The C library: c-library.md
       - ONNX: onnx.md

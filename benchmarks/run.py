@@ -55,6 +55,16 @@ ROWS = {
     "eager-step": Row(
         "imperative ResNet-18 step", "training.resnet18_step", 0.5, {"imperative": True}
     ),
+    "warm-onnx": Row(
+        "the same from an ONNX file", "starting.from_onnx", 1.0, {"model": "resnet50"}
+    ),
+    "warm-minilm": Row(
+        "first MiniLM result, likewise", "starting.from_onnx", 1.0, {"model": "minilm"}
+    ),
+    "warm-piper": Row(
+        "first Piper result, likewise", "starting.from_onnx", 1.0, {"model": "piper"}
+    ),
+    "first-token": Row("first SmolLM2 token, new process, warm cache", "starting.first_token", 2.0),
     "import": Row("`import hybridize`", "startup.import_time", 1 / 3),
 }
 
