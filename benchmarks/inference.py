@@ -89,6 +89,15 @@ def minilm(lengths=(128,)):
     return race({name: partial(run, model) for name, model in models.items()}), flops
 
 
+def minilm_quantized():
+    path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
+    ids = np.random.default_rng(0).integers(1000, 30000, (1, 128))
+    inputs = ids, np.ones_like(ids), np.zeros_like(ids)
+    models = {OURS: hz.load(path), "ONNX Runtime": peers.onnx_runtime(path)}
+    # A last bit can move a value to the next of its 256 levels, and every layer rounds again.
+    return race({name: partial(model, *inputs) for name, model in models.items()}, 0.1), 0
+
+
 def lstm():
     net, x = hz.nn.LSTM(64, 32).eval(), normal(2, 32, 64)
     twin, tensor = peers.torch_twin(net, torch.nn.LSTM(64, 32)), torch.tensor(x)

@@ -21,7 +21,8 @@ class FirstOutput(torch.nn.Module):
         self.model = model
 
     def forward(self, *inputs):
-        return self.model(*inputs)[0]
+        result = self.model(*inputs)
+        return result if isinstance(result, torch.Tensor) else result[0]
 
 
 def compare(model, *arrays, layout=torch.contiguous_format):

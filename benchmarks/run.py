@@ -8,7 +8,7 @@ import subprocess
 import sys
 from typing import NamedTuple
 
-from timing import OURS, THREADS, peak_flops
+from timing import OURS, THREADS, duration, peak_flops, seconds_at_peak, speed_text, speeds
 
 from hybridize._cpu.target import host_target
 
@@ -38,6 +38,7 @@ ROWS = {
     "minilm-lengths": Row(
         "MiniLM, 8 changing lengths", "inference.minilm", 1.15, {"lengths": LENGTHS}
     ),
+    "minilm-int8": Row("MiniLM, quantised ONNX file", "inference.minilm_quantized", 1.0),
     "lstm": Row("`LSTM(64, 32)` on (2, 32, 64)", "inference.lstm", 1.5),
     "decoding": Row("greedy decoding, 50 steps", "inference.greedy_decoding", 2),
     "lstm-step": Row(
@@ -67,17 +68,27 @@ ROWS = {
     "first-token": Row("first SmolLM2 token, new process, warm cache", "starting.first_token", 2.0),
     "import": Row("`import hybridize`", "startup.import_time", 1 / 3),
 }
-
-
-def duration(seconds):
-    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
-    return f"{seconds * scale:.3g} {unit}"
+TEXT_TASKS = {
+    "write": ("a token after 4", {"length": 4}),
+    "write-late": ("a token after 1,024", {"length": 1024}),
+    "read": ("a token of a prompt of 512", {"length": 512, "is_reading": True}),
+}
+ROWS |= {
+    f"{task}-{weights or 'float32'}": Row(
+        f"SmolLM2, {weights or 'float32'}, {title}",
+        "text.smollm2",
+        1.1,
+        {"weights": weights} | more,
+    )
+    for weights in (None, "float16", "int8", "int4")
+    for task, (title, more) in TEXT_TASKS.items()
+}
 
 
 def measure(row):
     module, function = row.function.split(".")
-    times, flops = getattr(importlib.import_module(module), function)(**row.options or {})
-    print(json.dumps([times, flops / peak_flops()]))
+    times, work = getattr(importlib.import_module(module), function)(**row.options or {})
+    print(json.dumps([times, seconds_at_peak(work)]))
 
 
 def report(name, row):
@@ -87,13 +98,11 @@ def report(name, row):
         return f"| {row.title} | could not run | | | | |"
     times, at_peak = json.loads(done.stdout.splitlines()[-1])
     ours, medians = times.pop(OURS), {peer: statistics.median(t) for peer, t in times.items()}
-    fastest = times[min(medians, key=medians.get)]
-    ratios = sorted(theirs / mine for theirs, mine in zip(fastest, ours, strict=True))
     cells = [
         row.title,
         duration(statistics.median(ours)),
         ", ".join(f"{peer} {duration(seconds)}" for peer, seconds in medians.items()),
-        f"**{statistics.median(ratios):.2f}** ({ratios[0]:.2f} to {ratios[-1]:.2f})",
+        speed_text(speeds(ours, times.values())),
         f"{row.goal:.3g}",
         f"{at_peak / statistics.median(ours):.0%}" if at_peak else "",
     ]

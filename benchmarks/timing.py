@@ -56,6 +56,40 @@ def race(contenders, tolerance=1e-3):
     return interleave(contenders)
 
 
+def speeds(ours, others):
+    """Our speed in each round, against the contender whose median time is the least."""
+    fastest = min(others, key=statistics.median)
+    return [theirs / mine for theirs, mine in zip(fastest, ours, strict=True)]
+
+
+def speed_text(ratios):
+    return f"**{statistics.median(ratios):.2f}** ({min(ratios):.2f} to {max(ratios):.2f})"
+
+
+def duration(seconds):
+    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
+    return f"{seconds * scale:.3g} {unit}"
+
+
+class Traffic(int):
+    """A row's work as bytes read from memory, where others count operations."""
+
+
+def peak_bandwidth():
+    """Bytes a second, from every core reading its own large array."""
+    arrays, best = [np.ones(1 << 27, np.float32) for _ in range(THREADS)], float("inf")
+    with ThreadPoolExecutor(THREADS) as pool:
+        for _ in range(7):
+            start = time.perf_counter()
+            list(pool.map(np.max, arrays))
+            best = min(best, time.perf_counter() - start)
+    return sum(array.nbytes for array in arrays) / best
+
+
+def seconds_at_peak(work):
+    return work / (peak_bandwidth() if isinstance(work, Traffic) else peak_flops())
+
+
 def peak_flops():
     """float32 operations a second, from independent multiply-adds on every core."""
     target, chains, trips = host_target(), 12, 20_000_000

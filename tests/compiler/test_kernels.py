@@ -249,6 +249,26 @@ def test_the_greatest_are_selected_in_the_order_of_a_stable_sort(dtype):
     assert "heap selection" in str(report) and "merge sort" not in str(report)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64", "int8", "uint32", "bool"])
+def test_long_rows_are_sorted_as_numpy_sorts_them(dtype):
+    def function(x):
+        return [dispatch.apply(reductions.ArgSort(down), x) for down in (False, True)]
+
+    def values(*shape):
+        x = (normal(*shape) * 9).clip(0 if dtype == "uint32" else -99).astype(dtype)
+        x[..., ::3] = np.random.default_rng(0).choice(edge_values(x.dtype), x[..., ::3].shape)
+        return (np.where(normal(*shape) > 0, x, -x) if x.dtype.kind == "f" else x,)
+
+    check(function, values(2, 95), values(3, 97), values(2, 2051), (np.ones((2, 200), dtype),))
+
+
+def test_imperative_sorts_and_selections_of_many_elements():
+    x = normal(3, 20_001).round(2)
+    order = np.argsort(-x, kind="stable")
+    np.testing.assert_array_equal(hz.argsort(hz.tensor(x), descending=True), order)
+    np.testing.assert_array_equal(hz.topk(hz.tensor(x.T), 7, 0).indices, order[:, :7].T)
+
+
 @pytest.mark.parametrize("planes", [2, 3, 4])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.uint8])
 def test_a_few_planes_become_the_last_axis(planes, dtype):

@@ -126,7 +126,7 @@ class _BlankTorchvision(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
 
 @functools.cache
-def _timm():
+def imported_timm():
     with mock.patch.object(sys, "meta_path", [*sys.meta_path, _BlankTorchvision()]):
         import timm
     for name, module in list(sys.modules.items()):
@@ -136,7 +136,7 @@ def _timm():
 
 
 def from_timm(name):
-    model = _timm().create_model(name, num_classes=10).eval()
+    model = imported_timm().create_model(name, num_classes=10).eval()
     is_fixed = model.default_cfg.get("fixed_input_size")
     side = model.default_cfg["input_size"][-1]
     return model, lambda size: {

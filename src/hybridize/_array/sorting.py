@@ -22,6 +22,7 @@ from hybridize._ops import (
     reductions,
     scalar,
 )
+from hybridize._ops.mode import mode
 from hybridize._ops.tensor import Tensor
 
 __all__ = [
@@ -67,8 +68,12 @@ def topk(
     size = x.type.shape[axis]
     for room in (count, size - count):
         checks.require_at_least(room, 0, "topk cannot take {} of {} elements.", count, size)
-    order = argsort(movement.move_axis(x, axis, -1), descending=largest)
-    indices = movement.move_axis(movement.narrow(order, -1, 0, count), -1, axis)
+    rows = movement.move_axis(x.detach(), axis, -1)
+    if mode.trace is None:
+        first = dispatch.apply(reductions.SortedPrefix(bool(largest), count), rows)
+    else:  # the compiler selects, and files know only the sort
+        first = movement.narrow(argsort(rows, descending=largest), -1, 0, count)
+    indices = movement.move_axis(first, -1, axis)
     return Selected(along_axis(x, indices, axis), indices)
 
 

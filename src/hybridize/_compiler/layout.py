@@ -6,27 +6,22 @@ Each window op is wrapped in transposes, which sink through the ops around it un
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 from hybridize._compiler.options import TO_FIRST, TO_LAST
+from hybridize._compiler.placement import POINTWISE, grows_in_place
 from hybridize._compiler.rewriting import Pass
-from hybridize._compiler.simplify import made_by
-from hybridize._ir import Dim, Graph, Node, Size, Symbol, TensorType
+from hybridize._compiler.sinking import PASSABLE, permuted, sunk
+from hybridize._ir import Dim, Graph, Node, Size, Symbol, TensorType, Value
 from hybridize._ops import dispatch, movement
 from hybridize._ops.convolution import Conv2d, ConvWeightGrad
-from hybridize._ops.elementwise import Cast, Elementwise, Where
 from hybridize._ops.op import Array, Op
 from hybridize._ops.pooling import Pool2d, PoolGrad
 from hybridize._ops.reductions import Reduce
-from hybridize._ops.tensor import Tensor, value_of
-
-_WINDOWS = (Conv2d, ConvWeightGrad, Pool2d, PoolGrad)
-
-
-def permuted(items: Sequence[Any], order: Sequence[int]) -> tuple[Any, ...]:
-    return tuple(items[axis] for axis in order)
+from hybridize._ops.tensor import Tensor
 
 
 @dataclass(frozen=True)
@@ -66,41 +61,64 @@ class ChannelsLast(Op):
         return result.transpose(TO_LAST) if self.gives_image else result
 
 
-def _is_channels_last(x: Tensor) -> bool:
-    transpose = made_by(value_of(x), movement.Transpose)
-    return transpose is not None and transpose.axes == TO_FIRST
+_WINDOWS = (Conv2d, ConvWeightGrad, Pool2d, PoolGrad)
 
 
-def _on_channels_last(op: Op) -> Op | None:
-    """The op that does the same to NHWC operands, if transposes can pass through it."""
-    if isinstance(op, Elementwise | Where | Cast):
-        return op
-    if isinstance(op, Reduce):
-        return Reduce(op.kind, tuple(sorted(TO_FIRST[axis] for axis in op.axes)))
-    if isinstance(op, movement.Concat):
-        return movement.Concat(TO_FIRST[op.axis])
-    if isinstance(op, movement.Slice | movement.UpdateSlice | movement.BroadcastTo):
-        return type(op)(*(permuted(shape, TO_LAST) for shape in op.attributes().values()))
-    return None
+def _is_passable(node: Node) -> bool:
+    return isinstance(node.op, PASSABLE) and not grows_in_place(node)
 
 
-def _to_last(x: Tensor) -> Tensor:
-    return movement.transpose(movement.with_rank(x, 4), TO_LAST) if x.ndim else x
+def _around_windows(graph: Graph) -> set[Node]:
+    """The nodes that lead to a window op's image, or come from one, through passable ops alone."""
+    nodes, before, after = list(graph.walk()), set[Value](), set[Value]()
+    for node in nodes:
+        makes_image = isinstance(node.op, _WINDOWS) and ChannelsLast(node.op).gives_image
+        makes_image |= node.op == movement.Transpose(TO_FIRST)
+        if makes_image or (_is_passable(node) and not after.isdisjoint(node.operands)):
+            after.update(node.results)
+    for node in reversed(nodes):
+        if isinstance(node.op, _WINDOWS):
+            before.update(x for i, x in enumerate(node.operands) if i not in node.op.weight_operands)
+        elif _is_passable(node) and node.result in before:
+            before.update(node.operands)
+    near = before | after
+    return {node for node in nodes if _is_passable(node) and node.result in near}
 
 
 class ChooseLayout(Pass):
-    def applies_to(self, graph: Graph) -> bool:
-        ops = (node.op for node in graph.walk())
-        return any(isinstance(op, _WINDOWS) or op == movement.Transpose(TO_FIRST) for op in ops)
+    def run(self, graph: Graph) -> Graph:
+        # A graph without windows may still have an input that comes channels-last.
+        self._near, self._from_window = _around_windows(graph), dict[Value, bool]()
+        has_windows = any(isinstance(node.op, _WINDOWS) for node in graph.walk())
+        return super().run(graph) if has_windows or self._near else graph
+
+    def _joins_epilogue(self, node: Node, position: int, value: Value) -> bool:
+        """Beside a reduction the op keeps its shape, or the two could not be one kernel."""
+        users = self.users[node.operands[position]]
+        is_reduced = any(isinstance(user, Node) and isinstance(user.op, Reduce) for user in users)
+        return not is_reduced and self._takes_more(value)
+
+    def _takes_more(self, value: Value, depth: int = 24) -> bool:
+        """Whether a value is a window op's result, after any elementwise ops."""
+        node = value.producer
+        if node is None or not depth or not isinstance(node.op, POINTWISE):
+            return node is not None and isinstance(node.op, ChannelsLast)
+        if value not in self._from_window:
+            large = (x for x in node.operands if x.shape == value.shape)
+            self._from_window[value] = any(self._takes_more(x, depth - 1) for x in large)
+        return self._from_window[value]
 
     def node(self, node: Node, operands: list[Tensor]) -> Sequence[Tensor]:
         op = node.op.substitute(self.sizes)
         if isinstance(op, _WINDOWS):
             wrapped = ChannelsLast(op)
-            moved = [_to_last(x) if wrapped.is_image(i) else x for i, x in enumerate(operands)]
+            moved = [
+                movement.transpose(x, TO_LAST) if wrapped.is_image(i) else x
+                for i, x in enumerate(operands)
+            ]
             result = dispatch.apply(wrapped, *moved)
             return [movement.transpose(result, TO_FIRST) if wrapped.gives_image else result]
-        is_image = len(node.results) == 1 and node.result.type.rank == 4
-        if is_image and any(map(_is_channels_last, operands)) and (last := _on_channels_last(op)):
-            return [movement.transpose(dispatch.apply(last, *map(_to_last, operands)), TO_FIRST)]
+        if node in self._near:
+            is_wanted = functools.partial(self._joins_epilogue, node)
+            return [sunk(op, operands, node.result.type.rank, is_wanted)]
         return super().node(node, operands)

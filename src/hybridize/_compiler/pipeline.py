@@ -13,10 +13,10 @@ from hybridize._compiler.batch_norm import FoldBatchNorm
 from hybridize._compiler.decompose import Decompose, Simplify
 from hybridize._compiler.fusion import schedule
 from hybridize._compiler.growth import GrowAlongFirstAxis
-from hybridize._compiler.layout import permuted
 from hybridize._compiler.options import TO_FIRST, TO_LAST, Options
 from hybridize._compiler.rewriting import Declined
 from hybridize._compiler.simplify import made_by, source_of
+from hybridize._compiler.sinking import permuted
 from hybridize._ir import Graph
 from hybridize._ops import movement
 from hybridize._ops.replay import Replay, rebuild

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from hybridize._ir import Size, Value, sizes
 from hybridize._ops import dispatch
 from hybridize._ops.creation import Constant, SizeValue
@@ -80,6 +82,18 @@ def _drop_identity(trace: Trace, op: Elementwise, *operands: Value) -> Value | N
 @_rule(Cast)
 def _drop_cast(trace: Trace, op: Cast, x: Value) -> Value | None:
     return x if x.dtype == op.dtype else None
+
+
+@_rule(Cast)
+def _skip_exact_cast(trace: Trace, op: Cast, x: Value) -> Value | None:
+    """An integer that a float holds exactly need not pass through it."""
+    if not made_by(x, Cast) or x.dtype.kind != "f":
+        return None
+    own = source_of(x).dtype
+    is_exact = own.kind in "iu" and own.itemsize < x.dtype.itemsize
+    # From a float, a cast clamps; from an integer it wraps.
+    fits = op.dtype.kind == "f" or np.can_cast(own, op.dtype)
+    return trace.emit(op, [source_of(x)])[0] if is_exact and fits else None
 
 
 @_rule(Reshape, BroadcastTo)

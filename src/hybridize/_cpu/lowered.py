@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from hybridize._compiler.layout import ChannelsLast
-from hybridize._cpu import bfloat16
-from hybridize._ir import Dim, Shape, TensorType, dtypes, sizes
+from hybridize._cpu import bfloat16, integers
+from hybridize._ir import Dim, DType, Shape, TensorType, dtypes, sizes
 from hybridize._ops import movement
 from hybridize._ops.op import Array, Op
 from hybridize._ops.products import MatMul
@@ -49,8 +49,15 @@ def plain_taps(tile: int) -> list[tuple[int, float]]:
     return [(plane, 1 / planes[plane, tap]) for tap, plane in enumerate(found)]
 
 
-def _as_floats(x: TensorType) -> TensorType:
-    return x if x.dtype.kind == "f" else TensorType(dtypes.float32, x.shape)
+def sum_dtype(left: DType) -> DType:
+    """Of a product, by its left operand's: see `bfloat16` and `integers`."""
+    return left if left.kind == "f" else dtypes.float32 if left == dtypes.uint16 else dtypes.int32
+
+
+def _as_floats(left: Array, panels: Array) -> tuple[Array, Array]:
+    if sum_dtype(left.dtype).kind == "f":
+        return bfloat16.widened(left), bfloat16.unpaired(panels, -2)
+    return left.astype(np.float64), integers.parted(panels, -2, left.dtype)
 
 
 def _to_panels(matrix: Array, width: int) -> Array:
@@ -92,11 +99,19 @@ class PackedMatMul(Op):
 
     def infer(self, a: TensorType, panels: TensorType, *flag: TensorType) -> TensorType:
         batch = movement.broadcast_shapes("matmul", [a.shape[:-2], panels.shape[:-3]])
-        return _as_floats(a).with_shape((*batch, a.shape[-2], self.columns))
+        return TensorType(sum_dtype(a.dtype), (*batch, a.shape[-2], self.columns))
 
     def evaluate(self, a: Array, panels: Array, *flag: Array) -> Any:
-        b = bfloat16.unpaired(_from_panels(panels, self.columns), -2)
-        return MatMul().evaluate(bfloat16.widened(a), b)
+        left, right = _as_floats(a, panels)
+        product = MatMul().evaluate(left, _from_panels(right, self.columns))
+        return product.astype(sum_dtype(a.dtype), copy=False)
+
+
+@dataclass(frozen=True)
+class DenseMatMul(PackedMatMul):
+    """Its left operand is copied, if it is a view."""
+
+    strided_operands = ()  # type: ignore[assignment]
 
 
 @dataclass(frozen=True)
@@ -168,13 +183,14 @@ class PackedConv(ChannelsLast):
     filters: Shape
 
     def infer(self, *operands: TensorType) -> TensorType:
-        x = _as_floats(operands[0])
-        return super().infer(x, x.with_shape(self.filters))
+        x = TensorType(dtypes.float32, operands[0].shape)
+        result = super().infer(x, x.with_shape(self.filters))
+        return TensorType(sum_dtype(operands[0].dtype), result.shape)
 
     def evaluate(self, *operands: Array) -> Any:
-        x, panels, *_ = operands
-        weight = self.packing.undo(bfloat16.unpaired(panels, -2), self.filters)
-        return super().evaluate(bfloat16.widened(x), weight)
+        x, panels = _as_floats(*operands[:2])
+        result = super().evaluate(x, self.packing.undo(panels, self.filters))
+        return result.astype(sum_dtype(operands[0].dtype), copy=False)
 
 
 @dataclass(frozen=True)

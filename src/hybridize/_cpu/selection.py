@@ -15,14 +15,15 @@ from hybridize._compiler.layout import ChannelsLast
 from hybridize._compiler.options import TO_FIRST, Options
 from hybridize._compiler.placement import VIEWS, behind
 from hybridize._compiler.rewriting import Declined, Pass, own_operation
-from hybridize._cpu import bfloat16, lowered
+from hybridize._compiler.simplify import made_by
+from hybridize._cpu import bfloat16, integers, lowered
 from hybridize._cpu.kernels import sparse
 from hybridize._cpu.target import Target
-from hybridize._ir import Dim, DType, Graph, Node, Value, sizes
-from hybridize._ops import dispatch, movement, reductions
+from hybridize._ir import Dim, DType, Graph, Node, Value, dtypes, sizes
+from hybridize._ops import dispatch, movement, reductions, windows
 from hybridize._ops.convolution import Conv2d, ConvWeightGrad
 from hybridize._ops.creation import Constant
-from hybridize._ops.elementwise import Elementwise, Where
+from hybridize._ops.elementwise import Elementwise, Where, astype
 from hybridize._ops.pooling import Pool2d
 from hybridize._ops.products import MatMul
 from hybridize._ops.tensor import Tensor, value_of
@@ -45,6 +46,12 @@ def _is_rectified(value: Value, depth: int = 4) -> bool:
     if function in ("where", "maximum", "minimum"):
         return any(_is_rectified(operand, depth - 1) for operand in node.operands[-2:])
     return function == "relu"
+
+
+def _is_turned(value: Value) -> bool:
+    """Whether a value is a view whose last axis is not the last in memory."""
+    transpose = made_by(behind(value, (movement.Slice,)), movement.Transpose)
+    return transpose is not None and transpose.axes[-1] != len(transpose.axes) - 1
 
 
 def _flags(panels: Tensor, skips: bool) -> list[Tensor]:
@@ -79,7 +86,7 @@ class SelectAlgorithms(Pass):
         # Images that a convolution reads as bfloat16. A residual then reads that copy too.
         self._rounded: dict[Value, Tensor] = {}
         self._weights, self._skips = weights, "skip_zeros" not in options.disabled
-        self._expects_zeros = False  # of the node at hand
+        self._expects_zeros = self._has_fixed_right = False  # of the node at hand
 
     def run(self, graph: Graph) -> Graph:
         self._fixed = weight_work.fixed_values(graph, self._weights)
@@ -90,11 +97,11 @@ class SelectAlgorithms(Pass):
 
     def node(self, node: Node, operands: list[Tensor]) -> Sequence[Tensor]:
         op = node.op.substitute(self.sizes)
-        if self._skips and len(operands) == 2:
+        if len(operands) == 2:
             left, right = node.operands
-            self._expects_zeros = (
-                right in self._fixed and left.dtype == np.float32 and _is_rectified(left)
-            )
+            self._has_fixed_right = right in self._fixed or type(op) is ChannelsLast
+            may_skip = self._skips and right in self._fixed and left.dtype == np.float32
+            self._expects_zeros = may_skip and _is_rectified(left)
         if isinstance(op, MatMul):
             return [self._matmul(*operands)]
         if type(op) is ChannelsLast:
@@ -138,16 +145,26 @@ class SelectAlgorithms(Pass):
             columns = movement.expand_dims(movement.move_axis(b, -1, b.ndim - 2), -3)
             terms = movement.expand_dims(a, -2) * columns
             return _sum(terms, (terms.ndim - 1,), shape)
-        return self._packed_matmul(
-            bfloat16.rounded(a) if self._takes_bfloat16(a, b.type.shape[-2]) else a, b
-        )
+        depth = b.type.shape[-2]
+        if integers.are_small(value_of(a), value_of(b), depth) and depth % 2 == 0:
+            total = self.target.dot_feature and integers.in_bytes(a, b, self._packed_matmul)
+            if not isinstance(total, Tensor):
+                words = integers.joined(b, b.ndim - 2, 2)
+                total = self._packed_matmul(astype(a, dtypes.int16), words)
+            return astype(total, a.dtype)
+        if self._takes_bfloat16(a, depth):
+            a, b = bfloat16.rounded(a), bfloat16.paired(b, b.ndim - 2)
+        return self._packed_matmul(a, b)
 
     def _packed_matmul(self, a: Tensor, b: Tensor) -> Tensor:
-        b = b if a.dtype == b.dtype else bfloat16.paired(b, b.ndim - 2)
         columns, width = b.type.shape[-1], self._width(b.type.shape[-1], b.type.shape[-2], b.dtype)
         panels = dispatch.apply(lowered.PackMatrix(width), b)
         skips = self._skips_zeros(a, columns, width, a.type.shape[-1])
-        return dispatch.apply(lowered.PackedMatMul(columns), a, panels, *_flags(panels, skips))
+        # Each panel would read all of a transposed operand again, a cache line for each element.
+        copies = self._has_fixed_right and _is_turned(value_of(a))
+        copies = copies and sizes.known_at_least(columns, 3 * width) is True
+        kind = lowered.DenseMatMul if copies else lowered.PackedMatMul
+        return dispatch.apply(kind(columns), a, panels, *_flags(panels, skips))
 
     def _skips_zeros(self, x: Tensor, columns: Dim, width: int, depth: Dim) -> bool:
         is_plain = self._expects_zeros and x.dtype == np.float32
@@ -166,28 +183,38 @@ class SelectAlgorithms(Pass):
         if channels == 1 and out == op.groups > 1:
             filters = movement.reshape_unchecked(weight, (out, *kernel))
             return dispatch.apply(lowered.Depthwise(op), x, movement.transpose(filters, (1, 2, 0)))
-        shape = (*ChannelsLast(op).infer(x.type, weight.type).shape[:3], channels)
-        in_pairs = self._takes_bfloat16(x, channels)
-        if in_pairs:
+        depth = channels * math.prod(kernel)
+        if integers.are_small(value_of(x), value_of(weight), depth) and channels % 2 == 0:
+            words = integers.joined(weight, 1, 2)
+            return astype(self._packed_conv(op, astype(x, dtypes.int16), words), x.dtype)
+        if self._takes_bfloat16(x, channels):
             self._rounded[value_of(x)] = x = bfloat16.rounded(x)
+            return self._packed_conv(op, x, bfloat16.paired(weight, 1))
+        return self._packed_conv(op, x, weight)
+
+    def _packed_conv(self, op: Conv2d, x: Tensor, filters: Tensor) -> Tensor:
+        """`filters` may hold two channels in each word."""
+        out, depth, *kernel = filters.shape
+        channels = depth * filters.dtype.itemsize // x.dtype.itemsize
         if kernel == [1, 1] and op.groups == 1 and op.padding == (0, 0, 0, 0):
-            pixels = dispatch.apply(movement.Slice((0,) * 4, (1, *op.stride, 1), shape), x)
-            matrix = movement.reshape_unchecked(weight, (out, channels))
-            return self._packed_matmul(pixels, movement.transpose(matrix, (1, 0)))
+            batch, *plane, _ = x.type.shape
+            counts = windows.output_sizes("conv2d", tuple(plane), (1, 1), *op.geometry[:3])
+            strided = movement.Slice((0,) * 4, (1, *op.stride, 1), (batch, *counts, channels))
+            matrix = movement.transpose(movement.reshape_unchecked(filters, (out, depth)), (1, 0))
+            return self._packed_matmul(dispatch.apply(strided, x), matrix)
         if channels < _FEW_CHANNELS and op.groups == 1:
             x, op = _padded(x, op)  # so that a row of the window is one run of memory
-        filters = bfloat16.paired(weight, 1) if in_pairs else weight
-        columns, depth = out // op.groups, filters.type.shape[1]
-        width = self._width(columns, depth * math.prod(kernel), weight.dtype)
+        columns = out // op.groups
+        width = self._width(columns, depth * math.prod(kernel), filters.dtype)
         skips = self._skips_zeros(x, columns, width, channels)
-        tile = 0 if in_pairs else self._winograd_tile(op, weight)
+        tile = self._winograd_tile(op, filters)
         # Winograd's transform has no zeros, and skipping them saves more than F(2, 3) does.
         tile = 0 if skips and tile == 2 else tile
         if tile:
-            width, skips = self._width(columns, depth, weight.dtype), False
+            width, skips = self._width(columns, depth, filters.dtype), False
         packing = lowered.PackFilters(width, op.groups, tile)
         panels = dispatch.apply(packing, filters)
-        conv = lowered.PackedConv(op, packing, weight.type.shape)
+        conv = lowered.PackedConv(op, packing, (out, channels, *kernel))
         return dispatch.apply(conv, x, panels, *_flags(panels, skips))
 
     def _weight_grad(self, op: ConvWeightGrad, x: Tensor, grad: Tensor) -> Tensor:

@@ -42,6 +42,9 @@ class Target:
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // max(dtype.itemsize, 4)
 
+    def with_feature(self, feature: str) -> Target:
+        return replace(self, features=f"{self.features},+{feature}") if feature else self
+
     @property
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")

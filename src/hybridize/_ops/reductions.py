@@ -207,6 +207,9 @@ class Cumulative(Op):
         return total
 
 
+_SORT_WORTH_A_KERNEL = 1 << 15
+
+
 @dataclass(frozen=True)
 class ArgSort(Op):
     """The indices that sort the last axis, stably. NaN counts as the greatest value."""
@@ -224,10 +227,13 @@ class ArgSort(Op):
         backwards = np.argsort(x[..., ::-1], kind="stable")[..., ::-1]
         return (x.shape[-1] - 1 - backwards).astype(np.int64)
 
+    def wants_kernel(self, x: Array) -> bool:
+        return x.size > _SORT_WORTH_A_KERNEL
+
 
 @dataclass(frozen=True)
 class SortedPrefix(Op):
-    """The first `count` indices of `ArgSort`, which need no sort. Only the compiler makes it."""
+    """The first `count` indices of `ArgSort`, which need no sort. No captured graph holds it."""
 
     name = "sorted_prefix"
     descending: bool
@@ -241,3 +247,6 @@ class SortedPrefix(Op):
 
     def evaluate(self, x: Array) -> Array:
         return ArgSort(self.descending).evaluate(x)[..., : self.count]
+
+    def wants_kernel(self, x: Array) -> bool:
+        return x.size > _SORT_WORTH_A_KERNEL

@@ -41,6 +41,7 @@ _SPECIAL: dict[type, Callable[[Target, Kernel], Code]] = {
     lowered.PackMatrix: packing.pack_matrix_code,
     lowered.PackFilters: packing.pack_filters_code,
     lowered.PackedMatMul: products.matmul_code,
+    lowered.DenseMatMul: products.matmul_code,
     lowered.PackedConv: products.convolution_code,
     lowered.PartialWeightGrad: weight_grad.weight_grad_code,
     lowered.Window: windows.window_code,

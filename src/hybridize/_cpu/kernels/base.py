@@ -19,7 +19,7 @@ from hybridize._ir import Dim, DType, Shape, Size, TensorType, Value, sizes
 TASK_ELEMENTS = 1 << 13
 TASKS_A_THREAD = 8
 _LARGEST_ON_STACK = 8 << 10  # bytes of one buffer: a caller's thread may have little stack
-_ELEMENT_BYTES = {"float": 4, "double": 8, "ptr": 8}
+_ELEMENT_BYTES = {"float": 4, "double": 8, "ptr": 8, "i64": 8}
 
 
 @dataclass(eq=False)

@@ -7,7 +7,7 @@ from typing import cast
 
 from hybridize._compiler.program import KernelProgram, merge_axes
 from hybridize._compiler.schedule import Kernel
-from hybridize._cpu.codegen.builder import Val
+from hybridize._cpu.codegen.builder import Val, element_type
 from hybridize._cpu.kernels.base import (
     Code,
     KernelBuilder,
@@ -22,10 +22,12 @@ from hybridize._cpu.kernels.programs import (
     program_flops,
     program_lanes,
 )
+from hybridize._cpu.kernels.transposing import transposed
 from hybridize._cpu.target import Target
-from hybridize._ir import sizes
+from hybridize._ir import dtypes, sizes
 
 _MOST_PLANES = 4
+_SIDE = 32  # of a block that is transposed: two cache lines each way
 
 
 def _interleaves(program: KernelProgram) -> bool:
@@ -77,13 +79,69 @@ def _interleaved(k: KernelBuilder, vectors: Sequence[Val]) -> list[Val]:
     return made or list(vectors)
 
 
+def _turned_loads(program: KernelProgram, axis: int) -> list[int]:
+    """The loads whose neighbours in memory lie along this axis, and not along the last."""
+    return [
+        position
+        for position, item in enumerate(program.instructions)
+        if item.kind == "load"
+        and item.access is not None
+        and not (item.operands or item.access.indirect)
+        and item.dtype.itemsize == 4
+        and item.access.strides[axis] == 1
+        and item.access.strides[-1] not in (0, 1)
+    ]
+
+
+def _turning_axis(program: KernelProgram, lanes: int) -> int | None:
+    if lanes < 4 or any(store.access.strides[-1] != 1 for store in program.stores):
+        return None
+    is_long = [sizes.known_at_least(extent, lanes) is not False for extent in program.domain]
+    axes = range(len(program.domain) - 1) if is_long[-1] else ()
+    return next((axis for axis in axes if is_long[axis] and _turned_loads(program, axis)), None)
+
+
+def _turning_loop(target: Target, program: KernelProgram, axis: int, lanes: int) -> Launch:
+    """Squares are read along one axis, transposed in registers, and used along the last."""
+    last = len(program.domain) - 1
+    program = program.regrouped([[a] for a in (*range(axis), *range(axis + 1, last), axis, last)])
+    k, (*outer, down, across) = KernelBuilder(target), program.domain
+    grid = (*outer, sizes.ceil_div(down, _SIDE), sizes.ceil_div(across, _SIDE))
+    area = k.least(k.loose(down), _SIDE) * k.least(k.loose(across), _SIDE)
+    first, end = k.share(k.loose(sizes.product(grid)), area * (1 + point_cost(program)))
+    evaluator = Evaluator(k, program, lanes)
+    blocks = {at: k.stack("i32", _SIDE * lanes) for at in _turned_loads(program, last - 1)}
+    with k.walk(first, end, [*map(k.loose, grid)]) as (_, (*index, y, x)):
+        top, left = k.value(y) * _SIDE, k.value(x) * _SIDE
+        bottom, right = k.least(top + _SIDE, k.loose(down)), k.least(left + _SIDE, k.loose(across))
+        for column, mask in k.vectors(left, right, lanes, divides(lanes, across)):
+            columns = [k.least(column + n, right - 1) for n in range(lanes)]
+            for row, live in k.vectors(top, bottom, lanes, divides(lanes, down)):
+                for position, block in blocks.items():
+                    item = program.instructions[position]
+                    starts = (evaluator.address(item, [*index, row, at]) for at in columns)
+                    square = transposed(k, [k.load(start, "float", lanes, live) for start in starts])
+                    for n, vector in enumerate(square):
+                        k.store(vector, block.at((row - top + n) * lanes, "i32"))
+            with k.loop(top, bottom) as row:
+                for position, block in blocks.items():
+                    element = element_type(program.instructions[position].dtype)
+                    line = block.at((row - top) * lanes, "i32")
+                    evaluator.given[position] = k.load(line, element, lanes)
+                evaluator.run([*index, row, column], mask)
+    return k.launch()
+
+
 def _loop(target: Target, program: KernelProgram) -> Launch:
     groups = merge_axes(program.domain, program.accesses(), range(len(program.domain)))
     program = program.regrouped(groups or [[]])
     if _interleaves(program):
         return _interleaving_loop(target, program)
-    k = KernelBuilder(target)
     lanes = program_lanes(target, program)
+    square = min(lanes, target.lanes(dtypes.float32))
+    if (axis := _turning_axis(program, square)) is not None:
+        return _turning_loop(target, program, axis, square)
+    k = KernelBuilder(target)
     *outer, inner = program.domain
     if program.stores[0].access.strides[-1] != 1:
         lanes = lanes if point_cost(program) > 1 else 1

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from hybridize._compiler.schedule import Kernel
@@ -72,8 +72,7 @@ class HalfTile(_NarrowTile):
     @property
     def extended_target(self) -> Target:
         """Every CPU with AVX2 converts float16."""
-        extra = ",+f16c" if self.target.name == "avx2" else ""
-        return replace(self.target, features=self.target.features + extra)
+        return self.target.with_feature("f16c" if self.target.name == "avx2" else "")
 
     def _widened(self, bits: Val) -> Val:
         if self.format == "bfloat16":
@@ -135,8 +134,7 @@ class IntegerTile(_NarrowTile):
 
     @property
     def extended_target(self) -> Target:
-        extra = f",+{self.target.dot_feature}" if self.target.dot_feature else ""
-        return replace(self.target, features=self.target.features + extra)
+        return self.target.with_feature(self.target.dot_feature)
 
     @property
     def _sums_in_halves(self) -> bool:

@@ -77,7 +77,8 @@ class MatrixProduct(_Fused):
         self, target: Target, kernel: Kernel, tile: Tile | None = None, depth: int = 0
     ) -> None:
         assert kernel.anchor is not None
-        (a, self.packed, *_), (self.source, self.view) = kernel.anchor.operands, kernel.views[0]
+        (a, self.packed, *_), views = kernel.anchor.operands, kernel.views
+        self.source, self.view = views.get(0, (a, Access(0, sizes.dense_strides(a.shape))))
         *leading, columns = kernel.anchor.result.shape
         batch = tuple(leading[:-1])
         shape = self.packed.shape

@@ -66,6 +66,8 @@ class Evaluator:
     program: KernelProgram
     lanes: int
     invariant: dict[int, Val] = field(default_factory=dict)
+    # The instructions whose values at the next point the kernel has found by other means.
+    given: dict[int, Val] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         """Scalars, and what is computed from them alone, are worked out here, before any loop."""
@@ -83,6 +85,12 @@ class Evaluator:
         for position, stride in access.indirect:
             total = values[position] * self.k.loose(stride) + total
         return total
+
+    def address(self, load: Instruction, point: Sequence[Int]) -> Val:
+        """Of a load that depends on no other instruction."""
+        assert load.access is not None
+        offset = self.offset(load.access, {}, point)
+        return self.k.pointer(load.subject).at(offset, element_type(load.dtype))
 
     def _spread(self, offset: Int, stride: Dim) -> Val:
         if stride == 0 or self.lanes == 1:
@@ -127,7 +135,7 @@ class Evaluator:
         self, point: Sequence[Int], mask: Val | None, anchor: Val | None = None
     ) -> list[Val]:
         """The value for each of the program's stores."""
-        values: dict[int, Any] = dict(self.invariant)
+        values: dict[int, Any] = self.invariant | self.given
         for position, item in enumerate(self.program.instructions):
             if position not in values:
                 is_anchor = item.kind == "anchor"

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from hybridize._compiler.schedule import Kernel
 from hybridize._cpu.codegen import arithmetic
 from hybridize._cpu.codegen.builder import Val, element_type
+from hybridize._cpu.kernels import radix
 from hybridize._cpu.kernels.base import Code, KernelBuilder, Temporary
 from hybridize._cpu.target import Target
 from hybridize._ir import DType, sizes
@@ -40,35 +41,42 @@ def _merge(
         left.set(left.get() + (~takes_right).to("i64", "zext"))
 
 
+def _merge_sort(k: KernelBuilder, precedes: Order, length: Val, rows: tuple[Val, Val]) -> Val:
+    """Gives the one of `rows` that then has the sorted indices."""
+    source, other = (k.variable(row) for row in rows)
+    with k.loop(0, length) as n:
+        k.store(n, rows[0].at(n))
+    run = k.variable(1)
+    with k.forever() as is_sorted:
+        k.leave_if(run.get() >= length, is_sorted)
+        old, new = source.get(), other.get()
+        with k.loop(0, length, run.get() * 2) as start:
+            middle, stop = (k.least(start + run.get() * n, length) for n in (1, 2))
+            _merge(k, precedes, old, new, (start, middle, stop))
+        source.set(new)
+        other.set(old)
+        run.set(run.get() * 2)
+    return source.get()
+
+
 def argsort_code(target: Target, kernel: Kernel) -> Code:
     assert kernel.anchor is not None
     (x,), result = kernel.anchor.operands, kernel.anchor.result
     descending = kernel.anchor.op_as(ArgSort).descending
-    k = KernelBuilder(target)
-    element = element_type(x.dtype)
-    spare = Temporary(result.type)
+    k, spare = KernelBuilder(target), Temporary(result.type)
     length = k.value(k.loose(x.shape[-1]))
-    first, end = k.share(k.loose(sizes.product(x.shape[:-1])), length * 256)
-
+    first, end = k.share(k.loose(sizes.product(x.shape[:-1])), length * 64)
     with k.loop(first, end) as row:
-        keys, out = k.pointer(x).at(row * length, element), k.pointer(result).at(row * length)
-        precedes = _order(k, keys, x.dtype, descending)
-        source, other = k.variable(out), k.variable(k.pointer(spare).at(row * length))
-        with k.loop(0, length) as n:
-            k.store(n, out.at(n))
-        run = k.variable(1)
-        with k.forever() as is_sorted:
-            k.leave_if(run.get() >= length, is_sorted)
-            old, new = source.get(), other.get()
-            with k.loop(0, length, run.get() * 2) as start:
-                middle, stop = (k.least(start + run.get() * n, length) for n in (1, 2))
-                _merge(k, precedes, old, new, (start, middle, stop))
-            source.set(new)
-            other.set(old)
-            run.set(run.get() * 2)
-        with k.loop(0, length) as n:
-            k.store(k.load(source.get().at(n)), out.at(n))
-    return Code("merge sort", [k.launch()])
+        keys = k.pointer(x).at(row * length, element_type(x.dtype))
+        rows = k.pointer(result).at(row * length), k.pointer(spare).at(row * length)
+        for by_digits in k.either((length >= radix.SHORTEST) & (length < 1 << 32)):
+            if by_digits:
+                order = radix.radix_sort(k, keys, x.dtype, descending, length, rows)
+            else:
+                order = _merge_sort(k, _order(k, keys, x.dtype, descending), length, rows)
+            with k.loop(0, length) as n:
+                k.store(k.load(order.at(n)), rows[0].at(n))
+    return Code("radix or merge sort", [k.launch()])
 
 
 def _sift(k: KernelBuilder, precedes: Order, heap: Val, size: Val, start: Val, item: Val) -> None:

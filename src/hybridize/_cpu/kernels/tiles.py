@@ -7,13 +7,15 @@ elements starts. Taps that fall in the padding point at zeros.
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from hybridize._cpu import bfloat16
 from hybridize._cpu.codegen import units
 from hybridize._cpu.codegen.builder import Builder, Int, Val, Variable, element_type
+from hybridize._cpu.kernels import dots
+from hybridize._cpu.lowered import sum_dtype
 from hybridize._cpu.target import Target
 from hybridize._ir import Dim, DType, dtypes
 
@@ -30,13 +32,13 @@ def accumulate(
     sums: Sequence[Sequence[Variable]],
     left: Sequence[Val],
     right: Sequence[Val],
-    pairs: bool = False,
+    multiply: Callable[[Val, Val, Val], Val] | None = None,
 ) -> None:
     """Add the outer product of the elements at `left` and the vectors `right`."""
     for address, line in zip(left, sums, strict=True):
         x = b.splat(b.load(address, right[0].element), right[0].lanes)
         for total, vector in zip(line, right, strict=True):
-            total.set((bfloat16.multiply_pairs if pairs else b.fma)(x, vector, total.get()))
+            total.set((multiply or b.fma)(x, vector, total.get()))
 
 
 class Operands(NamedTuple):
@@ -55,19 +57,16 @@ class Operands(NamedTuple):
 
 @dataclass(frozen=True)
 class Tile:
-    """`dtype` is uint16 for bfloat16, which is read in pairs and summed in float32."""
+    """A `dtype` of under 32 bits is read in words of neighbours: uint16 is bfloat16, which is
+    summed in float32, and integers are summed in int32."""
 
     target: Target
     dtype: DType
     vectors: int
 
     @property
-    def pairs(self) -> bool:
-        return bool(self.dtype == dtypes.uint16)
-
-    @property
     def sum_dtype(self) -> DType:
-        return dtypes.float32 if self.pairs else self.dtype
+        return sum_dtype(self.dtype)
 
     @property
     def rows(self) -> int:
@@ -75,11 +74,12 @@ class Tile:
 
     @property
     def remark(self) -> str:
-        return " in bfloat16" if self.pairs else ""
+        name = "bfloat16" if self.dtype == dtypes.uint16 else self.dtype
+        return "" if self.dtype.kind == "f" else f" in {name}"
 
     def steps(self, depth: Dim) -> Dim:
         """The rows of a panel, for one tap."""
-        return depth // 2 if self.pairs else depth
+        return depth // max(4 // self.dtype.itemsize, 1)
 
     @property
     def step_size(self) -> int:
@@ -89,8 +89,17 @@ class Tile:
     @property
     def extended_target(self) -> Target:
         """The target for code that holds this tile."""
-        features = self.target.features + (",+avx512bf16" if self.pairs else "")
-        return replace(self.target, features=features)
+        needs = {dtypes.uint16: "avx512bf16", dtypes.uint8: self.target.dot_feature}
+        return self.target.with_feature(needs.get(self.dtype, ""))
+
+    def _multiply(self, x: Val, weights: Val, total: Val) -> Val:
+        if self.dtype == dtypes.uint16:
+            return bfloat16.multiply_pairs(x, weights, total)
+        if self.dtype == dtypes.uint8:
+            return dots.add_byte_quads(total, x, weights)
+        if self.dtype == dtypes.int16:
+            return total + dots.word_pairs(self.target, x, weights)
+        return total.builder.fma(x, weights, total)
 
     def panels_for(self, rows: int) -> int:
         """Few rows take several panels at once, or each sum would wait for its previous term."""
@@ -121,7 +130,8 @@ class Tile:
                 right = [b.load(address, element, lanes) for address in addresses]
                 weights.set(weights.get().at(self.vectors * lanes, element))
                 along = c * given.step
-                accumulate(b, sums, [row.at(along, element) for row in starts], right, self.pairs)
+                left = [row.at(along, element) for row in starts]
+                accumulate(b, sums, left, right, self._multiply)
         return [[total.get() for total in line] for line in sums]
 
 

@@ -1,4 +1,4 @@
-"""Quantised operators. They are exact, but run on the ordinary kernels and so are no faster."""
+"""Quantised operators. They are exact, in floats; the compiler finds the integers in their products."""
 
 from __future__ import annotations
 
