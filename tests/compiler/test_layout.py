@@ -33,7 +33,11 @@ def test_activations_and_residuals_are_fused_into_1d_convolutions():
 
 
 def test_tokens_become_an_image_and_tokens_again_without_a_copy():
-    before, window, after = nn.Linear(8, 16), nn.Conv2d(16, 16, 3, 1, 1, groups=16), nn.Linear(16, 8)
+    before, window, after = (
+        nn.Linear(8, 16),
+        nn.Conv2d(16, 16, 3, 1, 1, groups=16),
+        nn.Linear(16, 8),
+    )
 
     def model(x):
         image = before(x).permute(0, 2, 1).reshape(x.shape[0], 16, 5, 7)

@@ -26,6 +26,8 @@ def test_kernels_stay_inside_their_buffers(side):
     files = [
         HERE / "test_kernels.py",
         HERE / "test_skipping_zeros.py",
+        f"{HERE}/test_layout.py::test_loops_transpose_blocks",
+        f"{HERE}/test_winograd_range.py::test_along_one_axis",
         f"{HERE}/test_training_fusion.py::test_columns_are_reduced_inside_a_convolution",
         f"{__file__}::test_random_graphs_equal_their_numpy_evaluation",
     ]

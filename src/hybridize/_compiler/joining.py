@@ -94,6 +94,8 @@ def can_summarize(first: Kernel, second: Kernel, limits: FusionLimits) -> bool:
     if not (limits.summarizes_columns and has_epilogue and second.kind == "reduce"):
         return False
     result, *summaries = first.outputs
+    if not first.roots[0].op.takes_summary:
+        return False
     if second.reduced_axes != tuple(range(result.type.rank - 1)):
         return False
     is_small = len(first.nodes + second.nodes) <= limits.largest_merge

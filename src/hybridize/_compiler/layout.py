@@ -78,7 +78,9 @@ def _around_windows(graph: Graph) -> set[Node]:
             after.update(node.results)
     for node in reversed(nodes):
         if isinstance(node.op, _WINDOWS):
-            before.update(x for i, x in enumerate(node.operands) if i not in node.op.weight_operands)
+            before.update(
+                x for i, x in enumerate(node.operands) if i not in node.op.weight_operands
+            )
         elif _is_passable(node) and node.result in before:
             before.update(node.operands)
     near = before | after

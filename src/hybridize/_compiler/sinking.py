@@ -105,9 +105,7 @@ def _unreshaped(x: Tensor, outer: Shape, inner: Shape) -> Tensor | None:
     return movement.reshape_unchecked(x, shape) if sizes.product(shape) == x.type.size else None
 
 
-def _beneath_reshape(
-    op: Op, operands: Sequence[Tensor], is_wanted: Wanted
-) -> Tensor | None:
+def _beneath_reshape(op: Op, operands: Sequence[Tensor], is_wanted: Wanted) -> Tensor | None:
     shape = op.infer(*(x.type for x in operands)).shape
     for at, x in enumerate(operands):
         value = value_of(x)
@@ -118,9 +116,7 @@ def _beneath_reshape(
     return None
 
 
-def sunk(
-    op: Op, operands: Sequence[Tensor], rank: int, is_wanted: Wanted
-) -> Tensor:
+def sunk(op: Op, operands: Sequence[Tensor], rank: int, is_wanted: Wanted) -> Tensor:
     """The result, of this rank, of an op that is `PASSABLE`."""
     found = None
     if isinstance(op, Reshape):

@@ -7,31 +7,34 @@ from __future__ import annotations
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from hybridize._compiler.layout import ChannelsLast
 from hybridize._cpu import bfloat16, integers
 from hybridize._ir import Dim, DType, Shape, TensorType, dtypes, sizes
-from hybridize._ops import movement
+from hybridize._ops import dispatch, elementwise, movement, reductions
+from hybridize._ops.creation import Constant
 from hybridize._ops.op import Array, Op
 from hybridize._ops.products import MatMul
+from hybridize._ops.tensor import Tensor
 
 
-def _winograd_matrices(points: list[int]) -> tuple[Array, Array, Array]:
+def _winograd_matrices(points: list[float], taps: int = 3) -> tuple[Array, Array, Array]:
     """The transforms of output, filter and input that interpolate at these points and infinity."""
     side = len(points) + 1
     vandermonde = np.vander(points, side, increasing=True).astype(float)
-    output = np.vstack([vandermonde[:, : side - 2], np.eye(side - 2)[-1]]).T
+    output = np.vstack([vandermonde[:, : side - taps + 1], np.eye(side - taps + 1)[-1]]).T
     gaps = [np.prod([p - q for q in points if q != p]) for p in points]
-    filters = np.vstack([vandermonde[:, :3] / np.array(gaps)[:, None], [0, 0, 1]])
+    filters = np.vstack([vandermonde[:, :taps] / np.array(gaps)[:, None], np.eye(taps)[-1]])
     others = [np.poly([q for q in points if q != p])[::-1] for p in points]
     return output, filters, np.vstack([np.pad(others, [(0, 0), (0, 1)]), np.poly(points)[::-1]])
 
 
 # Winograd's F(m, 3), by the side m of the output tile.
 WINOGRAD = {2: _winograd_matrices([0, 1, -1]), 4: _winograd_matrices([0, 1, -1, 2, -2])}
+_FOUR_TAPS = _winograd_matrices([0, 1, -1, 2, -2, 0.5], 4)
 # The taps of a 3x3 filter, but for the corners, which the transform keeps apart from a power of two.
 INNER_TAPS = (1, 3, 4, 5, 7)
 
@@ -191,6 +194,42 @@ class PackedConv(ChannelsLast):
         x, panels = _as_floats(*operands[:2])
         result = super().evaluate(x, self.packing.undo(panels, self.filters))
         return result.astype(sum_dtype(operands[0].dtype), copy=False)
+
+
+@dataclass(frozen=True)
+class Winograd1d(ChannelsLast):
+    """`(image, transformed panels, plain panels)`, for a filter of one row."""
+
+    takes_epilogue = True
+    takes_summary = False
+    outputs: ClassVar[int] = 4  # of a tile
+    width: int
+    filters: tuple[int, int, int, int]
+
+    @property
+    def matrices(self) -> tuple[Array, Array, Array]:
+        return WINOGRAD[4] if self.filters[3] == 3 else _FOUR_TAPS
+
+    @property
+    def pieces(self) -> int:
+        return -(-self.filters[3] // self.outputs)
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return super().infer(operands[0], operands[0].with_shape(self.filters))
+
+    def evaluate(self, *operands: Array) -> Any:
+        return super().evaluate(operands[0], PackFilters(self.width).undo(operands[2], self.filters))
+
+    def apply(self, x: Tensor, weight: Tensor) -> Tensor:
+        (out, channels, _, length), (points, taps) = self.filters, self.matrices[1].shape
+        padded = movement.pad(weight, (0,) * 4, (0, 0, 0, self.pieces * taps - length))
+        pieces = movement.reshape_unchecked(padded, (out, channels, self.pieces, taps))
+        wide = elementwise.astype(movement.transpose(pieces, (3, 2, 1, 0)), dtypes.float64)
+        factors = dispatch.apply(Constant(self.matrices[1].reshape(points, taps, 1, 1, 1)))
+        spread = elementwise.astype(reductions.sum(factors * wide, 1), dtypes.float32)
+        planes = movement.reshape_unchecked(spread, (points, self.pieces * channels, out))
+        plain = dispatch.apply(PackFilters(self.width), weight)
+        return dispatch.apply(self, x, dispatch.apply(PackMatrix(self.width), planes), plain)
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,7 @@ from hybridize._ops.tensor import Tensor, value_of
 
 _FEW_CHANNELS = 8
 _WINOGRAD_FROM = 32
+_WIDEST_1D = 2048  # channels, in and out, whose tiles fit in a thread's workspace
 # Beyond this many weights for each tap, reading the four times larger F(4, 3) filters costs more
 # than their fewer multiplications save.
 _LARGE_TILE_UP_TO = 256 * 256
@@ -86,7 +87,7 @@ class SelectAlgorithms(Pass):
         # Images that a convolution reads as bfloat16. A residual then reads that copy too.
         self._rounded: dict[Value, Tensor] = {}
         self._weights, self._skips = weights, "skip_zeros" not in options.disabled
-        self._expects_zeros = self._has_fixed_right = False  # of the node at hand
+        self._expects_zeros = self._has_kept_right = self._is_window = False  # of the node at hand
 
     def run(self, graph: Graph) -> Graph:
         self._fixed = weight_work.fixed_values(graph, self._weights)
@@ -99,7 +100,8 @@ class SelectAlgorithms(Pass):
         op = node.op.substitute(self.sizes)
         if len(operands) == 2:
             left, right = node.operands
-            self._has_fixed_right = right in self._fixed or type(op) is ChannelsLast
+            self._has_kept_right = right in self._fixed
+            self._is_window = type(op) is ChannelsLast
             may_skip = self._skips and right in self._fixed and left.dtype == np.float32
             self._expects_zeros = may_skip and _is_rectified(left)
         if isinstance(op, MatMul):
@@ -161,7 +163,7 @@ class SelectAlgorithms(Pass):
         panels = dispatch.apply(lowered.PackMatrix(width), b)
         skips = self._skips_zeros(a, columns, width, a.type.shape[-1])
         # Each panel would read all of a transposed operand again, a cache line for each element.
-        copies = self._has_fixed_right and _is_turned(value_of(a))
+        copies = (self._has_kept_right or self._is_window) and _is_turned(value_of(a))
         copies = copies and sizes.known_at_least(columns, 3 * width) is True
         kind = lowered.DenseMatMul if copies else lowered.PackedMatMul
         return dispatch.apply(kind(columns), a, panels, *_flags(panels, skips))
@@ -178,6 +180,17 @@ class SelectAlgorithms(Pass):
             return 0
         return 0 if weight.dtype != np.float32 else 4 if out * channels <= _LARGE_TILE_UP_TO else 2
 
+    def _takes_winograd_1d(self, op: Conv2d, x: Tensor, weight: Tensor) -> bool:
+        """The transformed filters are worth making only if they are kept."""
+        out, channels, height, length = weight.shape
+        plain = (op.stride, op.groups, height, weight.dtype) == ((1, 1), 1, 1, np.float32)
+        whole_vectors = not (out | channels) % self.target.lanes(weight.dtype)
+        fits = (out + channels) + (length // 4) * op.dilation[1] * channels // 24 <= _WIDEST_1D
+        pays = min(out, channels) >= _WINOGRAD_FROM and 3 <= length <= 256
+        pays = pays and sizes.known_at_least(x.type.shape[2], 64) is not False
+        is_wanted = self.winograd and self._has_kept_right and not self._takes_bfloat16(x, channels)
+        return plain and whole_vectors and fits and pays and is_wanted
+
     def _convolution(self, op: Conv2d, x: Tensor, weight: Tensor) -> Tensor:
         out, channels, *kernel = weight.shape
         if channels == 1 and out == op.groups > 1:
@@ -187,6 +200,9 @@ class SelectAlgorithms(Pass):
         if integers.are_small(value_of(x), value_of(weight), depth) and channels % 2 == 0:
             words = integers.joined(weight, 1, 2)
             return astype(self._packed_conv(op, astype(x, dtypes.int16), words), x.dtype)
+        if self._takes_winograd_1d(op, x, weight):
+            width = self._width(out, channels, weight.dtype)
+            return lowered.Winograd1d(op, width, weight.shape).apply(x, weight)  # type: ignore[arg-type]
         if self._takes_bfloat16(x, channels):
             self._rounded[value_of(x)] = x = bfloat16.rounded(x)
             return self._packed_conv(op, x, bfloat16.paired(weight, 1))

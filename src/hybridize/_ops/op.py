@@ -37,6 +37,7 @@ class Op(Operation):
 
     # What fusion may count on, of an op that has a kernel of its own.
     takes_epilogue: ClassVar[bool] = False  # it applies elementwise ops before it stores
+    takes_summary: ClassVar[bool] = True  # and then reduces the columns of what it has stored
     strided_operands: ClassVar[tuple[int, ...]] = ()  # it reads these through any view
     only_packs: ClassVar[bool] = False  # it lays data out for another kernel, and computes nothing
 

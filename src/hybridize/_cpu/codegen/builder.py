@@ -212,6 +212,18 @@ class Builder:
         text = f"shufflevector {x}, {y}, <{len(order)} x i32> <{picks}>"
         return self.emit(x.element, text, len(order))
 
+    def joined(self, vectors: Sequence[Val]) -> Val:
+        """A power of two of vectors as one."""
+        if len(vectors) == 1:
+            return vectors[0]
+        half = len(vectors) // 2
+        low, high = self.joined(vectors[:half]), self.joined(vectors[half:])
+        return self.shuffle(low, high, range(2 * low.lanes))
+
+    def parted(self, x: Val, count: int) -> list[Val]:
+        each = x.lanes // count
+        return [self.shuffle(x, x, range(at, at + each)) for at in range(0, x.lanes, each)]
+
     def alike(self, *items: Any) -> list[Val]:
         """Python numbers as values of the others' type, and scalars as vectors if any is one."""
         element, lanes = "i64", 1

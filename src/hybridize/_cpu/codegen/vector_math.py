@@ -94,9 +94,26 @@ def exp(x: Val, is_negative: bool = False) -> Val:
     return b.select(vanishes, 0.0, b.fma(q, first, first) * second)
 
 
+def weight(x: Val) -> Val:
+    """`exp(x)` for `x <= 0`, as a term of a sum that has a 1. Below 1e-38 it is zero."""
+    b = x.builder
+    x = b.select(x < -88.0, -88.0, x)
+    shifted = b.fma(x, 1 / math.log(2), _ROUNDER + _EXPONENT_BIAS)
+    r = b.fma(shifted - (_ROUNDER + _EXPONENT_BIAS), -math.log(2), x)
+    return _polynomial(r, (1.0, 1.0, *_EXP_TAIL)) * _power_of_two(shifted.to("i32", "bitcast"))
+
+
 def sigmoid(x: Val) -> Val:
-    small = exp(-x.builder.intrinsic("fabs", x), is_negative=True)
-    return x.builder.select(x < 0.0, small, 1.0) / (small + 1.0)
+    """`1 / (1 + exp(-x))`, with both sides scaled down so that the tiniest results are right too."""
+    b, shrink = x.builder, 64
+    x = _at_most(b.select(x < -133.0, -133.0, x), 20.0)  # at the low end the divisor is infinite
+    rounder = _ROUNDER + _EXPONENT_BIAS - shrink
+    shifted = b.fma(x, -1 / math.log(2), rounder)
+    whole = shifted - rounder
+    r = b.fma(whole, _LN2_LOW, b.fma(whole, _LN2_HIGH, x))
+    series = [term * (-1) ** n for n, term in enumerate((1.0, 1.0, *_EXP_TAIL))]
+    scale = _power_of_two(shifted.to("i32", "bitcast"))
+    return 2.0**-shrink / b.fma(_polynomial(r, series), scale, 2.0**-shrink)
 
 
 def _exp_minus_one(x: Val) -> Val:

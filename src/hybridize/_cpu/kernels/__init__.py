@@ -23,6 +23,7 @@ from hybridize._cpu.kernels import (
     weight_grad,
     windows,
     winograd,
+    winograd_1d,
 )
 from hybridize._cpu.kernels.base import Code
 from hybridize._cpu.narrow import NarrowConv, NarrowMatMul, QuantizeRows
@@ -43,6 +44,7 @@ _SPECIAL: dict[type, Callable[[Target, Kernel], Code]] = {
     lowered.PackedMatMul: products.matmul_code,
     lowered.DenseMatMul: products.matmul_code,
     lowered.PackedConv: products.convolution_code,
+    lowered.Winograd1d: winograd_1d.winograd_1d_code,
     lowered.PartialWeightGrad: weight_grad.weight_grad_code,
     lowered.Window: windows.window_code,
     lowered.Depthwise: windows.window_code,

@@ -25,6 +25,7 @@ from hybridize._cpu.kernels.attention_blocks import (
     greater,
     tameness_launch,
 )
+from hybridize._cpu.kernels.attention_packing import Packed
 from hybridize._cpu.kernels.base import Code, Launch, Temporary
 from hybridize._cpu.kernels.transposing import lane_sums
 from hybridize._cpu.target import Target
@@ -48,7 +49,7 @@ def _result(h: Heads, index: Sequence[Int]) -> Matrix:
     return Matrix(h.k, start, strides[-2], 1, h.value_depth)
 
 
-def _many(target: Target, kernel: Kernel, tame: Temporary | None, least: int) -> Launch:
+def _many(target: Target, kernel: Kernel, packed: Packed, tame: Temporary | None, least: int) -> Launch:
     b = Blocks(target, kernel)
     k, run = b.k, _SCORE_BYTES // (4 * b.width) // b.tall * b.tall
     items = b.heads * b.blocks
@@ -62,13 +63,14 @@ def _many(target: Target, kernel: Kernel, tame: Temporary | None, least: int) ->
         with k.loop(0, k.size(b.value_depth)) as c:
             b.write(sums, c, b.filled(0))
         tops, totals = ([k.variable(x) for x in b.filled(n)] for n in (-math.inf, 0))
+        keys, values = packed.matrices(b, b.shared_head(index))
         span: Any = 0, k.loose(b.keys)
         if tame is not None:
             is_tame = k.load(k.pointer(tame).at(item // k.loose(b.blocks), "i8"), "i1")
             span = b.visible_keys(index, rows, is_tame)
         with k.loop(span[0], span[1], run) as key:
             length = k.least(span[1] - key, run)
-            b.score(index, rows, (key, key + length), queries, scores)
+            b.score(index, rows, (key, key + length), queries, scores, keys)
             before = [top.get() for top in tops]
             after = b.fold(scores, length, before, greater)
             added = b.exponentiate(scores, length, after)
@@ -83,7 +85,7 @@ def _many(target: Target, kernel: Kernel, tame: Temporary | None, least: int) ->
             def add(c: Val, new: list[Val]) -> None:
                 b.write(sums, c, [*map(k.fma, b.read(sums, c), b.read(factors, 0), new)])
 
-            b.mix(b.matrix(VALUE, index), key, length, scores, add)
+            b.mix(values, key, length, scores, add)
         b.write(
             factors, 0, [b.inverse(t.get(), s.get()) for t, s in zip(tops, totals, strict=True)]
         )
@@ -143,7 +145,7 @@ class _Few(Heads):
             total, shift = k.variable(0, "float", self.lanes), self.finite_top(top)
             with k.loop(0, length, self.lanes) as at:
                 address = weights.at(at, "float")
-                weight = vector_math.exp(k.load(address, "float", self.lanes) - shift, True)
+                weight = vector_math.weight(k.load(address, "float", self.lanes) - shift)
                 k.store(weight, address)
                 total.set(total.get() + weight)
             record = k.pointer(records).at(item * size, "float")
@@ -238,7 +240,8 @@ def attention_code(target: Target, kernel: Kernel) -> Code:
         least = 0 if is_many else _MANY
         tame = Temporary(TensorType(dtypes.bool_, (few.heads,))) if few.may_skip else None
         launches += [] if tame is None else [tameness_launch(target, kernel, tame, least)]
-        launches.append(_many(target, kernel, tame, least))
+        packed = Packed(few)
+        launches += [packed.launch(target, kernel, least), _many(target, kernel, packed, tame, least)]
         kinds.append("blocks of queries")
     if not is_many:
         records = Temporary(TensorType(dtypes.float32, (few.chunks, few.rows, few.record_size)))

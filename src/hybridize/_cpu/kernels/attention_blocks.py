@@ -56,6 +56,8 @@ class Heads:
         *self.batch, self.queries, self.depth = self.shapes[QUERY]
         self.keys, self.value_depth = self.shapes[VALUE][-2:]
         self.heads = sizes.product(self.batch)
+        pairs = zip(self.shapes[KEY][:-2], self.shapes[VALUE][:-2], strict=True)
+        self.shared_batch = tuple(sizes.larger(a, b) for a, b in pairs)
         last = len(self.shapes) - 1
         self.mask_position = last if last > SCALE + isinstance(self.op, AttentionGrad) else None
         self.lanes = target.lanes(dtypes.float32)
@@ -71,11 +73,21 @@ class Heads:
     def scale(self) -> Val:
         return self.k.load(self.k.pointer(self.anchor.operands[SCALE]), "float")
 
+    def shared_head(self, index: Sequence[Int]) -> Sequence[Int]:
+        """The index of the keys and values that a head of queries attends to."""
+        if self.op.groups == 1:
+            return index
+        k, last = self.k, self.k.loose(self.shared_batch[-1] - 1)
+        return [*index[:-1], k.least(k.value(index[-1]) // k.size(self.op.groups), last)]
+
     def matrix(self, position: int, index: Sequence[Int]) -> Matrix:
+        is_shared = position in (KEY, VALUE)
+        return self.own_matrix(position, self.shared_head(index) if is_shared else index)
+
+    def own_matrix(self, position: int, index: Sequence[Int]) -> Matrix:
         k, (source, view), shape = self.k, self.kernel.views[position], self.shapes[position]
-        if position in (KEY, VALUE) and self.op.groups != 1:
-            head = k.least(k.value(index[-1]) // k.size(self.op.groups), k.loose(shape[-3] - 1))
-            index = [*index[:-1], head]
+        if position in (KEY, VALUE) and shape[:-2] != self.shared_batch:  # it may have one head
+            index = [*index[:-1], k.least(index[-1], k.loose(shape[-3] - 1))]
         start = k.pointer(source).at(k.offset(view.offset, view.strides[:-2], index), "float")
         return Matrix(k, start, view.strides[-2], view.strides[-1], shape[-1])
 
@@ -271,10 +283,11 @@ class Blocks(Heads):
         keys: tuple[Val, Val],
         queries: Val,
         scores: Val,
+        matrix: Matrix,
     ) -> None:
-        """Fill a panel with the scaled and masked scores of a panel of queries."""
+        """Fill a panel with the scaled and masked scores of a panel of queries, for keys of `matrix`."""
         first, end = keys
-        self.dots(self.matrix(KEY, index), first, end - first, queries, scores, self.scale())
+        self.dots(matrix, first, end - first, queries, scores, self.scale())
         if (mask := self.mask(index)) is not None:
             self.combine(mask, rows, keys, scores, self.masked)
         if self.op.causal:
@@ -291,15 +304,16 @@ class Blocks(Heads):
 
     def exponentiate(self, scores: Val, count: Val, tops: Sequence[Val]) -> list[Val]:
         """Replace scores by the exponentials of their distances from the top. Gives their sums."""
-        k, shifts = self.k, [self.finite_top(top) for top in tops]
-        totals = [k.variable(zero) for zero in self.filled(0)]
-        with k.loop(0, count, hot=True) as row:
-            pairs = zip(self.read(scores, row), shifts, strict=True)
-            weights = [vector_math.exp(x - shift, is_negative=True) for x, shift in pairs]
-            self.write(scores, row, weights)
-            for total, weight in zip(totals, weights, strict=True):
-                total.set(total.get() + weight)
-        return [total.get() for total in totals]
+        k, shift = self.k, self.k.joined([self.finite_top(top) for top in tops] * 2)
+        total = k.variable(0, "float", 2 * self.width)
+        self.write(scores, count, self.filled(-math.inf))  # rows go in pairs
+        with k.loop(0, count, 2, hot=True) as row:
+            address = scores.at(row * self.width, "float")
+            weights = vector_math.weight(k.load(address, "float", 2 * self.width) - shift)
+            k.store(weights, address)
+            total.set(total.get() + weights)
+        even, odd = k.parted(total.get(), 2)
+        return k.parted(even + odd, len(self.places))
 
     def visible_keys(
         self, index: Sequence[Int], rows: tuple[Val, Val], is_tame: Val

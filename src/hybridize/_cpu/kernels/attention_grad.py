@@ -59,7 +59,7 @@ class _Backward(Blocks):
         k, (queries, grads, weights, spread), count = self.k, panels, keys[1] - keys[0]
         self.pack(self.matrix(QUERY, index), rows, queries)
         self.pack(self.matrix(_GRAD, index), rows, grads)
-        self.score(index, rows, keys, queries, weights)
+        self.score(index, rows, keys, queries, weights, self.matrix(KEY, index))
         self.dots(self.matrix(VALUE, index), keys[0], count, grads, spread)
         self._through_softmax(weights, spread, count)
         if self.op.replaces and (mask := self.mask(index)) is not None:

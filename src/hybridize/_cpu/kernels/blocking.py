@@ -42,6 +42,7 @@ class Product:
     # Whether `finish` is so short that it may be repeated for each vector of a tile.
     finishes_briefly = True
     has_parts = False
+    rows_together = 1
     # The panels that are never split between tasks, and a flag: whether zeros may be skipped.
     span, may_skip = 1, cast(Val | None, None)
 
@@ -240,9 +241,16 @@ class Product:
         k, (batch, top, bottom, first_panel, end_panel) = self.k, block
         sums, panels = k.stack(self.element, self.tall * self.width), end_panel - first_panel
         k.call_unit(tile_unit(self.tile), bottom - top, panels, sums, *operands)
-        with k.loop(top, bottom) as row:
-            line = sums.at((row - top) * panels * self.width, self.element)
-            self.finish(batch, row, self.stored_sums(line, first_panel * self.width, count))
+        with k.loop(top, bottom, self.rows_together) as row:
+            rows = [row, *(k.least(row + n, bottom - 1) for n in range(1, self.rows_together))]
+            lines = [sums.at((at - top) * panels * self.width, self.element) for at in rows]
+            self.finish_stored(batch, rows, lines, first_panel * self.width, count)
+
+    def finish_stored(
+        self, batch: Val, rows: Sequence[Val], lines: Sequence[Val], column: Val, count: Int
+    ) -> None:
+        """`finish` for `rows_together` rows whose sums are in memory. The last may be repeated."""
+        self.finish(batch, rows[0], self.stored_sums(lines[0], column, count))
 
     def stored_sums(
         self, line: Val, column: Val, count: Int

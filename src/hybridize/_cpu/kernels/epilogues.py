@@ -8,12 +8,13 @@ from hybridize._compiler.program import KernelProgram, merge_axes
 from hybridize._compiler.schedule import Kernel
 from hybridize._cpu.codegen.builder import Int, Val, element_type
 from hybridize._cpu.kernels.base import KernelBuilder, Launch, Temporary
-from hybridize._cpu.kernels.programs import Evaluator, is_costly, program_lanes
+from hybridize._cpu.kernels.programs import Evaluator, is_costly, is_long, program_lanes
 from hybridize._cpu.kernels.reductions import Totals, fold_parts
-from hybridize._ir import Dim, TensorType
+from hybridize._ir import Dim, TensorType, dtypes
 
 # Gives ranges of rows, if need be from inside the loops that it emits.
 Spans = Callable[[], Iterable[tuple[Int, Int]]]
+_VECTORS_TOGETHER = 4
 _SHORT = 14  # instructions
 
 
@@ -29,6 +30,9 @@ class Epilogue:
     def __init__(self, k: KernelBuilder, program: KernelProgram, lanes: int) -> None:
         self.k, self.evaluator = k, Evaluator(k, _as_rows(program), lanes)
         self.extents = [k.loose(extent) for extent in self.evaluator.program.domain[:-1]]
+        # How many points to finish together.
+        vectors = max(lanes // k.target.lanes(dtypes.float32), 1)
+        self.together = max(_VECTORS_TOGETHER // vectors, 1) if is_long(program) else 1
         self.is_short = len(program.instructions) <= _SHORT and not any(
             is_costly(item, self.evaluator.invariant) for item in program.instructions
         )
@@ -38,6 +42,14 @@ class Epilogue:
 
     def finish(self, row: Sequence[Int], column: Int, value: Val, mask: Val | None) -> None:
         self.evaluator.run([*row, column], mask, value)
+
+    def finish_rows(
+        self, rows: Sequence[Sequence[Int]], column: Int, values: Sequence[Val], mask: Val | None
+    ) -> None:
+        """The same columns of a power of two of rows, which are stored in their order."""
+        for at in range(0, len(rows), self.together):
+            points = [[*row, column] for row in rows[at : at + self.together]]
+            self.evaluator.run_together(points, mask, values[at : at + self.together])
 
     def prefetch(self, row: Sequence[Int], column: Int, count: int) -> None:
         """Start fetching the part of a row that is about to be read or written."""

@@ -120,7 +120,9 @@ def _turning_loop(target: Target, program: KernelProgram, axis: int, lanes: int)
                 for position, block in blocks.items():
                     item = program.instructions[position]
                     starts = (evaluator.address(item, [*index, row, at]) for at in columns)
-                    square = transposed(k, [k.load(start, "float", lanes, live) for start in starts])
+                    square = transposed(
+                        k, [k.load(start, "float", lanes, live) for start in starts]
+                    )
                     for n, vector in enumerate(square):
                         k.store(vector, block.at((row - top + n) * lanes, "i32"))
             with k.loop(top, bottom) as row:

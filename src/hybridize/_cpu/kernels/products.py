@@ -10,7 +10,7 @@ from hybridize._compiler.layout import ChannelsLast
 from hybridize._compiler.program import Access, merge_axes
 from hybridize._compiler.schedule import Kernel
 from hybridize._cpu.codegen.builder import Int, Val, element_type
-from hybridize._cpu.kernels.base import Code, KernelBuilder
+from hybridize._cpu.kernels.base import Code, KernelBuilder, divides
 from hybridize._cpu.kernels.blocking import Product
 from hybridize._cpu.kernels.epilogues import Epilogue, launches_with, summary_of
 from hybridize._cpu.kernels.programs import is_long
@@ -43,6 +43,7 @@ class _Fused(Product):
         if is_long(kernel.programs[0]) and self.tile.vectors % 2 == 0:
             self.stored_lanes *= 2
         self.epilogue = Epilogue(self.k, kernel.programs[0], self.stored_lanes)
+        self.rows_together = 1 if self.rows == 1 else self.epilogue.together
         self.summary = summary_of(self.k, kernel, parts)
         self.finishes_briefly, self.has_parts = self.epilogue.is_short, self.summary is not None
         flags = kernel.roots[0].operands[2:]
@@ -60,6 +61,15 @@ class _Fused(Product):
         index = self.epilogue.row(row + top)
         for value, column, mask in sums:
             self.epilogue.finish(index, column + left, value, mask)
+
+    def finish_stored(
+        self, batch: Val, rows: Sequence[Val], lines: Sequence[Val], column: Val, count: Int
+    ) -> None:
+        k, lanes, (top, left, _) = self.k, self.stored_lanes, self.place(batch)
+        indices = [self.epilogue.row(row + top) for row in rows]
+        for at, mask in k.vectors(0, count, lanes, divides(lanes, self.columns)):
+            sums = [k.load(line.at(at, self.element), self.element, lanes) for line in lines]
+            self.epilogue.finish_rows(indices, column + at + left, sums, mask)
 
     def after_part(
         self, batch: Val, part: Val, rows: Sequence[Val], columns: Sequence[Val]

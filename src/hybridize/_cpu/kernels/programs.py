@@ -28,7 +28,7 @@ def is_costly(item: Instruction, uniform: Container[int] = ()) -> bool:
 
 
 def is_long(program: KernelProgram) -> bool:
-    """Whether it has a function such as `exp`, whose latency two vectors at a time would hide."""
+    """Whether it has a function such as `exp`, whose latency several vectors at a time hide."""
     return any(item.kind == "apply" and item.subject.name in _LONG for item in program.instructions)
 
 
@@ -55,7 +55,10 @@ def program_lanes(target: Target, program: KernelProgram) -> int:
     if isinstance(extent, int) and extent < lanes:
         return 1 if extent <= 3 else 1 << (extent - 1).bit_length()
     is_wide = divides(2 * lanes, extent) or sizes.known_at_least(extent, 8 * lanes) is not False
-    return 2 * lanes if is_long(program) and is_wide else lanes
+    if not is_long(program) or not is_wide:
+        return lanes
+    is_widest = divides(4 * lanes, extent) or sizes.known_at_least(extent, 32 * lanes) is True
+    return 4 * lanes if is_widest else 2 * lanes
 
 
 @dataclass
@@ -146,11 +149,37 @@ class Evaluator:
             self.k.splat(values[store.instruction], self.lanes) for store in self.program.stores
         ]
 
-    def run(self, point: Sequence[Int], mask: Val | None, anchor: Val | None = None) -> None:
-        for store, value in zip(
-            self.program.stores, self.evaluate(point, mask, anchor), strict=True
-        ):
+    def _store(self, point: Sequence[Int], mask: Val | None, values: Sequence[Val]) -> None:
+        for store, value in zip(self.program.stores, values, strict=True):
             offset, stride = self.offset(store.access, {}, point), store.access.strides[-1]
             if stride != 1 and self.program.domain[-1] != 1:
                 offset = self._spread(offset, stride)
             self.k.store(value, self.k.pointer(store.target).at(offset, value.element), mask)
+
+    def run(self, point: Sequence[Int], mask: Val | None, anchor: Val | None = None) -> None:
+        self._store(point, mask, self.evaluate(point, mask, anchor))
+
+    def run_together(
+        self, points: Sequence[Sequence[Int]], mask: Val | None, anchors: Sequence[Val]
+    ) -> None:
+        """Several points as one wide vector, so that the steps of a long function overlap.
+
+        A core looks too few instructions ahead to do that by itself. Points may be equal.
+        """
+        k, lanes, items = self.k, self.lanes, self.program.instructions
+        if len(points) == 1 or any(item.access and item.access.indirect for item in items):
+            found = [self.evaluate(p, mask, a) for p, a in zip(points, anchors, strict=True)]
+        else:
+            values = dict(self.invariant)
+            for position, item in enumerate(items):
+                if item.kind == "anchor":
+                    values[position] = k.joined(anchors)
+                elif position not in values and item.access is None:
+                    values[position] = self._instruction(item, values, (), None)
+                elif position not in values:
+                    parts = (self._instruction(item, values, point, mask) for point in points)
+                    values[position] = k.joined([k.splat(part, lanes) for part in parts])
+            wide = [k.splat(values[s.instruction], lanes * len(points)) for s in self.program.stores]
+            found = [*map(list, zip(*(k.parted(x, len(points)) for x in wide), strict=True))]
+        for point, results in zip(points, found, strict=True):
+            self._store(point, mask, results)

@@ -134,8 +134,7 @@ class _Window:
                 totals = self._listed_totals(address, start, at, mask)
             for row in later:
                 self.epilogue.prefetch(row, at + start, 1)
-            for row, total in reversed([*zip(rows, totals, strict=True)]):
-                self.epilogue.finish(row, at + start, total, mask)
+            self.epilogue.finish_rows(rows[::-1], at + start, totals[::-1], mask)
 
     def _groups(self, first: Val, end: Val) -> None:
         k, channels = self.k, self.k.loose(self.channels)

@@ -23,7 +23,7 @@ _TASK_BYTES = 256 << 10  # of buffers, in its workspace
 _SKEW = 16  # floats between tiles, so that their rows do not all fall in one set of the cache
 
 
-def _mix(weights: Array, values: Sequence[Val]) -> Val:
+def mix(weights: Array, values: Sequence[Val]) -> Val:
     pairs = [(float(w), value) for w, value in zip(weights, values, strict=True) if abs(w) > 1e-9]
     (weight, total), *rest = sorted(pairs, key=lambda pair: pair[0] != 1)
     total = total if weight == 1 else total * weight
@@ -37,8 +37,8 @@ def _mix(weights: Array, values: Sequence[Val]) -> Val:
 
 def sandwich(matrix: Array, tile: Sequence[Sequence[Val]]) -> list[Val]:
     """`matrix @ tile @ matrix.T` on a tile of vectors, row after row."""
-    half = [[_mix(row, column) for column in zip(*tile, strict=True)] for row in matrix]
-    return [_mix(row, line) for line in half for row in matrix]
+    half = [[mix(row, column) for column in zip(*tile, strict=True)] for row in matrix]
+    return [mix(row, line) for line in half for row in matrix]
 
 
 class _Layout:
@@ -136,6 +136,7 @@ def _transform_sums(
     m, side, lanes = s.m, s.side, s.lanes
     height, width = (k.loose(size) for size in s.shape[1:3])
     epilogue, results = Epilogue(k, s.kernel.programs[0], lanes), k.stack("float", m * m * lanes)
+    together = min(epilogue.together, m)
     with k.walk(first, end, [k.loose(size) for size in s.grid]) as (tile, (n, y, x)):
         down, across = s.existing(k, y, x)
         verdict = k.load(s.verdict(inputs, tile))
@@ -152,9 +153,11 @@ def _transform_sums(
                 k.store(value, results.at(position * lanes, "float"))
             with k.when(verdict.ne(0)):
                 _correct(k, s, verdict, row, results)
-            with k.loop(0, down) as i, k.loop(0, across) as j:
-                value = k.load(results.at((i * m + j) * lanes, "float"), "float", lanes)
-                epilogue.finish(epilogue.row(corner + i * width + j), c, value, None)
+            with k.loop(0, down) as i, k.loop(0, across, together) as start:
+                places = [start, *(k.least(start + n, across - 1) for n in range(1, together))]
+                sums = [results.at((i * m + j) * lanes, "float") for j in places]
+                pixels = [epilogue.row(corner + i * width + j) for j in places]
+                epilogue.finish_rows(pixels, c, [k.load(at, "float", lanes) for at in sums], None)
 
 
 def _summarize(k: KernelBuilder, s: _Layout, first: Val, end: Val) -> Summary | None:

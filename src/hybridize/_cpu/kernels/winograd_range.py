@@ -22,9 +22,9 @@ from hybridize._ir import dtypes
 # A verdict is this, or has a bit for each output whose window holds nothing but zeros.
 DIRECT = -1
 # Magnitudes are compared by their bits, in which NaN is the largest and a factor is a difference.
-_MAGNITUDE = 0x7FFFFFFF
-_WIDEST_RANGE = 4 << 23  # a factor of 16
-_MAY_OVERFLOW = int(np.float32(2.0**100).view(np.int32))
+MAGNITUDE = 0x7FFFFFFF
+WIDEST_RANGE = 4 << 23  # a factor of 16
+MAY_OVERFLOW = int(np.float32(2.0**100).view(np.int32))
 
 
 def _largest(b: Builder, values: Sequence[Val]) -> Val:
@@ -67,7 +67,7 @@ def verdict_unit(target: Target, m: int) -> units.Unit:
         peaks = [b.variable(0, "i32", lanes) for _ in starts]
         with b.loop(0, channels, lanes, hot=True) as c:
             for start, peak in zip(starts, peaks, strict=True):
-                peak.set(b.most(peak.get(), b.load(start.at(c, "i32"), "i32", lanes) & _MAGNITUDE))
+                peak.set(b.most(peak.get(), b.load(start.at(c, "i32"), "i32", lanes) & MAGNITUDE))
         for j, value in enumerate(_over_threes(b, [peak.get() for peak in peaks])):
             b.store(value, lines.at((i * m + j) * lanes, "i32"))
     stored = [b.load(lines.at(n * lanes, "i32"), "i32", lanes) for n in range(side * m)]
@@ -76,9 +76,9 @@ def verdict_unit(target: Target, m: int) -> units.Unit:
     whole = b.call(f"llvm.vector.reduce.smax.{windows.suffix}", "i32", windows)
     place = b.steps(m * m, "i32")
     exists = (place // m < down.to("i32", "trunc")) & (place % m < across.to("i32", "trunc"))
-    is_dwarfed = exists & windows.ne(0) & (windows < whole - _WIDEST_RANGE)
+    is_dwarfed = exists & windows.ne(0) & (windows < whole - WIDEST_RANGE)
     empty = b.emit(f"i{m * m}", f"bitcast {exists & windows.eq(0)} to i{m * m}").to("i64", "zext")
-    b.store(b.select(b.any_lane(is_dwarfed) | (whole >= _MAY_OVERFLOW), DIRECT, empty), verdict)
+    b.store(b.select(b.any_lane(is_dwarfed) | (whole >= MAY_OVERFLOW), DIRECT, empty), verdict)
     return units.function_unit(target, b)
 
 
