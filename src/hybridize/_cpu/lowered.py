@@ -218,7 +218,9 @@ class Winograd1d(ChannelsLast):
         return super().infer(operands[0], operands[0].with_shape(self.filters))
 
     def evaluate(self, *operands: Array) -> Any:
-        return super().evaluate(operands[0], PackFilters(self.width).undo(operands[2], self.filters))
+        return super().evaluate(
+            operands[0], PackFilters(self.width).undo(operands[2], self.filters)
+        )
 
     def apply(self, x: Tensor, weight: Tensor) -> Tensor:
         (out, channels, _, length), (points, taps) = self.filters, self.matrices[1].shape

@@ -202,7 +202,7 @@ class SelectAlgorithms(Pass):
             return astype(self._packed_conv(op, astype(x, dtypes.int16), words), x.dtype)
         if self._takes_winograd_1d(op, x, weight):
             width = self._width(out, channels, weight.dtype)
-            return lowered.Winograd1d(op, width, weight.shape).apply(x, weight)  # type: ignore[arg-type]
+            return lowered.Winograd1d(op, width, weight.shape).apply(x, weight)
         if self._takes_bfloat16(x, channels):
             self._rounded[value_of(x)] = x = bfloat16.rounded(x)
             return self._packed_conv(op, x, bfloat16.paired(weight, 1))

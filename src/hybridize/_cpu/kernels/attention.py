@@ -49,7 +49,9 @@ def _result(h: Heads, index: Sequence[Int]) -> Matrix:
     return Matrix(h.k, start, strides[-2], 1, h.value_depth)
 
 
-def _many(target: Target, kernel: Kernel, packed: Packed, tame: Temporary | None, least: int) -> Launch:
+def _many(
+    target: Target, kernel: Kernel, packed: Packed, tame: Temporary | None, least: int
+) -> Launch:
     b = Blocks(target, kernel)
     k, run = b.k, _SCORE_BYTES // (4 * b.width) // b.tall * b.tall
     items = b.heads * b.blocks
@@ -241,7 +243,10 @@ def attention_code(target: Target, kernel: Kernel) -> Code:
         tame = Temporary(TensorType(dtypes.bool_, (few.heads,))) if few.may_skip else None
         launches += [] if tame is None else [tameness_launch(target, kernel, tame, least)]
         packed = Packed(few)
-        launches += [packed.launch(target, kernel, least), _many(target, kernel, packed, tame, least)]
+        launches += [
+            packed.launch(target, kernel, least),
+            _many(target, kernel, packed, tame, least),
+        ]
         kinds.append("blocks of queries")
     if not is_many:
         records = Temporary(TensorType(dtypes.float32, (few.chunks, few.rows, few.record_size)))

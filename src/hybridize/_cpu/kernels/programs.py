@@ -179,7 +179,9 @@ class Evaluator:
                 elif position not in values:
                     parts = (self._instruction(item, values, point, mask) for point in points)
                     values[position] = k.joined([k.splat(part, lanes) for part in parts])
-            wide = [k.splat(values[s.instruction], lanes * len(points)) for s in self.program.stores]
+            wide = [
+                k.splat(values[s.instruction], lanes * len(points)) for s in self.program.stores
+            ]
             found = [*map(list, zip(*(k.parted(x, len(points)) for x in wide), strict=True))]
         for point, results in zip(points, found, strict=True):
             self._store(point, mask, results)

@@ -87,8 +87,8 @@ class _Run(Product):
                 k.store(mix(weights, line), self._input(tile, point).at(c, "float"))
             for peak, x in zip(peaks, line, strict=True):
                 peak.set(k.most(peak.get(), x.to("i32", "bitcast") & MAGNITUDE))
-        for step, peak in enumerate(peak.get() for peak in peaks):
-            largest = k.call(f"llvm.vector.reduce.smax.{peak.suffix}", "i32", peak)
+        for step, bits in enumerate(peak.get() for peak in peaks):
+            largest = k.call(f"llvm.vector.reduce.smax.{bits.suffix}", "i32", bits)
             k.store(largest, self._input(tile, self.points).at(step, "i32"))
 
     def _is_too_wide(self, tile: Val) -> Val:
