@@ -4,7 +4,7 @@ import torch
 from native import assert_same, compiled, normal
 
 import hybridize as hz
-from hybridize._cpu.attention import FusedAttention, FusedAttentionGrad
+from hybridize._compiler.fused_attention import FusedAttention, FusedAttentionGrad
 from hybridize._ir import Symbol, TensorType
 from hybridize._ops import dispatch
 from hybridize._ops.attention import Attention, AttentionGrad

@@ -35,6 +35,10 @@ def run(executable, arrays):
     return list(map(np.asarray, results))
 
 
+def algorithms(executable):
+    return [code.algorithm for code in executable.planner(device=GPU)().main.codes.values()]
+
+
 def check(function, *cases, fixed=(), tolerance=1e-5):
     """Compile once, with free sizes, then compare with NumPy on each tuple of arrays."""
     executable = native.compiled(function, cases[0], fixed)

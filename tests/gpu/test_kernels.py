@@ -5,17 +5,31 @@ import itertools
 import numpy as np
 import pytest
 import random_graphs
-from gpu.support import EVERY_CASE, GPU, check, check_fixed_and_free, run, sliced, tensor
-from native import compiled, normal
+from compiler import test_attention as attending
+from compiler import test_narrow_weights as narrowing
+from gpu.support import (
+    EVERY_CASE,
+    GPU,
+    algorithms,
+    check,
+    check_fixed_and_free,
+    run,
+    sliced,
+    tensor,
+)
+from native import assert_same, compiled, normal
 
 import hybridize as hz
 from hybridize._ir import dtypes
 from hybridize._ops import dispatch
+from hybridize._ops.attention import Attention
 from hybridize._ops.elementwise import Elementwise
 from hybridize._ops.elementwise_table import TABLE
 from hybridize._ops.gathering import Scatter
+from hybridize._ops.narrow import BITS
 from hybridize._ops.reductions import ArgSort, Cumulative, Reduce
 from hybridize._ops.replay import evaluate_graph
+from hybridize._runtime.executable import Executable
 from hybridize.nn import functional as F
 
 
@@ -139,6 +153,47 @@ def test_windows_and_their_gradients(name):
     for found, expected in zip(observe(static, GPU), observe(static.function, "cpu"), strict=True):
         scale = np.abs(expected.numpy()).max()
         np.testing.assert_allclose(found, expected, atol=1e-5 * scale, strict=True)
+
+
+ATTENTION = [
+    (Attention(causal=True, groups=2), (70, 16), False),
+    (Attention(), (5, 67), True),
+    (Attention(causal=True, replaces=True, zeroes_blind=False), (16, 3), True),
+]
+
+
+@pytest.mark.parametrize(("op", "depths", "masked"), ATTENTION)
+def test_attention_and_its_gradient(op, depths, masked):
+    lengths = [(3, 5), (1, 1), (33, 35), (5, 0), (0, 5)]
+    cases = [attending.operands(*n, depths, op.groups) for n in lengths]
+    cases = [[x[:1] for x in arrays] for arrays in cases]
+    for arrays, n in zip(cases, lengths, strict=True):
+        arrays += [attending.window(*n)] * masked
+    for poisoned, poison in enumerate((np.nan, np.inf, np.inf)):
+        cases.append([x.copy() for x in cases[0]])
+        cases[-1][poisoned][0, 0, -2, 1] = poison
+    executable = attending.with_free_lengths(attending.both_ways(op), cases[0])
+    for arrays in cases:
+        assert_same(run(executable, arrays), evaluate_graph(executable.graph, arrays))
+    assert sum(name.startswith("attention") for name in algorithms(executable)) == 2
+
+
+def test_attention_whose_sizes_are_all_free():
+    def attend(q, k, v, mask):
+        return F.scaled_dot_product_attention(q, k.mT, v, mask, enable_gqa=True)
+
+    q, k, v = attending.operands(2, 9, (7, 3), 2)
+    check(attend, (q, k.mT.copy(), v, normal(2, 1, 1, 9)))
+    check(F.scaled_dot_product_attention, (q[0, 0], k[0, 0], v[0, 0]))
+
+
+@pytest.mark.parametrize("format", BITS)
+def test_narrow_weights(format):
+    graph, stored = narrowing.layers(format)
+    executable = Executable(graph, (3, 4))
+    arrays = [normal(2, 75), normal(1, 40, 2, 3), np.array([0, 133]), *stored]
+    assert_same(run(executable, arrays), evaluate_graph(graph, arrays))
+    assert sum(name.endswith(f"{format} weights") for name in algorithms(executable)) == 3
 
 
 @pytest.mark.parametrize("shape", [(3, 5), (2, 300), (1, 64), (4, 0)], ids=str)

@@ -50,8 +50,8 @@ class CpuBackend:
     def lowering_passes(
         self, declined: list[Declined], options: Options, weights: Sequence[int]
     ) -> dict[str, Pass]:
+        from hybridize._compiler.fused_attention import LowerAttention
         from hybridize._compiler.layout import ChooseLayout
-        from hybridize._cpu.attention import LowerAttention
         from hybridize._cpu.narrow import LowerNarrowWeights
         from hybridize._cpu.selection import SelectAlgorithms
 

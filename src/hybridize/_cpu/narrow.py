@@ -6,27 +6,22 @@ group is a record of 32-bit words: its codes, its scale, and what takes the weig
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from hybridize._compiler.decompose import DecomposingTrace
 from hybridize._compiler.layout import ChannelsLast
-from hybridize._compiler.rewriting import Declined, Pass, SimplifyingTrace, own_operation
-from hybridize._compiler.simplify import source_of
+from hybridize._compiler.narrow import ReadNarrowWeights
+from hybridize._compiler.rewriting import Declined, own_operation
 from hybridize._cpu.target import Target
-from hybridize._ir import Graph, Node, TensorType, Value, dtypes
-from hybridize._ops import dispatch, movement
+from hybridize._ir import TensorType, dtypes
+from hybridize._ops import dispatch
 from hybridize._ops.convolution import Conv2d
-from hybridize._ops.gathering import Take
 from hybridize._ops.mode import eagerly
-from hybridize._ops.narrow import BITS, BLOCK, GROUP, PANEL, Dequantize, stored_type
+from hybridize._ops.narrow import BITS, BLOCK, GROUP, Dequantize
 from hybridize._ops.op import Array, Op
-from hybridize._ops.products import MatMul
 from hybridize._ops.tensor import Tensor
-from hybridize._rewrites.narrow_weights import cuts_panels
 
 SMALLEST_MAGNITUDE = 1e-35  # of a group that is not rounded to zeros: 127 over it is finite
 
@@ -125,54 +120,22 @@ class NarrowConv(ChannelsLast):
         return super().evaluate(*_operands(self.weight, self.records, *operands))
 
 
-class LowerNarrowWeights(Pass):
-    """Any other reader of a narrow weight gets it widened, by its definition."""
-
+class LowerNarrowWeights(ReadNarrowWeights):
     def __init__(self, declined: list[Declined], target: Target) -> None:
         super().__init__(declined)
         self.target = target
 
-    def applies_to(self, graph: Graph) -> bool:
-        return any(isinstance(node.op, Dequantize) for node in graph.walk())
-
-    def new_trace(self) -> SimplifyingTrace:
-        return DecomposingTrace()
-
-    def _narrow(self, value: Value, flipped: bool = False) -> tuple[Dequantize, Tensor] | None:
-        """The stored form of a weight or, if `flipped`, of its transpose."""
-        op = value.producer and value.producer.op
-        if isinstance(op, Dequantize):
-            return None if flipped else (op, self.values[source_of(value)])
-        if op == movement.Transpose((1, 0)):
-            return self._narrow(source_of(value), not flipped)
-        if not isinstance(op, movement.Slice) or value.type.rank != 2:
-            return None
-        whole = self._narrow(source_of(value), flipped)
-        if whole is None or not cuts_panels(op, source_of(value).shape, flipped):
-            return None
-        shape: Any = value.shape[::-1] if flipped else value.shape
-        panels = stored_type(whole[0].format, shape).shape[0]
-        part = movement.narrow(whole[1], 0, op.starts[flipped] // PANEL, panels)
-        return Dequantize(whole[0].format, shape), part
-
     def _left(self, x: Tensor, weight: Dequantize) -> tuple[Tensor, Records | None]:
-        """A product's other operand, whose last size is known to be the weight's inputs."""
-        x = movement.reshape_unchecked(x, (*x.type.shape[:-1], weight.shape[1]))
         if BITS[weight.format] == 16:
             return x, None
         records = Records.for_target(self.target, BITS[weight.format])
         with own_operation("to_int8"):
             return dispatch.apply(QuantizeRows(records), x), records
 
-    def node(self, node: Node, operands: list[Tensor]) -> Sequence[Tensor]:
-        op: Any = node.op.substitute(self.sizes)
-        is_convolution = isinstance(op, ChannelsLast) and isinstance(op.inner, Conv2d)
-        if op == Take(0) and operands[0].ndim == 2 and (found := self._narrow(node.operands[0])):
-            return [found[0].look_up(found[1], operands[1])]
-        if isinstance(op, MatMul) and (found := self._narrow(node.operands[1], True)):
-            a, records = self._left(operands[0], found[0])
-            return [dispatch.apply(NarrowMatMul(found[0], records), a, found[1])]
-        if is_convolution and op.inner.groups == 1 and (found := self._narrow(node.operands[1])):
-            x, records = self._left(operands[0], found[0])
-            return [dispatch.apply(NarrowConv(op.inner, found[0], records), x, found[1])]
-        return super().node(node, operands)
+    def product(self, a: Tensor, weight: Dequantize, stored: Tensor) -> Tensor:
+        a, records = self._left(a, weight)
+        return dispatch.apply(NarrowMatMul(weight, records), a, stored)
+
+    def convolution(self, op: Conv2d, x: Tensor, weight: Dequantize, stored: Tensor) -> Tensor:
+        x, records = self._left(x, weight)
+        return dispatch.apply(NarrowConv(op, weight, records), x, stored)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from hybridize._compiler.backend import Evicted, FusionLimits, Record
+from hybridize._compiler.fused_attention import LowerAttention
 from hybridize._compiler.layout import ChooseLayout
 from hybridize._compiler.options import Options
 from hybridize._compiler.rewriting import Declined, Pass
@@ -14,8 +15,10 @@ from hybridize._compiler.schedule import Schedule
 from hybridize._cuda import finding
 from hybridize._cuda.graph_code import GraphCode
 from hybridize._cuda.kernels.loops import MOST_LOOPS
-from hybridize._cuda.lowering import SelectKernels
+from hybridize._cuda.lowering import LowerNarrowWeights, SelectKernels
 from hybridize._ir import Value
+from hybridize._ops.attention import Attending
+from hybridize._ops.narrow import Dequantize
 from hybridize._ops.op import Composite
 
 
@@ -39,13 +42,15 @@ class CudaBackend:
         return f"sm_{finding.architecture(self.index)}"
 
     def keeps_whole(self, op: Composite) -> bool:
-        return False
+        return isinstance(op, Attending | Dequantize)
 
     def lowering_passes(
         self, declined: list[Declined], options: Options, weights: Sequence[int]
     ) -> dict[str, Pass]:
         return {
+            "lower_attention": LowerAttention(declined, self.keeps_whole),
             "channels_last": ChooseLayout(declined),
+            "lower_narrow_weights": LowerNarrowWeights(declined, options),
             "select_kernels": SelectKernels(declined, options),
         }
 

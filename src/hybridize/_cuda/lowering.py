@@ -5,17 +5,20 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from hybridize._compiler.decompose import DecomposingTrace
 from hybridize._compiler.layout import ChannelsLast, permuted
+from hybridize._compiler.narrow import ReadNarrowWeights
 from hybridize._compiler.options import TO_FIRST, TO_LAST, Options
 from hybridize._compiler.rewriting import Declined, Pass
 from hybridize._ir import Dim, Node, TensorType, dtypes, sizes
 from hybridize._ops import dispatch, movement, reductions
 from hybridize._ops.convolution import Conv2d, ConvWeightGrad
+from hybridize._ops.mode import eagerly
+from hybridize._ops.narrow import Dequantize
 from hybridize._ops.op import Array, Op
 from hybridize._ops.pooling import Pool2d
 from hybridize._ops.products import MatMul, matrix_transpose
@@ -35,7 +38,7 @@ class Product(Op):
 
     name = "product"
     takes_epilogue = True
-    strided_operands = (0, 1)
+    strided_operands: ClassVar[tuple[int, ...]] = (0, 1)
     in_bfloat16: bool
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
@@ -55,6 +58,39 @@ class Convolution(ChannelsLast):
 
     def is_image(self, position: int) -> bool:
         return True
+
+
+def _widened(weight: Dequantize, stored: Array) -> Array:
+    with eagerly():
+        return dispatch.evaluate(weight, [stored])[0]
+
+
+@dataclass(frozen=True)
+class NarrowProduct(Product):
+    """Its second operand is the stored form of `weight`, which is widened in registers."""
+
+    strided_operands = (0,)
+    weight: Dequantize
+
+    def infer(self, a: TensorType, b: TensorType) -> TensorType:
+        return super().infer(a, self.weight.infer(b))
+
+    def evaluate(self, a: Array, b: Array) -> Any:
+        return super().evaluate(a, _widened(self.weight, b))
+
+
+@dataclass(frozen=True)
+class NarrowConvolution(ChannelsLast):
+    takes_epilogue = True
+    strided_operands = (0,)
+    in_bfloat16: bool
+    weight: Dequantize
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return super().infer(operands[0], self.weight.infer(operands[1]))
+
+    def evaluate(self, *operands: Array) -> Any:
+        return super().evaluate(operands[0], _widened(self.weight, operands[1]))
 
 
 @dataclass(frozen=True)
@@ -93,6 +129,18 @@ def _sum(x: Tensor, axis: int) -> Tensor:
     )
 
 
+class LowerNarrowWeights(ReadNarrowWeights):
+    def __init__(self, declined: list[Declined], options: Options) -> None:
+        super().__init__(declined)
+        self._in_bfloat16 = options.precision == "bfloat16"
+
+    def product(self, a: Tensor, weight: Dequantize, stored: Tensor) -> Tensor:
+        return dispatch.apply(NarrowProduct(self._in_bfloat16, weight), a, stored)
+
+    def convolution(self, op: Conv2d, x: Tensor, weight: Dequantize, stored: Tensor) -> Tensor:
+        return dispatch.apply(NarrowConvolution(op, self._in_bfloat16, weight), x, stored)
+
+
 class SelectKernels(Pass):
     def __init__(self, declined: list[Declined], options: Options) -> None:
         super().__init__(declined)
@@ -103,7 +151,7 @@ class SelectKernels(Pass):
 
     def node(self, node: Node, operands: list[Tensor]) -> Sequence[Tensor]:
         op = node.op.substitute(self.sizes)
-        inner = op.inner if isinstance(op, ChannelsLast) else None
+        inner = op.inner if type(op) is ChannelsLast else None
         if isinstance(op, MatMul):
             return [self._product(*operands)]
         if isinstance(inner, Conv2d):

@@ -5,9 +5,12 @@ from __future__ import annotations
 import weakref
 from collections.abc import Collection, Sequence
 
+import numpy as np
+
 from hybridize._compiler.backend import Monitor, Spent
 from hybridize._compiler.options import Options
 from hybridize._ir import Graph
+from hybridize._ops.devices import moved_array
 from hybridize._ops.op import Array
 from hybridize._rewrites.narrow_weights import Narrowing, chosen_weights, with_narrow_weights
 from hybridize._runtime.executable import Executable
@@ -22,7 +25,7 @@ def _narrowed(weight: Array, narrowing: Narrowing) -> Array:
         forms = _stored[id(weight)] = {}
         weakref.finalize(weight, _stored.pop, id(weight), None).atexit = False
     if narrowing not in forms:
-        forms[narrowing] = narrowing.stored(weight)
+        forms[narrowing] = moved_array(narrowing.stored(np.asarray(weight)), weight.device)
     return forms[narrowing]
 
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from hybridize._compiler.fused_attention import FusedAttention, FusedAttentionGrad
 from hybridize._compiler.layout import ChannelsLast
 from hybridize._compiler.schedule import Kernel
 from hybridize._cpu import lowered
-from hybridize._cpu.attention import FusedAttention, FusedAttentionGrad
 from hybridize._cpu.kernels import (
     attention,
     attention_grad,

@@ -10,8 +10,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from hybridize._compiler.fused_attention import rows_before_heads
 from hybridize._compiler.schedule import Kernel
-from hybridize._cpu.attention import rows_before_heads
 from hybridize._cpu.codegen import vector_math
 from hybridize._cpu.codegen.builder import Int, Val
 from hybridize._cpu.kernels.attention_blocks import (

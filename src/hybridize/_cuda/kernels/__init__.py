@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from hybridize._compiler.fused_attention import FusedAttention, FusedAttentionGrad
 from hybridize._compiler.layout import ChannelsLast
 from hybridize._compiler.schedule import Kernel
 from hybridize._cuda import lowering, scalars
-from hybridize._cuda.kernels import loops, ordered, products, reductions, windows
+from hybridize._cuda.kernels import attention, loops, ordered, products, reductions, windows
 from hybridize._cuda.kernels.writer import Code
 from hybridize._errors import UnsupportedError
 from hybridize._ops.gathering import FlatNonzero, Scatter
@@ -23,6 +24,10 @@ _GENERAL = {
 _SPECIAL: dict[type, Callable[[Kernel], Code]] = {
     lowering.Product: products.product_code,
     lowering.Convolution: products.convolution_code,
+    lowering.NarrowProduct: products.product_code,
+    lowering.NarrowConvolution: products.convolution_code,
+    FusedAttention: attention.attention_code,
+    FusedAttentionGrad: attention.attention_grad_code,
     lowering.PartialWeightGrad: products.weight_grad_code,
     lowering.Pooling: windows.pooling_code,
     ChannelsLast: windows.pool_grad_code,  # lowering has replaced every other window op

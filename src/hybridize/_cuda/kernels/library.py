@@ -81,6 +81,21 @@ def with_nan(extreme: Tile, x: Tile) -> Tile:
     return tl.where(count > 0, float("nan"), extreme)
 
 
+# Narrow weights. `first` points at an output's first element, and its next is 16 further on.
+
+
+def half_weights(first: Tile, inputs: Tile, live: Tile, KIND: tl.constexpr) -> Tile:
+    return tl.load(first + inputs * 16, live, 0).to(KIND, bitcast=True).to(tl.float32)
+
+
+def integer_weights(first: Tile, inputs: Tile, live: Tile, BITS: tl.constexpr) -> Tile:
+    block = first + inputs // 64 * ((1 + 2 * BITS) * 16)
+    scales = tl.load(block, live, 0) >> (inputs % 64 // 32 * 16).to(tl.uint32)
+    word = tl.load(block + (1 + inputs % 64 * BITS // 32) * 16, live, 0)
+    code = (word >> (inputs % 64 * BITS % 32).to(tl.uint32)) & ((1 << BITS) - 1)
+    return (code.to(tl.float32) - (1 << (BITS - 1))) * (scales << 16).to(tl.float32, bitcast=True)
+
+
 # Running totals and compaction.
 
 

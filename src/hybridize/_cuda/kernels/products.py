@@ -8,6 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from hybridize._compiler.layout import ChannelsLast, permuted
+from hybridize._compiler.options import TO_LAST
 from hybridize._compiler.program import Access
 from hybridize._compiler.schedule import Kernel
 from hybridize._cuda import lowering
@@ -24,6 +26,7 @@ from hybridize._cuda.kernels.writer import (
     triton_type,
 )
 from hybridize._ir import Dim, DType, Shape, dtypes, sizes
+from hybridize._ops import narrow
 
 SMALLEST = 16  # side of a tile that tensor cores take
 
@@ -36,7 +39,7 @@ def dot(a: str, b: str, total: str, dtype: DType, in_bfloat16: bool) -> str:
     return f'tl.dot({a}, {b}, {total}, "{precision}", out_dtype={triton_type(dtype)})'
 
 
-def arithmetic_name(dtype: DType, in_bfloat16: bool) -> str:
+def _arithmetic_name(dtype: DType, in_bfloat16: bool) -> str:
     return "bfloat16" if in_bfloat16 else "tf32x3" if dtype == dtypes.float32 else dtype.name
 
 
@@ -54,6 +57,7 @@ class _Tiling:
         self.w = w = Writer()
         self.op: Any = self.kernel.roots[0].op
         self.dtype = self.kernel.roots[0].result.dtype
+        self.is_narrow = isinstance(self.op, lowering.NarrowProduct | lowering.NarrowConvolution)
         most = 256 // self.dtype.itemsize
         self.tile = tile_side(self.height, most, SMALLEST), tile_side(self.width, most, SMALLEST)
         self.step = tile_side(self.depth, most // 2, SMALLEST)
@@ -79,16 +83,27 @@ class _Tiling:
             w.line(f"{total} = {dot(a, b, total, self.dtype, self.op.in_bfloat16)}")
         return total
 
+    def narrow_weights(self, tap: str, inputs: Axis) -> str:
+        """A tile of the second operand, widened. `_ops/narrow.py` gives its layout."""
+        w, weight, stored = self.w, self.op.weight, self.kernel.roots[0].operands[1]
+        output, rows = self.columns.at, w.size(narrow.rows_for(weight.format, weight.shape[1]))
+        row = f"{output} // {narrow.PANEL} * {w.size(stored.shape[1])} + {tap} * {rows}"
+        first = f"{w.pointer(stored)} + (({row}) * {narrow.PANEL} + {output} % {narrow.PANEL})"
+        live, bits = all_of(self.columns.mask, inputs.mask), narrow.BITS[weight.format]
+        if bits == 16:
+            return w.let(f"half_weights({first}, {inputs.at}, {live}, tl.{weight.format})")
+        return w.let(f"integer_weights({first}, {inputs.at}, {live}, {bits})")
+
     def code(self, name: str, terms: Dim) -> Code:
         down, across = self.tile
         launch = self.w.launch(sizes.product(self.grid), 8 if down * across > 2048 else 4, 3)
-        algorithm = (
-            f"{name}, {down}x{across} tiles, {arithmetic_name(self.dtype, self.op.in_bfloat16)}"
-        )
+        arithmetic = _arithmetic_name(self.dtype, self.op.in_bfloat16)
+        algorithm = f"{name}, {down}x{across} tiles, {arithmetic}"
+        algorithm += f", {self.op.weight.format} weights" if self.is_narrow else ""
         return Code(algorithm, [launch], 2 * terms + work(self.kernel.programs))
 
 
-def broadcast(access: Access, shape: Shape, batch: Shape) -> Access:
+def _broadcast(access: Access, shape: Shape, batch: Shape) -> Access:
     """A matrix operand's access, over the leading axes of the result and then its own two."""
     padding = len(batch) + 2 - len(shape)
     strides = [
@@ -101,10 +116,12 @@ def broadcast(access: Access, shape: Shape, batch: Shape) -> Access:
 def product_code(kernel: Kernel) -> Code:
     (node,), (epilogue,) = kernel.roots, kernel.programs
     shape, depth = node.result.shape, node.operands[0].shape[-1]
-    (a, left), (b, right) = (
-        (value, broadcast(access, node.operands[position].shape, shape[:-2]))
-        for position, (value, access) in sorted(kernel.views.items())
-    )
+    views = {
+        position: (value, _broadcast(access, node.operands[position].shape, shape[:-2]))
+        for position, (value, access) in kernel.views.items()
+    }
+    a, left = views[0]
+    b, right = views.get(1, (node.operands[1], Access(0, (0,) * len(shape))))  # or it is narrow
     # The leading axes that `b` is the same for are only more rows.
     last = len(shape) - 1
     batched = [axis for axis in range(last - 1) if right.strides[axis] != 0]
@@ -116,12 +133,11 @@ def product_code(kernel: Kernel) -> Code:
     rows = batch | spread(w, t.rows, shape, stacked, accesses)
 
     def operands(start: str, across: Axis, down: Axis) -> tuple[str, str]:
-        return (
-            w.load(a, *locate(w, left, rows | {last: across}, [t.rows, across])),
-            w.load(
-                b, *locate(w, right, batch | {last - 1: t.columns, last: down}, [t.columns, down])
-            ),
-        )
+        first = w.load(a, *locate(w, left, rows | {last: across}, [t.rows, across]))
+        if t.is_narrow:
+            return first, t.narrow_weights("0", down)
+        point = batch | {last - 1: t.columns, last: down}
+        return first, w.load(b, *locate(w, right, point, [t.columns, down]))
 
     total = t.multiply(operands, "0", w.size(depth))
     values = Evaluation(w, epilogue, rows | {last: t.columns}, total)
@@ -145,8 +161,13 @@ def _taps(w: Writer, flat: Axis, filters: Any) -> tuple[str, str, Axis]:
 
 def convolution_code(kernel: Kernel) -> Code:
     (node,), (epilogue,) = kernel.roots, kernel.programs
-    op, filters = node.op_as(lowering.Convolution).inner, node.operands[1]
-    out, *window, channels = shape = filters.shape
+    op, filters = node.op_as(ChannelsLast).inner, node.operands[1]
+    shape = (
+        permuted(node.op.weight.shape, TO_LAST)
+        if isinstance(node.op, lowering.NarrowConvolution)
+        else filters.shape
+    )
+    out, channels = shape[0], shape[-1]
     if channels == 1 and op.groups > 1:
         return windows.depthwise_code(kernel)
     pixels, depth = node.result.shape[:3], sizes.product(shape[1:])
@@ -162,11 +183,12 @@ def convolution_code(kernel: Kernel) -> Code:
             channel = Axis(w.let(f"{first} + tl.arange(0, {t.step}){ACROSS}"))
         else:
             i, j, channel = _taps(w, across, shape)
+        first = image.load(corner, i, j, _in_group(t, channel, channels))
+        if t.is_narrow:
+            tap, inputs = w.unravel(down.at, (0, channels))
+            return first, t.narrow_weights(tap, Axis(inputs, down.mask))
         offset = f"{columns.at} * {w.size(depth)} + {down.at}"
-        return (
-            image.load(corner, i, j, _in_group(t, channel, channels)),
-            w.load(filters, offset, all_of(columns.mask, down.mask)),
-        )
+        return first, w.load(filters, offset, all_of(columns.mask, down.mask))
 
     total = t.multiply(operands, "0", w.size(depth))
     point = spread(w, t.rows, node.result.shape, range(3), epilogue.accesses()) | {3: columns}

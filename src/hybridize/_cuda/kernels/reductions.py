@@ -57,11 +57,8 @@ def _between(w: Writer, first: str, end: str, width: int) -> Iterator[Axis]:
 @contextmanager
 def _along(w: Writer, length: Dim, width: int) -> Iterator[Axis]:
     """A row that fits the tile needs no loop, so what is loaded of it stays in registers."""
-    if isinstance(length, int) and 0 < length <= width:
-        yield w.span("0", width, w.size(length), ACROSS)
-    else:
-        with _between(w, "0", w.size(length), width) as columns:
-            yield columns
+    with w.steps(length, width) as start:
+        yield w.span(start, width, w.size(length), ACROSS)
 
 
 def _across(total: str, kind: str, dtype: DType) -> str:

@@ -6,7 +6,7 @@ import inspect
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -224,6 +224,11 @@ class Writer:
         counter = self.name("step")
         with self.block(f"for {counter} in range({first}, {end}, {step})"):
             yield counter
+
+    def steps(self, length: Dim, step: int) -> AbstractContextManager[str]:
+        """A loop, unless one step is known to cover the length."""
+        is_one = isinstance(length, int) and 0 < length <= step
+        return nullcontext("0") if is_one else self.loop("0", self.size(length), step)
 
     def unravel(self, flat: str, shape: tuple[Dim, ...]) -> list[str]:
         """The position along each axis. The first is not wrapped round, so its size is not read."""
