@@ -58,7 +58,9 @@ def smollm2(**options):
         max_position_embeddings=8192,
         tie_word_embeddings=True,
     )
-    decoder = hz.to_static(decoder_of(transformers.LlamaForCausalLM(config).eval()).generate, **options)
+    decoder = hz.to_static(
+        decoder_of(transformers.LlamaForCausalLM(config).eval()).generate, **options
+    )
     with torch.no_grad():
         return hz.explain(decoder, torch.arange(9), 16, 0.7, 0.9, 0, device="cuda")
 

@@ -75,7 +75,6 @@ def _compile(function: Function, architecture: int) -> Cubin:
         GPUTarget("cuda", architecture, 32),
         _OPTIONS | {"num_warps": function.warps, "num_stages": function.stages},
     )
-    assert not kernel.metadata.global_scratch_size, "a launch passes no scratch memory"
     image, ptx = kernel.asm["cubin"], kernel.asm["ptx"]
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(image)
@@ -83,8 +82,22 @@ def _compile(function: Function, architecture: int) -> Cubin:
         command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name]
         usage = dict(re.findall(r"(\w+):(\d+)", subprocess.check_output(command, text=True)))
     widths = re.findall(rf"\.param \.[a-z](\d+) [^,)]*?{ENTRY}_param_\d+", ptx)
+    parameter_bytes = [int(bits) // 8 for bits in widths]
+    _require_launchable(function, kernel.metadata, parameter_bytes)
     resources = kernel.metadata.shared, int(usage["REG"]), int(usage["STACK"])
-    return Cubin(image, ptx, *resources, [int(bits) // 8 for bits in widths])
+    return Cubin(image, ptx, *resources, parameter_bytes)
+
+
+def _require_launchable(function: Function, metadata: Any, parameter_bytes: list[int]) -> None:
+    """A launch gives the function's own arguments and then two null pointers, to scratch memory."""
+    given = [4 if kind == "i32" else 8 for kind, _ in function.parameters] + [8, 8]
+    needs = metadata.num_warps, metadata.num_ctas, parameter_bytes
+    has_scratch = metadata.global_scratch_size or metadata.profile_scratch_size
+    if has_scratch or needs != (function.warps, 1, given):
+        raise UnsupportedError(
+            f"Triton {triton_version()} made a kernel that hybridize cannot launch. Unset any "
+            "TRITON_ variables that instrument kernels, or pip install 'hybridize[cuda]' again."
+        )
 
 
 def _cached(function: Function, architecture: int) -> Cubin:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -107,8 +108,9 @@ class Device(ABC):
     def empty_cache(self) -> None:
         self.wait()
         for spares in list(self._spares.values()):
-            while spares:
-                self._release(spares.pop())
+            with contextlib.suppress(IndexError):  # another thread may take the last
+                while True:
+                    self._release(spares.pop())
 
     def upload(self, array: Any) -> DeviceArray:
         dense = np.asarray(array, order="C")

@@ -4,6 +4,7 @@ device's primary context, which is where PyTorch puts its own unless it is told 
 from __future__ import annotations
 
 import ctypes
+import functools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ _OLDEST_DRIVER = 12000
 _SHARED_WITHOUT_ASKING = 48 << 10
 _STREAM = 0
 _WARP = 32
+_UNKNOWN_CODE = ("CUDA_ERROR_INVALID_IMAGE", "CUDA_ERROR_NO_BINARY_FOR_GPU")
 
 
 def _checked(name: str, status: cu.CUresult, *results: Any) -> Any:
@@ -68,8 +70,12 @@ class Driver(Device):
                 f"{self.name} has compute capability {major}.{minor}, which is too old. "
                 "Use a GPU with 8.0 or more (Ampere or later), or 'cpu'."
             )
-        self._context = _call(cu.cuDevicePrimaryCtxRetain, self._device)
         self._loaded: dict[Function, _Loaded] = {}
+
+    @functools.cached_property
+    def _context(self) -> cu.CUcontext:
+        """It takes much memory, so merely asking about a GPU does not make it."""
+        return _call(cu.cuDevicePrimaryCtxRetain, self._device)
 
     def _attribute(self, name: str) -> int:
         attribute = cu.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"]
@@ -96,9 +102,15 @@ class Driver(Device):
         self._do(cu.cuMemFree, address)
 
     def _write(self, target: int, source: int, size: int) -> None:
-        # Not the asynchronous copy: the source may be another library's pinned memory, which that
-        # would read after it has returned.
-        self._do(cu.cuMemcpyHtoD, target, source, size)
+        # A copy waits for the queue, which a graph must not do to send a number. The asynchronous
+        # one is no help, since it may read its source after it has returned.
+        if size <= 8:
+            words = (ctypes.c_uint32 * 2)()  # every block has room for both
+            ctypes.memmove(words, source, size)
+            for at, word in enumerate(words):
+                self._do(cu.cuMemsetD32Async, target + 4 * at, word, 1, _STREAM)
+        else:
+            self._do(cu.cuMemcpyHtoD, target, source, size)
 
     def _read(self, target: int, source: int, size: int) -> None:
         self._do(cu.cuMemcpyDtoH, target, source, size)
@@ -119,7 +131,13 @@ class Driver(Device):
                 f"A kernel needs {cubin.shared_bytes} bytes of shared memory, and {self.name} has "
                 f"{most}. Run this graph on the CPU."
             )
-        module = self._do(cu.cuModuleLoadData, cubin.image)
+        status, module = self._try(cu.cuModuleLoadData, cubin.image)
+        if status.name in _UNKNOWN_CODE:
+            raise UnsupportedError(
+                f"NVIDIA's driver cannot load Triton's code for {self.name} ({status.name}). "
+                "Update the driver, or install an older Triton."
+            )
+        _checked("cuModuleLoadData", status)
         handle = self._do(cu.cuModuleGetFunction, module, ENTRY.encode())
         if cubin.shared_bytes > _SHARED_WITHOUT_ASKING:
             limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
@@ -132,7 +150,8 @@ class Driver(Device):
         handle, shared_bytes, count = self._loaded[function]
         # The driver takes a pointer to each parameter, and reads as many bytes as that has: the low
         # ones of a word. Triton's own parameters, pointers to scratch memory, are left null.
-        words = (ctypes.c_int64 * count)(*[a if type(a) is int else a.address for a in arguments])  # type: ignore[union-attr]
+        numbers = [a.address if isinstance(a, DeviceArray) else a for a in arguments]
+        words = (ctypes.c_int64 * count)(*numbers)
         first = ctypes.addressof(words)
         pointers = (ctypes.c_void_p * count)(*range(first, first + 8 * count, 8))
         shape = (programs, 1, 1, _WARP * function.warps, 1, 1)

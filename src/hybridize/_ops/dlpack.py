@@ -75,4 +75,8 @@ def take(device: Gpu, source: Any, copy: bool | None) -> DeviceArray:
         raise SharingError("An array on a GPU must be contiguous. Call its contiguous() first.")
     if copy is False and array.address % ALIGNMENT:
         raise SharingError(f"This array is not aligned to {ALIGNMENT} bytes. Leave out copy=False.")
-    return array if copy is False else device.copy(array)
+    if copy is False:
+        return array
+    own = device.copy(array)
+    device.wait()  # the other library may reuse its memory on a stream of its own
+    return own

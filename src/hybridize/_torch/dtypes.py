@@ -32,11 +32,6 @@ def our_dtype(dtype: object) -> DType:
     return _OURS[dtype]
 
 
-def require_cpu(device: Any) -> None:
-    if device is not None and (type(device) is int or torch.device(device).type != "cpu"):
-        raise CaptureError(f"A graph runs on the CPU, not on {device}. Move it with .cpu().")
-
-
 def promote(a: DType, b: DType) -> DType:
     return _OURS[torch.promote_types(THEIRS[a], THEIRS[b])]
 

@@ -19,6 +19,7 @@ from hybridize._capture.state.machine import Machine
 from hybridize._capture.state.stand_ins import Choice
 from hybridize._errors import CaptureError
 from hybridize._ops import mode
+from hybridize._ops.device_array import DeviceArray
 from hybridize._ops.mode import set_grad_enabled
 from hybridize._torch import functions
 from hybridize._torch.stand_ins import Size
@@ -60,7 +61,7 @@ def _inference_mode(m: Machine, mode: Any = True) -> Any:
 def _autocast(
     m: Machine, device_type: str, dtype: object = None, enabled: bool = True, **_: Any
 ) -> Any:
-    if enabled and device_type == "cpu":
+    if enabled and (device_type == "cpu" or (device_type == "cuda" and DeviceArray.in_use)):
         raise CaptureError("autocast cannot be captured. Use to_static(..., precision='bfloat16').")
     return _without_effect(m)
 

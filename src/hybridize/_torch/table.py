@@ -22,7 +22,8 @@ from hybridize._ops import checks, elementwise
 from hybridize._ops.mode import mode
 from hybridize._ops.tensor import Tensor
 from hybridize._ops.views import View, require_apart
-from hybridize._torch.dtypes import our_dtype, require_cpu
+from hybridize._torch import devices
+from hybridize._torch.dtypes import our_dtype
 from hybridize._trees import leaves, replaced
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -61,11 +62,13 @@ class Row:
             keywords.pop("requires_grad", False) if self._is_generic("requires_grad") else False
         )
         is_usual = keywords.get("memory_format") in _USUAL_FORMATS
+        device = keywords.pop("device", None) if self._is_generic("device") else None
+        device = None if device is None else devices.name_of(device)
         args, keywords = self._bound(args, keywords)
         result = self.function(*args, **keywords)
         if self.in_place or out is not None:
             return _stored(args[0] if self.in_place else out, result, (args, keywords))
-        result = self._placed(result, args, keywords, is_usual)
+        result = devices.moved(self._placed(result, args, keywords, is_usual), device)
         if wants_gradient:
             result.requires_grad = True
         return result
@@ -78,8 +81,6 @@ class Row:
         for key, value in given.items():
             if not self._is_generic(key):
                 keywords[key] = value
-            elif key == "device":
-                require_cpu(value)
             elif key == "generator" and value is not None:
                 raise CaptureError(
                     f"{self.name}() in a graph cannot use a generator. Leave it out."

@@ -16,11 +16,12 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from hybridize._errors import CaptureError
 from hybridize._ops import tape
+from hybridize._ops.device_array import DeviceArray, is_contiguous
 from hybridize._ops.mode import eagerly
 from hybridize._ops.op import Array
 from hybridize._ops.tensor import Tensor, array_of, set_array
-from hybridize._torch import halves
-from hybridize._torch.dtypes import our_dtype, require_cpu
+from hybridize._torch import devices, halves
+from hybridize._torch.dtypes import our_dtype
 
 _is_copy_on_write = torch._C._is_cow_tensor  # type: ignore[attr-defined]
 _address = torch.Tensor.const_data_ptr  # type: ignore[attr-defined]
@@ -45,6 +46,8 @@ class _Memory:
 def _array(tensor: torch.Tensor) -> Array:
     if tensor.dtype in halves.CLASSES:
         tensor = tensor.detach().float()
+    if tensor.is_cuda:
+        return devices.device_array(tensor)  # type: ignore[return-value]
     if not tensor.numel():
         return np.empty(tensor.shape, our_dtype(tensor.dtype))
     return np.asarray(_Memory(tensor))
@@ -67,13 +70,14 @@ def require_plain(tensor: torch.Tensor) -> None:
             f"{kind.__name__} changes what PyTorch's operators do, or has no value yet. "
             "Convert it to a plain tensor, or call the model once first."
         )
-    require_cpu(tensor.device)
+    devices.name_of(tensor.device)
     if tensor.dtype not in halves.CLASSES:
         our_dtype(tensor.dtype)
 
 
 def _is_plain(tensor: torch.Tensor) -> bool:
-    return tensor.is_cpu and tensor.layout is torch.strided and not tensor.is_neg()
+    is_near = tensor.is_cpu or tensor.is_cuda
+    return is_near and tensor.layout is torch.strided and not tensor.is_neg()
 
 
 class Lifted(Tensor):
@@ -115,7 +119,11 @@ def lift(tensor: torch.Tensor) -> Lifted:
         require_plain(tensor)
         return Lifted.of(tensor, _array(tensor.resolve_neg()))
     array = _array(tensor)
-    return Lifted.of(tensor, array.copy("K") if torch.is_grad_enabled() else array)
+    return Lifted.of(tensor, _copy(array) if torch.is_grad_enabled() else array)
+
+
+def _copy(array: Any) -> Any:
+    return array.gpu.copy(array) if isinstance(array, DeviceArray) else array.copy("K")
 
 
 def _version(tensor: torch.Tensor) -> tuple[Any, ...]:
@@ -131,7 +139,8 @@ def _version(tensor: torch.Tensor) -> tuple[Any, ...]:
 def _is_watchable(tensor: torch.Tensor) -> bool:
     """NumPy, a mapped file or another process may write, unseen, to memory that is not PyTorch's."""
     storage = tensor.untyped_storage()
-    return storage.resizable() and not storage.is_shared() and not tensor.is_neg()
+    is_private = tensor.is_cuda or not storage.is_shared()  # which says yes for any GPU's memory
+    return storage.resizable() and is_private and not tensor.is_neg()
 
 
 def _may_move(tensor: torch.Tensor) -> bool:
@@ -143,7 +152,8 @@ def _may_move(tensor: torch.Tensor) -> bool:
 
 def _has_same_bits(old: Array, new: Array) -> bool:
     bits = f"u{new.itemsize}"
-    return old.dtype == new.dtype and np.array_equal(old.view(bits), new.view(bits))
+    is_alike = isinstance(old, np.ndarray) and old.dtype == new.dtype
+    return is_alike and np.array_equal(old.view(bits), new.view(bits))
 
 
 def _update(twin: Lifted, tensor: torch.Tensor) -> None:
@@ -156,6 +166,9 @@ def _update(twin: Lifted, tensor: torch.Tensor) -> None:
         twin.clone_of_source = torch._lazy_clone(tensor.detach())
         set_array(twin, _array(twin.clone_of_source))
         twin.version = _version(tensor)
+    elif tensor.is_cuda:
+        set_array(twin, _copy(_array(tensor.detach().resolve_neg())))
+        twin.version = None
     else:
         old, new = array_of(twin), _array(tensor.detach().resolve_neg())
         set_array(twin, old if _has_same_bits(old, new) else new.copy())
@@ -190,7 +203,8 @@ def twin_of(tensor: torch.Tensor) -> Lifted:
 
 def _kind(twin: Lifted) -> tuple[Any, ...]:
     """All of a weight that a graph depends on, but for its values."""
-    return twin.type, twin._shown_dtype, array_of(twin).flags.c_contiguous
+    array = array_of(twin)
+    return twin.type, twin._shown_dtype, is_contiguous(array), array.device
 
 
 class Weights:
@@ -220,7 +234,11 @@ class Weights:
 
 def handed_back(tensor: Tensor) -> torch.Tensor:
     """A copy, since PyTorch has no read-only tensors."""
-    return torch.tensor(np.asarray(array_of(tensor), order="C"))
+    array: Any = array_of(tensor)
+    if isinstance(array, DeviceArray):
+        devices.require_default_stream(array.device)
+        return torch.from_dlpack(tensor)
+    return torch.tensor(np.asarray(array, order="C"))
 
 
 def _span(tensor: torch.Tensor) -> tuple[int, int]:

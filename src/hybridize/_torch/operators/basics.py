@@ -12,7 +12,8 @@ from hybridize._ir import dtypes
 from hybridize._ops import checks, elementwise, movement, scalar
 from hybridize._ops.mode import no_grad
 from hybridize._ops.tensor import Tensor
-from hybridize._torch.dtypes import CPU, cast, require_cpu
+from hybridize._torch import devices
+from hybridize._torch.dtypes import cast
 from hybridize._torch.halves import dtype_of
 from hybridize._torch.operators import sharing
 from hybridize._torch.stand_ins import Size
@@ -27,13 +28,14 @@ from hybridize._torch.table import (
 add_attribute("shape", lambda x: Size(x.shape))
 add_attribute("ndim", lambda x: x.ndim)
 add_attribute("dtype", dtype_of)
-add_attribute("device", lambda x: CPU)
+add_attribute("device", devices.device_of)
 add_attribute("layout", lambda x: torch.strided)
 add_attribute("itemsize", lambda x: dtype_of(x).itemsize)
 add_attribute("requires_grad", lambda x: x.requires_grad)
-add_attribute("is_cpu", lambda x: True)
+add_attribute("is_cpu", lambda x: devices.device_of(x).type == "cpu")
+add_attribute("is_cuda", lambda x: devices.device_of(x).type == "cuda")
 add_attribute(
-    "is_cuda is_xpu is_mps is_xla is_meta is_sparse is_sparse_csr is_mkldnn is_nested is_quantized",
+    "is_xpu is_mps is_xla is_meta is_sparse is_sparse_csr is_mkldnn is_nested is_quantized",
     lambda x: False,
 )
 add_row("Tensor.dim Tensor.ndimension", lambda x: x.ndim)
@@ -42,7 +44,8 @@ add_row("Tensor.element_size", lambda x: dtype_of(x).itemsize)
 add_row("is_floating_point", lambda input: input.dtype.kind == "f")
 add_row("is_complex", lambda input: False)
 add_row("Tensor.item", scalar.item)
-add_row("Tensor.cpu", lambda x: x, Memory.OWN)
+add_row("Tensor.cpu", lambda x: devices.moved(x, "cpu"), Memory.OWN)
+add_row("Tensor.cuda", lambda x, device="cuda": devices.moved(x, device), Memory.OWN)
 
 
 @operator("Tensor.size")
@@ -67,8 +70,10 @@ def to(
     for target in targets:
         if isinstance(target, Tensor | np.dtype):
             dtype = getattr(target, "dtype", target)
-        elif type(target) is not bool:
-            require_cpu(target)
+        if isinstance(target, Tensor):
+            x = devices.moved(x, devices.device_of(target))
+        elif not isinstance(target, bool | np.dtype):
+            x = devices.moved(x, target)
     result = _converted(x, dtype or x.dtype, copy or flags[1:] == [True])
     if memory_format == torch.contiguous_format and result is x and not sharing.is_contiguous(x):
         return _perhaps_itself(x)  # unlike contiguous(), it copies only from another named format
