@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: bench demo lint test test-capture
+.PHONY: bench demo lint test test-capture test-gpu
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -35,6 +35,10 @@ test-capture:
 	.venv/capture/bin/python -m pip install --quiet --no-compile --editable . pytest pytest-xdist
 	.venv/capture/bin/pytest -q -n 2 tests/capture
 
-bench: .venv/installed-bench
+# Every case of tests/gpu, on a real device. `make test` runs a slice of them in Triton's interpreter.
+test-gpu: .venv/installed-test
+	GPU_TESTS=device $(BIN)/pytest -q tests/gpu
+
+bench: .venv/installed-bench $(if $(filter cuda,$(DEVICE)),.venv/installed-cuda)
 	$(BIN)/python -m compileall -q src
-	$(BIN)/python benchmarks/run.py $(ROWS)
+	$(BIN)/python benchmarks/$(if $(filter cuda,$(DEVICE)),gpu,run).py $(ROWS)

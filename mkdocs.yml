@@ -17,6 +17,7 @@ nav:
       - Gradients: gradients.md
       - Training: training.md
       - Programs: programs.md
+      - GPUs: gpu.md
       - Looking inside: inspecting.md
   - Shipping models:
       - Deploying: deploying.md

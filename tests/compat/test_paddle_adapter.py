@@ -237,9 +237,8 @@ def test_static_control_flow(main):
         (lambda: nn.MaxPool2D(2, strides=1), "nearest is 'stride'"),
         (lambda: paddle.sum(paddle.ones([1]), keepdims=True), "nearest is 'keepdim'"),
         (lambda: fluid.layers.pool2d(paddle.ones([1]), pool_type="lp"), "pool_type='max'"),
-        (lambda: paddle.set_device("gpu:0"), "no GPU back end"),
-        (lambda: fluid.CUDAPlace(0), "no GPU back end"),
-        (lambda: inference.Config().enable_use_gpu(100, 0), "no GPU back end"),
+        (lambda: paddle.set_device("xpu:0"), "no device 'xpu:0'"),
+        (lambda: inference.Config().enable_tensorrt_engine(), "no TensorRT"),
         (lambda: paddle.jit.load("absent"), "absent.hz"),
     ],
 )

@@ -85,8 +85,8 @@ def compiled(report, architecture):
 
 def faults(kernels, architecture):
     for algorithm, cubin in kernels:
-        if cubin.stack_bytes:
-            yield f"{algorithm}: {cubin.stack_bytes} bytes of stack"
+        if cubin.spilled_bytes:
+            yield f"{algorithm}: {cubin.spilled_bytes} bytes of spilled registers"
         if cubin.shared_bytes > SHARED_BYTES[architecture]:
             yield f"{algorithm}: {cubin.shared_bytes} bytes of shared memory"
         if ("product" in algorithm or "attention" in algorithm) and "mma" not in cubin.ptx:

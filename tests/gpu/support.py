@@ -12,6 +12,7 @@ import native
 import numpy as np
 
 import hybridize as hz
+from hybridize import nn
 from hybridize._ops.devices import moved_array
 from hybridize._ops.dispatch import hooks
 from hybridize._ops.replay import evaluate_graph
@@ -27,6 +28,12 @@ def sliced(cases, step):
 
 def tensor(data, **options):
     return hz.tensor(data, device=GPU, **options)
+
+
+def network():
+    hz.manual_seed(0)
+    layers = nn.Conv2d(2, 3, 3), nn.BatchNorm2d(3), nn.ReLU(), nn.Flatten(), nn.Linear(12, 2)
+    return nn.Sequential(*layers).eval()
 
 
 def run(executable, arrays):

@@ -45,7 +45,7 @@ def test_explain_needs_no_gpu(monkeypatch):
     kernel = report.kernels[0]
     assert report.target == "sm_90" and kernel.ops == ("conv2d", "batch_norm", "relu")
     assert "tl.dot" in kernel.source and "mma" in kernel.assembly
-    assert kernel.resources.registers > 0 == kernel.resources.stack_bytes
+    assert kernel.resources.registers > 0 == kernel.resources.spilled_bytes
     assert "bytes of shared memory" in str(report) and "@triton.jit" in str(report)
 
 

@@ -91,6 +91,26 @@ def test_three_training_steps(kind, wrap):
         np.testing.assert_allclose(found, expected, rtol=1e-3, atol=2e-5)
 
 
+RULES = [optim.SGD, optim.Adam, optim.AdamW, optim.RMSprop, optim.Adagrad, optim.Adadelta]
+
+
+@pytest.mark.parametrize("rule", sliced(RULES[::-1], 4))
+def test_optimisers_with_clipping_and_a_collective(rule):
+    def stepped(device):
+        hz.manual_seed(0)
+        layer = nn.Linear(3, 2, device=device)
+        optimizer = rule(layer.parameters(), 0.1)
+        for x in hz.data.DataLoader(hz.randn(4, 3).to(device), 2):
+            optimizer.zero_grad()
+            loss = layer(x).square().sum()
+            loss.backward()
+            nn.utils.clip_grad_norm_(layer.parameters(), 0.5)
+            optimizer.step()
+        return layer.weight * hz.distributed.all_reduce(loss)
+
+    np.testing.assert_allclose(stepped(GPU), stepped("cpu"), rtol=1e-5)
+
+
 def test_a_step_waits_once_and_a_bad_label_changes_nothing():
     model = nn.Linear(3, 4).to(GPU)
     adam = optim.Adam(model.parameters())

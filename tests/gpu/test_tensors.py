@@ -5,7 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
-from gpu.support import GPU, ON_A_REAL_GPU, tensor
+from gpu.support import GPU, ON_A_REAL_GPU, network, tensor
 from native import normal
 
 import hybridize as hz
@@ -15,12 +15,6 @@ from hybridize._ops.dispatch import hooks
 from hybridize._ops.tensor import array_of
 
 MODES = pytest.mark.parametrize("mode", [lambda f: f, hz.to_static], ids=["imperative", "static"])
-
-
-def network():
-    hz.manual_seed(0)
-    layers = nn.Conv2d(2, 3, 3), nn.BatchNorm2d(3), nn.ReLU(), nn.Flatten(), nn.Linear(12, 2)
-    return nn.Sequential(*layers).eval()
 
 
 def test_moving_and_reading():
@@ -98,39 +92,6 @@ def test_a_module_moves_there_and_back(hybridized):
         np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
-@pytest.mark.parametrize("suffix", [".hz", ".onnx"])
-def test_files_name_no_device(tmp_path, suffix):
-    net, x, path = network(), normal(2, 2, 4, 4), tmp_path / f"net{suffix}"
-    expected = net(x)
-    net.cuda()(tensor(x))
-    hz.save(net, path)
-    there = hz.load(path, device="cuda")
-    hz.save(there, tmp_path / "again.hz")
-    results = [there(x), hz.load(path)(x), hz.load(tmp_path / "again.hz")(x)]
-    assert [y.device for y in results] == [GPU, "cpu", "cpu"]
-    for found in results:
-        np.testing.assert_allclose(found, expected, atol=1e-6)
-
-
-def test_a_checkpoint_resumes_on_another_device(tmp_path):
-    def start(device):
-        net = network().to(device)
-        return net, hz.optim.Adam(net.parameters(), 0.1)
-
-    def step(net, adam):
-        adam.minimize(net(normal(2, 2, 4, 4)).square().sum())
-        return net[4].weight
-
-    first, second = start("cpu"), start(GPU)
-    step(*first)
-    hz.save_checkpoint(tmp_path / "one", model=first[0], optimizer=first[1])
-    hz.load_checkpoint(tmp_path / "one", model=second[0], optimizer=second[1])
-    np.testing.assert_allclose(step(*second), step(*first), atol=1e-5)
-    hz.save_checkpoint(tmp_path / "two", model=second[0], optimizer=second[1])
-    hz.load_checkpoint(tmp_path / "two", model=first[0], optimizer=first[1])
-    assert (first[0][4].weight.numpy() == second[0][4].weight.numpy()).all()
-
-
 def test_prints_calls_and_yields(capsys):
     @hz.eager
     def doubled(x):
@@ -149,40 +110,6 @@ def test_prints_calls_and_yields(capsys):
     assert [(x.device, x.tolist()) for x in count(tensor([3.0]))] == [(GPU, [6]), (GPU, [12])]
     assert capsys.readouterr().out.startswith("tensor([6.], device='cuda:0')\n")
     assert hz.rand(2).device == "cpu"
-
-
-def test_inspection():
-    net, x = network().cuda().hybridize(), tensor(normal(2, 2, 4, 4))
-    assert hz.verify(net, x).ok
-    assert hz.profile(net, x, repeat=1).kernels[0].ops == ("conv2d", "batch_norm", "relu")
-    with pytest.raises(hz.HybridizeError, match="log made NaN"), hz.detect_nan():
-        hz.to_static(lambda x: hz.log(x + hz.arange(2)))(tensor([-1.0, 0.0]))
-
-
-def test_a_declarative_program():
-    program = hz.static.Program()
-    with hz.static.program_guard(program):
-        layer = nn.Linear(2, 1)
-        loss = layer(hz.static.data("x", [None, 2], "float32")).square().mean()
-        hz.optim.SGD(layer.parameters(), 0.1).minimize(loss)
-    executor, feed = hz.static.Executor("cuda"), {"x": np.ones((3, 2), np.float32)}
-    (first,), (second,) = (executor.run(program, feed, [loss]) for _ in range(2))
-    assert second == pytest.approx(0.16 * first, rel=1e-4) and layer.weight.device == GPU
-
-
-def test_the_commands(tmp_path):
-    from typer.testing import CliRunner
-
-    from hybridize._cli import app
-
-    net, x = network(), normal(1, 2, 4, 4)
-    np.save(tmp_path / "x.npy", x)
-    np.savez(tmp_path / "y.npz", net(x).numpy())
-    hz.save(net, tmp_path / "net.hz")
-    given = [str(tmp_path / "net.hz"), str(tmp_path / "x.npy"), "--device", "cuda"]
-    for command in (["run", "--expect", str(tmp_path / "y.npz")], ["bench", "--seconds", "0"]):
-        result = CliRunner().invoke(app, [*command, *given])
-        assert result.exit_code == 0, result.output
 
 
 def test_dlpack_shares_only_when_asked():

@@ -109,7 +109,7 @@ class Resources(NamedTuple):
 
     registers: int
     shared_bytes: int
-    stack_bytes: int
+    spilled_bytes: int
 
 
 class KernelCode(Protocol):

@@ -25,6 +25,7 @@ from hybridize._locks import new_lock
 triton_lock = new_lock()
 # As on the CPU: nothing is contracted outside products, and subnormal numbers are kept.
 _OPTIONS = {"enable_fp_fusion": False, "enable_reflect_ftz": False}
+_MOST_REGISTERS = 255
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Cubin:
     ptx: str
     shared_bytes: int
     registers: int  # of one thread
-    stack_bytes: int  # of one thread: spilled registers, and the arrays of some of libdevice
+    spilled_bytes: int  # of one thread
     parameter_bytes: list[int]  # those that Triton adds come last
 
 
@@ -59,7 +60,7 @@ def define(source: str, **names: Any) -> Any:
     return names[ENTRY]
 
 
-def _compile(function: Function, architecture: int) -> Cubin:
+def _compile(function: Function, architecture: int, registers: int | None = None) -> Cubin:
     import triton
     from triton.backends.compiler import GPUTarget
     from triton.language.extra import libdevice
@@ -73,7 +74,8 @@ def _compile(function: Function, architecture: int) -> Cubin:
     kernel = triton.compile(
         triton.compiler.ASTSource(entry, signature, {}, hints),
         GPUTarget("cuda", architecture, 32),
-        _OPTIONS | {"num_warps": function.warps, "num_stages": function.stages},
+        _OPTIONS
+        | {"num_warps": function.warps, "num_stages": function.stages, "maxnreg": registers},
     )
     image, ptx = kernel.asm["cubin"], kernel.asm["ptx"]
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
@@ -84,8 +86,12 @@ def _compile(function: Function, architecture: int) -> Cubin:
     widths = re.findall(rf"\.param \.[a-z](\d+) [^,)]*?{ENTRY}_param_\d+", ptx)
     parameter_bytes = [int(bits) // 8 for bits in widths]
     _require_launchable(function, kernel.metadata, parameter_bytes)
-    resources = kernel.metadata.shared, int(usage["REG"]), int(usage["STACK"])
-    return Cubin(image, ptx, *resources, parameter_bytes)
+    # The stack also holds arrays, such as that with which `sin` reduces a huge argument.
+    arrays = sum(map(int, re.findall(r"__local_depot\d+\[(\d+)\]", ptx)))
+    spilled = max(int(usage["STACK"]) - (arrays + -arrays % 8), 0)
+    if spilled and registers is None:  # left to itself, `ptxas` may spill to fit more programs
+        return _compile(function, architecture, _MOST_REGISTERS)
+    return Cubin(image, ptx, kernel.metadata.shared, int(usage["REG"]), spilled, parameter_bytes)
 
 
 def _require_launchable(function: Function, metadata: Any, parameter_bytes: list[int]) -> None:
@@ -101,7 +107,7 @@ def _require_launchable(function: Function, metadata: Any, parameter_bytes: list
 
 
 def _cached(function: Function, architecture: int) -> Cubin:
-    key = repr((function, architecture, _OPTIONS, triton_version()))
+    key = repr((function, architecture, _OPTIONS, list(Cubin.__annotations__), triton_version()))
     name = f"{hashlib.sha256(key.encode()).hexdigest()[:40]}.cubin"
     if (stored := code_cache.read(name)) is not None:
         record, _, image = stored.partition(b"\n")

@@ -34,7 +34,7 @@ class KernelCode:
 
     def resources(self) -> Resources:
         cubins = [self._owner.cubins[function] for function in self._functions]
-        needs = ((c.registers, c.shared_bytes, c.stack_bytes) for c in cubins)
+        needs = ((c.registers, c.shared_bytes, c.spilled_bytes) for c in cubins)
         return Resources(*map(max, zip((0, 0, 0), *needs, strict=True)))
 
 

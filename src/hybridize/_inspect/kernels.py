@@ -78,7 +78,7 @@ class KernelReport:
 
     @property
     def resources(self) -> Resources | None:
-        """On a GPU: `registers`, `shared_bytes` and `stack_bytes`. It compiles the kernels."""
+        """On a GPU: `registers`, `shared_bytes` and `spilled_bytes`. It compiles the kernels."""
         return self._code.resources()
 
     @property

@@ -24,6 +24,7 @@ from hybridize._ops import checks, control
 from hybridize._ops.devices import moved, moved_array
 from hybridize._ops.op import Array
 from hybridize._ops.tensor import Tensor, array_of, wrap
+from hybridize._runtime.locating import Location
 from hybridize._serve import memory, rows
 from hybridize._serve.limits import Limits, Refusal, public_text, too_late
 
@@ -69,7 +70,8 @@ class ServedGraph:
         self.executable = function.runner(dataclasses.replace(routine, graph=graph)).executable
         self.footprint: Callable[[memory.Shapes], int] = lambda shapes: 0
         if is_bounded:  # this needs the compiler, even if the code is in the cache
-            footprint = memory.Footprint(graph, self.executable.plan.main)
+            plan = self.executable.variant(at=Location(limits.device)).plan
+            footprint = memory.Footprint(graph, plan.main)
             self.footprint = functools.lru_cache(256)(footprint)
         self._warm()
 

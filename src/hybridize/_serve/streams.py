@@ -57,7 +57,8 @@ class _Run:
         self._position += 1
         if self._position > self._given and self.deadline == math.inf:
             self._given += 1
-            self.loop.call_soon_threadsafe(self.outcomes.put_nowait, operands[:count])
+            item = list(map(np.asarray, operands[:count]))
+            self.loop.call_soon_threadsafe(self.outcomes.put_nowait, item)
             self.room.acquire()
         return (np.array(self.deadline < math.inf), *operands[count:])
 

@@ -22,7 +22,7 @@ _SYMBOLIC = ("add", "subtract", "multiply", "floor_divide", "remainder", "identi
 
 def known(x: Tensor) -> Array | None:
     """The elements of a small tensor, as numbers and sizes, unless they depend on data."""
-    return array_of(x) if mode.trace is None else _follow(mode.trace.read(x), {}, 0)
+    return np.asarray(array_of(x)) if mode.trace is None else _follow(mode.trace.read(x), {}, 0)
 
 
 def _follow(value: Value, seen: dict[Value, Array | None], depth: int) -> Array | None:

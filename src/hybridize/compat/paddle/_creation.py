@@ -9,7 +9,7 @@ import numpy as np
 import hybridize as hz
 from hybridize._ops.scalar import to_shape
 from hybridize.compat._common import Table, define, defined_in, only
-from hybridize.compat.paddle._devices import require_cpu
+from hybridize.compat.paddle._devices import _placed
 from hybridize.compat.paddle._tensor import PRINTING, op
 
 
@@ -56,7 +56,6 @@ globals().update({alias: globals()[name] for alias, name in _ALIASES.items()})
 
 @op
 def to_tensor(data: Any, dtype: Any = None, place: Any = None, stop_gradient: bool = True) -> Any:
-    require_cpu(place)
     first = data
     while isinstance(first, list | tuple) and first:
         first = first[0]
@@ -64,7 +63,7 @@ def to_tensor(data: Any, dtype: Any = None, place: Any = None, stop_gradient: bo
     has_own_dtype = isinstance(first, hz.Tensor) or isinstance(data, np.ndarray | np.generic)
     if dtype is None and tensor.dtype.kind == "f" and not has_own_dtype:
         tensor = hz.as_tensor(data, _Default.dtype)
-    tensor = tensor.detach()
+    tensor = _placed(tensor.detach(), place)
     tensor.requires_grad = not stop_gradient and tensor.dtype.kind == "f"
     return tensor
 

@@ -8,6 +8,7 @@ import hybridize as hz
 from hybridize._ops import write_through
 from hybridize.compat._common import Table
 from hybridize.compat.paddle import _math, _selecting, _shaping, _statistics, _views
+from hybridize.compat.paddle._devices import CPUPlace, CUDAPlace, _name_of
 from hybridize.compat.paddle._tensor import Tensor, op, plain
 from hybridize.static._variable import OPERATORS
 
@@ -24,7 +25,7 @@ _NOT_METHODS = {
 }
 # Those of `hz.Tensor` that mean the same in Paddle.
 _SAME = """bfloat16 bool byte contiguous cpu cuda dim double float half int is_contiguous
-long multinomial new_empty new_full new_ones new_zeros to type_as"""
+long multinomial new_empty new_full new_ones new_zeros type_as"""
 _SAME_WRITING = "bernoulli_ detach_ fill_ normal_ requires_grad_ zero_"
 # Those that Paddle lacks, so that no script of Paddle's can expect another meaning.
 _OURS = """bernoulli clamp_max clamp_min copy cumulative_prod cumulative_sum expand_dims log_softmax
@@ -77,7 +78,18 @@ def _copy(x: Tensor, other: Any, blocking: bool = True) -> hz.Tensor:
     return hz.Tensor.copy_(x, other)
 
 
+def _to(x: Tensor, *targets: Any, device: Any = None, blocking: Any = None, **others: Any) -> Any:
+    named = (_name_of(target) if _is_place(target) else target for target in targets)
+    return hz.Tensor.to(x, *named, device=None if device is None else _name_of(device), **others)
+
+
+def _is_place(value: Any) -> bool:
+    is_name = isinstance(value, str) and value.startswith("gpu")
+    return is_name or isinstance(value, CPUPlace | CUDAPlace)
+
+
 _ONLY_METHODS: Table = {
+    "to": _to,
     "repeat": lambda x, *sizes, repeats=None: _shaping.tile(x, *(sizes or [repeats])),
     "element_size": lambda x: x.dtype.itemsize,
 }

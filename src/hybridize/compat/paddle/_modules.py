@@ -12,7 +12,6 @@ from hybridize.compat._namespaces import (
     ignored_guard,
     lacking,
     namespace,
-    switches,
 )
 from hybridize.compat.paddle import (
     _autograd,
@@ -60,9 +59,12 @@ base = namespace(
 device = namespace(
     "paddle.device",
     **gathered(_devices),
-    synchronize=ignored,
+    synchronize=lambda device=None: hz.cuda.synchronize(),
     cuda=namespace(
-        "paddle.device.cuda", device_count=lambda: 0, **switches("empty_cache synchronize")
+        "paddle.device.cuda",
+        device_count=lambda: hz.cuda.device_count(),
+        empty_cache=lambda: hz.cuda.empty_cache(),
+        synchronize=lambda device=None: hz.cuda.synchronize(),
     ),
 )
 framework = namespace("paddle.framework", **_framework, **gathered(_devices, "CPUPlace CUDAPlace"))

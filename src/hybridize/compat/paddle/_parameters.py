@@ -13,6 +13,7 @@ from hybridize._ops.mode import eagerly
 from hybridize.compat._common import check_arguments
 from hybridize.compat.paddle import _names
 from hybridize.compat.paddle._creation import get_default_dtype
+from hybridize.compat.paddle._devices import _name_of
 from hybridize.compat.paddle._tensor import Tensor
 from hybridize.nn._parameter import blank
 from hybridize.static._building import in_static_mode
@@ -85,7 +86,7 @@ def make_parameter(
     attr, is_shared = _as_attr(attr), in_static_mode()
     name = attr.name or _names.generate(f"{owner}.{'b' if is_bias else 'w'}")
     with eagerly():
-        value = blank(tuple(shape), dtype or get_default_dtype())
+        value = blank(tuple(shape), dtype or get_default_dtype(), _name_of(None))
         if is_shared and name in scope and scope[name].type == value.type:
             variables.note_created(scope[name])
             return scope[name]

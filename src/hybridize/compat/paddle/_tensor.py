@@ -13,12 +13,12 @@ import hybridize as hz
 from hybridize._errors import CaptureError
 from hybridize._marks import trusted
 from hybridize._ops import sharing, variables, write_through
+from hybridize._ops.device_array import DeviceArray
 from hybridize._ops.mode import mode
-from hybridize._ops.tensor import array_of
 from hybridize._trees import ATOMS, leaves, replaced
 from hybridize.compat._common import missing_name, unknown_argument
 from hybridize.compat.paddle import _views
-from hybridize.compat.paddle._devices import CPUPlace
+from hybridize.compat.paddle._devices import _call_placed, _place_of, _placed
 from hybridize.static import Variable
 
 # The arguments of `np.array2string` that `set_printoptions` has chosen.
@@ -64,8 +64,8 @@ class Tensor(hz.Tensor):
         return str(trace.name_of(self)) if is_variable else f"generated_tensor_{id(self)}"
 
     @property
-    def place(self) -> CPUPlace:
-        return CPUPlace()
+    def place(self) -> Any:
+        return _place_of(self.device)
 
     @property
     def T(self) -> Any:
@@ -148,9 +148,9 @@ class Tensor(hz.Tensor):
     def __repr__(self) -> str:
         if self._trace is not None:
             return f"var {self.name} : shape={self.shape}, dtype={self.dtype}"
-        values = np.array2string(array_of(self), separator=", ", prefix=" " * 7, **PRINTING)
+        values = np.array2string(self.numpy(), separator=", ", prefix=" " * 7, **PRINTING)
         return (
-            f"Tensor(shape={self.shape}, dtype={self.dtype}, place=Place(cpu), "
+            f"Tensor(shape={self.shape}, dtype={self.dtype}, place={self.place}, "
             f"stop_gradient={self.stop_gradient},\n       {values})"
         )
 
@@ -209,7 +209,7 @@ def _adopt(tensor: hz.Tensor) -> None:
 def as_argument(value: Any) -> Any:
     """An argument for Paddle code. The caller's own tensor keeps its class."""
     if isinstance(value, np.ndarray):
-        return adopted(hz.tensor(value))
+        return adopted(_placed(hz.tensor(value)))
     if isinstance(value, hz.Tensor) and not isinstance(value, Tensor):
         return _as_paddle(value)
     return value
@@ -264,14 +264,14 @@ def op(function: Callable[..., Any], name: str = "", keeps: int = 0) -> Callable
             elif not is_open and key not in parameters:
                 raise unknown_argument(name, key, parameters)
         if mode.trace is None and _is_imperative(args, kwargs):
-            return run(*args, **kwargs)
+            return _call_placed(run, args, kwargs) if DeviceArray.in_use else run(*args, **kwargs)
         if builder := variables.builder_of(args, kwargs):
             result = builder.call(run, args, kwargs, name)
             if label and isinstance(result, Tensor) and result._trace is not None:
                 builder.set_name(result, builder.free_name(label))
             return result
         if mode.trace is None:
-            return run(*args, **kwargs)
+            return _call_placed(run, args, kwargs) if DeviceArray.in_use else run(*args, **kwargs)
         with mode.trace.operation(name):
             return run(*args, **kwargs)
 

@@ -11,10 +11,10 @@ import numpy as np
 
 import hybridize as hz
 from hybridize._compiler.options import OPTIONAL_PASSES
-from hybridize._errors import ArgumentError
+from hybridize._errors import ArgumentError, UnsupportedError
 from hybridize._ops.mode import eagerly
 from hybridize._ops.tensor import array_of
-from hybridize.compat._common import missing_name, no_gpu, only, publish
+from hybridize.compat._common import missing_name, only, publish
 from hybridize.compat.paddle import _files
 from hybridize.compat.paddle._tensor import adopted, plain
 
@@ -25,6 +25,7 @@ class Config:
     def __init__(self, prog_file: Any = None, params_file: Any = None) -> None:
         self._optimizes, self._debugs, self._threads = True, False, None
         self._cache_dir: Any = None
+        self._device = "cpu"
         self.set_model(prog_file, params_file)
 
     def set_model(self, prog_file: Any, params_file: Any = None) -> None:
@@ -61,19 +62,23 @@ class Config:
     def set_cpu_math_library_num_threads(self, cpu_math_library_num_threads: Any) -> None:
         self._threads = cpu_math_library_num_threads
 
-    def enable_use_gpu(self, *args: Any, **kwargs: Any) -> Any:
-        raise no_gpu("enable_use_gpu()", "disable_gpu()")
+    def enable_use_gpu(self, memory_pool_init_size_mb: int = 0, device_id: int = 0) -> None:
+        """Memory is taken as it is needed."""
+        self._device = hz.device(device_id)
 
     def enable_tensorrt_engine(self, *args: Any, **kwargs: Any) -> Any:
-        raise no_gpu("enable_tensorrt_engine()", "disable_gpu()")
+        raise UnsupportedError("hybridize has no TensorRT engine. Use enable_use_gpu() alone.")
 
     def use_gpu(self) -> Any:
-        return False
+        return self._device != "cpu"
 
     def disable_gpu(self) -> None:
+        self._device = "cpu"
+
+    def enable_memory_optim(self) -> None:
         """This is always so: memory is planned, kernels are our own, and the log is quiet."""
 
-    enable_memory_optim = enable_mkldnn = enable_onednn = disable_glog_info = disable_gpu
+    enable_mkldnn = enable_onednn = disable_glog_info = enable_memory_optim
 
     def switch_use_feed_fetch_ops(self, x: bool = True) -> None:
         only("Config", "switch_use_feed_fetch_ops", x, False)
@@ -114,7 +119,8 @@ class Predictor:
         if config._prog_file is None:
             raise ArgumentError("The Config names no model. Use Config(model_file, params_file).")
         self._config = copy.copy(config)
-        self._entry = _files.load_model(config._prog_file, config._params_file).entry_point()
+        model = _files.load_model(config._prog_file, config._params_file)
+        self._entry = model.to(device=config._device).entry_point()
         self._inputs = {spec.name: Tensor(spec.name) for spec in self._entry.inputs}
         self._outputs = {spec.name: Tensor(spec.name) for spec in self._entry.outputs}
         if config._threads is not None:

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+import hybridize as hz
 from hybridize import data
 from hybridize._errors import ArgumentError
 from hybridize._ops.mode import eagerly
 from hybridize.compat._common import only, publish
 from hybridize.compat.paddle import distributed
-from hybridize.compat.paddle._devices import require_cpu
+from hybridize.compat.paddle._devices import _name_of, _placed
 from hybridize.compat.paddle._tensor import adopted, as_argument, plain
 from hybridize.data import (  # noqa: F401
     ConcatDataset,
@@ -89,12 +90,13 @@ class DistributedBatchSampler(BatchSampler):
         return ([order[place] for place in batch] for batch in super().__iter__())
 
 
-def _as_tensors(batch: Any) -> Any:
+def _as_tensors(batch: Any, device: str | None) -> Any:
     if isinstance(batch, dict):
-        return {key: _as_tensors(item) for key, item in batch.items()}
+        return {key: _as_tensors(item, device) for key, item in batch.items()}
     if isinstance(batch, tuple | list):
-        return [_as_tensors(item) for item in batch]
-    return as_argument(batch)
+        return [_as_tensors(item, device) for item in batch]
+    made = as_argument(batch)
+    return adopted(_placed(made, device)) if isinstance(made, hz.Tensor) else made
 
 
 class DataLoader:
@@ -116,7 +118,7 @@ class DataLoader:
         prefetch_factor: int = 2,
         use_shared_memory: bool = True,
     ) -> None:
-        require_cpu(places)
+        self._device = None if places is None else _name_of(places)
         self.dataset, self._feed_list = dataset, None if return_list else feed_list
         collate = collate_fn or (None if batch_size is None else _collate)
         self._loader = data.DataLoader(
@@ -141,7 +143,7 @@ class DataLoader:
             batches = iter(self._loader)
         while True:
             with eagerly():
-                batch = _as_tensors(next(batches, None))
+                batch = _as_tensors(next(batches, None), self._device)
             if batch is None:
                 return
             names = [variable.name for variable in self._feed_list or ()]

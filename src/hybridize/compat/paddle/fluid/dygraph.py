@@ -10,7 +10,7 @@ from typing import Any
 
 import hybridize as hz
 from hybridize.compat._common import only, publish
-from hybridize.compat.paddle import _creation, _files, jit
+from hybridize.compat.paddle import _creation, _devices, _files, jit
 from hybridize.compat.paddle import nn as _nn
 from hybridize.compat.paddle._autograd import no_grad  # noqa: F401
 from hybridize.compat.paddle._tensor import Tensor
@@ -22,11 +22,12 @@ from hybridize.compat.paddle.static import _programs
 
 @contextmanager
 def guard(place: Any = None) -> Iterator[None]:
-    was_static = not _programs.in_dynamic_mode()
+    was_static, device = not _programs.in_dynamic_mode(), _devices.get_device()
     _programs.disable_static(place)
     try:
         yield
     finally:
+        _devices.set_device(device)
         if was_static:
             _programs.enable_static()
 

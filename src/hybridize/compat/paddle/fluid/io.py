@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hybridize.compat._common import publish
-from hybridize.compat.paddle._devices import require_cpu
+from hybridize.compat.paddle._devices import _name_of
 from hybridize.compat.paddle.static import _storing
 from hybridize.compat.paddle.static._programs import unwrapped
 from hybridize.static._program import listed
@@ -53,7 +53,7 @@ class DataFeeder:
     """Turns a list of samples into a feed."""
 
     def __init__(self, feed_list: Any, place: Any, program: Any = None) -> None:
-        require_cpu(place)
+        _name_of(place)
         self._variables = [
             unwrapped(program).var(v) if isinstance(v, str) else v for v in feed_list
         ]

@@ -13,7 +13,7 @@ import hybridize as hz
 from hybridize._ops import variables
 from hybridize.compat._common import check_arguments, missing_name
 from hybridize.compat.paddle import _names
-from hybridize.compat.paddle._devices import require_cpu
+from hybridize.compat.paddle._devices import _name_of
 from hybridize.compat.paddle._parameters import make_parameter
 from hybridize.compat.paddle._tensor import adopted, as_argument, plain
 
@@ -145,8 +145,7 @@ class Layer(hz.nn.Module):
     set_dict = load_dict = set_state_dict
 
     def to(self, device: Any = None, dtype: Any = None, blocking: Any = None) -> Any:  # type: ignore[override]
-        require_cpu(device)
-        return super().to(dtype=dtype)
+        return super().to(dtype=dtype, device=None if device is None else _name_of(device))
 
     def astype(self, dtype: Any) -> Any:
         return self.to(dtype=dtype)

@@ -9,9 +9,9 @@ from typing import Any
 import hybridize as hz
 from hybridize import static
 from hybridize._ops.mode import eagerly
-from hybridize.compat._common import check_arguments, missing_name, no_gpu, only
+from hybridize.compat._common import check_arguments, missing_name, only
 from hybridize.compat.paddle._creation import get_default_dtype
-from hybridize.compat.paddle._devices import CPUPlace, require_cpu
+from hybridize.compat.paddle._devices import CPUPlace, CUDAPlace, _name_of, _place_of, set_device
 from hybridize.compat.paddle._tensor import Tensor, adopted, as_argument
 from hybridize.static._building import in_static_mode, set_static_mode
 
@@ -21,7 +21,7 @@ def enable_static() -> None:
 
 
 def disable_static(place: Any = None) -> None:
-    require_cpu(place)
+    set_device(place)
     set_static_mode(False)
 
 
@@ -97,8 +97,8 @@ class CompiledProgram:
 
 class Executor:
     def __init__(self, place: Any = None) -> None:
-        require_cpu(place)
-        self.place, self._executor = CPUPlace(), static.Executor()
+        name = _name_of(place)
+        self.place, self._executor = _place_of(name), static.Executor(name)
 
     def run(
         self,
@@ -134,7 +134,7 @@ def cpu_places(device_count: Any = None) -> Any:
 
 
 def cuda_places(device_ids: Any = None) -> Any:
-    raise no_gpu("cuda_places()", "cpu_places()")
+    return [CUDAPlace(id) for id in device_ids or [0]]
 
 
 @contextmanager
