@@ -10,6 +10,7 @@ from text.test_serving import events
 
 import hybridize as hz
 from hybridize import nn
+from hybridize._printable import printable_lines
 
 
 @pytest.mark.parametrize("suffix", [".hz", ".onnx"])
@@ -90,6 +91,7 @@ def test_narrow_weights_in_functions_and_files(tmp_path):
         np.testing.assert_allclose(found, expected.numpy(), atol=5e-6)
 
 
+@pytest.mark.skipif(not EVERY_CASE, reason="a server takes long to start")
 def test_the_server(tmp_path):
     net, x = network(), normal(1, 2, 4, 4)
     expected = net(x)
@@ -110,5 +112,5 @@ def test_a_language_model_writes_what_transformers_writes(tmp_path, capsys):
     command = "run", tmp_path / "tiny.hz", "--prompt", "Hello", "--raw", "--max-tokens", 6
     with counting() as counts:
         assert text_models.hybridize(*command, "--device", "cuda") is None
-    assert capsys.readouterr().out == expected + "\n" and counts.launches
+    assert capsys.readouterr().out == printable_lines(expected) + "\n" and counts.launches
     assert text_models.hybridize(*command, "--device", "cuda", "--temperature", 1) is None

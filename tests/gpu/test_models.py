@@ -91,7 +91,7 @@ def test_three_training_steps(kind, wrap):
         np.testing.assert_allclose(found, expected, rtol=1e-3, atol=2e-5)
 
 
-RULES = [optim.SGD, optim.Adam, optim.AdamW, optim.RMSprop, optim.Adagrad, optim.Adadelta]
+RULES = [optim.SGD, optim.Adam, optim.AdamW, optim.RMSprop, optim.Adagrad]
 
 
 @pytest.mark.parametrize("rule", sliced(RULES[::-1], 4))

@@ -78,7 +78,7 @@ class Driver(Device):
         return _call(cu.cuDevicePrimaryCtxRetain, self._device)
 
     def _attribute(self, name: str) -> int:
-        attribute = cu.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"]
+        attribute = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(_call(cu.cuDeviceGetAttribute, attribute, self._device))
 
     def _try(self, function: Callable[..., Any], *arguments: Any) -> Any:

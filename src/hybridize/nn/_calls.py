@@ -76,8 +76,7 @@ def with_arrays_beside(module: Any, args: Any, kwargs: Any) -> Call:
         tensor = _as_tensor(value)
         if tensor is value:
             return value
-        weights = (weight for inner in module.modules() for weight in inner._tensors())
-        return devices.beside(tensor, next(weights, tensor))
+        return devices.beside(tensor, next(module._tensors(), tensor))
 
     return tuple(map(placed, args)), {name: placed(value) for name, value in kwargs.items()}
 

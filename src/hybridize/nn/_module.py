@@ -302,12 +302,20 @@ class Module:
         dtype, device = conversion(targets, dtype, device)
         if dtype is not None and (dtype := dtypes.as_dtype(dtype)).kind != "f":
             raise DTypeError(f"A module's weights are float32 or float64, not {dtype}.")
-        convert_in_place([x for module in self.modules() for x in module._tensors()], dtype, device)
+        weights = dict.fromkeys((*self.parameters(), *self.buffers()), dtype)
+        convert_in_place(dict.fromkeys(self._tensors()) | weights, device)
         return self
 
-    def _tensors(self) -> Iterable[Tensor]:
-        """Those of its own that `to` converts."""
-        return *self.parameters(recurse=False), *self.buffers(recurse=False)
+    def _tensors(self) -> Iterator[Tensor]:
+        """All that `to` moves."""
+        yield from self.parameters()
+        yield from self.buffers()
+        for module in self.modules():
+            yield from module._constants()
+
+    def _constants(self) -> Iterable[Tensor]:
+        """Tensors of its own that are neither parameters nor buffers, but move with them."""
+        return ()
 
     def cpu(self) -> Self:
         return self.to("cpu")

@@ -55,12 +55,12 @@ def new_parameter(shape: Any, dtype: Any = None, device: Any = None, value: floa
 
 
 @trusted
-def convert_in_place(tensors: list[Tensor], dtype: DType | None, device: Any) -> None:
-    """Nothing changes unless all of them, with their gradients, fit on the device."""
+def convert_in_place(tensors: dict[Tensor, DType | None], device: Any) -> None:
+    """Floats take the dtype given for each. Nothing changes unless all, and their gradients, fit."""
     name = None if device is None else devices.available(device)
-    tensors = [*tensors, *(tensor._grad for tensor in tensors if tensor._grad is not None)]
+    grads = {x._grad: dtype for x, dtype in tensors.items() if x._grad is not None}
     converted = {}
-    for tensor in dict.fromkeys(tensors):
+    for tensor, dtype in (tensors | grads).items():
         old = array = array_of(tensor)
         if dtype is not None and old.dtype.kind == "f" and old.dtype != dtype:
             array = np.asarray(old).astype(dtype)

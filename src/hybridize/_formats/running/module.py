@@ -236,8 +236,8 @@ class LoadedModel(Module):
             state[name] = tensor
         return state
 
-    def _tensors(self) -> Iterable[Tensor]:
-        return *super()._tensors(), *self._unlisted.values()
+    def _constants(self) -> Iterable[Tensor]:
+        return self._unlisted.values()
 
     def _kept_state(self) -> dict[str, Tensor]:
         """`_state`, kept from call to call: finding it takes long, and checking it does not."""
