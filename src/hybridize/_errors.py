@@ -133,6 +133,8 @@ class GradientError(HybridizeError, RuntimeError):
 class CaptureError(HybridizeError, RuntimeError):
     """Python code cannot be turned into a graph that is equal to it."""
 
+    _library = ""  # the package whose native code was called, if that is the reason
+
 
 class FormatError(HybridizeError, ValueError):
     """A file is damaged, or holds something that cannot be read."""

@@ -352,8 +352,12 @@ class Tensor(Methods):
     def __int__(self) -> int:
         return int(self._number("int()"))
 
+    @property
+    def _is_index(self) -> bool:
+        return self.dtype.kind in "iu" and not self.ndim
+
     def __index__(self) -> int:
-        if self.dtype.kind not in "iu" or self.ndim:
+        if not self._is_index:
             raise DTypeError(f"Only an integer scalar is an index, not {self.type}. Use int().")
         return int(self._number("An index"))
 

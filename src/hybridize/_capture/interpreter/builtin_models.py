@@ -130,6 +130,11 @@ def _super(m: Machine, after: Held = None, instance: Held = None) -> Held:
     return m.memory.add(attributes.Super(after, m.decided(instance)))
 
 
+@distributes
+def _locals(m: Machine) -> Held:
+    return m.memory.add_container(variables.bound_in(m, m.frames[-1]))
+
+
 def _range(m: Machine, first: object, stop: object = UNSET, step: object = 1) -> Held:
     start, stop = (0, first) if stop is UNSET else (first, stop)
     return iteration.new_range(m, start, stop, step)
@@ -298,6 +303,7 @@ def _functions() -> dict[Any, Model]:
         slice: lambda m, *parts: raising.native(m, slice, *parts),
         str: lambda m, value="": text.to_text(m, value),
         super: _super,
+        locals: _locals,
         type: _type,
         vars: lambda m, owner: attributes.get_attribute(m, owner, "__dict__"),
         copy.copy: py_builtins.copy,

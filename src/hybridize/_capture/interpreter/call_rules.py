@@ -27,7 +27,7 @@ _GRAD = inspect.getattr_static(Tensor, "grad")
 _marks.USES_GRADIENTS.update((tape.grad, tape.backward, Tensor.backward, _GRAD.fget, _GRAD.fset))
 _PURE_MODULES = ("builtins", "cmath", "math", "numpy", "re", "string")
 _IMPURE_FUNCTIONS = (
-    "breakpoint", "compile", "eval", "exec", "exit", "globals", "input", "locals", "open", "quit",
+    "breakpoint", "compile", "eval", "exec", "exit", "globals", "input", "open", "quit",
     "__import__", "fromfile", "genfromtxt", "load", "loadtxt", "memmap", "save", "savetxt", "savez",
     "savez_compressed", "tofile", "dump", "seterr", "set_printoptions", "empty", "empty_like",
     # These change an array although it is read-only.
@@ -94,10 +94,12 @@ def refuse_call(function: object) -> CaptureError:
     module, name = module_of(function), native_calls.name_of(function)
     module = "np.random" if module.startswith("numpy.random") else module.lstrip("_")
     advice = advice_for(function) or "Wrap the call in hz.eager, or move it out of the function."
-    return CaptureError(
+    error = CaptureError(
         f"{name if module == 'builtins' else f'{module}.{name}'}() would run only once, during "
         f"capture, and not on each call: it may have effects or give a new result. {advice}"
     )
+    error._library = module_of(function).partition(".")[0]
+    return error
 
 
 def read_mode(m: Machine, name: str) -> Held:

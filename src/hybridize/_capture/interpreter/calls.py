@@ -22,6 +22,7 @@ from hybridize._capture.interpreter import (
     builtin_models,
     bytecode,
     call_rules,
+    classes,
     generators,
     identity,
     iteration,
@@ -243,6 +244,8 @@ def _construct(m: Machine, kind: type, args: Positional, kwargs: Keywords) -> He
             f"A {kind.__name__} cannot be created inside a graph. Create it in __init__, or call "
             "the model once before hybridizing it."
         )
+    if kind in classes.METHOD_WRAPPERS and not kwargs:
+        return m.memory.add(raising.native(m, kind, *map(m.decided, args)))
     if issubclass(kind, HybridizeError) and kind.__init__ is HybridizeError.__init__:
         error = raising.adopt(m, kind(args[0] if args and type(args[0]) is str else ""))
         for key, value in (("args", tuple(args)), ("message", args[0] if args else "")):

@@ -112,7 +112,7 @@ def index(m: Machine, value: object) -> Held:
     value = m.decided(value)
     if type(value) is int:
         return value
-    if isinstance(value, Tensor) and (value.ndim or value.dtype.kind not in "iu"):
+    if isinstance(value, Tensor) and not value._is_index:
         raising.native(m, operator.index, value)
     value = _plain(m, value)
     if type(value) is not Scalar:

@@ -11,6 +11,7 @@ from hybridize._capture.atoms import UNSET, Held
 from hybridize._capture.interpreter import (
     attributes,
     calls,
+    classes,
     cleanup_blocks,
     expressions,
     iteration,
@@ -207,6 +208,7 @@ _STATEMENTS: dict[type, Callable[[Machine, Frame, Any], Any]] = {
     ast.With: lambda m, frame, node: cleanup_blocks.run_with(m, frame, node),
     ast.Match: lambda m, frame, node: patterns.run_match(m, frame, node),
     ast.FunctionDef: _define,
+    ast.ClassDef: lambda m, frame, node: classes.define(m, frame, node),
     ast.Import: _import,
     ast.ImportFrom: _import_from,
     ast.Pass: _nothing,

@@ -14,6 +14,7 @@ from hybridize._capture.state.machine import Frame, Machine
 from hybridize._capture.state.memory import CELL
 from hybridize._capture.state.stand_ins import Choice
 from hybridize._capture.syntax.scopes import FunctionScope
+from hybridize._errors import CaptureError
 from hybridize._marks import CAPTURE_MODULES
 
 
@@ -97,3 +98,19 @@ _NO_VALUE = "where it is not associated with a value"
 
 def store(m: Machine, frame: Frame, name: str, value: object) -> None:
     m.memory.store(*_place(frame, name), value)
+
+
+def bound_in(m: Machine, frame: Frame) -> dict[str, Held]:
+    """What `locals()` gives."""
+    code = frame.scope.code
+    if frame.parent is not None or not frame.scope.reads_locals:
+        raise CaptureError("locals() is captured only where a function calls it by that name.")
+    found = {}
+    for name in dict.fromkeys(code.co_varnames + code.co_cellvars + code.co_freevars):
+        is_own = name in frame.scope.variables or name in frame.cells
+        value = m.memory.load(*_place(frame, name), name) if is_own else UNSET
+        if type(value) is Choice and any(option is UNSET for option in value.options):
+            value = m.decided(value)
+        if value is not UNSET:
+            found[name] = load(m, frame, name)
+    return found

@@ -129,6 +129,11 @@ class Rebuilder:
             return self._choice(value, what)
         if type(value) is Rows:
             return self._rows(value, what)
+        if not m.memory.is_outside(type(value)):
+            raise CaptureError(
+                f"{what} holds a {type(value).__name__}, whose class is made during the call and "
+                "cannot leave a graph. Define the class outside."
+            )
         if (split := lane_forms.take_apart(value)) is not None:
             assemble = (m.foreign and m.foreign.front_end.maker(type(value))) or split[2]
             return self._composite(value, [self.plan(part, what) for part in split[1]], assemble)

@@ -79,6 +79,7 @@ class FunctionScope:
         self.is_generator = any(isinstance(n, ast.Yield | ast.YieldFrom) for n in own) or (
             body is None and bool(code.co_flags & inspect.CO_GENERATOR)
         )
+        self.reads_locals = any(isinstance(n, ast.Name) and n.id == "locals" for n in own)
         self.has_cleanup = any(isinstance(n, ast.Try | ast.With) for n in own)
         self.comprehensions: dict[ast.AST, FunctionScope] = {}
         parts = code.co_qualname.split(".")
@@ -94,7 +95,7 @@ class FunctionScope:
         """For each loop, the variables that are written before they are read from its top on."""
         liveness = _Liveness()
         liveness.block(self.body or (), set(), (set(), set()), set())
-        plain = self.variables - self.shared
+        plain = frozenset() if self.reads_locals else self.variables - self.shared
         return {loop: plain - live for loop, live in liveness.at_loops.items()}
 
     def comprehension(self, node: Any) -> FunctionScope:
@@ -105,6 +106,24 @@ class FunctionScope:
             scope = FunctionScope(self.code, body, [*targets, FIRST, RESULT], self.line_shift)
             self.comprehensions[node] = scope
         return self.comprehensions[node]
+
+    def class_body(self, node: ast.ClassDef) -> FunctionScope:
+        """Its variables are in no cell, since methods do not see them."""
+        scope = FunctionScope(self.code, node.body, _bound_names(node.body), self.line_shift)
+        scope.shared, scope._class = frozenset(), node.name.lstrip("_")
+        return scope
+
+    def shadows(self, outer: FunctionScope) -> bool:
+        """Whether this class body has a variable under a name that it also reads from outside."""
+        bound: set[str] = set()
+        early: set[str] = set()
+        for statement in self.body or ():
+            names = (n for n in own_nodes([statement]) if isinstance(n, ast.Name))
+            early |= {n.id for n in names if isinstance(n.ctx, ast.Load)} - bound
+            bound.update(_bound_names([statement]))
+        inner = _mentions(*(n for n in own_nodes(self.body or ()) if isinstance(n, _FUNCTIONS)))
+        enclosing = {*outer.variables, *outer.code.co_freevars}
+        return bool(self.variables & (early | (inner & enclosing)))
 
 
 def _as_loops(node: Any) -> ast.stmt:
