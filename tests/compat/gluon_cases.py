@@ -5,6 +5,7 @@ records them in `data/gluon_cases.npz`.
 """
 
 import functools
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -217,6 +218,77 @@ def images(mx, hybrid):
     ]
 
 
+def contexts(mx, hybrid):
+    """A batch shared between two contexts, with a backward pass for each."""
+    devices = [mx.cpu(0), mx.cpu(1)]
+    net = mx.gluon.nn.Dense(2, in_units=3)
+    net.initialize(mx.init.Constant(0.5), ctx=devices)
+    net.hybridize(hybrid)
+    trainer = mx.gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 0.1})
+    for _ in range(2):
+        with mx.autograd.record():
+            parts = mx.gluon.utils.split_and_load(sample(mx, 4, 3), devices)
+            parts = [net(part) ** 2 for part in parts]
+        for loss in parts:
+            loss.backward()
+        trainer.step(4)
+    return [net.weight.data(mx.cpu(1)), net.bias.data(mx.cpu(0))]
+
+
+def executors(mx, hybrid):
+    cell = mx.gluon.contrib.rnn.LSTMPCell(3, 2, prefix="cell_")
+    states = [mx.sym.var("h"), mx.sym.var("c")]
+    steps, last = mx.sym.contrib.foreach(cell, mx.sym.var("data"), states)
+    symbol = mx.sym.load_json(mx.sym.Group([mx.sym.gammaln(steps + 2), last[1]]).tojson())
+    executor = symbol.simple_bind(mx.cpu(), data=(3, 2, 4), h=(2, 2), c=(2, 3))
+    names = sorted(symbol.list_arguments())
+    for seed, name in enumerate(names):
+        executor.arg_dict[name][:] = sample(mx, *executor.arg_dict[name].shape, seed=seed) * 0.4
+    outputs = executor.forward(is_train=True)
+    executor.backward([sample(mx, *y.shape) for y in outputs])
+    return [np.array(names), *outputs, *(executor.grad_dict[name] for name in names)]
+
+
+def targets(mx, hybrid):
+    contrib = mx.nd.contrib
+    anchors = contrib.MultiBoxPrior(sample(mx, 1, 1, 3, 3), sizes=[0.4, 0.7], ratios=[1, 2])
+    labels = mx.nd.array([[[1, 0.1, 0.13, 0.52, 0.6], [0, 0.45, 0.3, 0.93, 0.96], [-1] * 5]])
+    scores = sample(mx, 1, 3, 27)
+    return [
+        *contrib.MultiBoxTarget(anchors, labels, scores),
+        *contrib.MultiBoxTarget(anchors, labels, scores, negative_mining_ratio=2),
+        *contrib.bipartite_matching(sample(mx, 2, 3, 4), threshold=0.1),
+    ]
+
+
+def custom(mx, hybrid):
+    class Scale(mx.operator.CustomOp):
+        def forward(self, is_train, req, in_data, out_data, aux):
+            self.assign(out_data[0], req[0], in_data[0] * 3)
+
+        def backward(self, req, out_grad, in_data, out_data, in_grad, aux):
+            self.assign(in_grad[0], req[0], out_grad[0] * out_data[0])
+
+    @mx.operator.register("scale")
+    class Properties(mx.operator.CustomOpProp):
+        def create_operator(self, ctx, in_shapes, in_dtypes):
+            return Scale()
+
+    x = sample(mx, 2, 3)
+    x.attach_grad()
+    with mx.autograd.record():
+        y = mx.nd.Custom(x, op_type="scale") * 2
+    y.backward()
+    return [y, x.grad]
+
+
+def words(mx, hybrid):
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "words.txt").write_text("a 1 2\nb 3 4\n")
+        vectors = mx.contrib.text.embedding.CustomEmbedding(f"{folder}/words.txt")
+    return [vectors.idx_to_vec, vectors.get_vecs_by_tokens(["B", "c"], lower_case_backup=True)]
+
+
 CASES = {
     "convolutions": stack(
         lambda nn: [
@@ -253,6 +325,7 @@ CASES = {
         6,
     ),
     "corners": corners,
+    **{f.__name__: f for f in (contexts, executors, targets, custom, words)},
     **{kind: functools.partial(layer, kind) for kind in ("RNN", "LSTM", "GRU")},
     **{
         f.__name__: f

@@ -11,7 +11,7 @@ import numpy as np
 import paddle
 from paddle import nn
 from paddle.nn import functional as F  # noqa: F401 (the cases use it)
-from paddle.vision import ops  # noqa: F401
+from paddle.vision import ops
 
 
 def values(*shape, seed=0):
@@ -39,6 +39,42 @@ def through(layer, *inputs):
 def evaluating(layer):
     layer.eval()
     return layer
+
+
+def proposed(*settings):
+    anchors = boxes.tile([3, 1]).reshape([2, 3, 2, 4])
+    sizes, spread = paddle.to_tensor([[7.0, 6.0], [5.0, 8.0]]), paddle.full_like(anchors, 0.3)
+    inputs = (T(2, 2, 2, 3), T(2, 8, 2, 3, seed=1), sizes, anchors, spread)
+    return ops.generate_proposals(*inputs, *settings, return_rois_num=True)
+
+
+class Scaled(paddle.autograd.PyLayer):
+    @staticmethod
+    def forward(ctx, a, factor, b):
+        ctx.save_for_backward(a)
+        ctx.factor = factor
+        return a * factor, a + b
+
+    @staticmethod
+    def backward(ctx, first, second):
+        return first * ctx.saved_tensor()[0].tile([1, 1]), second * ctx.factor
+
+
+def with_own_gradient():
+    a, b = T(2, 3), T(2, 3, seed=1)
+    a.stop_gradient = b.stop_gradient = False
+    first, second = Scaled.apply(a, 3.0, b=b)
+    (first * second).sum().backward()
+    return first, second, a.grad, b.grad
+
+
+def idioms(x, count):
+    class Settings:
+        step = 2
+
+    for i in range(count):
+        x = x + i * Settings.step
+    return x * 2 if x.mean().numpy() > 0 else x
 
 
 def trained(make, **attrs):
@@ -200,6 +236,18 @@ through(ops.DeformConv2D(4, 2, 3, 2, 1, 1, 2), image, T(2, 36, 4, 3), T(2, 18, 4
 ops.prior_box(image, T(2, 3, 21, 18), [2.0], [4.0], [2.0], flip=True)
 ops.box_coder(boxes, [0.1, 0.1, 0.2, 0.2], T(2, 4, 4), "decode_center_size", False)
 ops.matrix_nms(boxes[None], T(1, 3, 4).abs(), 0.1, 0.1, 4, 5, normalized=False)[:2]
+ops.box_coder(boxes, [0.1, 0.1, 0.2, 0.2], boxes[:3] * 2, box_normalized=False)
+ops.distribute_fpn_proposals(boxes * 9, 2, 4, 3, 30, rois_num=counts)
+ops.distribute_fpn_proposals(boxes * 9, 2, 4, 3, 30, True, counts)
+proposed(9, 3, 0.4, 1.5), proposed(-1, 20, 0.7, 2.0, 1.0, True), proposed(9, 3, 0.4, 50.0)
+F.sigmoid_focal_loss(x, (x > 0.5).float(), weight[:1].abs()), F.pairwise_distance(x, x * x, 1.5)
+with_own_gradient(), paddle.jit.to_static(idioms, full_graph=True)(x, paddle.to_tensor([3]))
+x.median(1, mode="min"), x.median(mode="min"), paddle.searchsorted(x.sort(), T(3, 2)), x.inner(x)
+[x.put_along_axis(label, T(3, 1), 1, how, False, False) for how in ("mul", "mean", "amin", "add")]
+x.lgamma(), (x / 3).erfinv(), x.abs().digamma(), x.heaviside(-x), x.bucketize(weight.sort())
+through(nn.Conv3D(2, 3, 2, padding=1), T(1, 2, 3, 3, 3)), nn.MaxPool3D(2)(T(1, 2, 3, 4, 5))
+nn.ChannelShuffle(2)(image), nn.Maxout(2)(image), nn.UpsamplingBilinear2D([3, 4])(image)
+trained(lambda p: opt.Adam(0.1, parameters=[{"params": p[:1], "beta1": 0.3}, {"params": p[1:]}]))
 paddle.vision.transforms.Resize(4)(image[0, :3]), paddle.vision.transforms.hflip(image[0, :3])
 list(paddle.io.DistributedBatchSampler(range(7), 3, shuffle=True))
 """.strip().splitlines()

@@ -1,10 +1,12 @@
 """Capture, files and errors of the MXNet adapter."""
 
 import copy
+import random
 import tarfile
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 
 import hybridize as hz
@@ -204,3 +206,30 @@ def test_image_folder_through_a_loader(tmp_path):
 def test_mistakes_name_their_fix(mistake, words):
     with pytest.raises(hz.HybridizeError, match=words):
         mistake()
+
+
+def test_a_block_that_calls_a_native_library_runs_once_on_symbols(tmp_path):
+    class Scaled(nn.HybridBlock):
+        def __init__(self, factor):
+            super().__init__()
+            self.factor, self.dense = factor, nn.Dense(2, in_units=3)
+
+        def hybrid_forward(self, F, x, rest):
+            return self.dense(x) * self.factor(), [rest[0] + 1]
+
+    net, x = Scaled(lambda: len(onnxruntime.get_device())), nd.ones((4, 3))
+    net.initialize()
+    want = net(x, [x, None])
+    net.hybridize()
+    with pytest.warns(UserWarning, match="calls native code at .*test_gluon"):
+        got = net(x, [x, None])
+    same(got[0], want[0])
+    same(got[1][0], want[1][0])
+    net.export(tmp_path / "net")
+    same(hz.load(tmp_path / "net.hz")(x.tensor, x.tensor)[0], want[0])
+    with pytest.raises(hz.HybridizeError, match="first call had other arguments"):
+        net(x, [None, x])
+    net.factor = random.random
+    net.hybridize()
+    with pytest.raises(hz.CaptureError, match="only once"):
+        net(x, [x, None])

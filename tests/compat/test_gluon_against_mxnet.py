@@ -11,7 +11,16 @@ from compat import gluon_cases
 from hybridize.compat import mxnet as mx
 
 SCRIPTS = sorted((Path(__file__).parent / "scripts").glob("gluon_*.py"))
-WITHOUT_BLOCKS = ("optimizers", "arrays", "corners", "images")
+WITHOUT_BLOCKS = (
+    "optimizers",
+    "arrays",
+    "corners",
+    "images",
+    "executors",
+    "targets",
+    "custom",
+    "words",
+)
 RUNS = [(name, False) for name in gluon_cases.CASES]
 RUNS += [(name, True) for name in gluon_cases.CASES if name not in WITHOUT_BLOCKS]
 

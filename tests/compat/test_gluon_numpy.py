@@ -58,9 +58,8 @@ def test_a_saved_scalar_keeps_its_shape(tmp_path):
     assert repr(mx.npx.load(tmp_path / "x")) == "{'x': array(3.)}"
 
 
-def test_datasets_come_from_local_files(tmp_path, monkeypatch):
+def test_datasets_come_from_local_files(tmp_path):
     vision = mx.gluon.data.vision
-    monkeypatch.setenv("MXNET_GLUON_REPO", (tmp_path / "store").as_uri())
     with pytest.raises(hz.HybridizeError, match="cannot be fetched"):
         vision.MNIST(tmp_path)
     images = struct.pack(">4I", 2051, 2, 2, 3) + bytes(range(12))
@@ -79,7 +78,7 @@ def test_datasets_come_from_local_files(tmp_path, monkeypatch):
 
 def test_pretrained_weights_come_from_a_local_file(tmp_path):
     make, x = mx.gluon.model_zoo.vision.mobilenet0_25, mx.nd.ones((1, 3, 8, 8))
-    with pytest.raises(hz.HybridizeError, match="does not download"):
+    with pytest.raises(hz.HybridizeError, match="cannot be fetched"):
         make(pretrained=True, root=tmp_path)
     net = make()
     net.initialize(mx.init.Xavier(magnitude=40))

@@ -230,8 +230,8 @@ def test_static_control_flow(main):
 @pytest.mark.parametrize(
     ("call", "words"),
     [
-        (lambda: nn.Conv3D, "nearest that it has is hz.nn.Conv3d"),
-        (lambda: nn.Conv4D, "nearest that it has is .*Conv[12]D"),
+        (lambda: nn.RMSNorm, "nearest that it has is hz.nn.RMSNorm"),
+        (lambda: nn.Conv4D, "nearest that it has is .*Conv[123]D"),
         (lambda: paddle.ones([1]).reshap, "paddle.Tensor.reshape"),
         (lambda: nn.Linear(1, 1, bias=False), "'bias'.*nearest is 'bias_attr'"),
         (lambda: nn.MaxPool2D(2, strides=1), "nearest is 'stride'"),

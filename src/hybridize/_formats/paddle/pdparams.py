@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import math
 import pickletools
 import re
@@ -141,7 +142,8 @@ def _arrays(item: Any, path: tuple[str, ...], seen: set[int]) -> Iterator[tuple[
 
 def _unpickled(path: Any) -> Any:
     machine = _Machine(path)
-    for opcode, argument, _ in pickletools.genops(read_bytes(path)):
+    source = path if isinstance(path, io.BytesIO) else read_bytes(path)
+    for opcode, argument, _ in pickletools.genops(source):
         machine.step(opcode.name, argument)
     (root,) = machine.stack
     return root

@@ -33,6 +33,7 @@ from hybridize.compat.mxnet import (
 )
 from hybridize.compat.mxnet.base import MXNetError
 from hybridize.compat.mxnet.context import Context, cpu, cpu_pinned, current_context, gpu
+from hybridize.compat.mxnet.util import is_np_array, is_np_shape, np_shape
 
 nd, sym, init, mod, img = ndarray, symbol, initializer, module, image
 np, npx = numpy, numpy_extension

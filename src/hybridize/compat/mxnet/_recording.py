@@ -70,7 +70,15 @@ class Slot:
     owner: weakref.ref[hz.Tensor]
     grad: hz.Tensor
     request: str
-    is_fresh: bool = False
+    # A parameter on several contexts is one array, which sums that many backward passes.
+    copies: int = 1
+    passes: int = 0  # in the gradient, since the last update
+
+    def take(self, grad: hz.Tensor) -> None:
+        continues = self.passes % self.copies > 0
+        self.grad._assign(self.grad + grad if continues or self.request == "add" else grad)
+        write_through.pass_on(self.grad)
+        self.passes += 1
 
 
 _slots: dict[int, Slot] = {}
@@ -107,6 +115,5 @@ def backward(heads: list[hz.Tensor], seeds: list[Any]) -> None:
         for slot in list(_slots.values()):
             tensor = slot.owner()
             if tensor is not None and tensor.grad is not None:
-                slot.grad._assign(slot.grad + tensor.grad if slot.request == "add" else tensor.grad)
-                write_through.pass_on(slot.grad)
-                tensor.grad, slot.is_fresh = None, True
+                slot.take(tensor.grad)
+                tensor.grad = None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 from typing import Any
@@ -36,6 +37,11 @@ def use_np(func: Any) -> Any:
             numpy_mode.is_on = before
 
     return call
+
+
+def np_shape(active: bool = True) -> contextlib.nullcontext[None]:
+    """Shapes with no axes or no elements need no switch here."""
+    return contextlib.nullcontext()
 
 
 def is_np_array() -> bool:

@@ -10,7 +10,6 @@ from hybridize import (
     _marks,
     bool,
     enable_grad,
-    finfo,
     float32,
     float64,
     iinfo,
@@ -45,6 +44,7 @@ from hybridize.compat.paddle._autograd import grad, no_grad
 from hybridize.compat.paddle._creation import *  # noqa: F403
 from hybridize.compat.paddle._devices import *  # noqa: F403
 from hybridize.compat.paddle._files import load, save
+from hybridize.compat.paddle._internals import _C_ops, common_ops_import
 from hybridize.compat.paddle._math import *  # noqa: F403
 from hybridize.compat.paddle._modules import *  # noqa: F403
 from hybridize.compat.paddle._parameters import ParamAttr, create_parameter

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,9 @@ _DIRECT: Table = {
     "randperm": lambda n, dtype="int64": hz.randperm(n, dtype=dtype),
     "bernoulli": lambda x, p=None: hz.bernoulli(x if p is None else hz.full_like(x, p)),
     "rand_like": lambda x, dtype=None: hz.rand(x.type.shape, dtype=dtype or x.dtype),
+    "randint_like": lambda x, low=0, high=None, dtype=None: hz.astype(
+        hz.randint(low, high, x.type.shape), dtype or x.dtype
+    ),
     "randn_like": lambda x, dtype=None: hz.randn(x.type.shape, dtype=dtype or x.dtype),
 }
 define(globals(), _DIRECT, op)
@@ -135,6 +139,16 @@ def set_printoptions(
     given = {"precision": precision, "threshold": threshold, "edgeitems": edgeitems}
     given |= {"max_line_width": linewidth, "suppress_small": sci_mode is False or None}
     PRINTING.update({key: value for key, value in given.items() if value is not None})
+
+
+@dataclasses.dataclass
+class finfo:
+    dtype: Any
+
+    def __post_init__(self) -> None:
+        limits = hz.finfo(self.dtype)
+        vars(self).update(limits._asdict(), tiny=limits.tiny)
+        self.resolution = float(np.finfo(self.dtype).resolution)
 
 
 def seed(seed: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import pickle
 import warnings
@@ -39,6 +40,9 @@ def save(obj: Any, path: Any, protocol: int = 4) -> None:
     stored = _stored(obj)
     if isinstance(obj, dict) and obj and all(isinstance(v, hz.nn.Parameter) for v in obj.values()):
         stored[PROGRAM_NAMES] = {key: getattr(value, "name", key) for key, value in obj.items()}
+    if isinstance(path, io.BytesIO):
+        pickle.dump(stored, path, protocol)
+        return
     with atomic_write(with_folder(path)) as temporary:
         temporary.write_bytes(pickle.dumps(stored, protocol))
 

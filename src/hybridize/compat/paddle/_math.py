@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import hybridize as hz
+from hybridize._array import series
 from hybridize.compat._common import Table, define, defined_in
 from hybridize.compat.paddle._tensor import op, plain
 
@@ -53,11 +55,20 @@ _DIRECT: Table = {
     "mm": lambda input, mat2: input @ mat2,
     "addmm": lambda input, x, y, beta=1.0, alpha=1.0: beta * input + alpha * (x @ y),
     "dot": lambda x, y: hz.vecdot(x, y),
+    "inner": lambda x, y: hz.tensordot(x, y, ([-1], [-1])) if x.ndim and y.ndim else x * y,
+    "vecdot": lambda x, y, axis=-1: hz.vecdot(x, y, axis=axis),
+    "deg2rad": lambda x: x * (math.pi / 180),
+    "rad2deg": lambda x: x * (180 / math.pi),
+    "heaviside": lambda x, y: hz.where(x == 0, y, hz.astype(x > 0, x.dtype)),
+    "lgamma": lambda x: series.wide(series.lgamma)(x),
+    "digamma": lambda x: series.wide(series.digamma)(x),
+    "erfinv": lambda x: series.wide(series.erfinv)(x),
     "einsum": lambda equation, *operands: hz.einsum(equation, *operands),
 }
 define(globals(), _DIRECT, op)
 _ALIASES = """clamp:clip div:divide true_divide:divide mul:multiply sub:subtract eq:equal ne:not_equal
-lt:less_than less:less_than le:less_equal gt:greater_than greater:greater_than ge:greater_equal"""
+lt:less_than less:less_than le:less_equal gt:greater_than greater:greater_than ge:greater_equal
+gammaln:lgamma ger:outer sgn:sign"""
 for _entry in _ALIASES.split():
     _alias, _, _name = _entry.partition(":")
     globals()[_alias] = globals()[_name]

@@ -13,6 +13,9 @@ from hybridize.compat.paddle._tensor import Tensor, op, plain
 from hybridize.static._variable import OPERATORS
 
 _NOT_METHODS = {
+    "broadcast_tensors",
+    "hstack",
+    "vstack",
     "searchsorted",
     "add_n",
     "assign",
@@ -30,7 +33,7 @@ _SAME_WRITING = "bernoulli_ detach_ fill_ normal_ requires_grad_ zero_"
 # Those that Paddle lacks, so that no script of Paddle's can expect another meaning.
 _OURS = """bernoulli clamp_max clamp_min copy cumulative_prod cumulative_sum expand_dims log_softmax
 movedim nelement new_tensor one_hot pad permute_dims positive power relu reshape_as searchsorted
-select to_device unique_all unique_counts unique_inverse unique_values vecdot"""
+select to_device unique_all unique_counts unique_inverse unique_values"""
 _OURS_WRITING = "addcdiv_ addcmul_ relu_"
 _INHERITED = "device dtype is_cuda is_leaf item ndim requires_grad size tolist type"
 _IN_PLACE = """abs acos acosh add addmm asin asinh atan atanh bitwise_and bitwise_not bitwise_or

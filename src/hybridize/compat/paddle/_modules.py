@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from typing import NoReturn
 
 import hybridize as hz
@@ -42,14 +43,14 @@ _functions = {
     for name, function in gathered(module).items()
 }
 _framework = {"ParamAttr": ParamAttr, "in_dynamic_mode": in_dynamic_mode, "core": fluid.core}
+_framework |= {"in_dygraph_mode": in_dynamic_mode, "in_dynamic_or_pir_mode": lambda: True}
 _framework |= gathered(_creation, "get_default_dtype set_default_dtype")
 _parameters = {"EagerParamBase": Parameter, "Parameter": Parameter, "Variable": Tensor}
 
 autograd = namespace(
     "paddle.autograd",
-    **gathered(_autograd, "grad no_grad"),
+    **gathered(_autograd, "PyLayer PyLayerContext backward grad no_grad"),
     **gathered(hz, "enable_grad is_grad_enabled set_grad_enabled"),
-    **lacking("paddle.autograd", "PyLayer"),
 )
 base = namespace(
     "paddle.base",
@@ -60,6 +61,7 @@ device = namespace(
     "paddle.device",
     **gathered(_devices),
     synchronize=lambda device=None: hz.cuda.synchronize(),
+    get_all_custom_device_type=list,
     cuda=namespace(
         "paddle.device.cuda",
         device_count=lambda: hz.cuda.device_count(),
@@ -73,15 +75,35 @@ incubate = namespace(
     nn=namespace("paddle.incubate.nn", **lacking("paddle.incubate.nn", "FusedLinear")),
 )
 linalg = namespace(
-    "paddle.linalg", **gathered(_math, "cross matmul"), **gathered(_statistics, "norm")
+    "paddle.linalg", **gathered(_math, "cross matmul vecdot"), **gathered(_statistics, "norm")
 )
 profiler = namespace(
     "paddle.profiler", RecordEvent=ignored_guard, **lacking("paddle.profiler", "Profiler")
 )
-tensor = namespace("paddle.tensor", Tensor=Tensor, **_functions)
+tensor = namespace(
+    "paddle.tensor",
+    Tensor=Tensor,
+    **_functions,
+    **{
+        part: namespace(f"paddle.tensor.{part}", **_functions)
+        for part in (
+            "creation",
+            "linalg",
+            "logic",
+            "manipulation",
+            "math",
+            "random",
+            "search",
+            "stat",
+        )
+    },
+)
 utils = namespace(
     "paddle.utils",
-    download=namespace("paddle.utils.download", get_weights_path_from_url=_no_download),
+    download=namespace(
+        "paddle.utils.download", get_weights_path_from_url=_no_download, _get_unique_endpoints=set
+    ),
+    try_import=lambda module_name, err_msg=None: importlib.import_module(module_name),
     unique_name=fluid.unique_name,
 )
 version = namespace(

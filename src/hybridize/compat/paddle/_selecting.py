@@ -28,6 +28,15 @@ _DIRECT: Table = {
     ),
     "masked_scatter": lambda x, mask, value: hz.masked_scatter(x, mask, value),
     "scatter_add": lambda x, axis, index, src: hz.scatter_add(x, axis, index, src),
+    "scatter_reduce": lambda x, axis, index, src, reduce, *, include_self=True: hz.scatter_reduce(
+        x, axis, index, src, reduce, include_self=include_self
+    ),
+    "scatter_nd": lambda index, updates, shape: hz.index_put(
+        hz.zeros(scalar.to_shape(shape), dtype=updates.dtype),
+        tuple(hz.unstack(index, -1)),
+        updates,
+        True,
+    ),
     "scatter_nd_add": lambda x, index, updates: hz.index_put(
         x, tuple(hz.unstack(index, -1)), updates, True
     ),
@@ -57,16 +66,29 @@ def gather(x: hz.Tensor, index: Any, axis: Any = None) -> Any:
     return hz.take(x, rows, axis or 0)
 
 
+_REDUCTIONS = {"add": "sum", "mul": "prod", "multiply": "prod"}
+_REDUCTIONS |= {name: name for name in ("mean", "amin", "amax")}
+
+
 @op
 def put_along_axis(
-    arr: hz.Tensor, indices: hz.Tensor, values: Any, axis: Any, reduce: str = "assign"
+    arr: hz.Tensor,
+    indices: hz.Tensor,
+    values: Any,
+    axis: Any,
+    reduce: str = "assign",
+    include_self: bool = True,
+    broadcast: bool = True,
 ) -> Any:
-    only("put_along_axis", "reduce", reduce, "assign", "add")
-    sizes = list(arr.type.shape)
+    only("put_along_axis", "reduce", reduce, "assign", *_REDUCTIONS)
+    sizes = list((arr if broadcast else indices).type.shape)
     sizes[axis] = indices.type.shape[axis]
-    source = hz.broadcast_to(hz.as_tensor(values, arr.dtype), sizes)
-    write = hz.scatter if reduce == "assign" else hz.scatter_add
-    return write(arr, axis, hz.broadcast_to(indices, sizes), source)
+    places, source = hz.broadcast_to(indices, sizes), hz.as_tensor(values, arr.dtype)
+    source = hz.broadcast_to(source, sizes) if broadcast or not source.ndim else source
+    if reduce == "assign":
+        return hz.scatter(arr, axis, places, source)
+    how = _REDUCTIONS[reduce]
+    return hz.scatter_reduce(arr, axis, places, source, how, include_self=include_self)
 
 
 @op

@@ -38,6 +38,10 @@ _DIRECT: Table = {
     "tril": lambda x, diagonal=0: hz.tril(x, diagonal),
     "triu": lambda x, diagonal=0: hz.triu(x, diagonal),
     "chunk": lambda x, chunks, axis=0: list(hz.split(x, chunks, axis)),
+    "hstack": lambda x: hz.hstack(x),
+    "vstack": lambda x: hz.vstack(x),
+    "broadcast_tensors": lambda input: [x.clone() for x in hz.broadcast_arrays(*input)],
+    "is_empty": lambda x: hz.tensor(x.size == 0),
     "unbind": lambda input, axis=0: list(hz.unstack(input, axis)),
     "unstack": lambda x, axis=0: list(hz.unstack(x, axis)),
 }

@@ -6,6 +6,8 @@ import builtins
 from typing import Any
 
 import hybridize as hz
+from hybridize._array.sorting import search_rows
+from hybridize._ops.elementwise import promoted
 from hybridize.compat._common import Table, define, defined_in, listed, only
 from hybridize.compat.paddle._tensor import op
 
@@ -111,9 +113,11 @@ define(globals(), _DIRECT, op)
 
 @op
 def median(x: hz.Tensor, axis: Any = None, keepdim: bool = False, mode: str = "avg") -> Any:
-    """Of an even count, the mean of the two in the middle."""
-    only("median", "mode", mode, "avg")
-    return quantile(x, 0.5, axis, keepdim, "midpoint")
+    """Of an even count, the mean of the two in the middle, or the lower with its position."""
+    only("median", "mode", mode, "avg", "min")
+    if mode == "avg":
+        return quantile(x, 0.5, axis, keepdim, "midpoint")
+    return hz.median(x, axis, keepdim) if axis is None else tuple(hz.median(x, axis, keepdim))
 
 
 @op
@@ -139,8 +143,19 @@ def kthvalue(x: hz.Tensor, k: int, axis: Any = None, keepdim: bool = False) -> A
 def searchsorted(
     sorted_sequence: hz.Tensor, values: hz.Tensor, out_int32: bool = False, right: bool = False
 ) -> Any:
-    places = hz.searchsorted(sorted_sequence, values, side="right" if right else "left")
+    if sorted_sequence.ndim == 1:
+        places = hz.searchsorted(sorted_sequence, values, side="right" if right else "left")
+    else:
+        table, wanted = promoted((sorted_sequence.detach(), values.detach()))
+        places = search_rows(table, wanted, right)
     return hz.astype(places, hz.int32 if out_int32 else hz.int64)
+
+
+@op
+def bucketize(
+    x: hz.Tensor, sorted_sequence: Any, out_int32: bool = False, right: bool = False
+) -> Any:
+    return searchsorted(sorted_sequence, x, out_int32, right)
 
 
 @op

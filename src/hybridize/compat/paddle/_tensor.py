@@ -134,9 +134,12 @@ class Tensor(hz.Tensor):
                 raise
             return self._without_history()
 
-    def __index__(self) -> int:
+    @property
+    def _is_index(self) -> bool:
         """Any integer tensor of one element is an index."""
-        return hz.Tensor.__index__(hz.reshape(plain(self), ()) if self.size == 1 else self)
+        return self.dtype.kind in "iu" and all(
+            n == 1 for n in self.type.shape if isinstance(n, int)
+        )
 
     def __dir__(self) -> list[str]:
         return [name for name in dir(type(self)) if hasattr(type(self), name)]
@@ -224,6 +227,17 @@ def _as_paddle(tensor: hz.Tensor) -> Any:
 # Paddle 3 also takes PyTorch's keywords, but refuses them where the results would differ.
 _SPELLINGS = {"input": "x", "other": "y", "dim": "axis"}
 _NO_SPELLINGS = ("gather", "max", "median", "min", "sort", "split", "unique")
+# These also take its `device` and `requires_grad`.
+_CREATING = """arange eye full full_like linspace ones ones_like rand rand_like randn randn_like
+randperm zeros zeros_like""".split()  # noqa: SIM905
+
+
+def _created(
+    make: Any, *args: Any, device: Any = None, requires_grad: bool = False, **kwargs: Any
+) -> Any:
+    made = make(*args, **kwargs)
+    made = made if device is None else adopted(_placed(made, device))
+    return made.requires_grad_(requires_grad)
 
 
 def op(function: Callable[..., Any], name: str = "", keeps: int = 0) -> Callable[..., Any]:
@@ -235,6 +249,8 @@ def op(function: Callable[..., Any], name: str = "", keeps: int = 0) -> Callable
     parameters = inspect.signature(function).parameters
     is_open = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
     first = next(iter(parameters), "")
+    most = sum(p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters.values())
+    has_rest = any(p.kind is p.VAR_POSITIONAL for p in parameters.values())
     spellings = {
         theirs: ours
         for theirs, ours in _SPELLINGS.items()
@@ -258,9 +274,13 @@ def op(function: Callable[..., Any], name: str = "", keeps: int = 0) -> Callable
     @trusted
     def call(*args: Any, **kwargs: Any) -> Any:
         label = kwargs.pop("name", None)
+        if len(args) == most + 1 and args[-1] is None and not has_rest:  # `name`, by position
+            args = args[:-1]
         for key in list(kwargs):
             if key in spellings and spellings[key] not in kwargs:
                 kwargs[spellings[key]] = kwargs.pop(key)
+            elif key in ("device", "requires_grad") and name in _CREATING:
+                return _created(call, *args, name=label, **kwargs)
             elif not is_open and key not in parameters:
                 raise unknown_argument(name, key, parameters)
         if mode.trace is None and _is_imperative(args, kwargs):

@@ -9,7 +9,7 @@ from typing import Any
 import hybridize as hz
 from hybridize._errors import UnsupportedError
 from hybridize.compat._common import only, publish
-from hybridize.compat._namespaces import lacking, namespace
+from hybridize.compat._namespaces import ignored, lacking, namespace
 from hybridize.compat.paddle.nn._layer import Layer
 
 ReduceOp = enum.Enum("ReduceOp", "SUM MAX MIN PROD AVG")
@@ -88,8 +88,28 @@ class DataParallel(Layer):
         return self._layers._load(given)
 
 
+def _recompute(
+    function: Any,
+    *args: Any,
+    preserve_rng_state: bool = True,
+    use_reentrant: bool = True,
+    **kwargs: Any,
+) -> Any:
+    """The result and the gradients are the same. No memory is saved."""
+    return function(*args, **kwargs)
+
+
+__path__: list[str] = []  # so that `fleet` can be imported from below it
 fleet = namespace(
     "paddle.distributed.fleet",
+    utils=namespace(
+        "paddle.distributed.fleet.utils",
+        recompute=_recompute,
+        hybrid_parallel_util=namespace(
+            "paddle.distributed.fleet.utils.hybrid_parallel_util",
+            fused_allreduce_gradients=ignored,
+        ),
+    ),
     **lacking(
         "paddle.distributed.fleet",
         "DistributedStrategy distributed_model distributed_optimizer init",

@@ -24,7 +24,14 @@ def accuracy(input: hz.Tensor, label: hz.Tensor, k: int = 1) -> Any:
     return hz.mean(hz.sum(plain(_hits(input, label, k)), -1))
 
 
-class Accuracy:
+class Metric:
+    """Define `reset`, `update`, `accumulate` and `name`."""
+
+    def compute(self, *args: Any) -> Any:
+        return args
+
+
+class Accuracy(Metric):
     def __init__(self, topk: Any = (1,), name: str | None = None) -> None:
         self.topk, self._name = topk, name or "acc"
         self.reset()

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import hybridize as hz
-from hybridize._errors import ArgumentError, DTypeError, UnsupportedError
+from hybridize._errors import ArgumentError, CaptureError, DTypeError, UnsupportedError
 from hybridize._ops import write_through
 from hybridize._trees import leaves
 from hybridize.compat._common import (
@@ -24,6 +24,7 @@ from hybridize.compat.mxnet._recording import flags, gradient_mode, is_capturing
 from hybridize.compat.mxnet.gluon._exporting import BlockModule, call_types, write_symbol
 from hybridize.compat.mxnet.gluon._naming import NameScope
 from hybridize.compat.mxnet.gluon._summary import print_summary
+from hybridize.compat.mxnet.gluon._tracing import Traced, trace
 from hybridize.compat.mxnet.gluon.parameter import (
     Parameter,
     ParameterDict,
@@ -213,6 +214,8 @@ class Block:
             if not any(name in own for name in saved):
                 saved = {self.prefix + name: value for name, value in saved.items()}
         _load(own, saved, filename, allow_missing, ignore_extra, saved_dtype)
+        for parameter in own.values():
+            parameter.reset_ctx(ctx)
 
     load_params = load_parameters
 
@@ -260,6 +263,7 @@ class _Graphs:
     def __init__(self, precision: str | None = None) -> None:
         self.precision = precision  # None while the block is imperative
         self.function: Any = None
+        self.traced: Traced | None = None
         self.last_call: Any = None
         self.parameters: list[Parameter] = []
 
@@ -277,7 +281,11 @@ class HybridBlock(Block):
     def hybridize(self, active: bool = True, **options: Any) -> None:
         super().hybridize(active, **options)
         self._graphs.precision = options.get("precision", "float32") if active else None
-        self._graphs.function = None
+        self._clear_cached_op()
+
+    def _clear_cached_op(self) -> None:
+        """Libraries call this after they change a setting."""
+        self._graphs.function = self._graphs.traced = None
 
     @property
     def captures(self) -> int:
@@ -286,7 +294,7 @@ class HybridBlock(Block):
 
     def _dispatch(self, args: Any, kwargs: Any) -> Any:
         if is_capturing():
-            return self.forward(*args, **kwargs)
+            return (self._graphs.traced or self.forward)(*args, **kwargs)
         on_symbols, state = has_symbols(args), flags()
         before, state.on_arrays = state.on_arrays, not on_symbols
         try:
@@ -306,6 +314,15 @@ class HybridBlock(Block):
                 # A capture would have to start again for each parameter that it created.
                 with switched(finding_shapes=True):
                     return self.forward(*args, **kwargs)
+        try:
+            return self._run_graph(args, kwargs)
+        except CaptureError as refusal:
+            graphs.traced = trace(self, args, kwargs, refusal)
+        graphs.function = hz.to_static(graphs.traced.__call__, precision=graphs.precision)
+        return self._run_graph(args, kwargs)
+
+    def _run_graph(self, args: Any, kwargs: Any) -> Any:
+        graphs = self._graphs
         with gradient_mode():
             if not write_through.has_views():
                 return graphs.function(*args, **kwargs)
@@ -352,7 +369,7 @@ class SymbolBlock(HybridBlock):
         self._symbol = symbol.Group(listed(outputs))
         self._inputs = self._symbol._input_names(symbol.Group(listed(inputs)).list_outputs())
         statistics = self._symbol.list_auxiliary_states()
-        for name in self._symbol.list_inputs():
+        for name in [*self._symbol.list_arguments(), *statistics]:
             if name not in self._inputs:
                 self._reg_params[name] = self.params.get(
                     name, allow_deferred_init=True, differentiable=name not in statistics

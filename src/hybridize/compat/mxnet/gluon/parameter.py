@@ -13,7 +13,7 @@ from hybridize._formats.mxnet.params import bare
 from hybridize._ops import write_through
 from hybridize._ops.mode import eagerly, no_grad
 from hybridize._ops.tensor import array_of, wrap
-from hybridize.compat._common import only, publish
+from hybridize.compat._common import listed, only, publish
 from hybridize.compat.mxnet import _recording, autograd, context, initializer, symbol
 from hybridize.compat.mxnet import ndarray as nd
 from hybridize.compat.mxnet._array import NDArray
@@ -48,6 +48,7 @@ class Parameter(Deferred):
         self._may_defer, self._differentiable = allow_deferred_init, differentiable
         self._array: NDArray | None = None
         self._pending: Any = None  # the initialiser that waits for the shape
+        self._contexts = [context.cpu()]
         self.grad_req = grad_req
 
     def __repr__(self) -> str:
@@ -79,6 +80,7 @@ class Parameter(Deferred):
         self._grad_req = request if self._differentiable else "null"
         if self._array is not None:
             self._array.attach_grad(self._grad_req)
+            self.reset_ctx(None)
 
     def _is_sized(self) -> bool:
         return self._shape is not None and min(self._shape) > 0
@@ -86,6 +88,7 @@ class Parameter(Deferred):
     def _adopt(self, array: NDArray) -> None:
         self._array, self._pending = handed_out(array), None
         array.attach_grad(self._grad_req if array.tensor.dtype.kind == "f" else "null")
+        self.reset_ctx(None)
 
     def initialize(
         self,
@@ -98,6 +101,7 @@ class Parameter(Deferred):
         context._require_cpu(ctx)
         if self._array is not None and not force_reinit:
             return
+        self.reset_ctx(ctx)
         choices = (init, self.init, default_init, "uniform")
         self._pending = initializer.create(next(item for item in choices if item is not None))
         if self._is_sized():
@@ -171,10 +175,13 @@ class Parameter(Deferred):
         return [self.grad()]
 
     def list_ctx(self) -> list[context.Context]:
-        return [context.cpu()]
+        return list(self._contexts)
 
     def reset_ctx(self, ctx: Any) -> None:
         context._require_cpu(ctx)
+        self._contexts = list(dict.fromkeys(listed(ctx or self._contexts)))
+        if self._array is not None and (slot := _recording.slot_of(self._array.tensor)):
+            slot.copies = len(self._contexts)
 
     def zero_grad(self) -> None:
         if self._array is not None and (slot := _recording.slot_of(self._array.tensor)):
@@ -288,10 +295,12 @@ class ParameterDict(dict[str, Parameter]):
             parameter.zero_grad()
 
     def reset_ctx(self, ctx: Any) -> None:
-        context._require_cpu(ctx)
+        for parameter in self.values():
+            parameter.reset_ctx(ctx)
 
     def list_ctx(self) -> list[context.Context]:
-        return [context.cpu()]
+        found = [ctx for parameter in self.values() for ctx in parameter.list_ctx()]
+        return list(dict.fromkeys(found or [context.cpu()]))
 
     def setattr(self, name: str, value: Any) -> None:
         for parameter in self.values():
@@ -327,6 +336,7 @@ class ParameterDict(dict[str, Parameter]):
         saved = {bare(name): value for name, value in param_dict.items()}
         saved_dtype = _keeps_dtype(cast_dtype, dtype_source)
         _load(self, saved, filename or "The dictionary", allow_missing, ignore_extra, saved_dtype)
+        self.reset_ctx(ctx)
 
 
 __getattr__, __dir__ = publish(globals())

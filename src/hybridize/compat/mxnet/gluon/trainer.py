@@ -52,7 +52,7 @@ class Trainer:
             if parameter.grad_req == "null" or (ignore_stale_grad and parameter._array is None):
                 continue
             slot = _recording.slot_of(parameter.data().tensor)
-            if slot is not None and slot.is_fresh:
+            if slot is not None and slot.passes:
                 due.append((index, slot))
             elif slot is not None and not ignore_stale_grad:
                 raise GradientError(
@@ -76,7 +76,7 @@ class Trainer:
                 rates = lr * parameter.lr_mult, optimizer.wd * parameter.wd_mult
                 optimizer._update(weight, slot.grad * scale, self._states[index], *rates)
                 write_through.pass_on(weight)
-                slot.is_fresh = False
+                slot.passes = 0
 
     update = step
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
+import os
 import urllib.request
 import warnings
 from http.client import HTTPException
@@ -17,6 +18,8 @@ from hybridize.compat.mxnet import ndarray as nd
 from hybridize.compat.mxnet._array import NDArray
 from hybridize.compat.mxnet.context import _require_cpu
 from hybridize.compat.mxnet.numpy._array import handed_out
+
+_STORE = "https://apache-mxnet.s3-accelerate.dualstack.amazonaws.com"
 
 
 def split_data(
@@ -48,6 +51,11 @@ def clip_global_norm(arrays: list[NDArray], max_norm: float, check_isfinite: boo
         for array in arrays:
             array *= max_norm / (norm + 1e-8)
     return norm if check_isfinite else nd.array([norm])
+
+
+def _stored_at(path: str) -> str:
+    """The address of one of Gluon's datasets or models."""
+    return f"{os.environ.get('MXNET_GLUON_REPO', _STORE).rstrip('/')}/gluon/{path}"
 
 
 def check_sha1(filename: Any, sha1_hash: str) -> bool:

@@ -12,7 +12,7 @@ from hybridize._errors import ArgumentError, ShapeError
 from hybridize.compat._common import check_arguments, listed, module_hooks
 from hybridize.compat.mxnet import _operators, autograd
 from hybridize.compat.mxnet._array import NDArray, function_for, unwrap
-from hybridize.compat.mxnet._recording import gradient_mode
+from hybridize.compat.mxnet._recording import flags, gradient_mode, is_capturing
 
 __all__ = ["cond", "foreach", "isfinite", "isinf", "isnan", "while_loop"]
 
@@ -86,7 +86,9 @@ def while_loop(
         state, count = listed(new), count + 1
         if sample is not None:
             rows.append(output)
-    outputs = [] if sample is None else _padded(_columns(rows, sample), max_iterations)
+    # Outside a hybrid block, MXNet gives no outputs for no steps.
+    is_empty = sample is None or (not is_capturing() and not flags().on_arrays and count == 0)
+    outputs = [] if is_empty else _padded(_columns(rows, sample), max_iterations)
     return outputs, state[0] if is_bare else state
 
 

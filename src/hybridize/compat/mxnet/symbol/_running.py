@@ -13,6 +13,7 @@ from hybridize._formats.mxnet.ops import OPERATORS
 from hybridize._formats.mxnet.params import DTYPES
 from hybridize._formats.mxnet.symbol import SymbolGraph, SymbolNode
 from hybridize._formats.operators import table
+from hybridize._formats.operators.values import integers
 from hybridize._ir import TensorType, dtypes
 from hybridize._ops import Tensor
 from hybridize._ops.mode import eagerly
@@ -41,6 +42,16 @@ class Stepping(SymbolInterpreter):
         if node.op in OPERATORS:
             return unwrap(invoke(node.op, *wrap(inputs), **node.attributes))
         return super()._apply(node, unwrap(inputs))
+
+    def _foreach(self, node: SymbolNode, inputs: list[Any]) -> list[Tensor]:
+        if any(isinstance(x, Deferred) for x in inputs):  # one step gives them their shapes
+            roles = [node.attributes[f"{role}_locs"] for role in ("in_data", "in_state", "remain")]
+            count = len(integers(roles[0]))
+            places = [place for role in roles for place in integers(role)]
+            given = dict(zip(places, [x[0] for x in inputs[:count]] + inputs[count:], strict=True))
+            self._call(node.subgraphs[0], [given[place] for place in sorted(given)])
+            inputs = [x.data().tensor if isinstance(x, Deferred) else x for x in inputs]
+        return super()._foreach(node, inputs)
 
 
 def run(interpreter: SymbolInterpreter, graph: SymbolGraph, values: Mapping[str, Any]) -> list[Any]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import hybridize as hz
 from hybridize.compat._common import Table, define, defined_in, listed, only
+from hybridize.compat.paddle._shaping import assign
 from hybridize.compat.paddle._tensor import op
 from hybridize.nn import functional as F
 
@@ -20,7 +21,6 @@ def _fixed(function: Any) -> Any:
 _SAME = "relu relu6 sigmoid tanh mish hardswish softsign tanhshrink selu"
 for _name in _SAME.split():
     globals()[_name] = op(_fixed(getattr(F, _name)), _name)
-silu, swish = (op(_fixed(F.silu), name) for name in ("silu", "swish"))
 log_sigmoid = op(_fixed(F.logsigmoid), "log_sigmoid")
 
 
@@ -28,6 +28,10 @@ log_sigmoid = op(_fixed(F.logsigmoid), "log_sigmoid")
 _DIRECT: Table = {
     "leaky_relu": lambda x, negative_slope=0.01: F.leaky_relu(x, negative_slope),
     "prelu": lambda x, weight: F.prelu(x, weight),
+    "thresholded_relu": lambda x, threshold=1.0, value=0.0: F.threshold(x, threshold, value),
+    "maxout": lambda x, groups, axis=1: hz.max(
+        hz.unflatten(x, axis, (-1, groups)), axis % x.ndim + 1
+    ),
     "elu": lambda x, alpha=1.0: F.elu(x, alpha),
     "celu": lambda x, alpha=1.0: F.celu(x, alpha),
     "glu": lambda x, axis=-1: F.glu(x, axis),
@@ -40,9 +44,22 @@ _DIRECT: Table = {
     "log_softmax": lambda x, axis=-1, dtype=None: F.log_softmax(x, axis, dtype=dtype),
     "one_hot": lambda x, num_classes: hz.one_hot(x, num_classes, dtype=hz.float32),
     "normalize": lambda x, p=2, axis=1, epsilon=1e-12: F.normalize(x, p, axis, epsilon),
+    "pairwise_distance": lambda x, y, p=2.0, epsilon=1e-6, keepdim=False: hz.linalg.vector_norm(
+        x - y + epsilon, axis=-1, keepdims=keepdim, ord=p
+    ),
     "cosine_similarity": lambda x1, x2, axis=1, eps=1e-8: F.cosine_similarity(x1, x2, axis, eps),
 }
 define(globals(), _DIRECT, op)
+
+
+_silu = op(_fixed(F.silu), "silu")
+
+
+def silu(x: Any, inplace: bool = False, name: str | None = None) -> Any:
+    return assign(_silu(x), x) if inplace else _silu(x, name=name)
+
+
+swish = silu
 
 
 @op
@@ -99,6 +116,13 @@ def dropout2d(
     x: hz.Tensor, p: float = 0.5, training: bool = True, data_format: str = "NCHW"
 ) -> Any:
     return dropout(x, p, [0, data_format.index("C")], training)
+
+
+@op
+def dropout3d(
+    x: hz.Tensor, p: float = 0.5, training: bool = True, data_format: str = "NCDHW"
+) -> Any:
+    return dropout2d(x, p, training, data_format)
 
 
 @op

@@ -12,6 +12,16 @@ from hybridize.compat.paddle.nn._stateless import Dropout  # type: ignore[attr-d
 from hybridize.compat.paddle.nn._weighted import LayerNorm, Linear, activate
 
 
+def _convert_attention_mask(attn_mask: Any, dtype: Any) -> Any:
+    if attn_mask is None:
+        return None
+    return (
+        attn_mask.astype(dtype)
+        if attn_mask.dtype.kind == "f"
+        else (attn_mask.astype(dtype) - 1.0) * 1e9
+    )
+
+
 class MultiHeadAttention(Layer):
     """A boolean or integer mask is true where attention is allowed; a float one is added."""
 
@@ -39,8 +49,7 @@ class MultiHeadAttention(Layer):
         q = self.q_proj(query).reshape(heads)
         k = self.k_proj(query if key is None else key).reshape(heads)
         v = self.v_proj(query if value is None else value).reshape(heads)
-        if attn_mask is not None and attn_mask.dtype.kind != "f":
-            attn_mask = (attn_mask.astype(q.dtype) - 1.0) * 1e9
+        attn_mask = _convert_attention_mask(attn_mask, q.dtype)
         y = F.scaled_dot_product_attention(q, k, v, attn_mask, self.dropout, False, self.training)
         return self.out_proj(y.reshape([0, 0, self.embed_dim]))
 

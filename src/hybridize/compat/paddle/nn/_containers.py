@@ -90,6 +90,15 @@ class LayerDict(Layer):
     def __delitem__(self, key: Any) -> None:
         del vars(self)[key]
 
+    def pop(self, key: Any) -> Any:
+        layer = self[key]
+        del self[key]
+        return layer
+
+    def clear(self) -> None:
+        for key in list(self):
+            del self[key]
+
     def __contains__(self, key: Any) -> bool:
         return key in self._sub_layers
 

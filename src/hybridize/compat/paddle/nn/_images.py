@@ -26,6 +26,14 @@ def pixel_unshuffle(x: hz.Tensor, downscale_factor: int, data_format: str = "NCH
 
 
 @op
+def channel_shuffle(x: hz.Tensor, groups: int, data_format: str = "NCHW") -> Any:
+    def shuffled(x: Any) -> Any:
+        return hz.flatten(hz.swapaxes(hz.unflatten(x, 1, (groups, -1)), 1, 2), 1, 2).clone()
+
+    return channels_first(shuffled, x, data_format)
+
+
+@op
 def grid_sample(
     x: hz.Tensor,
     grid: hz.Tensor,

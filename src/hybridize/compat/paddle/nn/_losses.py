@@ -100,6 +100,11 @@ def square_error_cost(input: hz.Tensor, label: hz.Tensor) -> Any:
 
 
 @op
+def log_loss(input: hz.Tensor, label: hz.Tensor, epsilon: float = 0.0001) -> Any:
+    return -label * hz.log(input + epsilon) - (1 - label) * hz.log(1 - input + epsilon)
+
+
+@op
 def mse_loss(input: hz.Tensor, label: hz.Tensor, reduction: str = "mean") -> Any:
     return _reduced(hz.square(input - label), reduction)
 
@@ -134,6 +139,22 @@ def binary_cross_entropy_with_logits(
     return F.binary_cross_entropy_with_logits(
         logit, label, weight, reduction=reduction, pos_weight=pos_weight
     )
+
+
+@op
+def sigmoid_focal_loss(
+    logit: hz.Tensor,
+    label: hz.Tensor,
+    normalizer: Any = None,
+    alpha: float = 0.25,
+    gamma: float = 2.0,
+    reduction: str = "sum",
+) -> Any:
+    losses = F.binary_cross_entropy_with_logits(logit, label, reduction="none")
+    chance = hz.sigmoid(logit)
+    miss = chance + label - 2 * chance * label
+    losses = losses * (alpha * label + (1 - alpha) * (1 - label)) * miss**gamma
+    return _reduced(losses if normalizer is None else losses / normalizer, reduction)
 
 
 @op

@@ -59,13 +59,15 @@ class _Loss(_Function):
 
 def _layer(name: Any, function: Any, base: Any) -> Any:
     parameters = list(inspect.signature(function).parameters.values())[2 if base is _Loss else 1 :]
-    settings = [p.replace(annotation=p.empty) for p in parameters if p.name != "training"]
+    settings = [
+        p.replace(annotation=p.empty) for p in parameters if p.name not in ("training", "name")
+    ]
     members = {
         "__doc__": f"`{function.__name__}` as a layer.",
         "__module__": __name__,
         "_signature": inspect.Signature(settings),
         "_function": staticmethod(function),
-        "_trains": len(settings) < len(parameters),
+        "_trains": any(p.name == "training" for p in parameters),
     }
     return type(name, (base,), members)
 
@@ -74,7 +76,8 @@ _LAYERS = """ReLU ReLU6 Sigmoid Tanh Silu Swish Mish Hardswish Hardsigmoid Hardt
 Softshrink Softsign Softplus Tanhshrink SELU ELU CELU GELU GLU LeakyReLU LogSigmoid Softmax
 LogSoftmax Dropout Dropout2D MaxPool1D MaxPool2D AvgPool1D AvgPool2D AdaptiveAvgPool1D
 AdaptiveAvgPool2D AdaptiveMaxPool1D AdaptiveMaxPool2D LocalResponseNorm PixelShuffle Upsample
-PixelUnshuffle Unfold"""
+PixelUnshuffle Unfold Dropout3D MaxPool3D AvgPool3D AdaptiveAvgPool3D ChannelShuffle Maxout
+ThresholdedReLU"""
 _LOSSES = {
     "CrossEntropyLoss": F.cross_entropy,
     "NLLLoss": F.nll_loss,
@@ -84,6 +87,8 @@ _LOSSES = {
     "BCELoss": F.binary_cross_entropy,
     "BCEWithLogitsLoss": F.binary_cross_entropy_with_logits,
     "KLDivLoss": F.kl_div,
+    "CosineSimilarity": F.cosine_similarity,
+    "PairwiseDistance": F.pairwise_distance,
 }
 _functions = {name.replace("_", ""): getattr(F, name) for name in F.__all__}
 for _name in _LAYERS.split():
@@ -109,19 +114,55 @@ class Flatten(Layer):
 
 
 class Pad2D(Layer):
+    _layout = "NCHW"
+
     def __init__(
         self,
         padding: Any,
         mode: str = "constant",
         value: float = 0.0,
-        data_format: str = "NCHW",
+        data_format: str | None = None,
         name: str | None = None,
     ) -> None:
-        widths = [padding] * 4 if isinstance(padding, int) else padding
-        self._settings = (widths, mode, value, data_format)
+        widths = [padding] * 2 * (len(self._layout) - 2) if isinstance(padding, int) else padding
+        self._settings = (widths, mode, value, data_format or self._layout)
 
     def forward(self, x: Any) -> Any:
         return F.pad(x, *self._settings)
+
+
+class Pad1D(Pad2D):
+    _layout = "NCL"
+
+
+class Pad3D(Pad2D):
+    _layout = "NCDHW"
+
+
+class ZeroPad2D(Pad2D):
+    def __init__(self, padding: Any, data_format: str = "NCHW", name: str | None = None) -> None:
+        super().__init__(padding, data_format=data_format)
+
+
+class UpsamplingNearest2D(Layer):
+    _mode = "nearest"
+
+    def __init__(
+        self,
+        size: Any = None,
+        scale_factor: Any = None,
+        data_format: str = "NCHW",
+        name: Any = None,
+    ) -> None:
+        self.size, self.scale_factor, self.data_format = size, scale_factor, data_format
+
+    def forward(self, x: Any) -> Any:
+        settings = (self.size, self.scale_factor, self._mode, self._mode == "bilinear")
+        return F.interpolate(x, *settings, data_format=self.data_format)
+
+
+class UpsamplingBilinear2D(UpsamplingNearest2D):
+    _mode = "bilinear"
 
 
 offer(globals())

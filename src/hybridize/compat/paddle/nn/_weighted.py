@@ -91,7 +91,7 @@ class _Convolution(Layer):
             )
         self._in_channels, self._out_channels, self._groups = inputs, outputs, groups
         self._kernel_size = list(integers("kernel_size", kernel_size, self._count))
-        self._data_format = data_format or ("NCL", "NCHW")[self._count - 1]
+        self._data_format = data_format or ("NCL", "NCHW", "NCDHW")[self._count - 1]
 
     def extra_repr(self) -> str:
         return f"{self._in_channels}, {self._out_channels}, kernel_size={self._kernel_size}"
@@ -129,13 +129,17 @@ class Conv2D(_Convolution):
     def forward(self, x: Any) -> Any:
         if self._border is not None:
             x = F.pad(x, self._border, self._padding_mode, data_format=self._data_format)
-        convolve = F.conv2d if self._count == 2 else F.conv1d
+        convolve = getattr(F, f"conv{self._count}d")
         settings = (self._stride, self._padding, self._dilation, self._groups, self._data_format)
         return convolve(x, self.weight, self.bias, *settings)
 
 
 class Conv1D(Conv2D):
     _count = 1
+
+
+class Conv3D(Conv2D):
+    _count = 3
 
 
 class Conv2DTranspose(_Convolution):
@@ -240,6 +244,14 @@ class BatchNorm1D(BatchNorm2D):
 
 class BatchNorm3D(BatchNorm2D):
     pass
+
+
+class SyncBatchNorm(BatchNorm2D):
+    """There is one process, so it is batch norm."""
+
+    @classmethod
+    def convert_sync_batchnorm(cls, layer: Any) -> Any:
+        return layer
 
 
 class BatchNorm(BatchNorm2D):

@@ -61,7 +61,8 @@ def _convolution(count: int, layout: str) -> Any:
     return convolve
 
 
-define(globals(), {"conv1d": _convolution(1, "NCL"), "conv2d": _convolution(2, "NCHW")}, op)
+_LAYOUTS = {1: "NCL", 2: "NCHW", 3: "NCDHW"}
+define(globals(), {f"conv{n}d": _convolution(n, layout) for n, layout in _LAYOUTS.items()}, op)
 
 
 @op
@@ -147,21 +148,26 @@ def max_pool1d(
     return _with_mask(*window) if return_mask else _pool(*window, "NCL")
 
 
-@op
-def max_pool2d(
-    x: hz.Tensor,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
-    return_mask: bool = False,
-    ceil_mode: bool = False,
-    data_format: str = "NCHW",
-) -> Any:
-    window = (2, x, kernel_size, stride, padding, ceil_mode)
-    if not return_mask:
-        return _pool(*window, data_format)
-    only("max_pool2d with a mask", "data_format", data_format, "NCHW")
-    return _with_mask(*window)
+def _max_pool(count: int) -> Any:
+    def pool(
+        x: hz.Tensor,
+        kernel_size: Any,
+        stride: Any = None,
+        padding: Any = 0,
+        return_mask: bool = False,
+        ceil_mode: bool = False,
+        data_format: str = _LAYOUTS[count],
+    ) -> Any:
+        window = (count, x, kernel_size, stride, padding, ceil_mode)
+        if not return_mask:
+            return _pool(*window, data_format)
+        only("pooling with a mask", "data_format", data_format, _LAYOUTS[count])
+        return _with_mask(*window)
+
+    return pool
+
+
+define(globals(), {f"max_pool{count}d": _max_pool(count) for count in (2, 3)}, op)
 
 
 @op
@@ -177,23 +183,28 @@ def avg_pool1d(
     return _pool(*window, pooling_type="avg", exclusive=exclusive)
 
 
-@op
-def avg_pool2d(
-    x: hz.Tensor,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
-    ceil_mode: bool = False,
-    exclusive: bool = True,
-    divisor_override: Any = None,
-    data_format: str = "NCHW",
-) -> Any:
-    window = (2, x, kernel_size, stride, padding, ceil_mode, data_format)
-    mean = _pool(*window, pooling_type="avg", exclusive=exclusive)
-    if divisor_override is None:
-        return mean
-    # Paddle scales the mean, even that of a window which covers padding.
-    return mean * (math.prod(integers("kernel_size", kernel_size, 2)) / divisor_override)
+def _avg_pool(count: int) -> Any:
+    def pool(
+        x: hz.Tensor,
+        kernel_size: Any,
+        stride: Any = None,
+        padding: Any = 0,
+        ceil_mode: bool = False,
+        exclusive: bool = True,
+        divisor_override: Any = None,
+        data_format: str = _LAYOUTS[count],
+    ) -> Any:
+        window = (count, x, kernel_size, stride, padding, ceil_mode, data_format)
+        mean = _pool(*window, pooling_type="avg", exclusive=exclusive)
+        if divisor_override is None:
+            return mean
+        # Paddle scales the mean, even that of a window which covers padding.
+        return mean * (math.prod(integers("kernel_size", kernel_size, count)) / divisor_override)
+
+    return pool
+
+
+define(globals(), {f"avg_pool{count}d": _avg_pool(count) for count in (2, 3)}, op)
 
 
 @op
@@ -204,6 +215,11 @@ def adaptive_avg_pool1d(x: hz.Tensor, output_size: Any) -> Any:
 @op
 def adaptive_avg_pool2d(x: hz.Tensor, output_size: Any, data_format: str = "NCHW") -> Any:
     return channels_first(lambda x: F.adaptive_avg_pool2d(x, output_size), x, data_format)
+
+
+@op
+def adaptive_avg_pool3d(x: hz.Tensor, output_size: Any, data_format: str = "NCDHW") -> Any:
+    return channels_first(lambda x: F.adaptive_avg_pool3d(x, output_size), x, data_format)
 
 
 @op

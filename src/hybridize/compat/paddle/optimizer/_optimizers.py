@@ -21,6 +21,7 @@ from hybridize.optim._algorithms import _inputs, _RuleOptimizer
 from hybridize.optim._rules import RMSpropRule, Rule
 
 _GROUP_KEYS = ("params", "learning_rate", "weight_decay")
+_BETAS = ("beta1", "beta2")
 
 
 @trusted
@@ -70,11 +71,14 @@ class Optimizer:
 
     def _take(self, items: Any) -> None:
         """Parameters that share a rate and a decay share one of our groups."""
-        groups: dict[tuple[float, float], list[Any]] = {}
+        groups: dict[tuple[float, float, Any], list[Any]] = {}
+        betas = self._settings.get("betas", ())
+        known = (*_GROUP_KEYS, *_BETAS[: len(betas)])
         self._parameter_list, self._l1, self._clipped = [], [], []
         for given in items if items and isinstance(items[0], dict) else [{"params": items}]:
-            for key in set(given) - set(_GROUP_KEYS):
-                raise unknown_argument("parameter group", key, _GROUP_KEYS)
+            for key in set(given) - set(known):
+                raise unknown_argument("parameter group", key, known)
+            own = tuple(map(given.get, _BETAS, betas))
             parameters = list(dict.fromkeys(given["params"]))
             self._parameter_list += parameters
             self._clipped.append(parameters)
@@ -85,10 +89,11 @@ class Optimizer:
                     self._l1.append((parameter, decay._coeff))
                     decay = 0.0
                 decay = decay._coeff if isinstance(decay, L2Decay) else float(decay or 0)
-                groups.setdefault((given.get("learning_rate", scale), decay), []).append(parameter)
+                settings = (given.get("learning_rate", scale), decay, own)
+                groups.setdefault(settings, []).append(parameter)
         listed = [
-            {"params": p, "scale": scale, "weight_decay": decay}
-            for (scale, decay), p in groups.items()
+            {"params": p, "scale": scale, "weight_decay": decay} | ({"betas": own} if own else {})
+            for (scale, decay, own), p in groups.items()
         ]
         self._inner = self._kind(listed, **self._settings)
         self._set_rate(self.get_lr())

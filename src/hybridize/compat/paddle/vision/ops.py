@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import hybridize as hz
-from hybridize._formats.paddle.ops import detection, images
+from hybridize._formats.operators.boxes import to_centres
+from hybridize._formats.paddle.ops import detection, images, proposals
 from hybridize.compat._common import listed, only, publish
 from hybridize.compat._namespaces import lacking
 from hybridize.compat.paddle import nn
@@ -137,7 +138,15 @@ def box_coder(
     box_normalized: bool = True,
     axis: int = 0,
 ) -> Any:
-    only("box_coder", "code_type", code_type, "decode_center_size")
+    only("box_coder", "code_type", code_type, "decode_center_size", "encode_center_size")
+    if code_type == "encode_center_size":
+        pixel = 0 if box_normalized else 1
+        centre, extent = to_centres(prior_box, pixel)
+        target, size = to_centres(target_box[:, None], pixel)
+        offsets = hz.concat(
+            [(target - pixel / 2 - centre) / extent, hz.log(abs(size / extent))], -1
+        )
+        return offsets if prior_box_var is None else offsets / prior_box_var
     is_list = isinstance(prior_box_var, list | tuple)
     return detection.box_coder(
         prior_box,
@@ -200,6 +209,41 @@ def matrix_nms(
 
 
 @op
+def generate_proposals(
+    scores: Any,
+    bbox_deltas: Any,
+    img_size: Any,
+    anchors: Any,
+    variances: Any,
+    pre_nms_top_n: int = 6000,
+    post_nms_top_n: int = 1000,
+    nms_thresh: float = 0.5,
+    min_size: float = 0.1,
+    eta: float = 1.0,
+    pixel_offset: bool = False,
+    return_rois_num: bool = False,
+) -> Any:
+    limits = (pre_nms_top_n, post_nms_top_n, nms_thresh, min_size, eta, int(pixel_offset))
+    return proposals.generate_proposals(scores, bbox_deltas, img_size, anchors, variances, *limits)
+
+
+@op
+def distribute_fpn_proposals(
+    fpn_rois: Any,
+    min_level: int,
+    max_level: int,
+    refer_level: int,
+    refer_scale: int,
+    pixel_offset: bool = False,
+    rois_num: Any = None,
+) -> Any:
+    levels = range(min_level, max_level + 1)
+    return proposals.distribute_fpn_proposals(
+        fpn_rois, rois_num, levels, refer_level, refer_scale, int(pixel_offset)
+    )
+
+
+@op
 def deform_conv2d(
     x: Any,
     offset: Any,
@@ -245,7 +289,7 @@ class DeformConv2D(nn.Conv2D):
         return deform_conv2d(x, offset, self.weight, self.bias, *window, *groups, mask)
 
 
-_LACKING = "distribute_fpn_proposals generate_proposals yolo_loss"
+_LACKING = "yolo_loss"
 globals().update(lacking("paddle.vision.ops", _LACKING))
 
 __getattr__, __dir__ = publish(globals(), also=_LACKING)

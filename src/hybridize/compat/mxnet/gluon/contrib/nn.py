@@ -36,7 +36,8 @@ class SyncBatchNorm(BatchNorm):
     def __init__(
         self, in_channels: int = 0, num_devices: int | None = None, *args: Any, **kwargs: Any
     ) -> None:
-        super().__init__(1, *args, **kwargs | {"in_channels": in_channels})
+        kwargs["in_channels"] = in_channels
+        super().__init__(1, *args, **kwargs)
 
 
 class PixelShuffle2D(HybridBlock):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gzip
 import math
-import os
 import struct
 import tarfile
 from pathlib import Path
@@ -18,10 +17,8 @@ from hybridize.compat._common import offer
 from hybridize.compat.mxnet import base
 from hybridize.compat.mxnet import ndarray as nd
 from hybridize.compat.mxnet.gluon.data._datasets import Dataset
-from hybridize.compat.mxnet.gluon.utils import download
+from hybridize.compat.mxnet.gluon.utils import _stored_at, download
 from hybridize.compat.mxnet.numpy._array import handed_out
-
-_STORE = "https://apache-mxnet.s3-accelerate.dualstack.amazonaws.com"
 
 
 class _Stored(Dataset):
@@ -46,8 +43,7 @@ class _Stored(Dataset):
         return self._root / name
 
     def _fetch(self, name: str) -> None:
-        store = os.environ.get("MXNET_GLUON_REPO", _STORE).rstrip("/")
-        download(f"{store}/gluon/dataset/{self._folder}/{name}", self._root / name)
+        download(_stored_at(f"dataset/{self._folder}/{name}"), self._root / name)
 
     def __getitem__(self, index: Any) -> Any:
         sample = self._data[index], self._label[index]

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
-from hybridize._errors import ArgumentError, FormatError
+from hybridize._errors import ArgumentError
 from hybridize.compat._common import lacks, publish
-from hybridize.compat.mxnet import base
+from hybridize.compat.mxnet.gluon.model_zoo.model_store import get_model_file
 from hybridize.compat.mxnet.gluon.model_zoo.vision import _networks as networks
 
 _MODELS: dict[str, Callable[..., Any]] = {"alexnet": networks.AlexNet}
@@ -26,20 +25,12 @@ for _width in (1.0, 0.75, 0.5, 0.25):
 def get_model(
     name: str, pretrained: bool = False, ctx: Any = None, root: Any = None, **kwargs: Any
 ) -> Any:
-    """Pretrained weights are read from `root`, where MXNet keeps them as `NAME-HASH.params`."""
     name = name.lower()
     if name not in _MODELS:
         raise ArgumentError(lacks("mxnet.gluon.model_zoo.vision", name, _MODELS))
     net = _MODELS[name](**kwargs)
     if pretrained:
-        folder = Path(root or Path(base.data_dir(), "models")).expanduser()
-        files = list(folder.glob(f"{name}-*.params"))
-        if len(files) != 1:
-            raise FormatError(
-                f"{folder} must have one file {name}-HASH.params, and has {len(files)}. The adapter "
-                "does not download weights. Put the file there, or call load_parameters."
-            )
-        net.load_parameters(files[0], ctx)
+        net.load_parameters(get_model_file(name, root), ctx)
     return net
 
 
