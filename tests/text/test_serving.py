@@ -6,6 +6,10 @@ import pytest
 from serve.harness import request, wait_for
 from text.text_models import CONTEXT, expected_answer
 
+import hybridize as hz
+from hybridize._serve.endpoints import endpoint_of
+from hybridize._serve.limits import Limits
+
 # The client counts plain completions as deprecated.
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
 MESSAGES = [{"role": "system", "content": "Be brief"}, {"role": "user", "content": "Hi"}]
@@ -151,3 +155,9 @@ def test_a_client_that_leaves_stops_its_loop(text_server, path, body):
         connection.close()
         wait_for(lambda: text_server.metric(pending) == 0, 20)
     assert "Traceback" not in text_server.log
+
+
+def test_a_text_model_is_served_again_without_its_graph(text_folder):
+    points = [hz.load(text_folder / "tiny.hz").entry_point() for _ in range(2)]
+    first, again = (endpoint_of("tiny", point, Limits(1, 0, 1, 30, 1 << 20, 1 << 30, 1)).writer for point in points)
+    assert again.graph.is_pending and again.inputs[1:] == first.inputs[1:]

@@ -117,7 +117,8 @@ class TextEndpoint(GraphEndpoint):
     def _prepare(self, routine: Routine | None) -> None:
         assert routine is not None
         self.text, self.created = TextModel(self.point), int(time.time())
-        self.writer = ServedGraph(self.point, routine, self.limits, is_bounded=False)
+        # A check that fails needs the compiler for its message, so the warm-up must pass them all.
+        self.writer = ServedGraph(self.point, routine, self.limits, self.text.smallest_inputs())
         self.ports, self.outputs = self.writer.inputs, self.writer.outputs
         log.info("%s writes text, with a context of %d tokens.", self.name, self.text.context)
 

@@ -35,10 +35,10 @@ _drawing = threading.Lock()
 
 
 class ServedGraph:
-    """Without `is_bounded`, the caller vouches for the memory that its inputs need."""
+    """With `example`, an input that the model takes, the caller vouches for the memory of all."""
 
     def __init__(
-        self, point: EntryPoint, routine: Routine, limits: Limits, is_bounded: bool = True
+        self, point: EntryPoint, routine: Routine, limits: Limits, example: Sequence[Array] = ()
     ) -> None:
         function = point.model._program.functions[point.name]
         self.limits, self.source, self.writes = limits, function.source, routine.writes
@@ -60,7 +60,7 @@ class ServedGraph:
         self.locks = [own] if set(self.writes) - {RANDOM_STATE} else []
         self.locks += [_drawing] if RANDOM_STATE in self.writes and not self.is_generator else []
 
-        graph = memory.bounded(routine.graph, limits.memory) if is_bounded else routine.graph
+        graph = routine.graph if example else memory.bounded(routine.graph, limits.memory)
         self.graph = graph
         late = point.model._program.model.tensors.items()
         tensors = point.model.to(limits.device)._state()
@@ -69,11 +69,11 @@ class ServedGraph:
         self.reads = routine.state
         self.executable = function.runner(dataclasses.replace(routine, graph=graph)).executable
         self.footprint: Callable[[memory.Shapes], int] = lambda shapes: 0
-        if is_bounded:  # this needs the compiler, even if the code is in the cache
+        if not example:  # this needs the compiler, even if the code is in the cache
             plan = self.executable.variant(at=Location(limits.device)).plan
             footprint = memory.Footprint(graph, plan.main)
             self.footprint = functools.lru_cache(256)(footprint)
-        self._warm()
+        self._warm(example or self._made_up())
 
     # These two read the graph's nodes, which a warm start has not made.
 
@@ -87,10 +87,12 @@ class ServedGraph:
         raised = {op.error for op in ops if isinstance(op, checks.Check | checks.CheckSize)}
         return (HybridizeError, *raised)
 
-    def _warm(self) -> None:
-        """Pack the weights and touch the code. The model may well reject made-up inputs."""
+    def _made_up(self) -> list[Array]:
         pairs = zip(self.inputs, self.types, strict=True)
-        arrays = made_up([spec_of(type.with_shape(port.shape)) for port, type in pairs])
+        return made_up([spec_of(type.with_shape(port.shape)) for port, type in pairs])
+
+    def _warm(self, arrays: Sequence[Array]) -> None:
+        """Pack the weights and touch the code. The model may well reject made-up inputs."""
         if self.footprint(tuple(array.shape for array in arrays)) <= self.limits.memory:
             stop = time.monotonic() + _WARMING_SECONDS
             try:

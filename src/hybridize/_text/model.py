@@ -119,6 +119,9 @@ class TextModel:
             raise TextError(f"A token id must be from 0 to {self._vocabulary - 1}.", "prompt")
         return self._job(prompt, prompt, settings, usual_count)
 
+    def smallest_inputs(self) -> list[Array]:
+        return self._inputs_for([0], 1, Settings(temperature=0, seed=0))
+
     @functools.cached_property
     def _vocabulary(self) -> int:
         return int(self._tokenizer.get_vocab_size())
@@ -143,6 +146,10 @@ class TextModel:
         for name, neutral in (("temperature", 0), ("top_p", 1)):
             if name not in taken and getattr(settings, name) not in (None, neutral):
                 raise TextError(f"This model takes no {name}. Leave it out.", name)
+        writing = Writing(self._tokenizer.decode, before, count, self._ends, settings.stop)
+        return Job(self._inputs_for(ids, count, settings), len(ids), writing)
+
+    def _inputs_for(self, ids: list[int], count: int, settings: Settings) -> list[Array]:
         numbers: dict[str | None, Any] = {
             "max_new_tokens": count,
             "temperature": 1 if settings.temperature is None else settings.temperature,
@@ -151,9 +158,7 @@ class TextModel:
         }
         first, *rest = self._inputs
         inputs = [np.array(ids, first.dtype, ndmin=len(first.shape))]
-        inputs += [np.array(numbers[spec.name]).astype(spec.dtype) for spec in rest]
-        writing = Writing(self._tokenizer.decode, before, count, self._ends, settings.stop)
-        return Job(inputs, len(ids), writing)
+        return inputs + [np.array(numbers[spec.name]).astype(spec.dtype) for spec in rest]
 
     def _count(self, length: int, asked: int | None, usual: int) -> int:
         room = self.context - length
