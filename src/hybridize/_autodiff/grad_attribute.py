@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+from hybridize._autodiff import rows
 from hybridize._autodiff.grads import Gradient
 from hybridize._autodiff.origins import OriginTrace
 from hybridize._autodiff.slots import Effect, GradEffects, Slot
 from hybridize._errors import CaptureError, GradientError
 from hybridize._ir import Value, dtypes
 from hybridize._ops import checks, control, creation
+from hybridize._ops.devices import CPU
 from hybridize._ops.tensor import Tensor, value_of
 from hybridize._rewrites import editing
 
@@ -21,6 +23,7 @@ class GradAttributeTrace(OriginTrace):
         super().__init__(strict=strict)
         self._slots: dict[Tensor, Slot] = {}
         self._handles: dict[Tensor, Slot] = {}
+        self._by_rows: dict[Value, rows.Rows] = {}
 
     def assign(self, tensor: Tensor, new: Tensor) -> None:
         super().assign(tensor, new)
@@ -66,6 +69,11 @@ class GradAttributeTrace(OriginTrace):
                 forbidden[tensor] = None
         return self._slot(tensor)
 
+    def _rely_on_entry(self, tensor: Tensor, slot: Slot) -> None:
+        """Make the graph one for calls on which the tensor has a gradient, or has none, as now."""
+        if self._has_gradient(slot) is None and self.read(slot.reached) is slot.initial[1]:
+            slot.guard = self._arguments.get(tensor, tensor)._grad is not None
+
     def read_gradient(self, tensor: Tensor) -> Gradient | None:
         value = self.read(tensor)
         if tensor in self._taped:
@@ -78,14 +86,21 @@ class GradAttributeTrace(OriginTrace):
                 )
             return None
         slot = self._observe(tensor)
-        if self._has_gradient(slot) is None and self.read(slot.reached) is slot.initial[1]:
-            slot.guard = self._arguments.get(tensor, tensor)._grad is not None
+        self._rely_on_entry(tensor, slot)
         has = self._has_gradient(slot)
         if has is False:
             return None
         handle = self.wrap(self.read(slot.value), slot.value.requires_grad)
         self._hand_out(slot, handle)
         return Gradient(handle, has or self.wrap(self.read(slot.reached)))
+
+    def gradient_rows(self, grad: Tensor) -> rows.Rows | None:
+        """For a reader that needs no more of a gradient, so that the call need not make it all."""
+        value = self.read(grad)
+        if grad.requires_grad or not rows.lookups(value) or self.device_of(grad) != CPU:
+            return None
+        found = self._by_rows[rows.uncut(value)] = rows.rows_of(self, value)
+        return found
 
     def _hand_out(self, slot: Slot, handle: Tensor) -> None:
         slot.handles.append(handle)
@@ -139,7 +154,11 @@ class GradAttributeTrace(OriginTrace):
         if tuple(map(self.read, cells)) != slot.initial:
             effect.clears, effect.gives_value = has is False, has is not False
             effect.gives_flag = has is None
-            found.results += cells[: effect.gives_value + effect.gives_flag]
+            parts = self._by_rows.get(rows.uncut(self.read(slot.value)))
+            if parts and effect.is_leaf and all(self.is_visible(self.read(x)) for x in parts):
+                effect.gives_rows = effect.gives_value
+            found.results += (parts or ()) if effect.gives_rows else cells[: effect.gives_value]
+            found.results += [slot.reached] * effect.gives_flag
         if effect.is_leaf:
             used.update(map(self.read, cells))
             effect.takes_value = slot.initial[0] in used or bool(slot.guard)

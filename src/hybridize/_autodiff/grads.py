@@ -21,7 +21,7 @@ def read_gradient(tensor: Tensor) -> Gradient | None:
     trace: Any = mode.trace or tensor._trace
     if trace is not None:
         return trace.read_gradient(tensor)
-    return None if tensor._grad is None else Gradient(tensor._grad)
+    return None if (grad := tensor._gradient()) is None else Gradient(grad)
 
 
 def write_gradient(tensor: Tensor, value: Tensor, reached: Any = True) -> None:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
+from hybridize._autodiff import rows
 from hybridize._errors import GradientError
 from hybridize._ir import Value
 from hybridize._ops import tape
@@ -38,6 +40,7 @@ class Effect:
     takes_flag: bool = False
     clears: bool = False
     gives_value: bool = False
+    gives_rows: bool = False  # as two results, in place of the value
     gives_flag: bool = False
     requires_grad: bool | None = None
     # The owners that this tensor's history must not lead to, since the graph cannot follow it.
@@ -83,7 +86,7 @@ class GradEffects:
             if effect.not_behind:
                 _require_not_behind(owner, [owners[position] for position in effect.not_behind])
             if effect.takes_value:
-                inputs.append(effect.blank(owner) if owner._grad is None else owner._grad)
+                inputs.append(effect.blank(owner) if (grad := owner._gradient()) is None else grad)
             if effect.takes_flag:
                 inputs.append(_NO if owner._grad is None else _YES)
             if effect.requires_grad:  # now, so that the tape sees the call depend on it
@@ -93,7 +96,9 @@ class GradEffects:
     def apply(self, owners: Sequence[Tensor], results: Sequence[Tensor]) -> None:
         remaining, passed_on = iter(results), []
         for effect, owner in zip(self.effects, owners, strict=True):
-            grad = next(remaining) if effect.gives_value else None
+            grad: Any = next(remaining) if effect.gives_value else None
+            if effect.gives_rows:
+                grad = rows.deferred(grad, next(remaining), owner.type)
             if effect.gives_flag and not array_of(next(remaining)):
                 grad = None
             if not effect.is_leaf:

@@ -6,7 +6,7 @@ import functools
 import operator
 from collections.abc import Collection, Sequence
 
-from hybridize._autodiff import activity
+from hybridize._autodiff import activity, rows
 from hybridize._autodiff.grad_attribute import GradAttributeTrace
 from hybridize._autodiff.residuals import Saved
 from hybridize._autodiff.reverse import Reverse
@@ -39,7 +39,10 @@ class GradientTrace(GradAttributeTrace):
             for value, term in self._reverse(seeds, targets, None).items():
                 grad = self.wrap(self.read(term.grad), True) if create_graph else term.grad.detach()
                 reached = flag_of(self, term.flags) if term.flags else True
-                self._accumulate(self._slot(self._versions[value]), grad, reached)
+                slot = self._slot(self._versions[value])
+                if rows.lookups(self.read(grad)):  # to add zeros to it would make it dense
+                    self._rely_on_entry(self._versions[value], slot)
+                self._accumulate(slot, grad, reached)
 
     def gradients(
         self,

@@ -44,7 +44,7 @@ class _Scheduler:
         self.steps: dict[Block, list[Step]] = {}
         self._schedule(graph)
         if fuse:
-            self.steps[graph] = joining.with_last_loops_grouped(self.steps[graph], limits)
+            self.steps[graph] = joining.with_updates_last(graph, self.steps[graph], limits)
 
     def _schedule(self, block: Block) -> None:
         epilogues = self.placement.epilogues

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from hybridize._compiler.backend import FusionLimits
 from hybridize._compiler.program import Access
 from hybridize._compiler.schedule import Kernel, Step, step_reads
-from hybridize._ir import Value
+from hybridize._ir import Graph, Value
 
 _SMALLEST_GROUP = 2
 _LOOK_BACK = 12
@@ -102,7 +102,20 @@ def can_summarize(first: Kernel, second: Kernel, limits: FusionLimits) -> bool:
     return is_small and second.reads.get(result, False) and not second.reads.keys() & summaries
 
 
-def with_last_loops_grouped(steps: list[Step], limits: FusionLimits) -> list[Step]:
+def with_updates_last(graph: Graph, steps: list[Step], limits: FusionLimits) -> list[Step]:
+    """Only at the end of a call may an input be written over, which saves a scatter its copy."""
+    read, inputs = {value for step in steps for value in step_reads(step)}, set(graph.parameters)
+    scatters: dict[Step, None] = {
+        step: None
+        for step in steps
+        if isinstance(step, Kernel) and step.anchor and step.base in inputs
+        if read.isdisjoint(step.outputs)
+    }
+    others = [step for step in steps if step not in scatters]
+    return [*_with_last_loops_grouped(others, limits), *scatters]
+
+
+def _with_last_loops_grouped(steps: list[Step], limits: FusionLimits) -> list[Step]:
     """Join the loops at the end that nothing waits for, such as an optimiser's for each weight."""
     start = len(steps)
     read: set[Value] = set()
@@ -122,7 +135,7 @@ def with_last_loops_grouped(steps: list[Step], limits: FusionLimits) -> list[Ste
         group.reads |= dict.fromkeys(member.reads, False)
     rest = [step for step in steps if step not in group.members]
     if len(found) == limits.largest_group:
-        rest = with_last_loops_grouped(rest, limits)
+        rest = _with_last_loops_grouped(rest, limits)
     return [*rest, group]
 
 

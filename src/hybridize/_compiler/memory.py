@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from hybridize._compiler.placement import overwritten
 from hybridize._compiler.schedule import Kernel, Schedule, Step, step_reads
 from hybridize._ir import Block, Dim, Node, Symbol, Value, sizes
-from hybridize._ops.gathering import Take
+from hybridize._ops.gathering import Scatter, Take
 
 _TYPICAL_SIZE = 64  # stands for every free size when slots are compared
 _WORST_FIT = 16
@@ -46,7 +46,7 @@ def reusable_inputs(schedule: Schedule, inputs: Sequence[Value]) -> dict[Value, 
         read = [origin[value] for value in step_reads(step) if value in origin]
         last.update({value: step for value in read if last.get(value, step) is not None})
         if isinstance(step, Kernel):
-            if step.anchor is not None:
+            if step.anchor is not None and not _is_scatter(step):
                 safe_from = position + 1
             continue
         if step.regions:
@@ -64,7 +64,15 @@ def reusable_inputs(schedule: Schedule, inputs: Sequence[Value]) -> dict[Value, 
             for loop in loops:
                 free = [v for v, here in loop.reads.items() if here and readers[v] == 1]
                 found |= _paired(loop.outputs, graph.results, [v for v in free if last[v] is step])
+        elif isinstance(step, Kernel) and _is_scatter(step):
+            base, others = step.base, {origin.get(value) for value in step.reads}
+            if base is not None and last.get(base) is step and base not in others:
+                found |= _paired(step.outputs, graph.results, [base])
     return found
+
+
+def _is_scatter(kernel: Kernel) -> bool:
+    return kernel.anchor is not None and isinstance(kernel.anchor.op, Scatter)
 
 
 def _paired(outputs: list[Value], results: list[Value], free: list[Value]) -> dict[Value, Value]:

@@ -217,7 +217,13 @@ class Driver:
             return Buffer(self.b.stack("i64"))
         if value in self.offers:
             self._ask_for_offers()
-            return frame.reuse(self.b.load(self.offers[value], "ptr"), byte_size(value.type))
+            offered = self.b.load(self.offers[value], "ptr")
+            size = byte_size(value.type)
+            buffer = frame.reuse(offered, size)
+            if base is not None:
+                with self.b.when(offered.eq(0)):
+                    self.b.call("memcpy", "ptr", buffer.data, frame.address(base), frame.size(size))
+            return buffer
         if base is None:
             # A size that depends on the data is at most the operand's.
             largest = (

@@ -71,7 +71,7 @@ class Snapshot:
         for position, (tensor, name) in enumerate(self.tensors.items()):
             found[position, name] = array_of(tensor)
             found[position, f"{name}.grad"] = (
-                None if tensor._grad is None else array_of(tensor._grad)
+                None if (grad := tensor._gradient()) is None else array_of(grad)
             )
         for position, (tensor, name) in enumerate(self._foreign, len(self.tensors)):
             grad = tensor.grad if tensor.is_leaf else None
@@ -117,7 +117,7 @@ class Snapshot:
         yield from ((f"{name}.{key}", member) for key, member in attributes.items())
 
     def _keep_tensor(self, name: str, tensor: Tensor) -> None:
-        for kept in (tensor, tensor._grad):
+        for kept in (tensor, tensor._gradient()):
             if kept is not None and kept._trace is None:
                 for slot in ("_data", "_edge", "_grad"):
                     self._undo.append(functools.partial(setattr, kept, slot, getattr(kept, slot)))

@@ -172,7 +172,7 @@ def backward(output: Tensor, grad: Any = None, create_graph: bool = False) -> No
             leaf = origin.tensor() if isinstance(origin, Leaf) else None
             if leaf is not None and leaf.requires_grad:
                 total = total._snapshot() if create_graph else total.detach()
-                leaf._grad = total if leaf._grad is None else leaf._grad + total
+                leaf._grad = total if (old := leaf._gradient()) is None else old + total
 
 
 def _listed(items: Any) -> list[Any]:

@@ -110,7 +110,7 @@ class Tensor(Methods):
 
     _data: Array | Value  # nobody writes to the array; it is a `Value` just if there is a `_trace`
     _edge: tape.Edge | None
-    _grad: Tensor | None
+    _grad: Tensor | Callable[[], Tensor] | None  # `_gradient` gives its value
     _is_view: bool  # NumPy would have made a view here, so a write would be expected to go through
     _steps: tuple[sharing.Step, ...] | None  # from what, if that is known
     _trace: Trace | None
@@ -199,9 +199,16 @@ class Tensor(Methods):
     def is_leaf(self) -> bool:
         return self._edge is None or isinstance(self._edge[0], tape.Leaf)
 
+    def _gradient(self) -> Tensor | None:
+        """A training step may have left only the means to make it."""
+        grad = self._grad
+        if grad is not None and not isinstance(grad, Tensor):
+            grad = self._grad = grad()
+        return grad
+
     @property
     def grad(self) -> Tensor | None:
-        return self._grad if mode.trace is None else mode.trace.read_grad(self)
+        return self._gradient() if mode.trace is None else mode.trace.read_grad(self)
 
     @grad.setter
     def grad(self, grad: Any) -> None:
@@ -386,7 +393,7 @@ class Tensor(Methods):
 
     def __reduce__(self) -> tuple[Any, ...]:
         wanted = self.requires_grad and self.is_leaf
-        state = (self._array("Copying or pickling"), wanted, self._grad)
+        state = (self._array("Copying or pickling"), wanted, self._gradient())
         return _restore, (type(self), *state), getattr(self, "__dict__", None) or None
 
     # Operators.

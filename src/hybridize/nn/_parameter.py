@@ -58,7 +58,7 @@ def new_parameter(shape: Any, dtype: Any = None, device: Any = None, value: floa
 def convert_in_place(tensors: dict[Tensor, DType | None], device: Any) -> None:
     """Floats take the dtype given for each. Nothing changes unless all, and their gradients, fit."""
     name = None if device is None else devices.available(device)
-    grads = {x._grad: dtype for x, dtype in tensors.items() if x._grad is not None}
+    grads = {g: dtype for x, dtype in tensors.items() if (g := x._gradient()) is not None}
     converted = {}
     for tensor, dtype in (tensors | grads).items():
         old = array = array_of(tensor)

@@ -9,10 +9,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from hybridize._autodiff.grad_attribute import GradAttributeTrace
 from hybridize._autodiff.grads import Gradient, if_reached
 from hybridize._ir import TensorType, dtypes
 from hybridize._ops import creation, dispatch
 from hybridize._ops.elementwise import astype, maximum, sqrt, where
+from hybridize._ops.gathering import Scatter, Take
+from hybridize._ops.mode import mode
 from hybridize._ops.op import Array, Composite
 from hybridize._ops.tensor import Tensor
 
@@ -103,6 +106,20 @@ class SGDRule(Rule):
         # The first gradient fills the buffer undamped.
         share = where(step > 1, creation.as_tensor(1 - dampening, dtypes.float64), 1)
         return decay, lr, momentum, share
+
+    def update(
+        self, parameter: Tensor, grad: Gradient, state: Sequence[Tensor], settings: Sequence[Any]
+    ) -> None:
+        """Without momentum or decay, a step changes only the rows that have a gradient."""
+        trace = mode.trace
+        is_plain = not (state or self.decays) and isinstance(trace, GradAttributeTrace)
+        rows = trace.gradient_rows(grad.value) if is_plain else None  # type: ignore[union-attr]
+        if rows is None:
+            return super().update(parameter, grad, state, settings)
+        indices, sums = rows.summed()
+        part = dispatch.apply(Take(0), parameter, indices)
+        super().update(part, Gradient(sums, grad.reached), state, settings)
+        parameter._assign(dispatch.apply(Scatter(0, accumulate=False), parameter, indices, part))
 
     def formula(self, parameter: Tensor, grad: Tensor, state: Buffers, *factors: Any) -> Tensor:
         if self.has_momentum:
