@@ -3,6 +3,7 @@
 import copy
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -160,7 +161,17 @@ def test_narrow_floats(dtype):
     edges = torch.tensor([1, 1e-6, 7e4, -3e38, float("inf"), float("nan")])
     agree(function, (torch.cat([edges, X.flatten()]),), (-X[0].abs(),), rtol=0, atol=0)
     layer = nn.Linear(4, 3).to(dtype)
-    agree(layer, (X.to(dtype),), rtol=torch.finfo(dtype).eps, atol=1e-6)
+    with pytest.warns(hz.HabitWarning, match=f"{dtype} weights"):
+        agree(layer, (X.to(dtype),), rtol=torch.finfo(dtype).eps, atol=1e-6)
+
+
+def test_the_warning_about_narrow_weights_comes_once_at_the_users_line():
+    static = hz.to_static(nn.Linear(4, 3).bfloat16())
+    with warnings.catch_warnings(record=True) as seen, without_compiler():
+        warnings.simplefilter("default")
+        for x in (X, X[0], X):
+            static(x.bfloat16())
+    assert [(w.category, w.filename) for w in seen] == [(hz.HabitWarning, __file__)]
 
 
 @torch.library.custom_op("hybridize_tests::twice", mutates_args=())

@@ -159,5 +159,8 @@ def test_a_client_that_leaves_stops_its_loop(text_server, path, body):
 
 def test_a_text_model_is_served_again_without_its_graph(text_folder):
     points = [hz.load(text_folder / "tiny.hz").entry_point() for _ in range(2)]
-    first, again = (endpoint_of("tiny", point, Limits(1, 0, 1, 30, 1 << 20, 1 << 30, 1)).writer for point in points)
+    first, again = (
+        endpoint_of("tiny", point, Limits(1, 0, 1, 30, 1 << 20, 1 << 30, 1)).writer
+        for point in points
+    )
     assert again.graph.is_pending and again.inputs[1:] == first.inputs[1:]

@@ -61,6 +61,9 @@ class FrontEnd(Protocol):
     def narrowing(self, tensor: Tensor) -> Callable[[Any], Any]:
         """What gives a result the dtype that this cell stands for, where a graph has a wider one."""
 
+    def warn_of_differences(self, weights: Sequence[Tensor]) -> None:
+        """Where a graph that reads these will not round as the library does."""
+
     def store(self, target: Any, new: Any, with_grad: bool) -> None:
         """Change one of the library's tensors in place."""
 

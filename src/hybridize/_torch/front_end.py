@@ -93,6 +93,10 @@ class TorchFrontEnd:
         dtype = halves.shown_dtype(tensor)
         return lambda result: result if dtype is None else result.to(dtype)
 
+    def warn_of_differences(self, weights: Sequence[Tensor]) -> None:
+        if dtype := next(filter(None, map(halves.shown_dtype, weights)), None):
+            halves.warn_of_rounding(dtype)
+
     def store(self, target: torch.Tensor, new: torch.Tensor, with_grad: bool) -> None:
         with torch.set_grad_enabled(with_grad and torch.is_grad_enabled()):
             torch.as_tensor(target).copy_(new)  # an argument may be a NumPy array

@@ -6,12 +6,14 @@ Values are rounded where the code converts them and where they leave the graph, 
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar
 
 import torch
 
 from hybridize._array.elementwise import isfinite, where
+from hybridize._errors import HabitWarning, Location, user_location
 from hybridize._ir import dtypes
 from hybridize._ops.scalar import Scalar
 from hybridize._ops.tensor import Tensor
@@ -47,6 +49,19 @@ def shown_dtype(tensor: Tensor) -> torch.dtype | None:
 
 def dtype_of(tensor: Tensor) -> torch.dtype:
     return shown_dtype(tensor) or THEIRS[tensor.dtype]
+
+
+_warned: dict[str, dict[Any, Any]] = {}  # Python's record of the warnings shown, for each file
+
+
+def warn_of_rounding(dtype: torch.dtype) -> None:
+    file, line, _ = user_location() or Location("<unknown>", 0)
+    message = (
+        f"This model has {dtype} weights, but its graph computes in float32 and does not round after "
+        "each operator. So a near tie, as between tokens, may go another way than in PyTorch. To "
+        "compare the two, use model.float()."
+    )
+    warnings.warn_explicit(message, HabitWarning, file, line, registry=_warned.setdefault(file, {}))
 
 
 def rounded(x: Tensor, dtype: torch.dtype) -> Tensor:

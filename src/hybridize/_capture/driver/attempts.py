@@ -31,6 +31,7 @@ from hybridize._locks import new_lock
 from hybridize._ops import checks
 from hybridize._ops.mode import mode
 from hybridize._ops.scalar import Scalar
+from hybridize._ops.tensor import Tensor
 from hybridize._ops.yielding import Yield
 
 # One capture at a time: while it runs, weights may be marked as needing gradients or not.
@@ -59,6 +60,13 @@ class _Failed(Exception):
 
 
 def capture(request: Request, policy: Policy) -> CacheEntry:
+    entry = _by_any_policy(request, policy)
+    if policy.front_end is not None:
+        policy.front_end.warn_of_differences([s for s in entry.sources if isinstance(s, Tensor)])
+    return entry
+
+
+def _by_any_policy(request: Request, policy: Policy) -> CacheEntry:
     with lock:
         policy.front_end = policy.inner_front_end
         policy.has_own_tensors = False

@@ -44,7 +44,7 @@ class Heap(dict[Slot, Any]):
         self._written.append(slot)
         return dict.pop(self, slot, *default)
 
-    def setdefault(self, slot: Slot, value: Any) -> Any:  # type: ignore[override]
+    def setdefault(self, slot: Slot, value: Any) -> Any:
         self._written.append(slot)
         return dict.setdefault(self, slot, value)
 
