@@ -74,6 +74,20 @@ def test_layers_hybridized(case):
     check_layer(case, True)
 
 
+def test_packed_sequences_and_dropout_inside_layers():
+    def outputs(device):
+        hz.manual_seed(0)
+        x, rnn = hz.randn(3, 2, 4).to(device), nn.GRU(4, 4, 2, dropout=0.5).to(device)
+        packed = nn.utils.rnn.pack_padded_sequence(x, hz.tensor([2, 3]), enforce_sorted=False)
+        y = nn.utils.rnn.pad_packed_sequence(rnn(packed)[0])[0] + rnn(x, lengths=[1, 3])[0]
+        y = nn.MultiheadAttention(4, 2, 0.5, device=device)(y, y, y)[0]
+        return nn.utils.rnn.pad_sequence([y[0], y[1, :1]])
+
+    np.testing.assert_allclose(outputs(GPU), outputs("cpu"), atol=1e-6)
+    with pytest.raises(RuntimeError, match="two devices"):
+        nn.GRU(1, 1)(hz.ones(1, 1, device=GPU))
+
+
 def trained(kind, device, wrap):
     hz.manual_seed(0)
     model = kind().to(device)

@@ -6,11 +6,12 @@ functions make masks, ranges and the like as they go, so each follows its argume
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -21,6 +22,8 @@ from hybridize._ops.device_array import CPU, DeviceArray
 from hybridize._ops.mode import mode
 from hybridize._ops.op import Array, Composite
 from hybridize._ops.tensor import Tensor, array_of, set_array, trace_of
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def device_name(device: Any) -> str:
@@ -120,9 +123,15 @@ def following(gpu: str | None) -> Iterator[None]:
 
 def gpu_of(items: Iterable[Any], strict: bool = True) -> str | None:
     """`gpu_among`, for the tensors among some arguments and in their lists."""
-    flat = (x for item in items for x in (item if isinstance(item, list | tuple) else [item]))
-    arrays = (x._data for x in flat if isinstance(x, Tensor) and not isinstance(x._data, Value))
-    return gpu_among(arrays, strict and mode.gpu is None)
+    return gpu_among(_arrays_in(items), strict and mode.gpu is None)
+
+
+def _arrays_in(items: Iterable[Any]) -> Iterator[Array]:
+    for item in items:
+        if isinstance(item, list | tuple):
+            yield from _arrays_in(item)
+        elif isinstance(item, Tensor) and not isinstance(item._data, Value):
+            yield item._data
 
 
 def indexing_on(gpu: str, function: Callable[..., Any], x: Tensor, *others: Any) -> Any:
@@ -137,3 +146,15 @@ def call_beside(function: Callable[..., Any], args: Any, keywords: Any) -> Any:
     """Call one of our functions on the device of its arguments."""
     with following(gpu_of([*args, *keywords.values()]) or mode.gpu):
         return function(*args, **keywords)
+
+
+def beside_operands(function: Function) -> Function:
+    """Make a layer's helper work on the device of its positional arguments."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **keywords: Any) -> Any:
+        if DeviceArray.in_use and mode.trace is None:
+            return call_beside(functools.partial(function, **keywords), args, {})
+        return function(*args, **keywords)
+
+    return call  # type: ignore[return-value]

@@ -8,7 +8,7 @@ from typing import Any
 
 from hybridize._errors import DTypeError, ShapeError
 from hybridize._ir import Dim, DType, sizes
-from hybridize._ops import attention, checks, creation, dispatch, movement, reductions
+from hybridize._ops import attention, checks, creation, devices, dispatch, movement, reductions
 from hybridize._ops import elementwise as e
 from hybridize._ops.tensor import Tensor
 from hybridize.nn._functional.arguments import is_exactly
@@ -138,6 +138,7 @@ def _thirds(x: Tensor) -> list[Any]:
     return [movement.narrow(x, 0, part * size, size) for part in range(3)]
 
 
+@devices.beside_operands
 def multi_head_attention(
     inputs: Sequence[Tensor],
     num_heads: int,

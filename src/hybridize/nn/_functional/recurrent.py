@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from hybridize._errors import ArgumentError, DTypeError, ShapeError
 from hybridize._ir import Dim, Shape, dtypes, sizes
-from hybridize._ops import checks, control, creation, movement, reductions
+from hybridize._ops import checks, control, creation, devices, movement, reductions
 from hybridize._ops import elementwise as e
 from hybridize._ops.lists import UniformList
 from hybridize._ops.mode import mode
@@ -74,6 +74,7 @@ def valid_lengths(lengths: Any, steps: Dim, batch: Dim) -> Tensor:
     return found
 
 
+@devices.beside_operands
 def steps_in_use(lengths: Tensor, steps: Dim) -> Tensor:
     """Which places of `(steps, batch)` hold data and not padding."""
     return creation.iota(steps, 0, 2) < lengths
@@ -170,6 +171,7 @@ def _as_result(state: list[Tensor]) -> Any:
     return state[0] if len(state) == 1 else tuple(state)
 
 
+@devices.beside_operands
 def recurrent_cell(kind: str, input: Tensor, hx: Any, weights: Sequence[Any]) -> Any:
     """One step. `weights` are the fields of `Cell` after its kind."""
     cell = Cell(kind, *weights)
@@ -179,6 +181,7 @@ def recurrent_cell(kind: str, input: Tensor, hx: Any, weights: Sequence[Any]) ->
     return _as_result(cell.step(cell.project(x), state))
 
 
+@devices.beside_operands
 def recurrent(
     kind: str,
     input: Tensor,

@@ -9,7 +9,16 @@ from hybridize._errors import ArgumentError, ShapeError
 from hybridize._ir import Dim, sizes
 from hybridize._marks import trusted
 from hybridize._namespace import publish
-from hybridize._ops import checks, creation, dispatch, gathering, movement, reductions, scalar
+from hybridize._ops import (
+    checks,
+    creation,
+    devices,
+    dispatch,
+    gathering,
+    movement,
+    reductions,
+    scalar,
+)
 from hybridize._ops.tensor import Tensor
 from hybridize.nn._functional.arguments import require_choice
 from hybridize.nn._functional.recurrent import steps_in_use, valid_lengths
@@ -42,6 +51,7 @@ def _reordered(x: Tensor, order: Tensor | None, axis: int) -> Tensor:
     return x if order is None else gathering.take(x, order, axis)
 
 
+@devices.beside_operands
 def _places(batch_sizes: Tensor, batch: Dim) -> Tensor:
     """Where the packed rows lie in a flattened `(steps, batch)`."""
     return gathering.flat_nonzero(creation.iota(batch) < movement.expand_dims(batch_sizes, 1))
@@ -66,7 +76,7 @@ def pack_padded_sequence(
     if x.ndim < 2:
         raise ShapeError(f"Packing needs a batch of sequences, but got shape {x.type.shape}.")
     x = movement.move_axis(x, int(batch_first), 0)
-    lengths = valid_lengths(lengths, *x.type.shape[:2])
+    lengths = devices.beside(valid_lengths(lengths, *x.type.shape[:2]), x)
     message = "An empty sequence cannot be packed. Pass lengths= to the layer instead."
     checks.check(reductions.all(lengths > 0), ArgumentError, message)
     order = inverse = None
@@ -95,7 +105,7 @@ def pad_packed_sequence(
     message = "total_length is {}, but the longest sequence has {} steps."
     checks.require_at_least(steps, longest, message, steps, longest)
     batch = scalar.as_size(reductions.max(batch_sizes), signed=False)
-    canvas = creation.full((steps * batch, *rest), padding_value, data.dtype)
+    canvas = devices.beside(creation.full((steps * batch, *rest), padding_value, data.dtype), data)
     rows = dispatch.apply(gathering.Scatter(0, False), canvas, _places(batch_sizes, batch), data)
     padded = _reordered(movement.reshape_unchecked(rows, (steps, batch, *rest)), inverse, 1)
     lengths = _reordered(reductions.sum(steps_in_use(batch_sizes, batch), 1), inverse, 0)
