@@ -189,7 +189,7 @@ def test_image_folder_through_a_loader(tmp_path):
 @pytest.mark.parametrize(
     ("mistake", "words"),
     [
-        (lambda: mx.gpu(), "no GPU back end"),
+        (lambda: mx.nd.zeros(1, ctx="gpu"), "not a context"),
         (lambda: nd.sofmax, "nd.*softmax"),
         (lambda: nd.ones(2).asnumpi(), "asnumpy"),
         (lambda: nd.sum(nd.ones(2), axes=0), "nearest is 'axis'"),

@@ -187,9 +187,3 @@ def only(owner: str, name: str, value: Any, *supported: Any, instead: str = "") 
         raise MissingArgumentError(
             f"hybridize's {owner} does not have {name}={value!r}. The nearest is {nearest}."
         )
-
-
-def no_gpu(request: str, instead: str) -> UnsupportedError:
-    return UnsupportedError(
-        f"{request} asks for a GPU, but hybridize has no GPU back end. Use {instead}."
-    )

@@ -18,7 +18,7 @@ from hybridize._ops.scalar import Scalar
 from hybridize.compat._common import check_arguments, listed, missing_name, only
 from hybridize.compat.mxnet import _deferred, _operators, _recording
 from hybridize.compat.mxnet._recording import flags, gradient_mode
-from hybridize.compat.mxnet.context import _require_cpu, cpu
+from hybridize.compat.mxnet.context import _context_of, _placed
 
 
 def unwrap(value: Any) -> Any:
@@ -227,7 +227,7 @@ class NDArray:
 
     @property
     def context(self) -> Any:
-        return cpu()
+        return _context_of(self.tensor.device)
 
     ctx = context
 
@@ -259,8 +259,7 @@ class NDArray:
         )
 
     def as_in_context(self, context: Any) -> NDArray:
-        _require_cpu(context)
-        return self
+        return _placed(self, context)
 
     as_in_ctx = as_in_context
 

@@ -16,7 +16,8 @@ from hybridize._formats.mxnet.ops import OPERATORS
 from hybridize._formats.mxnet.symbol import SymbolNode
 from hybridize._ir import Source
 from hybridize._marks import trusted
-from hybridize._ops import Tensor, sharing, write_through
+from hybridize._ops import Tensor, devices, sharing, write_through
+from hybridize._ops.device_array import DeviceArray
 from hybridize._ops.mode import mode
 from hybridize.compat._common import unknown_argument
 from hybridize.compat.mxnet._gradients import RECORDED, make_loss
@@ -109,6 +110,13 @@ def own(result: Tensor, inputs: list[Any]) -> Tensor:
     return result
 
 
+def call(function: Callable[..., Any], args: Any, keywords: dict[str, Any]) -> Any:
+    """What an operator makes as it goes is on the device of its inputs."""
+    if DeviceArray.in_use and mode.trace is None:
+        return devices.call_beside(function, args, keywords)
+    return function(*args, **keywords)
+
+
 def apply(name: str, inputs: list[Any], attributes: dict[str, Any], training: bool) -> Any:
     """One result comes back bare, and several as a list."""
     as_recorded = name in _RECORDED_NAMES and flags().recording
@@ -125,7 +133,7 @@ def _apply(
     extra = {"training": training} if operator.trains else {}
     with gradient_mode(), named(label(SymbolNode(name, name, attributes=attributes))):
         function = RECORDED[name] if as_recorded else operator.function
-        found = function(*inputs, **attributes, **extra)
+        found = call(function, inputs, attributes | extra)
         results = [own(x, inputs) for x in ([found] if isinstance(found, Tensor) else found)]
         if operator.trains and mode.trace is None:  # it may have updated its statistics
             for tensor in inputs[1:]:

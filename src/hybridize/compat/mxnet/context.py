@@ -1,12 +1,19 @@
-"""Devices. There is one: the CPU."""
+"""Contexts: the CPU, and GPUs."""
 
 from __future__ import annotations
 
+import threading
 from dataclasses import dataclass
 from typing import Any
 
-from hybridize._errors import ArgumentError
-from hybridize.compat._common import listed, no_gpu, only, publish
+import hybridize as hz
+from hybridize._errors import ArgumentError, UnsupportedError
+from hybridize._marks import trusted
+from hybridize._ops import devices
+from hybridize._ops.device_array import CPU
+from hybridize._ops.mode import mode
+from hybridize.compat._common import listed, only, publish
+from hybridize.compat.mxnet._recording import gradient_mode
 
 
 @dataclass(frozen=True)
@@ -16,17 +23,18 @@ class Context:
 
     def __post_init__(self) -> None:
         if self.device_type == "gpu":
-            raise no_gpu("mx.gpu()", "mx.cpu()")
-        only("Context", "device_type", self.device_type, "cpu")
+            devices.available(self.device_id)
+        only("Context", "device_type", self.device_type, "cpu", "gpu")
 
     def __enter__(self) -> Context:
+        _enter(self)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        pass
+        _enter(None)
 
     def __repr__(self) -> str:
-        return f"cpu({self.device_id})"
+        return f"{self.device_type}({self.device_id})"
 
 
 Context.default_ctx = Context("cpu")  # type: ignore[attr-defined]
@@ -45,19 +53,53 @@ def gpu(device_id: int = 0) -> Context:
 
 
 def num_gpus() -> int:
-    return 0
+    return hz.cuda.device_count()
 
 
 def current_context() -> Context:
-    return cpu()
+    return _context_of(_device_of(None) or CPU)
 
 
-def _require_cpu(ctx: Any) -> None:
-    for item in listed(ctx):
-        if item is not None and not isinstance(item, Context):
-            if "gpu" in str(item):
-                raise no_gpu(f"ctx={item!r}", "mx.cpu()")
-            raise ArgumentError(f"{item!r} is not a context. Use mx.cpu().")
+class _Thread(threading.local):
+    entered: tuple[Context, ...] = ()
+
+
+_thread = _Thread()
+
+
+@trusted
+def _enter(ctx: Context | None) -> None:
+    """None leaves the innermost. A graph is on one device, so there this has no effect."""
+    if mode.trace is None:
+        _thread.entered = _thread.entered[:-1] if ctx is None else (*_thread.entered, ctx)
+
+
+def _context_of(device: str) -> Context:
+    return cpu() if device == CPU else gpu(int(device.partition(":")[2]))
+
+
+@trusted
+def _device_of(ctx: Any) -> str | None:
+    """Our name for a context or a list of them. None if neither that nor a `with` block has one."""
+    given = [item for item in listed(ctx) if item is not None]
+    if not given and mode.trace is None:
+        given = list(_thread.entered[-1:])
+    for item in given:
+        if not isinstance(item, Context):
+            raise ArgumentError(f"{item!r} is not a context. Use mx.cpu() or mx.gpu().")
+    names = {CPU if item.device_type == "cpu" else f"cuda:{item.device_id}" for item in given}
+    if len(names) > 1:
+        raise UnsupportedError(f"A model runs on one device, not on {ctx}. Name one of them.")
+    return next(iter(names), None)
+
+
+def _placed(array: Any, ctx: Any) -> Any:
+    """The array itself, unless a context asks for another device."""
+    device = _device_of(ctx)
+    if device is None or device == array.tensor.device:
+        return array
+    with gradient_mode():
+        return type(array)(devices.moved(array.tensor, device))
 
 
 __getattr__, __dir__ = publish(globals())

@@ -16,7 +16,6 @@ from hybridize.compat.mxnet import initializer as init
 from hybridize.compat.mxnet import ndarray as nd
 from hybridize.compat.mxnet import symbol as sym
 from hybridize.compat.mxnet._array import NDArray
-from hybridize.compat.mxnet.context import _require_cpu
 from hybridize.compat.mxnet.gluon.block import SymbolBlock
 from hybridize.compat.mxnet.symbol import _running
 
@@ -29,12 +28,13 @@ class Module:
         label_names: Any = ("softmax_label",),
         context: Any = None,
     ) -> None:
-        _require_cpu(context)
         self.symbol, self.data_names = symbol, list(data_names)
         self.label_names = list(label_names or ())
         self._label_shapes = None  # scripts hand it back to `bind`
         self.output_names = symbol.list_outputs()
         self._block = SymbolBlock(symbol, [sym.var(name) for name in data_names])
+        self._block.params.reset_ctx(context)
+        self._context = context
         self._outputs: list[NDArray] | None = None
 
     @staticmethod
@@ -107,7 +107,7 @@ class Module:
             raise ArgumentError(f"The batch has {len(data_batch.data)} arrays for {names}.")
         arrays = [data_batch.data[names.index(name)] for name in self.data_names]
         with autograd.pause(self._for_training if is_train is None else is_train):
-            self._outputs = listed(self._block(*[nd.array(x) for x in arrays]))
+            self._outputs = listed(self._block(*[nd.array(x, self._context) for x in arrays]))
 
     def get_outputs(self, merge_multi_context: bool = True) -> list[Any]:
         if self._outputs is None:

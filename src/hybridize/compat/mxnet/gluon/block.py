@@ -185,7 +185,7 @@ class Block:
     def initialize(
         self, init: Any = None, ctx: Any = None, verbose: bool = False, force_reinit: bool = False
     ) -> None:
-        context._require_cpu(ctx)
+        context._device_of(ctx)
         self.collect_params().initialize(init, ctx, verbose, force_reinit)
 
     def save_parameters(self, filename: Any, deduplicate: bool = False) -> None:
@@ -204,7 +204,7 @@ class Block:
         dtype_source: str = "current",
     ) -> None:
         """Read a file whose names are attribute paths or, as in older files, prefixed names."""
-        context._require_cpu(ctx)
+        context._device_of(ctx)
         saved_dtype = _keeps_dtype(cast_dtype, dtype_source)
         saved, own = _read(filename), self._collect_params_with_prefix()
         renamed = dict(zip(self._collect_params_with_prefix(as_stored=False), own, strict=True))

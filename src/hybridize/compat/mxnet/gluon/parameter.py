@@ -11,6 +11,7 @@ import numpy as np
 from hybridize._errors import ArgumentError, FormatError, GradientError, HybridizeError, ShapeError
 from hybridize._formats.mxnet.params import bare
 from hybridize._ops import write_through
+from hybridize._ops.devices import moved_array
 from hybridize._ops.mode import eagerly, no_grad
 from hybridize._ops.tensor import array_of, wrap
 from hybridize.compat._common import listed, only, publish
@@ -19,6 +20,7 @@ from hybridize.compat.mxnet import ndarray as nd
 from hybridize.compat.mxnet._array import NDArray
 from hybridize.compat.mxnet._deferred import Deferred, merged_shape
 from hybridize.compat.mxnet.numpy._array import handed_out, numpy_mode
+from hybridize.nn._parameter import convert_in_place
 
 
 class DeferredInitializationError(HybridizeError, RuntimeError):
@@ -98,10 +100,10 @@ class Parameter(Deferred):
         force_reinit: bool = False,
     ) -> None:
         """Without `force_reinit`, a parameter that has a value keeps it."""
-        context._require_cpu(ctx)
+        context._device_of(ctx)
         if self._array is not None and not force_reinit:
             return
-        self.reset_ctx(ctx)
+        self.reset_ctx(ctx or context.current_context())
         choices = (init, self.init, default_init, "uniform")
         self._pending = initializer.create(next(item for item in choices if item is not None))
         if self._is_sized():
@@ -128,7 +130,9 @@ class Parameter(Deferred):
         if self._array is None:
             self._adopt(value)
         else:
-            self._array.tensor._data, self._pending = array_of(value.tensor), None
+            device = array_of(self._array.tensor).device
+            self._array.tensor._data = moved_array(array_of(value.tensor), device)
+            self._pending = None
             with no_grad():
                 write_through.pass_on(self._array.tensor)
 
@@ -178,9 +182,13 @@ class Parameter(Deferred):
         return list(self._contexts)
 
     def reset_ctx(self, ctx: Any) -> None:
-        context._require_cpu(ctx)
+        device = context._device_of(ctx or self._contexts)
+        tensor = None if self._array is None else self._array.tensor
+        slot = None if tensor is None else _recording.slot_of(tensor)
+        if tensor is not None and array_of(tensor).device != device:
+            convert_in_place(dict.fromkeys([tensor, slot.grad] if slot else [tensor]), device)
         self._contexts = list(dict.fromkeys(listed(ctx or self._contexts)))
-        if self._array is not None and (slot := _recording.slot_of(self._array.tensor)):
+        if slot:
             slot.copies = len(self._contexts)
 
     def zero_grad(self) -> None:
@@ -332,7 +340,7 @@ class ParameterDict(dict[str, Parameter]):
         cast_dtype: bool = False,
         dtype_source: str = "current",
     ) -> None:
-        context._require_cpu(ctx)
+        context._device_of(ctx)
         saved = {bare(name): value for name, value in param_dict.items()}
         saved_dtype = _keeps_dtype(cast_dtype, dtype_source)
         _load(self, saved, filename or "The dictionary", allow_missing, ignore_extra, saved_dtype)

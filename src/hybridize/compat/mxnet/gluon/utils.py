@@ -16,7 +16,7 @@ from hybridize._files import atomic_write
 from hybridize.compat._common import publish
 from hybridize.compat.mxnet import ndarray as nd
 from hybridize.compat.mxnet._array import NDArray
-from hybridize.compat.mxnet.context import _require_cpu
+from hybridize.compat.mxnet.context import _placed
 from hybridize.compat.mxnet.numpy._array import handed_out
 
 _STORE = "https://apache-mxnet.s3-accelerate.dualstack.amazonaws.com"
@@ -37,9 +37,8 @@ def split_data(
 def split_and_load(
     data: Any, ctx_list: Any, batch_axis: int = 0, even_split: bool = True
 ) -> list[NDArray]:
-    _require_cpu(ctx_list)
     data = data if isinstance(data, NDArray) else handed_out(nd.array(data))
-    return split_data(data, len(ctx_list), batch_axis, even_split)
+    return split_data(_placed(data, ctx_list), len(ctx_list), batch_axis, even_split)
 
 
 def clip_global_norm(arrays: list[NDArray], max_norm: float, check_isfinite: bool = True) -> Any:

@@ -11,7 +11,7 @@ from hybridize._marks import trusted
 from hybridize.compat._common import listed, offer
 from hybridize.compat.mxnet._array import NDArray, deliver, invoke, kind_of, unwrap
 from hybridize.compat.mxnet._recording import gradient_mode
-from hybridize.compat.mxnet.context import _require_cpu
+from hybridize.compat.mxnet.context import _placed
 
 
 @trusted
@@ -21,21 +21,19 @@ def _converted(source: Any, dtype: Any) -> hz.Tensor:
 
 
 def array(source_array: Any, ctx: Any = None, dtype: Any = None) -> NDArray:
-    _require_cpu(ctx)
     if isinstance(source_array, NDArray):  # a recorded copy, as in MXNet
-        return NDArray(source_array.tensor).astype(source_array.dtype if dtype is None else dtype)
+        made = NDArray(source_array.tensor).astype(source_array.dtype if dtype is None else dtype)
+        return _placed(made, ctx)
     source = list(source_array) if isinstance(source_array, range) else source_array
-    return NDArray(_converted(unwrap(source), "float32" if dtype is None else dtype))
+    return _placed(NDArray(_converted(unwrap(source), "float32" if dtype is None else dtype)), ctx)
 
 
 def full(
     shape: Any, val: Any, ctx: Any = None, dtype: Any = None, out: Any = None, name: Any = None
 ) -> Any:
-    _require_cpu(ctx)
     sizes = tuple(listed(shape))
-    return deliver(
-        invoke("_full", shape=sizes, value=val, dtype="float32" if dtype is None else dtype), out
-    )
+    made = invoke("_full", shape=sizes, value=val, dtype="float32" if dtype is None else dtype)
+    return deliver(_placed(made, ctx), out)
 
 
 def zeros(shape: Any, ctx: Any = None, dtype: Any = None, out: Any = None, name: Any = None) -> Any:
@@ -60,10 +58,9 @@ def arange(
     dtype: Any = "float32",
     name: Any = None,
 ) -> Any:
-    _require_cpu(ctx)
     precision = hz.float64 if np.dtype(dtype) == np.float64 else None
     made = NDArray(hz.arange(start, stop, step, dtype=precision)).astype(dtype)
-    return made if repeat == 1 else made.repeat(repeat)
+    return _placed(made if repeat == 1 else made.repeat(repeat), ctx)
 
 
 def linspace(

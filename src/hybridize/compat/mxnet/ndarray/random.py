@@ -9,7 +9,7 @@ import hybridize as hz
 from hybridize._errors import UnsupportedError
 from hybridize.compat._common import listed, only, publish
 from hybridize.compat.mxnet._array import NDArray, deliver, invoke
-from hybridize.compat.mxnet.context import _require_cpu
+from hybridize.compat.mxnet.context import _placed
 
 
 def _gamma(alpha: float, beta: float, shape: Any, dtype: Any) -> Any:
@@ -24,7 +24,6 @@ _FOR_EACH: dict[Any, str] = {
 
 
 def _draw(function: Any, a: Any, b: Any, shape: Any, dtype: Any, ctx: Any, out: Any) -> Any:
-    _require_cpu(ctx)
     if isinstance(a, NDArray) or isinstance(b, NDArray):
         if function not in _FOR_EACH or type(a) is not type(b):
             raise UnsupportedError("Give this distribution two numbers, and scale the sample.")
@@ -32,7 +31,7 @@ def _draw(function: Any, a: Any, b: Any, shape: Any, dtype: Any, ctx: Any, out: 
     if out is not None:
         shape, dtype = out.shape, out.dtype
     sizes = (1,) if shape is None else tuple(listed(shape))
-    return deliver(NDArray(function(a, b, sizes, dtype=dtype)), out)
+    return deliver(_placed(NDArray(function(a, b, sizes, dtype=dtype)), ctx), out)
 
 
 def uniform(

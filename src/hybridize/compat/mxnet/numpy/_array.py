@@ -16,7 +16,7 @@ from hybridize._trees import leaves, replaced
 from hybridize.compat._common import checked, listed, missing_name
 from hybridize.compat.mxnet import _deferred, _operators, _recording
 from hybridize.compat.mxnet._array import NDArray, _get_item, _store, deliver, unwrap, wrap
-from hybridize.compat.mxnet.context import _require_cpu
+from hybridize.compat.mxnet.context import _placed
 from hybridize.compat.mxnet.numpy._functions import ELEMENTWISE, FUNCTIONS, INNER, METHODS
 
 _ROWS = {name: checked(row) for name, row in (FUNCTIONS | INNER).items()}
@@ -34,16 +34,15 @@ def _run(name: str, args: Any, kwargs: Any) -> Any:
             raise DTypeError(f"np.{name} takes MXNet's arrays. Use mx.np.array(x).")
         return getattr(np, name)(*map(float, args))
     with _recording.gradient_mode(), _operators.named(name):
-        found = _ROWS[name](*args, **kwargs)
+        found = _operators.call(_ROWS[name], args, kwargs)
         return replaced(found, Tensor, lambda result: _operators.own(result, given))
 
 
 def function_for(name: str) -> Callable[..., Any]:
     def function(*args: Any, out: Any = None, ctx: Any = None, **kwargs: Any) -> Any:
-        if ctx is not None:
-            _require_cpu(ctx)
         named = {key: unwrap(value) for key, value in kwargs.items()}
-        return deliver(wrap(_run(name, unwrap(args), named), ndarray), out)
+        result = wrap(_run(name, unwrap(args), named), ndarray)
+        return deliver(result if ctx is None else _placed(result, ctx), out)
 
     function.__name__ = function.__qualname__ = name
     return function

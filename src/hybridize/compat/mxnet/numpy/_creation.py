@@ -12,7 +12,7 @@ from hybridize._trees import leaves
 from hybridize.compat._common import offer
 from hybridize.compat.mxnet._array import NDArray, deliver, unwrap
 from hybridize.compat.mxnet._recording import gradient_mode
-from hybridize.compat.mxnet.context import _require_cpu
+from hybridize.compat.mxnet.context import _placed
 from hybridize.compat.mxnet.numpy._array import ndarray, sizes_of
 
 
@@ -32,19 +32,17 @@ def _converted(source: Any, dtype: Any) -> hz.Tensor:
 
 
 def array(object: Any, dtype: Any = None, ctx: Any = None) -> Any:
-    _require_cpu(ctx)
     if isinstance(object, NDArray):
-        return ndarray(object.tensor).astype(object.dtype if dtype is None else dtype)
-    return ndarray(_converted(unwrap(object), dtype))
+        return _placed(ndarray(object.tensor).astype(object.dtype if dtype is None else dtype), ctx)
+    return _placed(ndarray(_converted(unwrap(object), dtype)), ctx)
 
 
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", ctx: Any = None) -> Any:
-    _require_cpu(ctx)
     if isinstance(fill_value, NDArray):
         value = array(fill_value, dtype)
-        return zeros(shape, value.dtype) + value
+        return zeros(shape, value.dtype, ctx=ctx or value.ctx) + _placed(value, ctx)
     dtype = bool if dtype is None and isinstance(fill_value, bool) else dtype
-    return ndarray(hz.full(sizes_of(shape), fill_value, dtype=_dtype(dtype)))
+    return _placed(ndarray(hz.full(sizes_of(shape), fill_value, dtype=_dtype(dtype))), ctx)
 
 
 def zeros(shape: Any, dtype: Any = None, order: str = "C", ctx: Any = None) -> Any:
@@ -64,10 +62,9 @@ def _number(value: Any) -> Any:
 
 
 def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, ctx: Any = None) -> Any:
-    _require_cpu(ctx)
     precision = hz.float64 if _dtype(dtype) == np.float64 else None
     made = hz.arange(_number(start), _number(stop), _number(step), dtype=precision)
-    return ndarray(made).astype(_dtype(dtype))
+    return _placed(ndarray(made).astype(_dtype(dtype)), ctx)
 
 
 def linspace(
@@ -79,14 +76,12 @@ def linspace(
     dtype: Any = None,
     ctx: Any = None,
 ) -> Any:
-    _require_cpu(ctx)
     made = hz.linspace(start, stop, num, dtype=hz.float64, endpoint=endpoint)
-    return ndarray(made).astype(_dtype(dtype))
+    return _placed(ndarray(made).astype(_dtype(dtype)), ctx)
 
 
 def eye(N: int, M: Any = None, k: int = 0, dtype: Any = None, ctx: Any = None) -> Any:
-    _require_cpu(ctx)
-    return ndarray(hz.eye(N, M, k=k, dtype=_dtype(dtype)))
+    return _placed(ndarray(hz.eye(N, M, k=k, dtype=_dtype(dtype))), ctx)
 
 
 def identity(n: int, dtype: Any = None, ctx: Any = None) -> Any:

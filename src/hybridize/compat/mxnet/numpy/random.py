@@ -8,19 +8,18 @@ from typing import Any
 import hybridize as hz
 from hybridize.compat._common import publish
 from hybridize.compat.mxnet._array import NDArray, deliver
-from hybridize.compat.mxnet.context import _require_cpu
+from hybridize.compat.mxnet.context import _placed
 from hybridize.compat.mxnet.numpy._array import ndarray, sizes_of
 from hybridize.compat.mxnet.numpy._creation import array
 
 
 def _standard(function: Any, a: Any, b: Any, size: Any, dtype: Any, ctx: Any, out: Any) -> ndarray:
     """A draw with the parameters 0 and 1, of the shape that the call asks for."""
-    _require_cpu(ctx)
     if size is None and out is not None:
         size = out.shape
     elif size is None and isinstance(a + b, NDArray):
         size = (a + b).shape
-    return ndarray(function(0.0, 1.0, sizes_of(size), dtype=dtype or "float32"))
+    return _placed(ndarray(function(0.0, 1.0, sizes_of(size), dtype=dtype or "float32")), ctx)
 
 
 def uniform(
@@ -58,9 +57,8 @@ def randn(*size: Any, dtype: Any = None, ctx: Any = None) -> Any:
 def randint(
     low: int, high: Any = None, size: Any = None, dtype: Any = None, ctx: Any = None
 ) -> ndarray:
-    _require_cpu(ctx)
     bounds = (0, low) if high is None else (low, high)
-    return ndarray(hz.random.randint(*bounds, sizes_of(size), dtype=dtype or "int64"))
+    return _placed(ndarray(hz.random.randint(*bounds, sizes_of(size), dtype=dtype or "int64")), ctx)
 
 
 def multinomial(n: int, pvals: Any, size: Any = None) -> Any:

@@ -11,7 +11,7 @@ from hybridize.compat._common import listed, only
 from hybridize.compat.mxnet import autograd
 from hybridize.compat.mxnet import ndarray as nd
 from hybridize.compat.mxnet._array import NDArray
-from hybridize.compat.mxnet.context import _require_cpu
+from hybridize.compat.mxnet.context import _device_of
 from hybridize.compat.mxnet.symbol import _running
 
 
@@ -105,7 +105,7 @@ def bind(
     grad_req: Any = "write",
     aux_states: Any = None,
 ) -> Executor:
-    _require_cpu(ctx)
+    _device_of(ctx)
     return Executor(self, args, args_grad, grad_req, aux_states)
 
 
@@ -115,7 +115,7 @@ def simple_bind(
     """`bind`, with arrays of zeros whose shapes are inferred."""
     types, _ = _running.infer(self._path, self._graph, shapes, type_dict or {})
     arrays, grads = (
-        {name: nd.zeros(type.shape, dtype=type.dtype) for name, type in types.items()}
+        {name: nd.zeros(type.shape, ctx, type.dtype) for name, type in types.items()}
         for _ in range(2)
     )
     return bind(self, ctx, arrays, grads, grad_req, arrays)
