@@ -119,6 +119,7 @@ counts, kinds = paddle.to_tensor([3, 1], "int32"), paddle.to_tensor([0, 1, 0, 0]
 lengths, weight = paddle.to_tensor([5, 2]), T(4).abs()
 opt, lr = paddle.optimizer, paddle.optimizer.lr
 
+leaky = nn.LeakyReLU()
 CASES = """
 [x.shape, x.ndim, x.size, x.T, x.t(), paddle.shape(x), paddle.numel(x), x.astype("int32")]
 [paddle.to_tensor([1, 2]) / 2, paddle.to_tensor(1.5), paddle.full([2], 3), paddle.arange(1, 7, 2)]
@@ -248,6 +249,7 @@ x.lgamma(), (x / 3).erfinv(), x.abs().digamma(), x.heaviside(-x), x.bucketize(we
 through(nn.Conv3D(2, 3, 2, padding=1), T(1, 2, 3, 3, 3)), nn.MaxPool3D(2)(T(1, 2, 3, 4, 5))
 nn.ChannelShuffle(2)(image), nn.Maxout(2)(image), nn.UpsamplingBilinear2D([3, 4])(image)
 trained(lambda p: opt.Adam(0.1, parameters=[{"params": p[:1], "beta1": 0.3}, {"params": p[1:]}]))
+F.linear(x, weight), paddle.jit.to_static(lambda y: y * hasattr(leaky, "conv"))(x)
 paddle.vision.transforms.Resize(4)(image[0, :3]), paddle.vision.transforms.hflip(image[0, :3])
 list(paddle.io.DistributedBatchSampler(range(7), 3, shuffle=True))
 """.strip().splitlines()

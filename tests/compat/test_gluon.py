@@ -1,6 +1,7 @@
 """Capture, files and errors of the MXNet adapter."""
 
 import copy
+import colorsys
 import random
 import tarfile
 from pathlib import Path
@@ -233,3 +234,14 @@ def test_a_block_that_calls_a_native_library_runs_once_on_symbols(tmp_path):
     net.hybridize()
     with pytest.raises(hz.CaptureError, match="only once"):
         net(x, [x, None])
+
+
+def test_a_change_of_hue_is_the_same_turn_for_each_pixel():
+    pixels = np.random.default_rng(0).uniform(0, 255, (1, 9, 3))
+    mx.random.seed(0)
+    changed = gluon.data.vision.transforms.RandomHue(0.5)(nd.array(pixels)).asnumpy()
+    before, after = (np.array([colorsys.rgb_to_hsv(*p) for p in x[0]]) for x in (pixels, changed))
+    turns = (after[:, 0] - before[:, 0]) % 1
+    assert 0.001 < turns[0] < 0.999
+    np.testing.assert_allclose(turns, turns[0], atol=1e-4)
+    np.testing.assert_allclose(after[:, 1:], before[:, 1:], rtol=1e-4)

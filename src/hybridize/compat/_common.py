@@ -14,6 +14,8 @@ from typing import Any, TypeVar
 import hybridize as hz
 from hybridize import _namespace
 from hybridize._errors import UnsupportedError
+from hybridize._marks import trusted
+from hybridize._ops.mode import mode
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Table = dict[str, Callable[..., Any]]
@@ -38,6 +40,11 @@ class MissingImportError(UnsupportedError, ModuleNotFoundError):
 
 class MissingArgumentError(UnsupportedError, TypeError):
     """An adapter's function lacks an argument, or one value of it."""
+
+
+@trusted
+def is_capturing() -> bool:
+    return mode.trace is not None
 
 
 def listed(value: Any) -> list[Any]:

@@ -14,6 +14,7 @@ from hybridize._errors import GradientError
 from hybridize._marks import guarded, trusted
 from hybridize._ops import write_through
 from hybridize._ops.mode import mode
+from hybridize.compat._common import is_capturing as is_capturing
 from hybridize.compat._common import only
 
 
@@ -50,11 +51,6 @@ def switched(**settings: bool) -> Iterator[None]:
         yield
     finally:
         state.update(before)
-
-
-@trusted
-def is_capturing() -> bool:
-    return mode.trace is not None
 
 
 @trusted
@@ -103,6 +99,8 @@ def slot_of(tensor: hz.Tensor) -> Slot | None:
 def backward(heads: list[hz.Tensor], seeds: list[Any]) -> None:
     if mode.trace is not None:
         raise GradientError("Call backward() outside the hybridized block.")
+    if len(seeds) != len(heads):
+        raise GradientError(f"There are {len(seeds)} gradients for {len(heads)} outputs.")
     if not any(head.requires_grad for head in heads):
         raise GradientError(
             "This array was not computed from a variable inside autograd.record(), so it has no "

@@ -70,6 +70,8 @@ def gelu(x: hz.Tensor, approximate: Any = False) -> Any:
 @op
 def linear(x: hz.Tensor, weight: Any, bias: Any = None) -> Any:
     """The weight is `(in, out)`."""
+    if weight.ndim == 1:
+        return x @ weight if bias is None else x @ weight + bias
     return F.linear(x, weight.mT, bias)
 
 

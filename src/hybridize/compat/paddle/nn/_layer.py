@@ -11,7 +11,7 @@ from typing import Any
 
 import hybridize as hz
 from hybridize._ops import variables
-from hybridize.compat._common import check_arguments, missing_name
+from hybridize.compat._common import check_arguments, is_capturing, missing_name
 from hybridize.compat.paddle import _names
 from hybridize.compat.paddle._devices import _name_of
 from hybridize.compat.paddle._parameters import make_parameter
@@ -51,6 +51,8 @@ class Layer(hz.nn.Module):
             cls.forward = entering(cls.forward)
 
     def __getattr__(self, name: Any) -> Any:
+        if is_capturing():  # `hasattr` ends here, and a graph cannot look for a near name
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
         raise missing_name(type(self).__name__, name, dir(self))
 
     def full_name(self) -> Any:

@@ -71,6 +71,7 @@ class DataLoader(data.DataLoader):
             drop_last=last_batch == "discard",
             prefetch_factor=ahead,
         )
+        self._dataset = dataset  # scripts read it
 
 
 offer(globals())

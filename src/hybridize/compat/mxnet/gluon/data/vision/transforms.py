@@ -8,6 +8,8 @@ from hybridize.compat._common import publish
 from hybridize.compat.mxnet import image
 from hybridize.compat.mxnet import ndarray as nd
 from hybridize.compat.mxnet.gluon.block import Block, HybridBlock
+from hybridize.compat.mxnet.gluon.data.vision import _colours
+from hybridize.compat.mxnet.gluon.data.vision._colours import *  # noqa: F403
 from hybridize.compat.mxnet.gluon.nn._basic import Sequential
 from hybridize.data import numpy_generator
 from hybridize.data import transforms as native
@@ -98,4 +100,4 @@ class RandomFlipTopBottom(RandomFlipLeftRight):
     _axis = -3
 
 
-__getattr__, __dir__ = publish(globals())
+__getattr__, __dir__ = publish(globals(), also=" ".join(_colours.__all__))
