@@ -250,6 +250,7 @@ through(nn.Conv3D(2, 3, 2, padding=1), T(1, 2, 3, 3, 3)), nn.MaxPool3D(2)(T(1, 2
 nn.ChannelShuffle(2)(image), nn.Maxout(2)(image), nn.UpsamplingBilinear2D([3, 4])(image)
 trained(lambda p: opt.Adam(0.1, parameters=[{"params": p[:1], "beta1": 0.3}, {"params": p[1:]}]))
 F.linear(x, weight), paddle.jit.to_static(lambda y: y * hasattr(leaky, "conv"))(x)
+[bool(v) for v in weight], bool(-index[1]), bool(weight[0] < 9)
 paddle.vision.transforms.Resize(4)(image[0, :3]), paddle.vision.transforms.hflip(image[0, :3])
 list(paddle.io.DistributedBatchSampler(range(7), 3, shuffle=True))
 """.strip().splitlines()

@@ -1,7 +1,7 @@
 """Capture, files and errors of the MXNet adapter."""
 
-import copy
 import colorsys
+import copy
 import random
 import tarfile
 from pathlib import Path

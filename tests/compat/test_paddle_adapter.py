@@ -336,3 +336,12 @@ def test_a_multinomial_counts_its_draws():
     counts = dice.sample([4]).numpy()
     assert (counts.sum(-1) == 7).all() and not counts[:, 0, 0].any()
     assert counts[:, 1].tolist() == [[7, 0, 0]] * 4
+
+
+@pytest.mark.parametrize(("flag", "wanted"), [(-1.0, 3), (0.0, 3), (2.0, 2)])
+def test_a_negative_condition_is_false_in_a_graph_too(flag, wanted):
+    def choose(x):
+        return paddle.full([1], 2) if x else paddle.full([1], 3)
+
+    x = paddle.to_tensor([flag])
+    assert choose(x).item() == paddle.jit.to_static(choose)(x).item() == wanted

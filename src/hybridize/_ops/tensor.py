@@ -350,6 +350,9 @@ class Tensor(Methods):
             return scalar.item(self)
         return self._number("item()")
 
+    # In Paddle, a negative number is false.
+    _is_true_if_negative = True
+
     def __bool__(self) -> bool:
         return bool(self._number("A truth test"))
 

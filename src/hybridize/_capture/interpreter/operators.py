@@ -252,7 +252,13 @@ def truth(m: Machine, value: Held) -> Flag:
         return raising.native(m, bool, value)
     if isinstance(value, Tensor) and not is_overridden(m, value, "__bool__"):
         with m.trace.operation("bool"):
-            value = raising.native(m, lambda: scalar.item(elementwise.astype(value, dtypes.bool_)))
+            is_plain = value._is_true_if_negative or value.dtype.kind == "b"
+            flag = (
+                elementwise.astype(value, dtypes.bool_)
+                if is_plain
+                else elementwise.greater(value, 0)
+            )
+            value = raising.native(m, scalar.item, flag)
     if type(value) is Scalar:
         return value if value.kind is bool else binary(m, operator.ne, value, 0)
     if type(value) is Text or isinstance(value, np.ndarray):

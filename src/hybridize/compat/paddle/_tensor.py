@@ -141,6 +141,11 @@ class Tensor(hz.Tensor):
             n == 1 for n in self.type.shape if isinstance(n, int)
         )
 
+    _is_true_if_negative = False
+
+    def __bool__(self) -> bool:
+        return bool(self._number("A truth test") > 0)
+
     def __dir__(self) -> list[str]:
         return [name for name in dir(type(self)) if hasattr(type(self), name)]
 

@@ -95,6 +95,15 @@ class RandomCrop(_Geometric):
     ) -> None:
         self._ours = _native.RandomCrop(size, padding or 0, pad_if_needed, fill)
 
+    def _get_param(self, img: Any, output_size: Any) -> tuple[int, ...]:
+        """A random top and left, and the size. Scripts use it to crop two images alike."""
+        if isinstance(img, Image.Image):
+            sizes = img.size[::-1]
+        else:
+            sizes = img.shape[-2:] if isinstance(img, Tensor) else img.shape[:2]
+        spare = np.subtract(sizes, output_size)
+        return (*hz.data.numpy_generator().integers(spare + 1).tolist(), *output_size)
+
 
 class RandomResizedCrop:
     def __init__(

@@ -85,4 +85,18 @@ class FastText(_Published):
     _usual = "wiki.simple.vec"
 
 
+def get_pretrained_file_names(embedding_name: str | None = None) -> Any:
+    """The English ones, of fastText's many."""
+    names = {
+        "glove": [
+            "glove.42B.300d.txt",
+            *(f"glove.6B.{size}d.txt" for size in (50, 100, 200, 300)),
+            "glove.840B.300d.txt",
+            *(f"glove.twitter.27B.{size}d.txt" for size in (25, 50, 100, 200)),
+        ],
+        "fasttext": ["crawl-300d-2M.vec", "wiki.en.vec", "wiki.simple.vec"],
+    }
+    return names if embedding_name is None else names[embedding_name]
+
+
 __getattr__, __dir__ = publish(globals(), also="create")

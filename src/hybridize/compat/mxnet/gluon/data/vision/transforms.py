@@ -100,4 +100,4 @@ class RandomFlipTopBottom(RandomFlipLeftRight):
     _axis = -3
 
 
-__getattr__, __dir__ = publish(globals(), also=" ".join(_colours.__all__))
+__getattr__, __dir__ = publish(globals(), also=" ".join(vars(_colours)["__all__"]))
