@@ -359,3 +359,16 @@ def test_everyday_wrappers_and_distributions(model, validates, monkeypatch):
 def test_asking_the_wrapper_for_the_models_methods_gives_advice(model):
     with pytest.raises(AttributeError, match="Keep the model"):
         hz.to_static(model).eval()
+
+
+def test_a_tensor_with_a_history_may_be_changed_in_place():
+    def outcome(wrap):
+        w, total = nn.Parameter(torch.tensor([1.0, -2.0])), torch.zeros(2)
+        add, rectify = wrap(lambda x: total.add_(x * w).sum()), wrap(lambda h: h.relu_().sum())
+        sums, h = [add(torch.full((2,), n)) for n in (1.0, 2.0, 3.0)], w * 5
+        (sum(sums) + rectify(h) + h.square().sum()).backward()
+        with pytest.raises((RuntimeError, hz.HybridizeError), match="in.place"):
+            rectify(w)
+        return total.tolist(), h.tolist(), w.tolist(), w.grad.tolist()
+
+    assert outcome(hz.to_static) == outcome(lambda function: function)

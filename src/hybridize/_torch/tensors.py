@@ -103,10 +103,15 @@ class Lifted(Tensor):
         made._data = array
         made._grad = made._steps = made._trace = made.version = made.compared = None
         made._is_view = False
-        made._edge = (tape.Leaf(made), 0) if tensor.requires_grad else None
+        made.note_history(tensor)
         made.source = weakref.ref(tensor)
         made.note_dtype(tensor.dtype)
         return made
+
+    def note_history(self, tensor: torch.Tensor) -> None:
+        """A history stays PyTorch's. All that matters of it here is that it allows a write."""
+        edge = (tape.Leaf(self), 0) if tensor.is_leaf else tape.IN_GRAPH
+        self._edge = edge if tensor.requires_grad else None
 
     def note_dtype(self, dtype: torch.dtype) -> None:
         self._result_class = halves.CLASSES.get(dtype, Tensor)
@@ -175,7 +180,7 @@ def _update(twin: Lifted, tensor: torch.Tensor) -> None:
         twin.version = None
         if new.size and new.ctypes.data == _address(tensor):
             twin.compared = _version(tensor), new
-    twin.requires_grad = tensor.requires_grad
+    twin.note_history(tensor)
     twin.note_dtype(tensor.dtype)
 
 
