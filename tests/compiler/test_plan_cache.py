@@ -26,7 +26,7 @@ def plans(monkeypatch, tmp_path):
     """Counts the runs of the compiler, on an empty cache."""
     made, make = [], pipeline.make_plan
     monkeypatch.setenv("HYBRIDIZE_CACHE", str(tmp_path))
-    monkeypatch.setattr(pipeline, "make_plan", lambda *args: made.append(1) or make(*args))
+    monkeypatch.setattr(pipeline, "make_plan", lambda *a, **k: made.append(1) or make(*a, **k))
     return made
 
 
