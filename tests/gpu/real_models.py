@@ -37,7 +37,7 @@ def minilm():
     sizes = {"hidden_size": 384, "intermediate_size": 1536, "num_attention_heads": 12}
     model = transformers.BertModel(transformers.BertConfig(num_hidden_layers=6, **sizes)).eval()
     ids = torch.ones(1, 128, dtype=torch.int64)
-    with torch.no_grad():
+    with torch.no_grad(), hz.no_grad():
         return hz.explain(model, ids, torch.ones_like(ids), device="cuda")
 
 
@@ -61,7 +61,7 @@ def smollm2(**options):
     decoder = hz.to_static(
         decoder_of(transformers.LlamaForCausalLM(config).eval()).generate, **options
     )
-    with torch.no_grad():
+    with torch.no_grad(), hz.no_grad():
         return hz.explain(decoder, torch.arange(9), 16, 0.7, 0.9, 0, device="cuda")
 
 

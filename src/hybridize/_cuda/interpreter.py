@@ -114,6 +114,8 @@ class _Language:
         scope.set_attr(
             triton.JITFunction, "__call__", lambda f, *args, **named: f.fn(*args, **named)
         )
+        # Triton 3.6 converts an array of one element with `int`, which newer NumPy refuses.
+        scope.set_attr(tl.tensor, "__index__", lambda x: x.handle.data.item())
         self._changes = [(owner, name, getattr(owner, name)) for owner, name, _ in scope._changes]
         scope.restore()
 
