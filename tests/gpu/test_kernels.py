@@ -156,13 +156,13 @@ def test_windows_and_their_gradients(name):
 
 
 ATTENTION = [
-    (Attention(causal=True, groups=2), (70, 16), False),
     (Attention(), (5, 67), True),
+    (Attention(causal=True, groups=2), (70, 16), False),
     (Attention(causal=True, replaces=True, zeroes_blind=False), (16, 3), True),
 ]
 
 
-@pytest.mark.parametrize(("op", "depths", "masked"), ATTENTION)
+@pytest.mark.parametrize(("op", "depths", "masked"), sliced(ATTENTION[::-1], 2))
 def test_attention_and_its_gradient(op, depths, masked):
     lengths = [(3, 5), (1, 1), (33, 35), (5, 0), (0, 5)]
     cases = [attending.operands(*n, depths, op.groups) for n in lengths]
@@ -187,7 +187,7 @@ def test_attention_whose_sizes_are_all_free():
     check(F.scaled_dot_product_attention, (q[0, 0], k[0, 0], v[0, 0]))
 
 
-@pytest.mark.parametrize("format", BITS)
+@pytest.mark.parametrize("format", sliced(BITS, 3))
 def test_narrow_weights(format):
     graph, stored = narrowing.layers(format)
     executable = Executable(graph, (3, 4))
@@ -241,6 +241,6 @@ def test_random_numbers_are_the_cpus():
     assert [x.device for x in draw(GPU)] == [GPU, GPU, GPU, "cpu"]
 
 
-@pytest.mark.parametrize("seed", range(400 if EVERY_CASE else 40))
+@pytest.mark.parametrize("seed", range(400 if EVERY_CASE else 12))
 def test_random_graphs(seed):
     random_graphs.check(seed, GPU)

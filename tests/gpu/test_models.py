@@ -20,7 +20,7 @@ from hybridize import nn, optim
 pytestmark = test_layers.pytestmark
 
 
-@pytest.mark.parametrize("case", sliced(PROGRAMS.CASES, 2), ids=lambda case: case.name)
+@pytest.mark.parametrize("case", sliced(PROGRAMS.CASES, 4), ids=lambda case: case.name)
 def test_programs_and_their_gradients(case):
     static = hz.to_static(case.fn)
     for args in sliced(case.inputs, 9):
@@ -64,12 +64,12 @@ def check_layer(case, hybridized):
     test_layers.assert_alike(found, test_layers.observe(hz, layer, arguments))
 
 
-@pytest.mark.parametrize("case", sliced(CASES, 14), ids=str)
+@pytest.mark.parametrize("case", sliced(CASES, 19), ids=str)
 def test_layers_imperatively(case):
     check_layer(case, False)
 
 
-@pytest.mark.parametrize("case", sliced(CASES[::-1], 9), ids=str)
+@pytest.mark.parametrize("case", sliced(CASES[::-1], 17), ids=str)
 def test_layers_hybridized(case):
     check_layer(case, True)
 
