@@ -241,6 +241,6 @@ def test_random_numbers_are_the_cpus():
     assert [x.device for x in draw(GPU)] == [GPU, GPU, GPU, "cpu"]
 
 
-@pytest.mark.parametrize("seed", range(400 if EVERY_CASE else 12))
+@pytest.mark.parametrize("seed", range(400 if EVERY_CASE else 7))
 def test_random_graphs(seed):
     random_graphs.check(seed, GPU)

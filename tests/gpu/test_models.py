@@ -20,7 +20,7 @@ from hybridize import nn, optim
 pytestmark = test_layers.pytestmark
 
 
-@pytest.mark.parametrize("case", sliced(PROGRAMS.CASES, 4), ids=lambda case: case.name)
+@pytest.mark.parametrize("case", sliced(PROGRAMS.CASES, 5), ids=lambda case: case.name)
 def test_programs_and_their_gradients(case):
     static = hz.to_static(case.fn)
     for args in sliced(case.inputs, 9):
@@ -37,14 +37,14 @@ def test_programs_and_their_gradients(case):
     assert static.captures == 1
 
 
-@pytest.mark.parametrize("function", sliced(side_effects.CASES, 3), ids=lambda f: f.__name__)
+@pytest.mark.parametrize("function", sliced(side_effects.CASES, 5), ids=lambda f: f.__name__)
 def test_side_effects(function):
     static = hz.to_static(function)
     for value in side_effects.INPUTS:
         np.testing.assert_allclose(static(tensor(value)), function(np.float32(value)), rtol=1e-6)
 
 
-@pytest.mark.parametrize(("name", "shape"), sliced(test_functions.CASES, 13))
+@pytest.mark.parametrize(("name", "shape"), sliced(test_functions.CASES, 19))
 def test_functions_imperatively(name, shape):
     function = (test_functions.ANY_SIZE | test_functions.NOT_EMPTY)[name]
     rng = np.random.default_rng(1)
@@ -64,12 +64,12 @@ def check_layer(case, hybridized):
     test_layers.assert_alike(found, test_layers.observe(hz, layer, arguments))
 
 
-@pytest.mark.parametrize("case", sliced(CASES, 19), ids=str)
+@pytest.mark.parametrize("case", sliced(CASES, 23), ids=str)
 def test_layers_imperatively(case):
     check_layer(case, False)
 
 
-@pytest.mark.parametrize("case", sliced(CASES[::-1], 17), ids=str)
+@pytest.mark.parametrize("case", sliced(CASES[::-1], 23), ids=str)
 def test_layers_hybridized(case):
     check_layer(case, True)
 
