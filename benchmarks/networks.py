@@ -103,3 +103,34 @@ def forecaster(xp, nn):
             return xp.stack(frames)
 
     return Forecaster()
+
+
+def gpt(xp, nn, layers=4, width=256, heads=4, words=4096, length=128):
+    F = nn.functional
+
+    class Block(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.before, self.between = nn.LayerNorm(width), nn.LayerNorm(width)
+            self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
+            self.up, self.down = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+
+        def forward(self, x):
+            parts = self.qkv(self.before(x)).reshape(*x.shape[:2], 3, heads, width // heads)
+            q, k, v = (parts[:, :, n].permute(0, 2, 1, 3) for n in range(3))
+            y = F.scaled_dot_product_attention(q, k, v, is_causal=True)
+            x = x + self.out(y.permute(0, 2, 1, 3).reshape(x.shape))
+            return x + self.down(F.gelu(self.up(self.between(x))))
+
+    class Gpt(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.tokens, self.places = nn.Embedding(words, width), nn.Embedding(length, width)
+            self.blocks = nn.Sequential(*(Block() for _ in range(layers)))
+            self.norm, self.head = nn.LayerNorm(width), nn.Linear(width, words)
+
+        def forward(self, ids, following):
+            x = self.blocks(self.tokens(ids) + self.places(xp.arange(ids.shape[1])))
+            return F.cross_entropy(self.head(self.norm(x)).flatten(0, 1), following.flatten())
+
+    return Gpt()

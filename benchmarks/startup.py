@@ -37,12 +37,33 @@ def weights_file():
     return hf_hub_download("timm/resnet50.a1_in1k", "model.safetensors")
 
 
-def cold_start():
+# Our code and PyTorch's, each with the line at which the clock starts.
+_COLD = {
+    "resnet50": (
+        "{load}{start}net.hybridize(); net(x)",
+        "net = networks.resnet(torch.nn, 50).eval(); torch.set_grad_enabled(False)"
+        "{start}torch.compile(net)(torch.tensor(x))",
+    ),
+    "bert": ("{bert}{start}hz.to_static(net)(ids)", "{bert}{start}torch.compile(net)(ids)"),
+    "gpt-step": (
+        "net, xp = networks.gpt(hz, hz.nn), hz{step}{start}hz.to_static(step)(net)",
+        "net, xp = networks.gpt(torch, torch.nn), torch{step}{start}step(torch.compile(net))",
+    ),
+}
+_BERT = """import torch, transformers; torch.set_grad_enabled(False)
+net, ids = transformers.BertModel(transformers.BertConfig()).eval(), torch.arange(128)[None]"""
+_STEP = """
+ids, optimizer = xp.arange(1024).reshape(8, 128), xp.optim.AdamW(net.parameters())
+def step(model):
+    model(ids, ids).backward()
+    optimizer.step()"""
+
+
+def cold_start(model="resnet50"):
     """From the call that asks for compilation to the first result."""
-    ours = LOAD.format(weights_file()) + START + "net.hybridize(); net(x)"
-    theirs = "import torch, networks; net = networks.resnet(torch.nn, 50).eval()"
-    theirs += "; torch.set_grad_enabled(False)"
-    theirs += START + "torch.compile(net)(torch.tensor(x))"
+    parts = {"load": LOAD.format(weights_file()), "start": START, "bert": _BERT, "step": _STEP}
+    ours, theirs = (code.format(**parts) for code in _COLD[model])
+    ours, theirs = "import hybridize as hz, networks\n" + ours, "import torch, networks\n" + theirs
     codes = {OURS: ours, "torch.compile": theirs}
     return interleave(
         codes, lambda code: child(code, HYBRIDIZE_CACHE="", TORCHINDUCTOR_CACHE_DIR=""), 2

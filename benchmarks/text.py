@@ -78,7 +78,7 @@ def gguf_file(model, folder, weights, out):
 class Peer:
     """llama.cpp through its C interface, so that no sampler in Python is timed."""
 
-    def __init__(self, path, vocabulary, flash):
+    def __init__(self, path, vocabulary, flash=False):
         import llama_cpp as c
 
         self.c, self.vocabulary, settings = c, vocabulary, c.llama_context_default_params()
@@ -95,6 +95,19 @@ class Peer:
         if c.llama_decode(self.context, c.llama_batch_get_one(ids, len(tokens))):
             raise SystemExit("llama.cpp could not decode")
         return np.ctypeslib.as_array(c.llama_get_logits_ith(self.context, -1), (self.vocabulary,))
+
+    def all_logits(self, tokens):
+        c, batch = self.c, self.c.llama_batch_init(len(tokens), 0, 1)
+        self.restart()
+        batch.n_tokens = len(tokens)
+        for at, token in enumerate(tokens):
+            batch.token[at], batch.pos[at], batch.logits[at] = token, at, True
+            batch.n_seq_id[at], batch.seq_id[at][0] = 1, 0
+        if c.llama_decode(self.context, batch):
+            raise SystemExit("llama.cpp could not decode")
+        c.llama_batch_free(batch)
+        shape = len(tokens), self.vocabulary
+        return np.ctypeslib.as_array(c.llama_get_logits(self.context), shape)
 
     def restart(self):
         self.c.llama_memory_clear(self.c.llama_get_memory(self.context), True)
@@ -122,7 +135,7 @@ def smollm2(weights, length, is_reading=False):
     with tempfile.TemporaryDirectory() as out, hz.no_grad():
         path = gguf_file(model, folder, weights, out)
         vocabulary = model.embed_tokens.weight.shape[0]
-        peers = {"llama.cpp": Peer(path, vocabulary, False)}
+        peers = {"llama.cpp": Peer(path, vocabulary)}
         peers["with flash attention"] = Peer(path, vocabulary, True)
         exact = model.logits(model(hz.tensor(prompt[None, :4]))[0][:, -1])[0]
         found = {name: peer.logits(prompt[:4].tolist()) for name, peer in peers.items()}

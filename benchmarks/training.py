@@ -48,6 +48,18 @@ def resnet18_step(imperative=False):
     return race(contenders), RESNET18_FLOPS
 
 
+def gpt_step():
+    net, ids = networks.gpt(hz, hz.nn), np.random.default_rng(0).integers(0, 4096, (2, 8, 128))
+    twin = peers.torch_twin(net, networks.gpt(torch, torch.nn))
+    ours = hz.to_static(step_function(hz.optim.AdamW(net.parameters()), net))
+    theirs = step_function(torch.optim.AdamW(twin.parameters(), fused=True), torch.compile(twin))
+    contenders = {
+        OURS: partial(ours, *map(hz.tensor, ids)),
+        "torch.compile": partial(theirs, *map(torch.tensor, ids)),
+    }
+    return race(contenders), 6 * 8 * 128 * (4 * 12 * 256 + 4096) * 256
+
+
 def jax_forecaster_step(net, history, future):
     import jax
     import jax.numpy as jnp

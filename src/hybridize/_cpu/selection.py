@@ -87,7 +87,7 @@ class SelectAlgorithms(Pass):
         # Images that a convolution reads as bfloat16. A residual then reads that copy too.
         self._rounded: dict[Value, Tensor] = {}
         self._weights, self._skips = weights, "skip_zeros" not in options.disabled
-        self._expects_zeros = self._has_kept_right = self._is_window = False  # of the node at hand
+        self._expects_zeros = self._has_kept_right = False  # of the node at hand
 
     def run(self, graph: Graph) -> Graph:
         self._fixed = weight_work.fixed_values(graph, self._weights)
@@ -101,7 +101,6 @@ class SelectAlgorithms(Pass):
         if len(operands) == 2:
             left, right = node.operands
             self._has_kept_right = right in self._fixed
-            self._is_window = type(op) is ChannelsLast
             may_skip = self._skips and right in self._fixed and left.dtype == np.float32
             self._expects_zeros = may_skip and _is_rectified(left)
         if isinstance(op, MatMul):
@@ -163,8 +162,7 @@ class SelectAlgorithms(Pass):
         panels = dispatch.apply(lowered.PackMatrix(width), b)
         skips = self._skips_zeros(a, columns, width, a.type.shape[-1])
         # Each panel would read all of a transposed operand again, a cache line for each element.
-        copies = (self._has_kept_right or self._is_window) and _is_turned(value_of(a))
-        copies = copies and sizes.known_at_least(columns, 3 * width) is True
+        copies = _is_turned(value_of(a)) and sizes.known_at_least(columns, 4 * width) is True
         kind = lowered.DenseMatMul if copies else lowered.PackedMatMul
         return dispatch.apply(kind(columns), a, panels, *_flags(panels, skips))
 
