@@ -26,7 +26,7 @@ _MOST_TERMS = (1 << 31) // 383**2  # a uint8 less an int8 is at most 383
 def _is_byte(value: Value) -> bool:
     value = behind(value, VIEWS)
     if (constant := made_by(value, Constant)) is not None:
-        return not value.shape and constant.value.item() in range(-128, 256)
+        return bool(np.isin(constant.value, np.arange(-128, 256)).all())
     return bool(made_by(value, Cast)) and source_of(value).dtype in (dtypes.uint8, dtypes.int8)
 
 
@@ -40,6 +40,16 @@ def are_small(left: Value, right: Value, depth: Dim) -> bool:
     fits = isinstance(depth, int) and depth <= _MOST_TERMS
     terms = (term for x in (left, right) for term in _terms(behind(x, VIEWS)))
     return fits and left.dtype.kind == "f" and all(map(_is_byte, terms))
+
+
+def as_int16(x: Tensor) -> Tensor:
+    """The subtraction is done in integers too, so that the floats drop out."""
+    trace: Any = x._trace
+    first, *rest = (
+        astype(trace.wrap(term), dtypes.int16)
+        for term in _terms(behind(value_of(x), (movement.Reshape,)))
+    )
+    return movement.reshape_unchecked(first - rest[0] if rest else first, x.type.shape)
 
 
 def joined(x: Tensor, axis: int, count: int) -> Tensor:

@@ -19,7 +19,7 @@ from hybridize._compiler.simplify import made_by
 from hybridize._cpu import bfloat16, integers, lowered
 from hybridize._cpu.kernels import sparse
 from hybridize._cpu.target import Target
-from hybridize._ir import Dim, DType, Graph, Node, Value, dtypes, sizes
+from hybridize._ir import Dim, DType, Graph, Node, Value, sizes
 from hybridize._ops import dispatch, movement, reductions, windows
 from hybridize._ops.convolution import Conv2d, ConvWeightGrad
 from hybridize._ops.creation import Constant
@@ -151,7 +151,7 @@ class SelectAlgorithms(Pass):
             total = self.target.dot_feature and integers.in_bytes(a, b, self._packed_matmul)
             if not isinstance(total, Tensor):
                 words = integers.joined(b, b.ndim - 2, 2)
-                total = self._packed_matmul(astype(a, dtypes.int16), words)
+                total = self._packed_matmul(integers.as_int16(a), words)
             return astype(total, a.dtype)
         if self._takes_bfloat16(a, depth):
             a, b = bfloat16.rounded(a), bfloat16.paired(b, b.ndim - 2)
@@ -197,7 +197,7 @@ class SelectAlgorithms(Pass):
         depth = channels * math.prod(kernel)
         if integers.are_small(value_of(x), value_of(weight), depth) and channels % 2 == 0:
             words = integers.joined(weight, 1, 2)
-            return astype(self._packed_conv(op, astype(x, dtypes.int16), words), x.dtype)
+            return astype(self._packed_conv(op, integers.as_int16(x), words), x.dtype)
         if self._takes_winograd_1d(op, x, weight):
             width = self._width(out, channels, weight.dtype)
             return lowered.Winograd1d(op, width, weight.shape).apply(x, weight)

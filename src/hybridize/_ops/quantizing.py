@@ -29,17 +29,22 @@ def _codes(groups: Array, scales: Array, bits: int) -> Array:
 
 
 def _scales(groups: Array, bits: int) -> Array:
-    """A column for each group. For int4, the least-squares scale of the best of a few roundings."""
+    """A column for each group. For int4, the least-squares scale of the best of a few roundings.
+
+    The errors of large weights count for more, which gives language models a lower perplexity.
+    """
     low, high = groups.min(0), groups.max(0)
     largest = np.where(-low > high, low, high)
     if bits == 8:
         return largest / -127
     unit = groups / np.where(largest == 0, 1, largest)  # whose squares cannot overflow
+    importance = np.sqrt(unit * unit + np.mean(unit * unit, 0))
     best, gain = np.zeros_like(largest), np.zeros_like(largest)
     for end in _INT4_ENDS:
         codes = _codes(unit, np.full(1, 1 / end, np.float32), bits)
-        along = np.einsum("ij,ij->j", codes, unit)
-        scale = along / np.maximum(np.einsum("ij,ij->j", codes, codes), 1)
+        weighted = codes * importance
+        along = np.einsum("ij,ij->j", weighted, unit)
+        scale = along / np.maximum(np.einsum("ij,ij->j", weighted, codes), 1)
         is_better = scale * along > gain
         best, gain = np.where(is_better, scale, best), np.maximum(scale * along, gain)
     return best * largest
