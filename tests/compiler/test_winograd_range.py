@@ -60,6 +60,23 @@ def test_a_mark_stays_inside_its_windows(out, channels, m, every_cpu):
         assert_accurate(run([x, weight])[0], x, weight)
 
 
+def test_each_group_is_judged_by_itself(every_cpu):
+    weight, x = filters(3 * 32, 16), normal(2, 3 * 16, 9, 11)
+    x[:, :16] *= 1e9
+    x[1, 20, 5, 6], x[0, 32:, :5] = -1e9, 0
+
+    def function(x, w):
+        y = F.conv2d(x, w, padding=1, groups=3)
+        return y, y.sum((0, 2, 3))
+
+    run = compiled(function, (x, weight), fixed=[1])
+    assert any("Winograd" in code.algorithm for code in run.plan.main.codes.values())
+    got, sums = run([x, weight])
+    for parts in zip(np.split(got, 3, 1), np.split(x, 3, 1), np.split(weight, 3), strict=True):
+        assert_accurate(*parts)
+    assert (np.abs(sums - got.sum((0, 2, 3))) <= 1e-6 * np.abs(got).sum((0, 2, 3))).all()
+
+
 def test_imperative_convolution_and_its_gradient_are_safe_too():
     x, weight = normal(2, 64, 16, 16), filters(64, 64)
     x[0, :, 7, 7] = -1e9

@@ -121,7 +121,7 @@ class DenseMatMul(PackedMatMul):
 class PackFilters(Op):
     """`(out, c, kh, kw) -> (groups, panels, kh * kw * c, width)`.
 
-    For Winograd's F(`tile`, 3) it is `(planes, panels, c, width)`: a plane for each transformed
+    For Winograd's F(`tile`, 3) it is `(groups * planes, panels, c, width)`: a plane for each transformed
     point, and then the `INNER_TAPS` as they are, for the tiles that are computed directly.
     """
 
@@ -137,7 +137,7 @@ class PackFilters(Op):
         panels = sizes.ceil_div(out // self.groups, self.width)
         if self.tile:
             planes = (self.tile + 2) ** 2 + len(INNER_TAPS)
-            return weight.with_shape((planes, panels, channels, self.width))
+            return weight.with_shape((self.groups * planes, panels, channels, self.width))
         return weight.with_shape(
             (self.groups, panels, sizes.product(kernel) * channels, self.width)
         )
@@ -146,13 +146,15 @@ class PackFilters(Op):
         out, channels = weight.shape[:2]
         if self.tile:
             spread = _planes(self.tile) @ weight.reshape(out, channels, 9).mT
-            return _to_panels(spread.transpose(1, 2, 0).astype(weight.dtype), self.width)
+            planes = np.concatenate(np.split(spread.transpose(1, 2, 0), self.groups, 2))
+            return _to_panels(planes.astype(weight.dtype), self.width)
         rows = weight.transpose(0, 2, 3, 1).reshape(self.groups, out // self.groups, -1)
         return _to_panels(rows.mT, self.width)
 
     def undo(self, panels: Array, shape: Any) -> Array:
         rows = _from_panels(panels, shape[0] // self.groups)
         if self.tile:
+            rows = np.concatenate(np.split(rows, self.groups), 2)
             taps = [rows[plane].T * scale for plane, scale in plain_taps(self.tile)]
             return np.stack(taps, -1).reshape(shape).astype(panels.dtype)
         return rows.mT.reshape(shape[0], *shape[2:], shape[1]).transpose(0, 3, 1, 2)

@@ -29,7 +29,8 @@ from hybridize._ops.products import MatMul
 from hybridize._ops.tensor import Tensor, value_of
 
 _FEW_CHANNELS = 8
-_WINOGRAD_FROM = 32
+_WINOGRAD_FROM = 16
+_WIDEST_GROUP = 256  # channels, in and out: one task takes a group through all three steps
 _WIDEST_1D = 2048  # channels, in and out, whose tiles fit in a thread's workspace
 # Beyond this many weights for each tap, reading the four times larger F(4, 3) filters costs more
 # than their fewer multiplications save.
@@ -172,9 +173,12 @@ class SelectAlgorithms(Pass):
 
     def _winograd_tile(self, op: Conv2d, weight: Tensor) -> int:
         out, channels, *kernel = weight.shape
-        plain = (op.stride, op.dilation, op.groups, kernel) == ((1, 1), (1, 1), 1, [3, 3])
+        out //= op.groups
+        plain = (op.stride, op.dilation, kernel) == ((1, 1), (1, 1), [3, 3])
         whole_vectors = not (out | channels) % self.target.lanes(weight.dtype)
-        if not (self.winograd and plain and whole_vectors and min(out, channels) >= _WINOGRAD_FROM):
+        pays = min(out, channels) >= _WINOGRAD_FROM
+        fits = op.groups == 1 or out + channels <= _WIDEST_GROUP
+        if not (self.winograd and plain and whole_vectors and pays and fits):
             return 0
         return 0 if weight.dtype != np.float32 else 4 if out * channels <= _LARGE_TILE_UP_TO else 2
 
@@ -184,7 +188,7 @@ class SelectAlgorithms(Pass):
         plain = (op.stride, op.groups, height, weight.dtype) == ((1, 1), 1, 1, np.float32)
         whole_vectors = not (out | channels) % self.target.lanes(weight.dtype)
         fits = (out + channels) + (length // 4) * op.dilation[1] * channels // 24 <= _WIDEST_1D
-        pays = min(out, channels) >= _WINOGRAD_FROM and 3 <= length <= 256
+        pays = min(out, channels) >= 2 * _WINOGRAD_FROM and 3 <= length <= 256
         pays = pays and sizes.known_at_least(x.type.shape[2], 64) is not False
         is_wanted = self.winograd and self._has_kept_right and not self._takes_bfloat16(x, channels)
         return plain and whole_vectors and fits and pays and is_wanted

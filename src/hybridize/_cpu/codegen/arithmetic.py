@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from hybridize._cpu import bfloat16
 from hybridize._cpu.codegen import vector_math
 from hybridize._cpu.codegen.builder import Val, element_type
-from hybridize._ir import DType
+from hybridize._ir import DType, dtypes
 from hybridize._ops.elementwise import Cast, Where
 from hybridize._ops.op import Op
 
@@ -134,6 +136,11 @@ def _cast(x: Val, old: DType, new: DType) -> Val:
     element = element_type(new)
     if new.kind == "b":
         return x.ne(0)
+    if old.kind == "f" and new.kind != "f" and new.itemsize < old.itemsize and new != np.uint32:
+        # The limits are exact floats. LLVM's saturating conversion goes lane by lane.
+        b, low, high = x.builder, float(np.iinfo(new).min), float(np.iinfo(new).max)
+        x = b.select(x.ne(x), 0.0, b.select(x < low, low, b.select(x > high, high, x)))
+        return _cast(x.to("i32", "fptosi"), dtypes.int32, new)
     if old.kind == "f" and new.kind != "f":
         result = Val(x.builder, element, "", x.lanes)
         name = f"llvm.fpto{'s' if new.kind == 'i' else 'u'}i.sat.{result.suffix}.{x.suffix}"

@@ -72,9 +72,10 @@ def pack_filters_code(target: Target, kernel: Kernel) -> Code:
         address = k.pointer(source).at(k.offset(view.offset, view.strides, index), element)
         return k.splat(k.strided_load(address, view.strides[0], element, lanes, mask), lanes)
 
-    with k.walk(first, end, [k.loose(size) for size in grid]) as (flat, (group, panel, block)):
-        size = k.loose(result.shape[2] * op.width)
-        start = k.pointer(result).at(flat // k.loose(grid[-1]) * size, element)
+    with k.walk(first, end, [k.loose(size) for size in grid]) as (_, (group, panel, block)):
+        size, each = result.shape[2] * op.width, sizes.product(result.shape) // op.groups
+        offset = k.value(group) * k.loose(each) + k.value(panel) * k.loose(size)
+        start = k.pointer(result).at(offset, element)
         top = k.value(block) * 16
         for at, column, mask in _vectors(k, panel, op.width, lanes, columns):
             first_filter = k.value(group) * k.loose(columns) + column

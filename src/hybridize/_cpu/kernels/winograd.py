@@ -42,7 +42,9 @@ def sandwich(matrix: Array, tile: Sequence[Sequence[Val]]) -> list[Val]:
 
 
 class _Layout:
-    """The sizes of one convolution. A tile's row in a buffer holds the channels of every point."""
+    """The sizes of one group of a convolution. A tile's row in a buffer has every point's channels."""
+
+    group: Int = 0  # the one that a task is at
 
     def __init__(self, target: Target, kernel: Kernel) -> None:
         assert kernel.anchor is not None
@@ -50,11 +52,17 @@ class _Layout:
         self.x, self.packed = kernel.anchor.operands
         self.shape, self.lanes = kernel.anchor.result.shape, target.lanes(dtypes.float32)
         self.m, self.side = self.op.packing.tile, self.op.packing.tile + 2
+        self.groups: int = self.op.inner.groups
         self.out, self.channels = cast(tuple[int, int], self.op.filters[:2])
+        self.out //= self.groups
         self.grid = (self.shape[0], *(sizes.ceil_div(size, self.m) for size in self.shape[1:3]))
         self.tiles, self.points = sizes.product(self.grid), self.side**2
         self.runs = sizes.ceil_div(self.tiles, _RUN)
         self.input_row, self.sum_row = (self.points * n + _SKEW for n in (self.channels, self.out))
+
+    def weights(self, k: KernelBuilder) -> Val:
+        size = k.size(sizes.product(self.packed.shape) // self.groups)
+        return k.pointer(self.packed).at(self.group * size, "float")
 
     def existing(self, k: KernelBuilder, y: Int, x: Int) -> tuple[Val, Val]:
         """How many of a tile's outputs are in the image, down and across."""
@@ -75,6 +83,7 @@ def _list_pixels(k: KernelBuilder, s: _Layout, n: Int, y: Int, x: Int) -> Val:
         for j in range(s.side):
             address, inside = image.tap(n, corner, i, j)
             zeros = k.zeros(s.channels, dtypes.float32)
+            address = address.at(s.group * s.channels, "float")
             k.store(k.select(inside, address, zeros), table.at(i * s.side + j))
     return table
 
@@ -106,7 +115,7 @@ class _Products(Product):
 
     def panels_of(self, batch: Val) -> Val:
         size = sizes.product(self.s.packed.shape[1:])
-        return self.k.pointer(self.s.packed).at(batch * size, "float")
+        return self.s.weights(self.k).at(batch * size, "float")
 
     def list_rows(self, table: Val, batch: Val, first: Val, end: Val) -> None:
         with self.k.loop(first, end) as tile:
@@ -142,7 +151,7 @@ def _transform_sums(
         verdict = k.load(s.verdict(inputs, tile))
         with k.when(verdict.eq(DIRECT)):
             direct = direct_unit(Tile(s.target, dtypes.float32, s.op.packing.width // lanes), m)
-            operands = (_list_pixels(k, s, n, y, x), s.channels, k.pointer(s.packed), s.out)
+            operands = (_list_pixels(k, s, n, y, x), s.channels, s.weights(k), s.out)
             k.call_unit(direct, *operands, rows.at(tile * s.sum_row, "float"))
         corner = (k.value(n) * height + y * m) * width + x * m
         with k.loop(0, s.out, lanes) as c:
@@ -157,7 +166,8 @@ def _transform_sums(
                 places = [start, *(k.least(start + n, across - 1) for n in range(1, together))]
                 sums = [results.at((i * m + j) * lanes, "float") for j in places]
                 pixels = [epilogue.row(corner + i * width + j) for j in places]
-                epilogue.finish_rows(pixels, c, [k.load(at, "float", lanes) for at in sums], None)
+                values = [k.load(at, "float", lanes) for at in sums]
+                epilogue.finish_rows(pixels, c + s.group * s.out, values, None)
 
 
 def _summarize(k: KernelBuilder, s: _Layout, first: Val, end: Val) -> Summary | None:
@@ -176,7 +186,7 @@ def _summarize(k: KernelBuilder, s: _Layout, first: Val, end: Val) -> Summary | 
 
     if summary is not None:
         with k.loop(first, end, _RUN) as top:
-            summary.add(top // _RUN, spans, 0, s.out)
+            summary.add(top // _RUN, spans, s.group * s.out, (s.group + 1) * s.out)
     return summary
 
 
@@ -207,8 +217,11 @@ def _in_one_step(s: _Layout, most_runs: int) -> tuple[list[Launch], Product]:
     k = KernelBuilder(s.target)
     runs = k.value(k.loose(s.runs))
     tasks = k.least(k.ceil_div(k.ceil_div(runs, most_runs), k.threads) * k.threads, runs)
-    k.set_tasks(tasks)
-    first, end = _tiles_of(k, s, [runs * (k.task + n) // tasks for n in (0, 1)])
+    k.set_tasks(tasks * s.groups)
+    task = k.task
+    if s.groups > 1:
+        task, s.group = task // s.groups, task % s.groups
+    first, end = _tiles_of(k, s, [runs * (task + n) // tasks for n in (0, 1)])
     inputs, sums = (
         k.buffer("float", most_runs * _RUN * n).at(first * -n, "float")
         for n in (s.input_row, s.sum_row)
@@ -226,6 +239,7 @@ def winograd_code(target: Target, kernel: Kernel) -> Code:
     # Every task of one step reads all the weights, so they must stay in the cache too.
     most_runs = _TASK_BYTES // (4 * _RUN * (s.input_row + s.sum_row))
     fits = most_runs >= 2 and 4 * s.points * s.channels * s.out <= max(target.l2_bytes, 1 << 20)
-    launches, product = _in_one_step(s, most_runs) if fits else _in_three_steps(s)
+    fits |= s.groups > 1
+    launches, product = _in_one_step(s, max(most_runs, 1)) if fits else _in_three_steps(s)
     flops = 18 * sizes.product(s.shape) * s.channels  # those of the convolution it stands for
     return Code(f"Winograd F({s.m},3), {product.description}", launches, flops)
