@@ -16,7 +16,10 @@ PIECES, LENGTH = 12, 512
 
 def perplexity(logits_of, pieces):
     """Of every token of each piece but its first."""
-    losses = [-log_softmax(np.asarray(logits_of(ids)), 1)[np.arange(LENGTH - 1), ids[1:]] for ids in pieces]
+    losses = [
+        -log_softmax(np.asarray(logits_of(ids)), 1)[np.arange(LENGTH - 1), ids[1:]]
+        for ids in pieces
+    ]
     return float(np.exp(np.mean(losses, dtype=np.float64)))
 
 
@@ -31,7 +34,9 @@ def main(path):
         with tempfile.TemporaryDirectory() as out, hz.no_grad():
             peer = Peer(gguf_file(model, folder, weights, out), len(model.embed_tokens.weight))
             ours, theirs = perplexity(static, pieces), perplexity(peer.all_logits, pieces)
-        print(f"| {weights or 'float32'}, {KINDS[weights]} | {ours:.2f} | {theirs:.2f} |", flush=True)
+        print(
+            f"| {weights or 'float32'}, {KINDS[weights]} | {ours:.2f} | {theirs:.2f} |", flush=True
+        )
 
 
 if __name__ == "__main__":
