@@ -346,3 +346,21 @@ def test_an_attribute_that_a_branch_leaves_alone_is_still_the_same_tensor():
     assert offer(new / 4).tolist() == [0, 0] and box.best is best
     assert offer(new).tolist() == [2, 2] and box.best is new
     assert offer(new / 4).tolist() == [2, 2] and box.best is new
+
+
+@pytest.mark.parametrize("threshold", [0, 2, 9])
+def test_an_attribute_that_a_loop_leaves_alone_is_still_the_same_tensor(threshold):
+    def run(wrap, rows):
+        first = hz.zeros(2)
+        box = types.SimpleNamespace(best=first)
+
+        def offer(x):
+            for row in x:
+                if row.sum() > threshold:
+                    box.best = box.best + row
+            return box.best * 2
+
+        return wrap(offer)(hz.ones(rows, 2)).tolist(), box.best.tolist(), box.best is first
+
+    for rows in (0, 3):
+        assert run(hz.to_static, rows) == run(lambda function: function, rows)

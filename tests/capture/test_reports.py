@@ -185,3 +185,13 @@ def test_a_saved_model_reports_too(caplog, tmp_path):
     found = observed(loaded, caplog)
     assert [row for row in found if row[0] != "chatty"] == expected
     assert [row[2] for row in found if row[0] == "chatty"] == ["said once"]
+
+
+@pytest.mark.parametrize(("index", "error"), [(5, IndexError), (1, KeyError)])
+def test_of_two_errors_the_earlier_is_raised(index, error):
+    @hz.to_static
+    def function(x, at):
+        return x[at] + {}["missing"]
+
+    with pytest.raises(error):
+        function(hz.ones(3), hz.tensor(index))

@@ -29,9 +29,11 @@ from hybridize._host import turns
 from hybridize._host.long_work import long_work
 from hybridize._locks import new_lock
 from hybridize._ops import checks
+from hybridize._ops.device_array import DeviceArray
 from hybridize._ops.mode import mode
+from hybridize._ops.replay import evaluate_graph
 from hybridize._ops.scalar import Scalar
-from hybridize._ops.tensor import Tensor
+from hybridize._ops.tensor import Tensor, array_of
 from hybridize._ops.yielding import Yield
 
 # One capture at a time: while it runs, weights may be marked as needing gradients or not.
@@ -197,24 +199,39 @@ def _attempt(m: Machine, request: Request) -> CacheEntry:
         aliasing.settle(m)  # first, since an error may come of taking one object for two
         if m.is_streaming:
             yields.require_supported(result)
+        certain = None if returns else _certain_failure(m)
+        if certain is not None and (m.foreign or m.policy.portable or m.policy.pins_sizes):
+            raise _Failed(certain, m)
         if not returns:
-            _raise_if_certain(m)
             m.path, m.trace.block = m.root, m.trace.graph
         ending = Ending(m, result, returns)
     entry = ending.entry(request.options, yields if m.is_streaming else None)
+    if certain is not None:
+        raise _Failed(_first_error(entry, request, certain), m)
     entry.arguments = structures
     return entry
 
 
-def _raise_if_certain(m: Machine) -> None:
-    """Every path raises. Unless the graph has more to do or to say than that, raise now."""
+def _certain_failure(m: Machine) -> BaseException | None:
+    """Every path raises. Unless the graph has more to do or to say than that, capture does."""
     nodes = list(m.trace.graph.walk())
     raises = [n for n in nodes if n.source.operation == "raise" and isinstance(n.op, checks.Check)]
     is_visible = any(
         isinstance(node.op, checks.Print | python_calls.Eager | Yield) for node in nodes
     )
-    if m.failure is not None and len(raises) == 1 and not is_visible:
-        raise _Failed(m.failure, m)
+    return m.failure if len(raises) == 1 and not is_visible else None
+
+
+def _first_error(entry: CacheEntry, request: Request, certain: BaseException) -> BaseException:
+    """A check before the certain failure may fail on these arguments, and Python would stop there."""
+    fetched = entry.check(request.args, request.kwargs)
+    if fetched is None or entry.grads or DeviceArray.in_use:
+        return certain
+    try:
+        evaluate_graph(entry.runner.graph, [array_of(tensor) for tensor in fetched[0]])
+    except Exception as error:
+        return certain if isinstance(certain, type(error)) else error
+    return certain
 
 
 def capture_for_call(request: Request, policy: Policy) -> tuple[CacheEntry, Fetched]:

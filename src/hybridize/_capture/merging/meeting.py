@@ -105,7 +105,7 @@ class Meeting:
         return found
 
     def _is_kept_tensor(self, tensor: Tensor) -> bool:
-        is_wanted = self.m.policy.keeps_outside_tensors and not (self.repeats or self.forces)
+        is_wanted = self.m.policy.keeps_outside_tensors and not self.forces
         return is_wanted and self.m.memory.is_observable(tensor)
 
     def _is_old_choice(self, value: object) -> bool:
