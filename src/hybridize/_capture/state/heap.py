@@ -40,11 +40,11 @@ class Heap(dict[Slot, Any]):
         self._written.append(slot)
         dict.__delitem__(self, slot)
 
-    def pop(self, slot: Slot, *default: Any) -> Any:  # type: ignore[override]
+    def pop(self, slot: Slot, *default: Any) -> Any:
         self._written.append(slot)
         return dict.pop(self, slot, *default)
 
-    def setdefault(self, slot: Slot, value: Any) -> Any:
+    def setdefault(self, slot: Slot, value: Any) -> Any:  # type: ignore[override]
         self._written.append(slot)
         return dict.setdefault(self, slot, value)
 
