@@ -168,3 +168,33 @@ def test_a_cache_grows_in_place_along_any_axis(axis):
     plan = static.entries[0].runner.executable.plan
     joins = [k for k in plan.main.schedule.kernels() if isinstance(k.roots[0].op, Concat)]
     assert joins and all(kernel.base is not None for kernel in joins)
+
+
+def _one_cache_for_all_layers(x, steps):
+    cache = hz.zeros(2, 2, 2, 9, 8)
+    for t in range(steps):
+        for layer in range(2):
+            cache[layer, 0, :, t], cache[layer, 1, :, t] = x[:2, 0], x[2:4, 0]
+            seen = cache[layer, 0, :, : t + 1], cache[layer, 1, :, : t + 1]
+            x = x + F.scaled_dot_product_attention(x, *seen, enable_gqa=True)
+    return x
+
+
+def _repeated_before_the_transpose(x, steps):
+    k = v = x[:2].permute(1, 0, 2)
+    for _ in range(steps):
+        k, v = hz.cat([k, x[:2].permute(1, 0, 2)]), hz.cat([v, x[2:4].permute(1, 0, 2)])
+        keys, values = (cache.repeat_interleave(3, dim=1).permute(1, 0, 2) for cache in (k, v))
+        x = x + F.softmax(x @ keys.mT / 3, -1) @ values
+    return x
+
+
+@pytest.mark.parametrize("decode", [_one_cache_for_all_layers, _repeated_before_the_transpose])
+def test_a_step_does_not_copy_its_cache(decode):
+    x, steps = hz.tensor(normal(6, 1, 8)), hz.tensor(5)
+    static = hz.to_static(lambda x, steps: decode(x.reshape(6, 1, 8), steps))
+    assert_same([static(x, steps).numpy()], [decode(x, steps).numpy()])
+    report = hz.explain(static, x, steps)
+    ops = {op for kernel in report.kernels if kernel.within for op in kernel.ops}
+    assert "attention in" in str(report)
+    assert ops.isdisjoint({"index", "repeat", "pack", "copy"})

@@ -5,6 +5,8 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
+from hybridize._compiler.growth import only_retypes
+from hybridize._compiler.placement import behind
 from hybridize._compiler.rewriting import Declined, Pass, describe_user
 from hybridize._compiler.simplify import made_by, source_of
 from hybridize._ir import Dim, Graph, Node, Value
@@ -13,7 +15,7 @@ from hybridize._ops.activations import Softmax
 from hybridize._ops.attention import Attention
 from hybridize._ops.creation import Constant
 from hybridize._ops.elementwise import Elementwise, Where
-from hybridize._ops.movement import BroadcastTo, Reshape
+from hybridize._ops.movement import BroadcastTo, Reshape, Transpose
 from hybridize._ops.products import MatMul
 from hybridize._ops.tensor import Tensor, value_of
 
@@ -35,22 +37,39 @@ def _steps_from_product(scores: Value, most: int = 4) -> list[tuple[Node, int]] 
     return None
 
 
-def _shared_heads(x: Value) -> tuple[Value, Dim] | None:
+def _repetition(x: Value) -> tuple[Value, list[int]] | None:
+    """The broadcast that `x` is a reshape of, and the transpose that comes after that."""
+    order = list(range(x.type.rank))
+    while (transpose := made_by(x, Transpose)) or (x.producer and only_retypes(x.producer)):
+        order = [transpose.axes[axis] for axis in order] if transpose else order
+        x = source_of(x)
+    spread = behind(x, (Reshape,))
+    is_repeated = len(order) > 2 and spread is not x and made_by(spread, BroadcastTo)
+    return (spread, order) if is_repeated else None
+
+
+def _shared_heads(x: Tensor) -> tuple[Tensor, Dim] | None:
     """Keys or values with one copy of each head, and the number of copies that `x` has."""
-    if not made_by(x, Reshape) or not made_by(spread := source_of(x), BroadcastTo):
+    if (found := _repetition(value_of(x))) is None:
         return None
-    single = source_of(spread)
-    if spread.type.rank < 4 or single.shape != (*spread.shape[:-3], 1, *spread.shape[-2:]):
+    (spread, order), trace = found, x._trace
+    assert trace is not None
+    single, axis = source_of(spread), order[-3] + 1
+    wide, narrow, own = (trace.refine_type(v.type).shape for v in (spread, single, value_of(x)))
+    if len(wide) != len(order) + 1 or narrow != (*wide[:axis], 1, *wide[axis + 1 :]):
         return None
-    *batch, heads, copies, length, width = spread.shape
-    return (single, copies) if x.shape == (*batch, heads * copies, length, width) else None
+    shape = (*wide[:axis], *wide[axis + 1 :])
+    if own != tuple(shape[a] * (wide[axis] if a == axis - 1 else 1) for a in order):
+        return None
+    heads = movement.reshape_unchecked(trace.wrap(single), shape)
+    return movement.transpose(heads, order), wide[axis]
 
 
 class RecogniseAttention(Pass):
     def applies_to(self, graph: Graph) -> bool:
         return any(
             self._softmax_before(node)
-            or (isinstance(node.op, Attention) and _shared_heads(node.operands[1]))
+            or (isinstance(node.op, Attention) and _repetition(node.operands[1]))
             for node in graph.walk()
         )
 
@@ -70,14 +89,9 @@ class RecogniseAttention(Pass):
         return super().node(node, operands)
 
     def _attend(self, op: Attention, operands: list[Tensor]) -> Tensor:
-        keys, values = (_shared_heads(value_of(x)) for x in operands[1:3])
+        keys, values = map(_shared_heads, operands[1:3])
         if op.groups == 1 and keys and values and keys[1] == values[1]:
-            op, trace = dataclasses.replace(op, groups=keys[1]), operands[0]._trace
-            assert trace is not None
-            operands[1:3] = [
-                movement.reshape_unchecked(trace.wrap(x), (*x.shape[:-3], *x.shape[-2:]))
-                for x, _ in (keys, values)
-            ]
+            op, operands[1:3] = dataclasses.replace(op, groups=keys[1]), (keys[0], values[0])
         return dispatch.apply(op, *operands)
 
     def _spelt_out(self, last: Node, steps: list[tuple[Node, int]]) -> Tensor | None:

@@ -24,11 +24,11 @@ def _links(node: Node) -> Iterator[Sequence[Value]]:
         yield from zip(*parts, strict=True)
     elif isinstance(node.op, If):
         yield from zip(node.results, *(arm.results for arm in node.regions), strict=True)
-    elif isinstance(node.op, Concat | Slice) or _only_retypes(node):
+    elif isinstance(node.op, Concat | Slice) or only_retypes(node):
         yield node.result, node.operands[0]
 
 
-def _only_retypes(node: Node) -> bool:
+def only_retypes(node: Node) -> bool:
     """Whether a reshape changes at most one size, which then must be equal at run time."""
     if not isinstance(node.op, Reshape) or node.result.type.rank != node.operands[0].type.rank:
         return False

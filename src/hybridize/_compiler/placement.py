@@ -75,9 +75,12 @@ class Placement:
         # For a product or window, the elementwise nodes that are applied before it stores.
         self.epilogues: dict[Node, list[Node]] = {}
         self._in_epilogue: dict[Node, Node] = {}
-        self._mutable = {
-            behind(value, (Reshape,)) for node in graph.walk() for value in overwritten(node)
-        }
+        self._order = {node: position for position, node in enumerate(graph.walk())}
+        # The nodes that may take over a value's memory.
+        self._writers: dict[Value, list[Node]] = {}
+        for node in self._order:
+            for value in overwritten(node):
+                self._writers.setdefault(behind(value, (Reshape,)), []).append(node)
         # For a value that is not stored: each kernel that computes it, with the view it came through.
         self._readers: dict[Value, set[tuple[Any, Any]]] = defaultdict(set)
         self._repeated: set[Value] = set()
@@ -173,11 +176,25 @@ class Placement:
         """A part of a buffer is copied out at once if holding on would stop an update in place."""
         if (
             not isinstance(node.op, Slice | Take)
-            or behind(node.operands[0], (Reshape,)) not in self._mutable
+            or behind(node.operands[0], (Reshape,)) not in self._writers
         ):
+            return False
+        if self._is_read_in_time(node):
             return False
         is_prefix = isinstance(node.op, Slice) and all(start == 0 for start in node.op.starts)
         return not (is_prefix and _is_contiguous(node) and isinstance(node.result.shape[0], Size))
+
+    def _is_read_in_time(self, node: Node) -> bool:
+        """Whether only kernels that stay where they are read a slice, before its buffer is written."""
+        readers = self._readers[node.result]
+        kernels = {kernel for kernel, _ in readers}
+        if not isinstance(node.op, Slice) or node.result in self.stored or not kernels:
+            return False
+        if any(not kernel.op.strided_operands or kernel.op.takes_epilogue for kernel in kernels):
+            return False
+        writers = self._writers[behind(node.operands[0], (Reshape,))]
+        last = max(self._order[kernel] for kernel in kernels)
+        return all(self._order[writer] > last for writer in writers)
 
     def _needs_memory(self, node: Node) -> bool:
         value = node.result
