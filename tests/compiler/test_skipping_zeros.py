@@ -48,7 +48,7 @@ def test_matrix_products(depth, columns, finish):
         ((64, 32, 3, 3), {"stride": 2, "padding": 1}),
         ((128, 64, 1, 1), {"stride": 2}),
         ((128, 32, 2, 3), {"groups": 2, "dilation": 2, "padding": 2}),
-        ((64, 32, 1, 3), {}),
+        ((64, 32, 1, 3), {"stride": (2, 1)}),
     ],
 )
 def test_convolutions(filters, options):

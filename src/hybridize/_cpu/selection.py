@@ -188,8 +188,7 @@ class SelectAlgorithms(Pass):
         plain = (op.stride, op.groups, height, weight.dtype) == ((1, 1), 1, 1, np.float32)
         whole_vectors = not (out | channels) % self.target.lanes(weight.dtype)
         fits = (out + channels) + (length // 4) * op.dilation[1] * channels // 24 <= _WIDEST_1D
-        pays = min(out, channels) >= 2 * _WINOGRAD_FROM
-        pays &= 3 + self._expects_zeros <= length <= 256  # after a ReLU, three taps skip zeros
+        pays = min(out, channels) >= 2 * _WINOGRAD_FROM and 3 <= length <= 256
         pays = pays and sizes.known_at_least(x.type.shape[2], 64) is not False
         is_wanted = self.winograd and self._has_kept_right and not self._takes_bfloat16(x, channels)
         return plain and whole_vectors and fits and pays and is_wanted
