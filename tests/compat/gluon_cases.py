@@ -282,6 +282,15 @@ def custom(mx, hybrid):
     return [y, x.grad]
 
 
+def metrics(mx, hybrid):
+    metric = mx.metric.create(["acc", "ce"])
+    metric.add(mx.metric.Perplexity(ignore_label=1))
+    for seed in range(2):
+        metric.update([mx.nd.array([0, 2, 1, 2])], [sample(mx, 4, 3, seed=seed).softmax()])
+    names, values = metric.get()
+    return [np.array(names), np.array(values, "float32")]
+
+
 def words(mx, hybrid):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "words.txt").write_text("a 1 2\nb 3 4\n")
@@ -325,7 +334,7 @@ CASES = {
         6,
     ),
     "corners": corners,
-    **{f.__name__: f for f in (contexts, executors, targets, custom, words)},
+    **{f.__name__: f for f in (contexts, executors, targets, custom, metrics, words)},
     **{kind: functools.partial(layer, kind) for kind in ("RNN", "LSTM", "GRU")},
     **{
         f.__name__: f

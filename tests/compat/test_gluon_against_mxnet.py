@@ -19,6 +19,7 @@ WITHOUT_BLOCKS = (
     "executors",
     "targets",
     "custom",
+    "metrics",
     "words",
 )
 RUNS = [(name, False) for name in gluon_cases.CASES]

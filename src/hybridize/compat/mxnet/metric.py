@@ -5,13 +5,20 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from hybridize._errors import ShapeError, UnsupportedError
 from hybridize.compat._common import listed, publish
 from hybridize.compat.mxnet import ndarray
 from hybridize.compat.mxnet._registry import Registry
 
 _KINDS = Registry("mxnet.metric")
-create = _KINDS.create
+
+
+def create(metric: Any, *args: Any, **kwargs: Any) -> Any:
+    if isinstance(metric, list):
+        return CompositeEvalMetric([create(one, *args, **kwargs) for one in metric])
+    return _KINDS.create(metric, *args, **kwargs)
 
 
 def check_label_shapes(labels: Any, preds: Any, wrap: bool = False, shape: bool = False) -> Any:
@@ -62,6 +69,7 @@ class Accuracy(EvalMetric):
         return pred.astype("int64") == label.reshape_like(pred).astype("int64")
 
 
+@_KINDS.register
 class TopKAccuracy(EvalMetric):
     def __init__(self, top_k: int = 1, name: str = "top_k_accuracy") -> None:
         super().__init__(f"{name}_{top_k}")
@@ -110,5 +118,55 @@ class RMSE(MSE):
         return super()._scores(label, pred).sqrt()
 
 
-_KINDS["acc"] = Accuracy
-__getattr__, __dir__ = publish(globals(), also="create")
+@_KINDS.register
+class CrossEntropy(EvalMetric):
+    def __init__(self, eps: float = 1e-12, name: str = "cross-entropy") -> None:
+        super().__init__(name)
+        self.eps = eps
+
+    def _scores(self, label: Any, pred: Any) -> Any:
+        return -(pred.pick(label.reshape(-1), axis=1) + self.eps).log()
+
+
+@_KINDS.register
+class Perplexity(EvalMetric):
+    def __init__(self, ignore_label: Any, axis: int = -1, name: str = "perplexity") -> None:
+        super().__init__(name)
+        self.ignore_label, self.axis = ignore_label, axis
+
+    def _scores(self, label: Any, pred: Any) -> Any:
+        chances = pred.pick(label.reshape(-1).reshape_like(pred.sum(self.axis)), axis=self.axis)
+        counted = chances.asnumpy().ravel()[label.asnumpy().ravel() != self.ignore_label]
+        return -np.log(np.maximum(counted, 1e-10))
+
+    def get(self) -> tuple[str, float]:
+        name, mean = super().get()
+        return name, math.exp(mean)
+
+
+class CompositeEvalMetric(EvalMetric):
+    def __init__(self, metrics: Any = None, name: str = "composite") -> None:
+        self.metrics = [create(metric) for metric in metrics or ()]
+        super().__init__(name)
+
+    def add(self, metric: Any) -> None:
+        self.metrics.append(create(metric))
+
+    def get_metric(self, index: int) -> Any:
+        return self.metrics[index]
+
+    def reset(self) -> None:
+        for metric in self.metrics:
+            metric.reset()
+
+    def update(self, labels: Any, preds: Any) -> None:
+        for metric in self.metrics:
+            metric.update(labels, preds)
+
+    def get(self) -> Any:
+        pairs = [pair for metric in self.metrics for pair in metric.get_name_value()]
+        return [name for name, _ in pairs], [value for _, value in pairs]
+
+
+_KINDS.update(acc=Accuracy, ce=CrossEntropy, top_k_accuracy=TopKAccuracy, top_k_acc=TopKAccuracy)
+__getattr__, __dir__ = publish(globals())
