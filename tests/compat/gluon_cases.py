@@ -244,8 +244,9 @@ def executors(mx, hybrid):
     names = sorted(symbol.list_arguments())
     for seed, name in enumerate(names):
         executor.arg_dict[name][:] = sample(mx, *executor.arg_dict[name].shape, seed=seed) * 0.4
+    seeds = [sample(mx, *y.shape) for y in executor.outputs]
     outputs = executor.forward(is_train=True)
-    executor.backward([sample(mx, *y.shape) for y in outputs])
+    executor.backward(seeds)
     return [np.array(names), *outputs, *(executor.grad_dict[name] for name in names)]
 
 

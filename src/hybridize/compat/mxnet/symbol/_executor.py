@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -41,9 +42,16 @@ class Executor:
         self.grad_dict = {k: x for k, x in grads.items() if self._requests.get(k, "null") != "null"}
         self.arg_arrays, self.aux_arrays = [*self.arg_dict.values()], [*self.aux_dict.values()]
         self.grad_arrays = [self.grad_dict.get(name) for name in names]
-        self.outputs: list[NDArray] = []
         self._function: Any = None
         self._tape: tuple[dict[str, NDArray], list[NDArray]] | None = None
+
+    @functools.cached_property
+    def outputs(self) -> list[NDArray]:
+        """Zeros until the first run, for scripts that read the shapes."""
+        arrays = self.arg_dict | self.aux_dict
+        shapes, kinds = ({k: getattr(x, a) for k, x in arrays.items()} for a in ("shape", "dtype"))
+        _, types = _running.infer(self._symbol._path, self._symbol._graph, shapes, kinds)
+        return [nd.zeros(type.shape, dtype=type.dtype) for type in types]
 
     @property
     def output_dict(self) -> dict[str, NDArray]:
