@@ -198,3 +198,28 @@ def test_a_step_does_not_copy_its_cache(decode):
     ops = {op for kernel in report.kernels if kernel.within for op in kernel.ops}
     assert "attention in" in str(report)
     assert ops.isdisjoint({"index", "repeat", "pack", "copy"})
+
+
+@pytest.mark.parametrize(
+    "change", [lambda x: hz.cat([x, x[:1]]), lambda x: x[::2] * 2, lambda x: hz.tile(x, (2, 2))]
+)
+def test_a_cache_may_later_vary_along_other_axes(change):
+    def function(x, steps):
+        a = b = x
+        for _ in range(steps):
+            a, b = hz.cat([a, a[:, :1]], 1), change(b)
+        for _ in range(steps):
+            a = change(a)
+        return a, b
+
+    x, steps = hz.tensor(normal(5, 3)), hz.tensor(2)
+    got, expected = hz.to_static(function)(x, steps), function(x, steps)
+    assert_same([y.numpy() for y in got], [y.numpy() for y in expected])
+
+
+def test_keys_that_a_batch_shares_are_packed_once():
+    attend = hz.to_static(lambda q, k: F.scaled_dot_product_attention(q, k, k))
+    for keys in (normal(512, 16), normal(1, 512, 16)):
+        q, k = hz.tensor(normal(64, 5, 16)), hz.tensor(keys)
+        assert_same([attend(q, k).numpy()], [F.scaled_dot_product_attention(q, k, k).numpy()])
+        assert hz.explain(attend, q, k).scratch_bytes < len(q) / 4 * keys.nbytes

@@ -97,4 +97,5 @@ class GrowAlongFirstAxis(Pass):
         return self._moved(block.results, results)
 
     def varying_axes(self, parameter: Value) -> list[int]:
-        return [0] if parameter in self.axes else super().varying_axes(parameter)
+        own = super().varying_axes(parameter)
+        return [*map(self._order(parameter).index, own)] if parameter in self.axes else own

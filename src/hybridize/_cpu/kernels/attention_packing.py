@@ -13,17 +13,24 @@ from hybridize._cpu.kernels.attention_blocks import KEY, VALUE, Heads, Matrix
 from hybridize._cpu.kernels.base import Launch, Temporary, divides
 from hybridize._cpu.kernels.transposing import transposed
 from hybridize._cpu.target import Target
-from hybridize._ir import TensorType, dtypes, sizes
+from hybridize._ir import Dim, TensorType, dtypes, sizes
 
 _RUN = 64  # keys in one unit of work
 _LINE = 16  # floats
+
+
+def _distinct(size: Dim, strides: Sequence[Dim]) -> Dim:
+    """One copy serves an axis along which keys and values are both broadcast."""
+    moves = sum(sizes.smaller(sizes.larger(stride, -stride), 1) for stride in strides)
+    return sizes.smaller(size, 1 + size * moves)
 
 
 class Packed:
     """A head has its keys one after another, and then a row of all keys for each feature of a value."""
 
     def __init__(self, h: Heads) -> None:
-        self.batch = h.shared_batch
+        strides = zip(*(h.kernel.views[at][1].strides[:-2] for at in (KEY, VALUE)), strict=True)
+        self.batch = tuple(map(_distinct, h.shared_batch, strides))
         # An odd number of cache lines, with room for whole squares.
         self.pitch = sizes.ceil_div(h.keys, 2 * _LINE) * 2 * _LINE + _LINE
         self.size = self.pitch * (h.depth + h.value_depth + _LINE)
@@ -32,6 +39,7 @@ class Packed:
     def matrices(self, h: Heads, index: Sequence[Int]) -> tuple[Matrix, Matrix]:
         """The keys and values at an index of their own heads."""
         k, strides = h.k, sizes.dense_strides((*self.batch, self.size))[:-1]
+        index = [k.least(at, k.loose(n - 1)) for at, n in zip(index, self.batch, strict=True)]
         keys = k.pointer(self.memory).at(k.offset(0, strides, index), "float")
         values = keys.at(k.loose(self.pitch * h.depth), "float")
         return Matrix(k, keys, h.depth, 1, h.depth), Matrix(k, values, 1, self.pitch, h.value_depth)
