@@ -10,6 +10,7 @@ from compiler import test_narrow_weights as narrowing
 from gpu.support import (
     EVERY_CASE,
     GPU,
+    ON_A_REAL_GPU,
     algorithms,
     check,
     check_fixed_and_free,
@@ -241,6 +242,7 @@ def test_random_numbers_are_the_cpus():
     assert [x.device for x in draw(GPU)] == [GPU, GPU, GPU, "cpu"]
 
 
-@pytest.mark.parametrize("seed", range(400 if EVERY_CASE else 7))
+# A few of the later ones would take the interpreter minutes.
+@pytest.mark.parametrize("seed", range(2000 if ON_A_REAL_GPU else 150 if EVERY_CASE else 7))
 def test_random_graphs(seed):
     random_graphs.check(seed, GPU)
