@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from hybridize._compiler.fused_attention import rows_before_heads
 from hybridize._compiler.schedule import Kernel
@@ -33,9 +33,8 @@ from hybridize._ir import TensorType, dtypes, sizes
 
 _SCORE_BYTES = 12 << 10  # of one block: they stay in L1 beside the queries and the sums
 _MANY = 4  # queries
-_CHUNK = (
-    64  # keys that a few queries take at once: with their values, they stay in L1 for each head
-)
+# Keys that a few queries take at once: with their values, they stay in L1 for each head.
+_CHUNK = 64
 _WIDEST = 512  # features, for a few queries
 _SUMS = 8  # vectors of a value that are summed at once
 _LINE = 16  # floats
@@ -151,19 +150,23 @@ class _Few(Heads):
                 k.store(weight, address)
                 total.set(total.get() + weight)
             record = k.pointer(records).at(item * size, "float")
-            self._mix(self.matrix(VALUE, index), key, length, weights, record)
+            self._mix(index, key, length, weights, record)
             k.store(top, record.at(size - 2, "float"))
             k.store(self._across("sum", total.get()), record.at(size - 1, "float"))
         return k.launch()
 
-    def _fetch_ahead(self, x: Matrix, row: Val) -> None:
-        for column in range(0, x.columns, _LINE):  # type: ignore[arg-type]
-            self.k.prefetch(x.at(row, column))
+    def _fetch_ahead(self, x: Matrix, index: Sequence[Int], row: Val) -> None:
+        """Prefetch this row of the next chunk. The heads that share it each take a part."""
+        k, lines = self.k, -(-cast(int, x.columns) // _LINE)
+        groups = self.op.groups if isinstance(self.op.groups, int) else 1
+        own = k.value(index[-1]) % groups if groups > 1 else 0
+        for line in range(0, lines, max(groups, 1)):
+            k.prefetch(x.at(row + _CHUNK, k.least(own + line, lines - 1) * _LINE))
 
     def _scores(self, index: list[Int], query: Int, first: Val, length: Val, out: Val) -> Val:
         """Store a chunk's scores, with minus infinity in the lanes past them, and give the top."""
         k, lanes = self.k, self.lanes
-        queries, keys, values = (self.matrix(position, index) for position in (QUERY, KEY, VALUE))
+        queries, keys = (self.matrix(position, index) for position in (QUERY, KEY))
         top, scale, mask = k.variable(-math.inf, "float", lanes), self.scale(), self.mask(index)
         vectors = self._vectors(self.depths[0])
         own = [queries.load(query, column, lanes, live) for column, live in vectors]
@@ -175,7 +178,7 @@ class _Few(Heads):
                 for (column, live), x in zip(vectors, own, strict=True):
                     total = k.fma(x, keys.load(key, column, lanes, live), total)
                 sums.append(total)
-            self._fetch_share(index, (keys, values), first + at + _CHUNK)
+                self._fetch_ahead(keys, index, key)
             scores, exists = lane_sums(k, sums) * scale, k.first_lanes(length - at, lanes)
             if mask is not None:
                 scores = self.masked(scores, mask.load(query, first + at, lanes, exists))
@@ -186,21 +189,15 @@ class _Few(Heads):
             top.set(greater(top.get(), scores))
         return self._across("max", top.get())
 
-    def _fetch_share(self, index: list[Int], matrices: Sequence[Matrix], first: Val) -> None:
-        """Prefetch from the next chunk. The heads that share these keys each take a part."""
-        k, groups = self.k, self.k.size(self.op.groups)
-        start = 0 if self.op.groups == 1 else k.value(index[-1]) % groups
-        with k.loop(first + start, first + self.lanes, groups) as row:
-            for x in matrices:
-                self._fetch_ahead(x, row)
-
-    def _mix(self, values: Matrix, first: Val, length: Val, weights: Val, record: Val) -> None:
-        k, vectors = self.k, self._vectors(self.depths[1])
+    def _mix(self, index: list[Int], first: Val, length: Val, weights: Val, record: Val) -> None:
+        k, vectors, values = self.k, self._vectors(self.depths[1]), self.matrix(VALUE, index)
         for start in range(0, len(vectors), _SUMS):
             part = vectors[start : start + _SUMS]
             sums = [k.variable(0, "float", self.lanes) for _ in part]
             with k.loop(0, length, hot=True) as n:
                 weight, row = k.load(weights.at(n, "float"), "float"), values.at(first + n)
+                if not start:
+                    self._fetch_ahead(values, index, first + n)
                 for (column, live), total in zip(part, sums, strict=True):
                     x = k.load(row.at(column, "float"), "float", self.lanes, live)
                     total.set(k.fma(weight, x, total.get()))
