@@ -7,6 +7,7 @@ import pytest
 import random_graphs
 
 import hybridize as hz
+from hybridize._cpu.target import supported_names
 
 HERE = Path(__file__).parent
 
@@ -31,7 +32,10 @@ def test_kernels_stay_inside_their_buffers(side):
         f"{HERE}/test_training_fusion.py::test_columns_are_reduced_inside_a_convolution",
         f"{__file__}::test_random_graphs_equal_their_numpy_evaluation",
     ]
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "guard_pages", "-k", "not ulp", *files]
+    # Where a buffer starts does not depend on the width of a vector, so one CPU does for that side.
+    left_out = ["ulp", *(supported_names()[1:] if side == "before" else [])]
+    chosen = " and ".join(f"not {word}" for word in left_out)
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "guard_pages", "-k", chosen, *files]
     environment = os.environ | {"GUARD_SIDE": side, "PYTHONPATH": str(HERE.parent)}
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[:3000]

@@ -2,12 +2,14 @@
 
 import io
 import warnings
+from pathlib import Path
 
 import numpy as np
 import onnx
 import onnxruntime
 
 from hybridize._formats.onnx.read import import_onnx
+from hybridize._formats.onnx.scanning import scan
 from hybridize._formats.running.module import LoadedModel
 
 
@@ -29,6 +31,7 @@ def load(model, **options):
 
 
 def graph_of(model):
+    model = model if isinstance(model, onnx.ModelProto) else scan(Path(model))
     return import_onnx(model).entries["forward"].inference.graph
 
 

@@ -244,6 +244,13 @@ def test_a_saved_model_runs_without_pytorch(model, tmp_path):
     assert_same(torch.tensor([*map(float, printed.split())]), model.eval()(X).detach().flatten())
 
 
+def test_modules_are_made_in_a_graph_after_torch_compile_has_run():
+    torch.compile(lambda x: x + 1, backend="eager")(torch.ones(1))
+    layers = torch.nn.Sequential(*(torch.nn.Linear(2, 2) for _ in range(3)))
+    with torch.no_grad():
+        agree(lambda x: layers[:2](x), (torch.ones(2),))
+
+
 def test_torch_compile_finds_the_back_end(model):
     twin = copy.deepcopy(model)
     compiled = torch.compile(model, backend="hybridize")

@@ -20,7 +20,7 @@ from hybridize._errors import CaptureError, add_library
 from hybridize._ops.mode import no_grad
 from hybridize._ops.tensor import Tensor, contents_of
 from hybridize._torch import autograd, halves, operators, stand_ins, table, tensors  # noqa: F401
-from hybridize._torch.models import MODELS
+from hybridize._torch.models import MODELS, is_bookkeeping
 
 add_library(torch.__path__[0])
 atoms.add_atoms(torch.dtype, torch.device, torch.layout, torch.memory_format)
@@ -138,6 +138,8 @@ class TorchFrontEnd:
     def model(self, function: object) -> Model | None:
         if found := MODELS.get(id(function)):
             return found[1]
+        if is_bookkeeping(function):
+            return lambda m, *args: None
         if row := table.ROWS.get(id(function)):
             return functools.partial(_call_row, row[1])
         is_native = isinstance(function, _NATIVE) and call_rules.module_of(function).startswith(

@@ -28,6 +28,14 @@ from hybridize._torch.stand_ins import Size
 MODELS: dict[int, tuple[object, Model]] = {}
 
 
+def is_bookkeeping(function: object) -> bool:
+    """Once `torch.compile` has run, it tags each new module. Its package is too slow to import."""
+    return inspect.isfunction(function) and (function.__module__, function.__qualname__) == (
+        "torch._dynamo.mutation_guard",
+        "GenerationTracker.tag",
+    )
+
+
 def _add(model: Model, *functions: object) -> None:
     MODELS.update({id(function): (function, model) for function in functions})
 
