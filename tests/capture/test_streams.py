@@ -159,6 +159,7 @@ def test_a_saved_generator_is_a_generator(tmp_path):
 def test_what_a_file_cannot_yield_is_refused(tmp_path):
     with pytest.raises(hz.CaptureError, match="one structure"):
         hz.save(delegating, tmp_path / "a.hz", VECTOR)
+    pytest.importorskip("onnx")
     with pytest.raises(hz.HybridizeError, match="cannot yield"):
         hz.save(halving, tmp_path / "a.onnx", VECTOR)
 
