@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: bench demo lint test test-capture test-gpu
+.PHONY: bench bench-wide demo lint test test-capture test-gpu
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -42,3 +42,6 @@ test-gpu: .venv/installed-test
 bench: .venv/installed-bench $(if $(filter cuda,$(DEVICE)),.venv/installed-cuda)
 	$(BIN)/python -m compileall -q src
 	$(BIN)/python benchmarks/$(if $(filter cuda,$(DEVICE)),gpu,run).py $(ROWS)
+
+bench-wide: .venv/installed-bench .venv/timm
+	$(BIN)/python benchmarks/wide.py $(MODELS)

@@ -60,7 +60,10 @@ ROWS = {
         "imperative ResNet-18 step", "training.resnet18_step", 0.5, {"imperative": True}
     ),
     "warm-onnx": Row(
-        "the same from an ONNX file", "starting.from_onnx", 1.0, {"model": "resnet50"}
+        "first ResNet-50 result from an ONNX file, warm cache",
+        "starting.from_onnx",
+        1.0,
+        {"model": "resnet50"},
     ),
     "warm-minilm": Row(
         "first MiniLM result, likewise", "starting.from_onnx", 1.0, {"model": "minilm"}

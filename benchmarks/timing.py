@@ -51,9 +51,9 @@ def interleave(contenders, measure=one_round, rounds=ROUNDS):
     return times
 
 
-def race(contenders, tolerance=1e-3):
+def race(contenders, tolerance=1e-3, rounds=ROUNDS):
     require_agreement({name: call() for name, call in contenders.items()}, tolerance)
-    return interleave(contenders)
+    return interleave(contenders, rounds=rounds)
 
 
 def speeds(ours, others):

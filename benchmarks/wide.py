@@ -36,11 +36,10 @@ def of_transformers(name, shape, **settings):
     return kind(kind.config_class(**settings)), shape
 
 
-def whisper_encoder():
-    sizes = {"d_model": 512, "encoder_layers": 6, "encoder_attention_heads": 8}
-    model, shape = of_transformers(
-        "WhisperModel", (1, 80, 3000), encoder_ffn_dim=2048, decoder_attention_heads=8, **sizes
-    )
+def whisper_encoder(width, layers):
+    sizes = {"d_model": width, "encoder_layers": layers, "encoder_ffn_dim": 4 * width}
+    sizes |= dict.fromkeys(("encoder_attention_heads", "decoder_attention_heads"), width // 64)
+    model, shape = of_transformers("WhisperModel", (1, 80, 3000), **sizes)
     return model.encoder, shape
 
 
@@ -64,7 +63,7 @@ MODELS = {
     "DETR": detr,
     "DistilBERT-512": partial(of_transformers, "DistilBertModel", (1, 512)),
     "wav2vec2-base": partial(of_transformers, "Wav2Vec2Model", (1, 48000)),
-    "Whisper-base-encoder": whisper_encoder,
+    "Whisper-tiny-encoder": partial(whisper_encoder, 384, 4),
     "HiFi-GAN": partial(of_transformers, "SpeechT5HifiGan", (1, 64, 80), initializer_range=0.03),
 }
 
@@ -103,7 +102,7 @@ def measure(name):
             CAPTURED: partial(hz.to_static(model), torch.tensor(x)),
         }
         contenders |= {peer: partial(make(str(path)), x) for peer, make in PEERS.items()}
-        print(json.dumps(race(contenders)))
+        print(json.dumps(race(contenders, rounds=7)))
 
 
 def main(names):
