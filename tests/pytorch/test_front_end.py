@@ -244,6 +244,26 @@ def test_a_saved_model_runs_without_pytorch(model, tmp_path):
     assert_same(torch.tensor([*map(float, printed.split())]), model.eval()(X).detach().flatten())
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda w: w.data.mul_(2),
+        lambda w: w.t_(),
+        lambda w: setattr(w, "data", w.data.t()),
+        lambda w: setattr(w, "data", torch.ones(2, 2)),
+        lambda w: (w.data.mul_(2), torch._lazy_clone(w.data)),
+    ],
+)
+def test_a_change_after_many_calls_is_seen(change):
+    layer, x = torch.nn.Linear(2, 2), torch.tensor([1.0, 3.0])
+    static = hz.to_static(layer)
+    with torch.no_grad(), without_compiler():
+        for _ in range(3):
+            static(x)
+        _kept = change(layer.weight)
+        assert_same(static(x), layer(x))
+
+
 def test_modules_are_made_in_a_graph_after_torch_compile_has_run():
     torch.compile(lambda x: x + 1, backend="eager")(torch.ones(1))
     layers = torch.nn.Sequential(*(torch.nn.Linear(2, 2) for _ in range(3)))
