@@ -8,7 +8,7 @@ import subprocess
 import sys
 from typing import NamedTuple
 
-from timing import OURS, THREADS, duration, peak_flops, seconds_at_peak, speed_text, speeds
+from timing import OURS, THREADS, Traffic, duration, peak_bandwidth, peak_flops, speed_text, speeds
 
 from hybridize._cpu.target import host_target
 
@@ -94,15 +94,16 @@ ROWS |= {
 def measure(row):
     module, function = row.function.split(".")
     times, work = getattr(importlib.import_module(module), function)(**row.options or {})
-    print(json.dumps([times, seconds_at_peak(work)]))
+    print(json.dumps([times, work, peak_bandwidth() if isinstance(work, Traffic) else None]))
 
 
-def report(name, row):
+def report(name, row, peak):
     command = [sys.executable, __file__, "--measure", name]
     done = subprocess.run(command, env=os.environ | (row.environment or {}), stdout=subprocess.PIPE)
     if done.returncode:
         return f"| {row.title} | could not run | | | | |"
-    times, at_peak = json.loads(done.stdout.splitlines()[-1])
+    times, work, bandwidth = json.loads(done.stdout.splitlines()[-1])
+    at_peak = work / (bandwidth or peak)
     ours, medians = times.pop(OURS), {peer: statistics.median(t) for peer, t in times.items()}
     cells = [
         row.title,
@@ -120,11 +121,12 @@ def main(names):
         return measure(ROWS[names[1]])
     if unknown := set(names) - set(ROWS):
         raise SystemExit(f"No row is named {', '.join(unknown)}. Choose from: {', '.join(ROWS)}.")
-    print(f"{host_target().name}, {THREADS} threads, peak {peak_flops() / 1e9:.0f} GFLOP/s\n")
+    peak = peak_flops()  # here, where no peer's threads are spinning
+    print(f"{host_target().name}, {THREADS} threads, peak {peak / 1e9:.0f} GFLOP/s\n")
     print("| work | hybridize | peers | speed against the fastest | goal | share of peak |")
     print("| --- | --- | --- | --- | --- | --- |")
     for name in names or ROWS:
-        print(report(name, ROWS[name]), flush=True)
+        print(report(name, ROWS[name], peak), flush=True)
 
 
 if __name__ == "__main__":

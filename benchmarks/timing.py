@@ -86,10 +86,6 @@ def peak_bandwidth():
     return sum(array.nbytes for array in arrays) / best
 
 
-def seconds_at_peak(work):
-    return work / (peak_bandwidth() if isinstance(work, Traffic) else peak_flops())
-
-
 def peak_flops():
     """float32 operations a second, from independent multiply-adds on every core."""
     target, chains, trips = host_target(), 12, 20_000_000
