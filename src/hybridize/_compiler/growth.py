@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from hybridize._compiler.rewriting import Pass
+from hybridize._compiler.sinking import beneath_transpose
 from hybridize._ir import Block, Graph, Node, Value
 from hybridize._ops import dispatch, movement
 from hybridize._ops.control import If, While
@@ -84,11 +85,8 @@ class GrowAlongFirstAxis(Pass):
             return self._restored(node.results, super().node(node, moved))
         if not any(_links(node)) or node.result not in self.axes:
             return super().node(node, operands)
-        op, order = node.op.substitute(self.sizes), self._order(node.result)
-        if isinstance(op, Concat):
-            op = Concat(order.index(op.axis))
-        else:
-            op = type(op)(*(tuple(shape[a] for a in order) for shape in op.attributes().values()))
+        order = self._order(node.result)
+        op = beneath_transpose(node.op.substitute(self.sizes), movement.inverse_order(order))
         result = dispatch.apply(op, *(movement.transpose(x, order) for x in operands))
         return self._restored(node.results, [result])
 

@@ -88,11 +88,10 @@ def _around_windows(graph: Graph) -> set[Node]:
 
 
 class ChooseLayout(Pass):
-    def run(self, graph: Graph) -> Graph:
+    def applies_to(self, graph: Graph) -> bool:
         # A graph without windows may still have an input that comes channels-last.
         self._near, self._from_window = _around_windows(graph), dict[Value, bool]()
-        has_windows = any(isinstance(node.op, _WINDOWS) for node in graph.walk())
-        return super().run(graph) if has_windows or self._near else graph
+        return bool(self._near) or any(isinstance(node.op, _WINDOWS) for node in graph.walk())
 
     def _joins_epilogue(self, node: Node, position: int, value: Value) -> bool:
         """Beside a reduction the op keeps its shape, or the two could not be one kernel."""

@@ -10,13 +10,21 @@ from hybridize._compiler.layout import ChannelsLast
 from hybridize._compiler.rewriting import Pass, SimplifyingTrace
 from hybridize._compiler.simplify import source_of
 from hybridize._ir import Graph, Node, Value
-from hybridize._ops import movement
+from hybridize._ops import dispatch, movement
 from hybridize._ops.convolution import Conv2d
 from hybridize._ops.gathering import Take
+from hybridize._ops.mode import eagerly
 from hybridize._ops.narrow import PANEL, Dequantize, stored_type
+from hybridize._ops.op import Array
 from hybridize._ops.products import MatMul
 from hybridize._ops.tensor import Tensor
 from hybridize._rewrites.narrow_weights import cuts_panels
+
+
+def widened(weight: Dequantize, stored: Array) -> Array:
+    """For the NumPy evaluation of the ops that read the stored form."""
+    with eagerly():
+        return dispatch.evaluate(weight, [stored])[0]
 
 
 class ReadNarrowWeights(Pass):

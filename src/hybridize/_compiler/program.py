@@ -5,7 +5,7 @@ Movement ops vanish here: they only change the strides with which memory is read
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -65,6 +65,11 @@ class KernelProgram:
         items: list[Any] = [*self.instructions, *self.stores]
         return [item.access for item in items if item.access is not None]
 
+    @property
+    def flops(self) -> Dim:
+        count = sum(item.kind == "apply" for item in self.instructions)
+        return sizes.product(self.domain) * (count + sum(bool(s.kind) for s in self.stores))
+
     def regrouped(self, groups: Sequence[Sequence[int]]) -> KernelProgram:
         """The program over a domain with one axis for each group of this one's axes."""
 
@@ -76,6 +81,11 @@ class KernelProgram:
 
         domain = tuple(sizes.product(self.domain[axis] for axis in group) for group in groups)
         return KernelProgram(domain, [*map(merged, self.instructions)], [*map(merged, self.stores)])
+
+
+def work(programs: Iterable[KernelProgram]) -> Dim:
+    """The number of arithmetic operations."""
+    return sum(program.flops for program in programs)
 
 
 def merge_axes(domain: Shape, accesses: Sequence[Access], axes: Sequence[int]) -> list[list[int]]:
@@ -121,6 +131,16 @@ def broadcast_index(index: Index, shape: Shape, operand: Shape) -> Index:
         else:
             result.append(position * sizes.smaller(own - 1, 1))
     return tuple(result)
+
+
+def broadcast_strides(shape: Shape, strides: Shape, batch: Shape) -> Shape:
+    """Strides over the axes of `batch` for an operand whose own axes broadcast to them."""
+    own = zip(shape, strides, batch[len(batch) - len(shape) :], strict=True)
+    scaled = [
+        stride if size == full else stride * sizes.smaller(size - 1, 1)
+        for size, stride, full in own
+    ]
+    return (0,) * (len(batch) - len(shape)) + tuple(scaled)
 
 
 class Resolver:

@@ -70,12 +70,13 @@ def _reshaped(x: Tensor, shape: Shape) -> Tensor | None:
     return movement.transpose(inner, movement.inverse_order(order))
 
 
-def _beneath_transpose(op: Op, axes: Sequence[int]) -> Op:
+def beneath_transpose(op: Op, axes: Sequence[int]) -> Op:
+    """The op that does the same before this transpose. A reshape must keep the rank."""
     if isinstance(op, Reduce):
         return Reduce(op.kind, tuple(sorted(permuted(axes, op.axes))))
     if isinstance(op, Concat | Take):
         return type(op)(axes[op.axis])
-    if isinstance(op, Slice | UpdateSlice | BroadcastTo):
+    if isinstance(op, Slice | UpdateSlice | BroadcastTo | Reshape):
         back = movement.inverse_order(axes)
         return type(op)(*(permuted(shape, back) for shape in op.attributes().values()))
     return op
@@ -127,7 +128,7 @@ def sunk(op: Op, operands: Sequence[Tensor], rank: int, is_wanted: Wanted) -> Te
             movement.transpose(movement.with_rank(x, rank), back) if x.ndim else x
             for x in operands[:count]
         ]
-        inner = _applied(_beneath_transpose(op, axes), [*moved, *operands[count:]], is_wanted)
+        inner = _applied(beneath_transpose(op, axes), [*moved, *operands[count:]], is_wanted)
         found = movement.transpose(inner, axes)
     return _applied(op, operands, is_wanted) if found is None else found
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Collection
 
+from hybridize._compiler.placement import behind
 from hybridize._ir import Block, Graph, Node, Value
 from hybridize._ops.checks import CheckSize
 from hybridize._ops.control import While
@@ -94,10 +95,7 @@ def _merge_equal_work(graph: Graph, fixed: set[Value]) -> None:
 
 def _is_alias(node: Node) -> bool:
     """A weight under another shape, which to store would be to copy."""
-    if not isinstance(node.op, Reshape):
-        return False
-    source = node.operands[0].producer
-    return source is None or _is_alias(source)
+    return isinstance(node.op, Reshape) and behind(node.result, (Reshape,)).producer is None
 
 
 def split_prologue(graph: Graph, weights: Collection[int], enabled: bool) -> Graph:

@@ -12,13 +12,12 @@ from typing import Any
 import numpy as np
 
 from hybridize._compiler.layout import ChannelsLast
-from hybridize._compiler.narrow import ReadNarrowWeights
+from hybridize._compiler.narrow import ReadNarrowWeights, widened
 from hybridize._compiler.rewriting import Declined, own_operation
 from hybridize._cpu.target import Target
 from hybridize._ir import TensorType, dtypes
 from hybridize._ops import dispatch
 from hybridize._ops.convolution import Conv2d
-from hybridize._ops.mode import eagerly
 from hybridize._ops.narrow import BITS, BLOCK, GROUP, Dequantize
 from hybridize._ops.op import Array, Op
 from hybridize._ops.tensor import Tensor
@@ -85,9 +84,7 @@ class QuantizeRows(Op):
 
 
 def _operands(weight: Dequantize, records: Records | None, x: Array, stored: Array) -> Any:
-    with eagerly():
-        (wide,) = dispatch.evaluate(weight, [stored])
-    return x if records is None else records.undo(x, weight.shape[1]), wide
+    return x if records is None else records.undo(x, weight.shape[1]), widened(weight, stored)
 
 
 @dataclass(frozen=True)

@@ -102,7 +102,7 @@ class SelectAlgorithms(Pass):
         if len(operands) == 2:
             left, right = node.operands
             self._has_kept_right = right in self._fixed
-            may_skip = self._skips and right in self._fixed and left.dtype == np.float32
+            may_skip = self._skips and self._has_kept_right and left.dtype == np.float32
             self._expects_zeros = may_skip and _is_rectified(left)
         if isinstance(op, MatMul):
             return [self._matmul(*operands)]

@@ -11,13 +11,12 @@ import numpy as np
 
 from hybridize._compiler.decompose import DecomposingTrace
 from hybridize._compiler.layout import ChannelsLast, permuted
-from hybridize._compiler.narrow import ReadNarrowWeights
+from hybridize._compiler.narrow import ReadNarrowWeights, widened
 from hybridize._compiler.options import TO_FIRST, TO_LAST, Options
 from hybridize._compiler.rewriting import Declined, Pass
 from hybridize._ir import Dim, Node, TensorType, dtypes, sizes
 from hybridize._ops import dispatch, movement, reductions
 from hybridize._ops.convolution import Conv2d, ConvWeightGrad
-from hybridize._ops.mode import eagerly
 from hybridize._ops.narrow import Dequantize
 from hybridize._ops.op import Array, Op
 from hybridize._ops.pooling import Pool2d
@@ -60,11 +59,6 @@ class Convolution(ChannelsLast):
         return True
 
 
-def _widened(weight: Dequantize, stored: Array) -> Array:
-    with eagerly():
-        return dispatch.evaluate(weight, [stored])[0]
-
-
 @dataclass(frozen=True)
 class NarrowProduct(Product):
     """Its second operand is the stored form of `weight`, which is widened in registers."""
@@ -76,7 +70,7 @@ class NarrowProduct(Product):
         return super().infer(a, self.weight.infer(b))
 
     def evaluate(self, a: Array, b: Array) -> Any:
-        return super().evaluate(a, _widened(self.weight, b))
+        return super().evaluate(a, widened(self.weight, b))
 
 
 @dataclass(frozen=True)
@@ -90,7 +84,7 @@ class NarrowConvolution(ChannelsLast):
         return super().infer(operands[0], self.weight.infer(operands[1]))
 
     def evaluate(self, *operands: Array) -> Any:
-        return super().evaluate(operands[0], _widened(self.weight, operands[1]))
+        return super().evaluate(operands[0], widened(self.weight, operands[1]))
 
 
 @dataclass(frozen=True)

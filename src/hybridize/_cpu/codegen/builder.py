@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -223,6 +223,12 @@ class Builder:
     def parted(self, x: Val, count: int) -> list[Val]:
         each = x.lanes // count
         return [self.shuffle(x, x, range(at, at + each)) for at in range(0, x.lanes, each)]
+
+    def across(self, x: Val, combine: Callable[[Val, Val], Val]) -> Val:
+        """Fold a vector's lanes, by halves."""
+        while x.lanes > 1:
+            x = combine(*self.parted(x, 2))
+        return x
 
     def alike(self, *items: Any) -> list[Val]:
         """Python numbers as values of the others' type, and scalars as vectors if any is one."""

@@ -7,6 +7,7 @@ they take features in the lanes, and threads share out the keys.
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -123,14 +124,6 @@ class _Few(Heads):
             for at in starts
         ]
 
-    def _across(self, name: str, x: Val) -> Val:
-        """The sum or the greatest of a vector's lanes."""
-        while x.lanes > 1:
-            half = x.lanes // 2
-            low, high = (self.k.shuffle(x, x, range(at, at + half)) for at in (0, half))
-            x = low + high if name == "sum" else greater(low, high)
-        return x
-
     def partial_launch(self, records: Temporary) -> Launch:
         k, size = self.k, self.record_size
         # A chunk's heads follow each other, as they do in a cache that grows in place.
@@ -152,7 +145,7 @@ class _Few(Heads):
             record = k.pointer(records).at(item * size, "float")
             self._mix(index, key, length, weights, record)
             k.store(top, record.at(size - 2, "float"))
-            k.store(self._across("sum", total.get()), record.at(size - 1, "float"))
+            k.store(k.across(total.get(), operator.add), record.at(size - 1, "float"))
         return k.launch()
 
     def _fetch_ahead(self, x: Matrix, index: Sequence[Int], row: Val) -> None:
@@ -187,7 +180,7 @@ class _Few(Heads):
             scores = k.select(exists, scores, -math.inf)
             k.store(scores, out.at(at, "float"))
             top.set(greater(top.get(), scores))
-        return self._across("max", top.get())
+        return k.across(top.get(), greater)
 
     def _mix(self, index: list[Int], first: Val, length: Val, weights: Val, record: Val) -> None:
         k, vectors, values = self.k, self._vectors(self.depths[1]), self.matrix(VALUE, index)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import cast
 
-from hybridize._compiler.program import KernelProgram, merge_axes
+from hybridize._compiler.program import KernelProgram, merge_axes, work
 from hybridize._compiler.schedule import Kernel
 from hybridize._cpu.codegen.builder import Val, element_type
 from hybridize._cpu.kernels.base import (
@@ -19,7 +19,6 @@ from hybridize._cpu.kernels.programs import (
     Evaluator,
     last_extent,
     point_cost,
-    program_flops,
     program_lanes,
 )
 from hybridize._cpu.kernels.transposing import transposed
@@ -162,4 +161,4 @@ def _loop(target: Target, program: KernelProgram) -> Launch:
 
 def loop_code(target: Target, kernel: Kernel) -> Code:
     launches = [_loop(target, program) for program in kernel.programs if program.stores]
-    return Code("elementwise loop", launches, sum(map(program_flops, kernel.programs)))
+    return Code("elementwise loop", launches, work(kernel.programs))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from hybridize._compiler.layout import ChannelsLast
-from hybridize._compiler.program import Access, merge_axes
+from hybridize._compiler.program import Access, broadcast_strides, merge_axes
 from hybridize._compiler.schedule import Kernel
 from hybridize._cpu.codegen.builder import Int, Val, element_type
 from hybridize._cpu.kernels.base import Code, KernelBuilder, divides
@@ -20,16 +20,6 @@ from hybridize._cpu.target import Target
 from hybridize._ir import Dim, Shape, Value, sizes
 
 _UNROLLED_TAPS = 9
-
-
-def _broadcast_strides(shape: Shape, strides: Shape, batch: Shape) -> Shape:
-    """Strides over the axes of `batch` for an operand whose own axes broadcast to them."""
-    own = zip(shape, strides, batch[len(batch) - len(shape) :], strict=True)
-    scaled = [
-        stride if size == full else stride * sizes.smaller(size - 1, 1)
-        for size, stride, full in own
-    ]
-    return (0,) * (len(batch) - len(shape)) + tuple(scaled)
 
 
 class _Fused(Product):
@@ -93,8 +83,8 @@ class MatrixProduct(_Fused):
         batch = tuple(leading[:-1])
         shape = self.packed.shape
         strides = self.view.strides
-        self.left = (*_broadcast_strides(a.shape[:-2], strides[:-2], batch), strides[-2])
-        self.right = (*_broadcast_strides(shape[:-3], sizes.dense_strides(shape)[:-3], batch), 0)
+        self.left = (*broadcast_strides(a.shape[:-2], strides[:-2], batch), strides[-2])
+        self.right = (*broadcast_strides(shape[:-3], sizes.dense_strides(shape)[:-3], batch), 0)
         # The trailing axes over which the panels stay the same are all rows of one product.
         split = max((axis + 1 for axis, stride in enumerate(self.right) if stride != 0), default=0)
         self.leading, self.batch_shape = tuple(leading), leading[:split]

@@ -38,11 +38,6 @@ def point_cost(program: KernelProgram) -> int:
     return 1 + min(costly, 3) + len(program.instructions) // 8
 
 
-def program_flops(program: KernelProgram) -> Dim:
-    count = sum(item.kind == "apply" for item in program.instructions)
-    return sizes.product(program.domain) * (count + sum(bool(s.kind) for s in program.stores))
-
-
 def last_extent(k: KernelBuilder, extent: Dim) -> Int:
     return extent if isinstance(extent, int) and extent <= 16 else k.loose(extent)
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from hybridize._compiler.program import Access, Instruction, KernelProgram, Store, merge_axes
+import functools
+
+from hybridize._compiler.program import Access, Instruction, KernelProgram, Store, merge_axes, work
 from hybridize._compiler.schedule import Kernel
 from hybridize._cpu.codegen import arithmetic
 from hybridize._cpu.codegen.builder import Int, Val, Variable, element_type
@@ -19,7 +21,6 @@ from hybridize._cpu.kernels.programs import (
     Evaluator,
     last_extent,
     point_cost,
-    program_flops,
     program_lanes,
 )
 from hybridize._cpu.target import Target
@@ -52,13 +53,10 @@ class Totals:
         return [total.get() for total in self.totals]
 
     def across_lanes(self) -> list[Val]:
-        results = []
-        for (kind, dtype), value in zip(self.folds, self.values(), strict=True):
-            while (half := value.lanes // 2) >= 1:
-                halves = (self.k.shuffle(value, value, range(s, s + half)) for s in (0, half))
-                value = arithmetic.elementwise(COMBINERS[kind], dtype, *halves)
-            results.append(value)
-        return results
+        return [
+            self.k.across(value, functools.partial(arithmetic.elementwise, COMBINERS[kind], dtype))
+            for (kind, dtype), value in zip(self.folds, self.values(), strict=True)
+        ]
 
 
 def _store_totals(
@@ -155,7 +153,7 @@ def reduce_code(target: Target, kernel: Kernel) -> Code:
     (program,) = kernel.programs
     launches = _reduce(target, program, kernel.reduced_axes)
     algorithm = "reduction" if len(launches) == 1 else "reduction in two stages"
-    return Code(algorithm, launches, program_flops(program))
+    return Code(algorithm, launches, program.flops)
 
 
 def _reduce(target: Target, program: KernelProgram, axes: tuple[int, ...]) -> list[Launch]:
@@ -217,6 +215,4 @@ def rows_code(target: Target, kernel: Kernel) -> Code:
         for evaluator in evaluators:
             with k.walk(top, k.least(top + _ROWS_TOGETHER, end), extents) as (_, index):
                 _row_stage(k, evaluator, index)
-    return Code(
-        f"{len(programs)} passes over each row", [k.launch()], sum(map(program_flops, programs))
-    )
+    return Code(f"{len(programs)} passes over each row", [k.launch()], work(programs))

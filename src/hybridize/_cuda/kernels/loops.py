@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import nullcontext
 
-from hybridize._compiler.program import KernelProgram
+from hybridize._compiler.program import KernelProgram, work
 from hybridize._compiler.schedule import Kernel
-from hybridize._cuda.kernels.programs import Evaluation, spread, work
+from hybridize._cuda.kernels.programs import Evaluation, spread
 from hybridize._cuda.kernels.writer import Code, Launch, Writer
 from hybridize._ir import Dim, sizes
 

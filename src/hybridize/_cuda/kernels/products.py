@@ -10,11 +10,11 @@ from typing import Any
 
 from hybridize._compiler.layout import ChannelsLast, permuted
 from hybridize._compiler.options import TO_LAST
-from hybridize._compiler.program import Access
+from hybridize._compiler.program import Access, broadcast_strides, work
 from hybridize._compiler.schedule import Kernel
 from hybridize._cuda import lowering
 from hybridize._cuda.kernels import windows
-from hybridize._cuda.kernels.programs import Evaluation, locate, spread, work
+from hybridize._cuda.kernels.programs import Evaluation, locate, spread
 from hybridize._cuda.kernels.reductions import ACROSS, DOWN
 from hybridize._cuda.kernels.writer import (
     Axis,
@@ -105,12 +105,8 @@ class _Tiling:
 
 def _broadcast(access: Access, shape: Shape, batch: Shape) -> Access:
     """A matrix operand's access, over the leading axes of the result and then its own two."""
-    padding = len(batch) + 2 - len(shape)
-    strides = [
-        stride if own == size else stride * sizes.smaller(own - 1, 1)
-        for stride, own, size in zip(access.strides, shape[:-2], batch[padding:], strict=False)
-    ]
-    return Access(access.offset, (*(0,) * padding, *strides, *access.strides[-2:]))
+    leading = broadcast_strides(shape[:-2], access.strides[:-2], batch)
+    return Access(access.offset, (*leading, *access.strides[-2:]))
 
 
 def product_code(kernel: Kernel) -> Code:

@@ -98,13 +98,3 @@ class Evaluation:
         for store in stores:
             offset, mask = locate(self.w, store.access, self.point, tile)
             self.w.store(store.target, offset, self[store.instruction], mask)
-
-
-def work(programs: Iterable[KernelProgram]) -> Dim:
-    """The number of arithmetic operations."""
-    total: Dim = 0
-    for program in programs:
-        count = sum(instruction.kind == "apply" for instruction in program.instructions)
-        count += sum(bool(store.kind) for store in program.stores)
-        total = total + sizes.product(program.domain) * count
-    return total

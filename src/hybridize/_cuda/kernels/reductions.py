@@ -10,11 +10,11 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
-from hybridize._compiler.program import Instruction, KernelProgram, Store
+from hybridize._compiler.program import Instruction, KernelProgram, Store, work
 from hybridize._compiler.schedule import Kernel
 from hybridize._cuda.kernels import arithmetic
 from hybridize._cuda.kernels.loops import BLOCK, WARPS
-from hybridize._cuda.kernels.programs import Evaluation, Point, locate, spread, work
+from hybridize._cuda.kernels.programs import Evaluation, Point, locate, spread
 from hybridize._cuda.kernels.writer import (
     Axis,
     Code,

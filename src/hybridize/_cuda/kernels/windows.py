@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from hybridize._compiler.layout import ChannelsLast
-from hybridize._compiler.program import Access
+from hybridize._compiler.program import Access, work
 from hybridize._compiler.schedule import Kernel
 from hybridize._cuda.kernels import arithmetic
 from hybridize._cuda.kernels.loops import BLOCK, WARPS
-from hybridize._cuda.kernels.programs import Evaluation, scaled, spread, work
+from hybridize._cuda.kernels.programs import Evaluation, scaled, spread
 from hybridize._cuda.kernels.writer import Axis, Code, Launch, Temporary, Writer, all_of, filled
 from hybridize._ir import Node, Shape, TensorType, Value, dtypes, sizes
 from hybridize._ops.reductions import COMBINERS
