@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple, cast
 
 from hybridize._cpu.codegen.builder import Int, Val, element_type
 from hybridize._cpu.kernels import sparse
 from hybridize._cpu.kernels.base import KernelBuilder, divides
-from hybridize._cpu.kernels.tiles import Operands, Tile, tile_unit
+from hybridize._cpu.kernels.tiles import Operands, Tile, tile_unit, unrolling
 from hybridize._errors import UnsupportedError
 from hybridize._ir import Dim, DType, sizes
 
@@ -64,7 +65,11 @@ class Product:
         self.batches, self.rows, self.columns, depth = shape
         self.flops = 2 * sizes.product(shape) * taps
         self.lanes = self.stored_lanes = k.target.lanes(dtype)
-        self.tile = tile or Tile(k.target, dtype, width // self.lanes)
+        if tile is None:
+            tile = Tile(k.target, dtype, width // self.lanes)
+            if step == 1:
+                tile = replace(tile, unrolled=unrolling(k.target, tile.steps(depth)))
+        self.tile = tile
         k.target = self.tile.extended_target
         self.depth = self.tile.steps(depth)
         self.element = element_type(self.tile.sum_dtype)
@@ -185,8 +190,9 @@ class Product:
         steps = k.value(k.loose(self.depth * self.taps))
         # Each tile fetches its share of the next panel from memory: in two halves if that is large.
         share = k.ceil_div(self.width * self.itemsize, k.ceil_div(end - first, self.tall))
-        is_large = share > _LINE
-        pace = k.least(k.select(is_large, k.ceil_div(share, 2), share), _LINE)
+        fastest = k.select(end - first < self.tall, _LINE, _LINE // self.tile.steps_a_fetch)
+        is_large = share > fastest
+        pace = k.least(k.select(is_large, k.ceil_div(share, 2), share), fastest)
         together = self._panels_together(end - first)
         with k.loop(block.first_panel, block.end_panel, together) as index:
             count = k.least(together, block.end_panel - index)

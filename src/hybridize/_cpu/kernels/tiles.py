@@ -8,18 +8,26 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from hybridize._cpu import bfloat16
 from hybridize._cpu.codegen import units
 from hybridize._cpu.codegen.builder import Builder, Int, Val, Variable, element_type
 from hybridize._cpu.kernels import dots
+from hybridize._cpu.kernels.base import divides
 from hybridize._cpu.lowered import sum_dtype
 from hybridize._cpu.target import Target
 from hybridize._ir import Dim, DType, dtypes
 
 _BYTES_A_STEP = 256  # of weights, in the four cycles of a multiply-add: all that L2 can give
+_UNROLLED = 4
+_STEPS_A_FETCH = 2  # in an unrolled loop
+
+
+def unrolling(target: Target, steps: Dim) -> int:
+    """With few registers a step is so short that the loop's own instructions slow a shared core."""
+    return _UNROLLED if target.registers < 32 and divides(_UNROLLED, steps) else 1
 
 
 def tile_rows(target: Target, vectors: int) -> int:
@@ -63,6 +71,12 @@ class Tile:
     target: Target
     dtype: DType
     vectors: int
+    # Steps in one trip of the loop. With more than one, a row's elements must be neighbours.
+    unrolled: int = field(default=1, kw_only=True)
+
+    @property
+    def steps_a_fetch(self) -> int:
+        return min(self.unrolled, _STEPS_A_FETCH)
 
     @property
     def sum_dtype(self) -> DType:
@@ -120,18 +134,23 @@ class Tile:
         ]
         if len(gaps) > 1:  # the streams are paced for one panel at a time
             streams = []
+
+        def step(left: Sequence[Val], fetches: bool) -> None:
+            for stream, pace in streams if fetches else ():
+                b.prefetch(stream.get())
+                stream.set(stream.get().at(pace * self.steps_a_fetch, "i8"))
+            addresses = [weights.get().at(gap, element).at(at, element) for gap, at in places]
+            right = [b.load(address, element, lanes) for address in addresses]
+            weights.set(weights.get().at(self.vectors * lanes, element))
+            accumulate(b, sums, left, right, self._multiply)
+
         for tap in b.each(given.taps, isinstance(given.taps, int) and given.taps == 1):
             starts = [b.load(given.table.at(given.taps * row + tap), "ptr") for row in range(rows)]
-            with b.loop(0, given.depth, hot=True) as c:
-                for stream, pace in streams:
-                    b.prefetch(stream.get())
-                    stream.set(stream.get().at(pace, "i8"))
-                addresses = [weights.get().at(gap, element).at(at, element) for gap, at in places]
-                right = [b.load(address, element, lanes) for address in addresses]
-                weights.set(weights.get().at(self.vectors * lanes, element))
-                along = c * given.step
+            with b.loop(0, given.depth, self.unrolled, hot=True) as c:
+                along = c * given.step if self.unrolled == 1 else c
                 left = [row.at(along, element) for row in starts]
-                accumulate(b, sums, left, right, self._multiply)
+                for n in range(self.unrolled):
+                    step([row.at(n, element) for row in left], n % self.steps_a_fetch == 0)
         return [[total.get() for total in line] for line in sums]
 
 
@@ -146,7 +165,9 @@ def tile_unit(tile: Tile) -> units.Unit:
     count, panels, out, *operands = b.parameters
     given, width = Operands(*operands), tile.vectors * tile.target.lanes(tile.sum_dtype)
     size = b.value(given.taps) * given.depth * width
-    for rows in range(tile.rows, 0, -1):
+    # Only whole tiles are worth the time that it takes to compile an unrolled loop.
+    others = [tile_unit(replace(tile, unrolled=1))] if tile.unrolled > 1 else []
+    for rows in [tile.rows] if others else range(tile.rows, 0, -1):
         for together in sorted({1, tile.panels_for(rows)}):
             with b.when(count.eq(rows) & (panels <= together)):
                 # The last panel stands in for those that are missing.
@@ -156,4 +177,6 @@ def tile_unit(tile: Tile) -> units.Unit:
                         place = panels * (row * width) + at * total.lanes
                         b.store(total, out.at(place, total.element))
                 b.finish()
-    return units.function_unit(tile.extended_target, b)
+    for unit in others:
+        b.call(unit.exports[0], "void", *b.parameters)
+    return units.function_unit(tile.extended_target, b, others)
