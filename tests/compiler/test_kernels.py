@@ -304,3 +304,22 @@ def test_softmax_and_layer_norm_are_one_kernel_each():
     plan = check(layer_norm, (normal(3, 70, 37), normal(37)), fixed=(1,)).plan
     assert [kernel.kind for kernel in plan.main.codes][-1:] == ["rows"]
     assert len(plan.main.codes) <= 2
+
+
+def test_erf_beside_a_one_is_close_and_saturates():
+    x = np.float32([*np.linspace(-6, 6, 200001), 1e-30, 1e30, -1e30, np.inf, -np.inf, np.nan])
+    (got,) = compiled(lambda t: 1 + hz.erf(t), [x])([x])
+    exact = 1 + TABLE["erf"].evaluate(x.astype(np.float64))
+    np.testing.assert_allclose(got, exact, rtol=0, atol=4.2e-7)
+    np.testing.assert_array_equal(got[np.abs(x) >= 4], 1 + np.sign(x[np.abs(x) >= 4]))
+    assert np.nanmin(got) == 0
+
+
+@pytest.mark.parametrize("bound", [0.0, -0.0, 6.0, -np.inf, np.nan])
+@pytest.mark.parametrize("function", [hz.maximum, hz.minimum])
+def test_a_constant_bound_acts_as_one_in_a_tensor(function, bound):
+    x = np.float32([0.0, -0.0, 6, 7, -1, np.inf, -np.inf, np.nan])
+    bounds = np.full_like(x, bound)
+    (got,) = compiled(lambda t: function(t, bound), [x])([x])
+    (wanted,) = compiled(function, [x, bounds])([x, bounds])
+    assert list(map(repr, got)) == list(map(repr, wanted))

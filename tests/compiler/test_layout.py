@@ -47,11 +47,42 @@ def test_tokens_become_an_image_and_tokens_again_without_a_copy():
         assert len(kernels_of(model, (2, 35, 8), (3, 35, 8))) == 3
 
 
+def test_an_image_is_cut_into_patches_by_one_copy():
+    before, after = nn.Conv2d(3, 8, 3, padding=1), nn.Linear(8, 4)
+
+    def model(x):
+        patches = before(x).reshape(-1, 2, 3, 2).permute(0, 2, 1, 3).reshape(1, 8, 6, 4)
+        return after(patches.permute(0, 3, 2, 1))
+
+    with hz.no_grad():
+        static, x = hz.to_static(model, input_spec=[hz.InputSpec((1, 3, 4, 6))]), normal(1, 3, 4, 6)
+        assert_same([static(x).numpy()], [model(hz.tensor(x)).numpy()])
+        ops = [kernel.ops for kernel in hz.explain(static, x).kernels]
+    assert ops[-3][0] == "conv2d"
+
+
+def test_a_residual_of_tokens_does_not_keep_the_order_of_an_image():
+    layers = [nn.Linear(16, 16) for _ in range(3)]
+    before = nn.Conv2d(3, 5, 1)
+
+    def model(x):
+        x = before(x).flatten(2)
+        for layer in layers:
+            x = x + layer(x)
+        return x
+
+    with hz.no_grad():
+        kernels = kernels_of(model, (2, 3, 4, 4), (1, 3, 2, 8))
+    assert [kernel.ops for kernel in kernels[-3:]] == [("linear", "add")] * 3
+
+
 @pytest.mark.parametrize(
     "view",
     [
         lambda x: x.reshape(x.shape[0], 2, 3, -1).permute(0, 3, 1, 2),
         lambda x: x.reshape(x.shape[0], 2, -1),
+        lambda x: x.reshape(-1, 3, x.shape[2] * x.shape[3]).permute(2, 0, 1),
+        lambda x: x.reshape(x.shape[0], 3, -1, x.shape[3]).permute(2, 3, 1, 0),
         lambda x: x.reshape(-1, 1, x.shape[3]),
         lambda x: hz.cat([x.flatten(2), x.flatten(2).flip(1)], 1)[:, ::2, 1:],
         lambda x: F.interpolate(x, scale_factor=2, mode="bilinear").flatten(1),

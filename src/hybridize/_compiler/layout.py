@@ -14,7 +14,7 @@ from typing import Any, Self
 from hybridize._compiler.options import TO_FIRST, TO_LAST
 from hybridize._compiler.placement import POINTWISE, grows_in_place
 from hybridize._compiler.rewriting import Pass
-from hybridize._compiler.sinking import PASSABLE, permuted, sunk
+from hybridize._compiler.sinking import PASSABLE, permuted, sunk, transposed_once
 from hybridize._ir import Dim, Graph, Node, Size, Symbol, TensorType, Value
 from hybridize._ops import dispatch, movement
 from hybridize._ops.convolution import Conv2d, ConvWeightGrad
@@ -114,7 +114,7 @@ class ChooseLayout(Pass):
         if isinstance(op, _WINDOWS):
             wrapped = ChannelsLast(op)
             moved = [
-                movement.transpose(x, TO_LAST) if wrapped.is_image(i) else x
+                transposed_once(x, TO_LAST) if wrapped.is_image(i) else x
                 for i, x in enumerate(operands)
             ]
             result = dispatch.apply(wrapped, *moved)

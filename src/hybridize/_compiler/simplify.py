@@ -47,7 +47,7 @@ def source_of(value: Value) -> Value:
     return value.producer.operands[0]
 
 
-def _is_number(value: Value, number: float) -> bool:
+def is_number(value: Value, number: float) -> bool:
     constant = made_by(value, Constant)
     return constant is not None and not value.shape and bool(constant.value == number)
 
@@ -72,9 +72,9 @@ def _fold_known_size(trace: Trace, op: SizeValue) -> Value | None:
 def _drop_identity(trace: Trace, op: Elementwise, *operands: Value) -> Value | None:
     if op.function in ("identity", "stop_gradient"):
         return operands[0]
-    if op.function in ("multiply", "divide") and _is_number(operands[1], 1):
+    if op.function in ("multiply", "divide") and is_number(operands[1], 1):
         return operands[0]
-    if op.function == "multiply" and _is_number(operands[0], 1):
+    if op.function == "multiply" and is_number(operands[0], 1):
         return operands[1]
     return None
 

@@ -6,13 +6,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from hybridize._compiler.options import TO_FIRST
-from hybridize._compiler.placement import POINTWISE
+from hybridize._compiler.placement import POINTWISE, behind
 from hybridize._compiler.simplify import made_by, source_of
 from hybridize._ir import Dim, Shape, Value, sizes
 from hybridize._ops import dispatch, movement
 from hybridize._ops.gathering import Take
 from hybridize._ops.movement import BroadcastTo, Concat, Reshape, Slice, Transpose, UpdateSlice
 from hybridize._ops.op import Op
+from hybridize._ops.products import MatMul
 from hybridize._ops.reductions import Reduce
 from hybridize._ops.tensor import Tensor, value_of
 
@@ -70,6 +71,38 @@ def _reshaped(x: Tensor, shape: Shape) -> Tensor | None:
     return movement.transpose(inner, movement.inverse_order(order))
 
 
+def _common_factors(old: Shape, new: Shape) -> list[tuple[Dim, int, int]] | None:
+    """The sizes that both shapes are merges of, each with its axis in the one and in the other."""
+    left, right = ([[n, axis] for axis, n in enumerate(shape) if n != 1] for shape in (old, new))
+    factors: list[Any] = []
+    while left and right:
+        a, b = left[0][0], right[0][0]
+        size = a if _is_less(a, b) else b
+        factors.append((size, left[0][1], right[0][1]))
+        for rest in (left, right):
+            if size == 0 or (quotient := sizes.exact_quotient(rest[0][0], size)) is None:
+                return None
+            rest[0][0] = quotient
+            if quotient == 1:
+                del rest[0]
+    return None if left or right else factors
+
+
+def transposed_once(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """A transpose. After a reshape of a transpose, which is a copy, the two make one copy."""
+    value, trace = value_of(x), x._trace
+    earlier = made_by(value, Reshape) and made_by(source_of(value), Transpose)
+    factors = earlier and _common_factors(source_of(value).shape, value.shape)
+    if not factors or trace is None:
+        return movement.transpose(x, axes)
+    stored = sorted(range(len(factors)), key=lambda n: earlier.axes[factors[n][1]])
+    wanted = sorted(range(len(factors)), key=lambda n: axes.index(factors[n][2]))
+    source = trace.wrap(source_of(source_of(value)))
+    fine = movement.reshape_unchecked(source, [factors[n][0] for n in stored])
+    moved = movement.transpose(fine, [stored.index(n) for n in wanted])
+    return movement.reshape_unchecked(moved, permuted(x.type.shape, axes))
+
+
 def beneath_transpose(op: Op, axes: Sequence[int]) -> Op:
     """The op that does the same before this transpose. A reshape must keep the rank."""
     if isinstance(op, Reduce):
@@ -90,7 +123,11 @@ def _leading_order(op: Op, operands: Sequence[Tensor], rank: int) -> tuple[int, 
         operands = operands[:1]  # or the whole base would be copied for each update
     found = [made_by(value_of(x), Transpose) for x in operands if x.ndim == rank]
     orders = [transpose.axes for transpose in found if transpose is not None]
-    return TO_FIRST if TO_FIRST in orders else next(iter(orders), None)
+    if TO_FIRST in orders:
+        return TO_FIRST
+    # Or a transformer's residual would keep an image's order, and be transposed in each layer.
+    follows_product = any(made_by(behind(value_of(x), POINTWISE), MatMul) for x in operands)
+    return next((axes for axes in orders if axes[-1] == rank - 1 or not follows_product), None)
 
 
 def _unreshaped(x: Tensor, outer: Shape, inner: Shape) -> Tensor | None:
@@ -122,7 +159,9 @@ def sunk(op: Op, operands: Sequence[Tensor], rank: int, is_wanted: Wanted) -> Te
     found = None
     if isinstance(op, Reshape):
         found = _reshaped(operands[0], op.shape)
-    elif not isinstance(op, Transpose) and (axes := _leading_order(op, operands, rank)):
+    elif isinstance(op, Transpose):
+        found = transposed_once(operands[0], op.axes)
+    elif axes := _leading_order(op, operands, rank):
         back, count = movement.inverse_order(axes), 1 if isinstance(op, Take) else len(operands)
         moved = [
             movement.transpose(movement.with_rank(x, rank), back) if x.ndim else x

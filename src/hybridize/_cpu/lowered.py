@@ -75,6 +75,17 @@ def _from_panels(panels: Array, columns: Any) -> Array:
 
 
 @dataclass(frozen=True)
+class ErfPlusOne(elementwise.Elementwise):
+    """As GELU needs it, which takes half the instructions of `erf`."""
+
+    name = "erf_plus_one"
+    function: str = "erf"
+
+    def evaluate(self, *operands: Array) -> Any:
+        return super().evaluate(*operands) + 1
+
+
+@dataclass(frozen=True)
 class PackMatrix(Op):
     """`(..., k, n) -> (..., panels, k, width)`."""
 

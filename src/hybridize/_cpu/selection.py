@@ -15,7 +15,7 @@ from hybridize._compiler.layout import ChannelsLast
 from hybridize._compiler.options import TO_FIRST, Options
 from hybridize._compiler.placement import VIEWS, behind
 from hybridize._compiler.rewriting import Declined, Pass, own_operation
-from hybridize._compiler.simplify import made_by
+from hybridize._compiler.simplify import is_number, made_by, source_of
 from hybridize._cpu import bfloat16, integers, lowered
 from hybridize._cpu.kernels import sparse
 from hybridize._cpu.target import Target
@@ -54,6 +54,14 @@ def _is_turned(value: Value) -> bool:
     """Whether a value is a view whose last axis is not the last in memory."""
     transpose = made_by(behind(value, (movement.Slice,)), movement.Transpose)
     return transpose is not None and transpose.axes[-1] != len(transpose.axes) - 1
+
+
+def _under_erf_plus_one(addition: Node) -> Value | None:
+    for one, other in (addition.operands, addition.operands[::-1]):
+        is_erf = made_by(other, Elementwise) == Elementwise("erf")
+        if is_erf and other.dtype == np.float32 and is_number(one, 1):
+            return source_of(other)
+    return None
 
 
 def _flags(panels: Tensor, skips: bool) -> list[Tensor]:
@@ -113,6 +121,8 @@ class SelectAlgorithms(Pass):
                 return [self._weight_grad(op.inner, *operands)]
             if isinstance(op.inner, Pool2d):
                 return [dispatch.apply(lowered.Window(op.inner), *operands)]
+        if op == Elementwise("add") and (x := _under_erf_plus_one(node)) is not None:
+            return [dispatch.apply(lowered.ErfPlusOne(), self.values[x])]
         if isinstance(op, Elementwise) and self._rounded:
             operands = [self._as_stored(x) for x in operands]
         return super().node(node, operands)

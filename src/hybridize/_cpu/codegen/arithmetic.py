@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -78,6 +79,15 @@ def _integer_power(x: Val, y: Val, signed: bool) -> Val:
     return b.select((y < 0) & x.ne(1) & x.ne(-1), 0, result.get()) if signed else result.get()
 
 
+def _extreme(x: Val, y: Val, is_largest: bool) -> Val:
+    """NaN wins, and a tie goes to `y`. Against a constant, that takes one instruction."""
+    b, bound = x.builder, y.constant
+    if bound is None or math.isnan(bound) or (not bound and math.copysign(1, bound) < 0):
+        return b.select(x.ne(x), x, b.select(x > y if is_largest else x < y, x, y))
+    found = b.select(x < y if is_largest else x > y, y, x)
+    return found if bound else found + 0.0
+
+
 def _on_floats(name: str, x: Val, y: Any = None) -> Val:
     b, operands = x.builder, [x] if y is None else [x, y]
     if name in _COMPARISONS:
@@ -85,7 +95,7 @@ def _on_floats(name: str, x: Val, y: Any = None) -> Val:
     if name in _INTRINSICS:
         return b.intrinsic(_INTRINSICS[name], *operands)
     if name in ("maximum", "minimum"):
-        return b.select(x.ne(x), x, b.select(x > y if name == "maximum" else x < y, x, y))
+        return _extreme(x, y, name == "maximum")
     if name in ("floor_divide", "remainder"):
         return _float_divmod(*b.alike(x, y))[name == "remainder"]
     if name == "relu":

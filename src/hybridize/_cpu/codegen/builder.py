@@ -63,6 +63,12 @@ class Val:
             self.element, self.element
         )
 
+    @property
+    def constant(self) -> float | None:
+        """The number, if this is a scalar float that is known."""
+        is_known = self.element in FLOATS and self.text.startswith("0x")
+        return struct.unpack(">d", bytes.fromhex(self.text[2:]))[0] if is_known else None
+
     def __str__(self) -> str:
         return f"{self.type} {self.text}"
 
@@ -213,12 +219,12 @@ class Builder:
         return self.emit(x.element, text, len(order))
 
     def joined(self, vectors: Sequence[Val]) -> Val:
-        """A power of two of vectors as one."""
+        """Vectors of one length as one."""
         if len(vectors) == 1:
             return vectors[0]
-        half = len(vectors) // 2
-        low, high = self.joined(vectors[:half]), self.joined(vectors[half:])
-        return self.shuffle(low, high, range(2 * low.lanes))
+        half = (len(vectors) + 1) // 2
+        low, high = self.joined(vectors[:half]), self.joined([*vectors[half:], vectors[0]][:half])
+        return self.shuffle(low, high, range(len(vectors) * vectors[0].lanes))
 
     def parted(self, x: Val, count: int) -> list[Val]:
         each = x.lanes // count

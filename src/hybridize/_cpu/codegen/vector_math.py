@@ -12,7 +12,9 @@ _LN2_HIGH = 0.693359375
 _LN2_LOW = math.log(2) - _LN2_HIGH
 # Adding this rounds to an integer, which is then in the low bits of the sum.
 _ROUNDER = 1.5 * 2**23
-# Minimax fits: (exp(r) - 1 - r) / r**2 within ln 2 / 2 of zero, and log(erfc(x)) / x on [0, 4].
+# Minimax fits. Within ln 2 / 2 of zero: (exp(r) - 1 - r) / r**2, and exp(r) itself to 1e-7.
+# On [0, 4]: log(erfc(x)) / x, and the fourth root of erfc(x).
+_EXP = (1.0, 0.999999702, 0.499991447, 0.166676402, 0.0418983884, 0.0082902303)
 _EXP_TAIL = (0.49999997, 0.166665465, 0.0416674316, 0.00836627278, 0.00138710451)
 _LOG_ERFC = (
     -1.12837923,
@@ -24,6 +26,17 @@ _LOG_ERFC = (
     0.000343224528,
     -3.47694295e-05,
 )
+_ERFC_ROOT = (
+    1.0,
+    -0.282093793,
+    -0.119390666,
+    0.0156365409,
+    0.0180625524,
+    -0.000245321455,
+    -0.00291949813,
+    0.000784279488,
+    -6.4488042e-05,
+)
 _EXPONENT_BIAS = 127
 # pi / 2 in two doubles, the first with 33 bits. Beyond the limit the C library reduces the angle.
 _HALF_PI_HIGH = math.floor(math.pi / 2 * 2**32) / 2**32
@@ -31,10 +44,25 @@ _HALF_PI_LOW = math.pi / 2 - _HALF_PI_HIGH + math.cos(math.pi / 2)
 _LARGEST_ANGLE = 1e6
 
 
+def _held(x: Val, number: float) -> Val:
+    """A constant for `x`, which one load serves however many vectors that is.
+
+    Left to itself, LLVM loads it again for each vector, and finishes one vector before the next.
+    """
+    b, target = x.builder, getattr(x.builder, "target", None)
+    scalar = b.value(number, x.element)
+    if target is None or x.lanes <= (lanes := target.vector_bytes // 4):
+        return scalar
+    vector = b.splat(scalar, lanes)
+    address = b.symbol(f"number{scalar.text}", f"internal constant {vector}")
+    loaded = b.emit(x.element, f"load volatile {vector.type}, {address}", lanes)
+    return b.shuffle(loaded, loaded, [lane % lanes for lane in range(x.lanes)])
+
+
 def _polynomial(x: Val, coefficients: Sequence[float]) -> Val:
-    total = x.builder.value(coefficients[-1], x.element)
+    total = _held(x, coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
-        total = x.builder.fma(total, x, coefficient)
+        total = x.builder.fma(total, x, _held(x, coefficient))
     return total
 
 
@@ -57,11 +85,7 @@ def _scaled(x: Val, n: Val) -> Val:
     """`x * 2**n`, with AVX-512's instruction."""
     b = x.builder
     if x.lanes > 16:
-        half = x.lanes // 2
-        parts = [
-            _scaled(*(b.shuffle(v, v, range(at, at + half)) for v in (x, n))) for at in (0, half)
-        ]
-        return b.shuffle(parts[0], parts[1], range(x.lanes))
+        return b.joined([*map(_scaled, *(b.parted(v, x.lanes // 16) for v in (x, n)))])
     every_lane, usual_rounding = b.value(-1, "i16"), b.value(4, "i32")
     name = "llvm.x86.avx512.mask.scalef.ps.512"
     return b.call(name, "float", x, n, x, every_lane, usual_rounding, lanes=16)
@@ -100,7 +124,7 @@ def weight(x: Val) -> Val:
     x = b.select(x < -88.0, -88.0, x)
     shifted = b.fma(x, 1 / math.log(2), _ROUNDER + _EXPONENT_BIAS)
     r = b.fma(shifted - (_ROUNDER + _EXPONENT_BIAS), -math.log(2), x)
-    return _polynomial(r, (1.0, 1.0, *_EXP_TAIL)) * _power_of_two(shifted.to("i32", "bitcast"))
+    return _polynomial(r, _EXP) * _power_of_two(shifted.to("i32", "bitcast"))
 
 
 def sigmoid(x: Val) -> Val:
@@ -111,7 +135,7 @@ def sigmoid(x: Val) -> Val:
     shifted = b.fma(x, -1 / math.log(2), rounder)
     whole = shifted - rounder
     r = b.fma(whole, _LN2_LOW, b.fma(whole, _LN2_HIGH, x))
-    series = [term * (-1) ** n for n, term in enumerate((1.0, 1.0, *_EXP_TAIL))]
+    series = [term * (-1) ** n for n, term in enumerate(_EXP)]
     scale = _power_of_two(shifted.to("i32", "bitcast"))
     return 2.0**-shrink / b.fma(_polynomial(r, series), scale, 2.0**-shrink)
 
@@ -147,6 +171,17 @@ def erf(x: Val) -> Val:
     b = x.builder
     size = _at_most(b.intrinsic("fabs", x), 4.0)
     return b.intrinsic("copysign", _exp_minus_one(size * _polynomial(size, _LOG_ERFC)), x)
+
+
+def erf_plus_one(x: Val) -> Val:
+    """To within 4e-7. Beside the 1, `erf` need not be exact in proportion to itself."""
+    b = x.builder
+    size = b.intrinsic("fabs", x)
+    root = _polynomial(size, _ERFC_ROOT)
+    square = root * root
+    erf = b.select(size >= 4.0, 1.0, b.fma(-square, square, 1.0))
+    sign = x.to("i32", "bitcast") & -(1 << 31)
+    return (erf.to("i32", "bitcast") ^ sign).to("float", "bitcast") + 1.0
 
 
 def by_lane(name: str, *arguments: Val) -> Val:
@@ -190,6 +225,7 @@ FUNCTIONS = {
     "tanh": tanh,
     "log": log,
     "erf": erf,
+    "erf_plus_one": erf_plus_one,
     "sin": lambda x: _sine(x, 0, "sin"),
     "cos": lambda x: _sine(x, 1, "cos"),
 }

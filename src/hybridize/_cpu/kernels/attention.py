@@ -70,8 +70,11 @@ def _many(
         if tame is not None:
             is_tame = k.load(k.pointer(tame).at(item // k.loose(b.blocks), "i8"), "i1")
             span = b.visible_keys(index, rows, is_tame)
-        with k.loop(span[0], span[1], run) as key:
-            length = k.least(span[1] - key, run)
+        # Runs of about one length, since a short one costs nearly as much to add to the sums.
+        tiles = k.most(k.ceil_div(span[1] - span[0], b.tall), 1)
+        each = k.ceil_div(tiles, k.ceil_div(tiles, run // b.tall)) * b.tall
+        with k.loop(span[0], span[1], each) as key:
+            length = k.least(span[1] - key, each)
             b.score(index, rows, (key, key + length), queries, scores, keys)
             before = [top.get() for top in tops]
             after = b.fold(scores, length, before, greater)

@@ -6,7 +6,9 @@ needs no sum across lanes. Only the block of queries is copied, into a panel.
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +17,7 @@ from hybridize._compiler.schedule import Kernel
 from hybridize._cpu.codegen import vector_math
 from hybridize._cpu.codegen.builder import Int, Val
 from hybridize._cpu.kernels.base import KernelBuilder, Launch, Temporary, divides
-from hybridize._cpu.kernels.tiles import accumulate, tile_rows
+from hybridize._cpu.kernels.tiles import accumulate, tile_rows, unrolling
 from hybridize._cpu.kernels.transposing import transposed
 from hybridize._cpu.target import Target
 from hybridize._ir import Dim, TensorType, dtypes, sizes
@@ -23,6 +25,7 @@ from hybridize._ops.attention import Attending, AttentionGrad
 
 QUERY, KEY, VALUE, SCALE = range(4)
 SLACK = 16  # rows that a panel has beyond its last, for whole tiles and squares
+_ABREAST = 3  # rows of scores whose exponentials overlap
 _LARGEST_BUFFER = 1 << 15  # elements
 
 
@@ -35,6 +38,7 @@ class Matrix:
     row_stride: Dim
     column_stride: Dim
     columns: Dim
+    is_padded: bool = False  # whether a tile may read rows past the last, and drop what they give
 
     def at(self, row: Int, column: Int = 0) -> Val:
         offset = self.k.offset(0, (self.row_stride, self.column_stride), (row, column))
@@ -137,6 +141,16 @@ def tameness_launch(target: Target, kernel: Kernel, flags: Temporary, least_quer
     return k.launch()
 
 
+def _rounds(k: KernelBuilder, steps: Int, each: int) -> Iterator[tuple[Val, int]]:
+    """Loops over steps, `each` at a time and then one by one: the first of a trip, and their count."""
+    rest = steps % each if each > 1 else 0
+    with k.loop(0, steps - rest, each, hot=True) as first:
+        yield first, each
+    if isinstance(rest, Val) or rest:
+        with k.loop(steps - rest, steps) as first:
+            yield first, 1
+
+
 class Blocks(Heads):
     """A panel has a row of `width` queries for each key, or for each feature."""
 
@@ -173,8 +187,7 @@ class Blocks(Heads):
         """Each vector of these columns of `x`, transposed, with its offset in a panel of them."""
         k, (first, end) = self.k, rows
         with k.loop(0, self.width, self.lanes) as at:
-            # The last query stands in for those that are missing.
-            lines = [k.least(first + at + n, end - 1) for n in range(self.lanes)]
+            lines = k.run(k.least(first + at, end - 1), self.lanes, end)
             for column, mask in k.vectors(start, stop, self.lanes, whole):
                 square = transposed(k, [x.load(line, column, self.lanes, mask) for line in lines])
                 corner = (column - start) * self.width + at
@@ -207,21 +220,27 @@ class Blocks(Heads):
         depth: Int,
         panel: Val,
         take: Callable[[Val, list[Val]], None],
+        is_padded: bool = False,
     ) -> None:
-        """Give `take` each of `count` rows times a panel. Rows past the end repeat the last."""
+        """Give `take` each of `count` rows times a panel, and perhaps a few past the end."""
         k = self.k
+        # LLVM would work out the rows that stand in for missing ones on each trip of a longer loop.
+        is_exact = is_padded or isinstance(count, int)
+        unrolled = unrolling(k.target) if is_exact and isinstance(step, int) else 1
 
         def tile(top: Val, tall: int) -> None:
             sums = [[k.variable(zero) for zero in self.filled(0)] for _ in range(tall)]
             rows = [top + n for n in range(tall)]
             starts = [row_at(row if is_exact else k.least(row, count - 1)) for row in rows]
-            with k.loop(0, depth, hot=True) as c:
-                along = c * k.size(step)
-                accumulate(k, sums, [row.at(along, "float") for row in starts], self.read(panel, c))
+            for c, each in _rounds(k, depth, unrolled if tall == self.tall else 1):
+                left = [row.at(c * k.size(step), "float") for row in starts]
+                right = panel.at(c * self.width, "float")
+                for n in range(each):
+                    moved = [row.at(k.size(step * n), "float") for row in left]
+                    accumulate(k, sums, moved, self.read(right, n))
             for row, line in zip(rows, sums, strict=True):
                 take(row, [total.get() for total in line])
 
-        is_exact = isinstance(count, int)
         rest = count % self.tall if isinstance(count, int) else 0
         with k.loop(0, count - rest, self.tall) as top:
             tile(top, self.tall)
@@ -232,11 +251,12 @@ class Blocks(Heads):
         """`out` gets a row for each of these rows of `x`: its products with the panel's columns."""
         self.multiply(
             count,
-            lambda n: x.at(first + n),
+            lambda n: x.at(first).at(self.k.value(n) * self.k.size(x.row_stride), "float"),
             x.column_stride,
             self.k.size(x.columns),
             panel,
             lambda row, sums: self.write(out, row, [total * scale for total in sums]),
+            x.is_padded,
         )
 
     def mix(
@@ -296,24 +316,25 @@ class Blocks(Heads):
     def fold(
         self, panel: Val, count: Val, start: Sequence[Val], function: Callable[[Val, Val], Val]
     ) -> list[Val]:
-        totals = [self.k.variable(x) for x in start]
-        with self.k.loop(0, count) as row:
-            for total, x in zip(totals, self.read(panel, row), strict=True):
-                total.set(function(total.get(), x))
+        k, totals = self.k, [self.k.variable(x) for x in start]
+        for row, each in _rounds(k, count, 4):
+            rows = [self.read(panel.at(row * self.width, "float"), n) for n in range(each)]
+            for total, *column in zip(totals, *rows, strict=True):
+                total.set(function(total.get(), functools.reduce(function, column)))
         return [total.get() for total in totals]
 
     def exponentiate(self, scores: Val, count: Val, tops: Sequence[Val]) -> list[Val]:
         """Replace scores by the exponentials of their distances from the top. Gives their sums."""
-        k, shift = self.k, self.k.joined([self.finite_top(top) for top in tops] * 2)
-        total = k.variable(0, "float", 2 * self.width)
-        self.write(scores, count, self.filled(-math.inf))  # rows go in pairs
-        with k.loop(0, count, 2, hot=True) as row:
+        k, shift = self.k, self.k.joined([self.finite_top(top) for top in tops] * _ABREAST)
+        total = k.variable(0, "float", self.width)
+        for n in range(_ABREAST - 1):
+            self.write(scores, count + n, self.filled(-math.inf))
+        with k.loop(0, count, _ABREAST, hot=True) as row:
             address = scores.at(row * self.width, "float")
-            weights = vector_math.weight(k.load(address, "float", 2 * self.width) - shift)
+            weights = vector_math.weight(k.load(address, "float", shift.lanes) - shift)
             k.store(weights, address)
-            total.set(total.get() + weights)
-        even, odd = k.parted(total.get(), 2)
-        return k.parted(even + odd, len(self.places))
+            total.set(total.get() + functools.reduce(operator.add, k.parted(weights, _ABREAST)))
+        return k.parted(total.get(), len(self.places))
 
     def visible_keys(
         self, index: Sequence[Int], rows: tuple[Val, Val], is_tame: Val

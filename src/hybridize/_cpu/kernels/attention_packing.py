@@ -31,7 +31,7 @@ class Packed:
     def __init__(self, h: Heads) -> None:
         strides = zip(*(h.kernel.views[at][1].strides[:-2] for at in (KEY, VALUE)), strict=True)
         self.batch = tuple(map(_distinct, h.shared_batch, strides))
-        # An odd number of cache lines, with room for whole squares.
+        # An odd number of cache lines, with room for whole squares and tiles.
         self.pitch = sizes.ceil_div(h.keys, 2 * _LINE) * 2 * _LINE + _LINE
         self.size = self.pitch * (h.depth + h.value_depth + _LINE)
         self.memory = Temporary(TensorType(dtypes.float32, (*self.batch, self.size)))
@@ -42,7 +42,10 @@ class Packed:
         index = [k.least(at, k.loose(n - 1)) for at, n in zip(index, self.batch, strict=True)]
         keys = k.pointer(self.memory).at(k.offset(0, strides, index), "float")
         values = keys.at(k.loose(self.pitch * h.depth), "float")
-        return Matrix(k, keys, h.depth, 1, h.depth), Matrix(k, values, 1, self.pitch, h.value_depth)
+        return (
+            Matrix(k, keys, h.depth, 1, h.depth, is_padded=True),
+            Matrix(k, values, 1, self.pitch, h.value_depth),
+        )
 
     def launch(self, target: Target, kernel: Kernel, least_queries: int) -> Launch:
         h = Heads(target, kernel)
@@ -59,7 +62,7 @@ class Packed:
                 for at, mask in k.vectors(0, k.size(h.depth), lanes, divides(lanes, h.depth)):
                     k.store(keys.load(row, at, lanes, mask), new_keys.at(row, at), mask)
             with k.loop(top, bottom, lanes) as row:
-                rows = [k.least(row + n, bottom - 1) for n in range(lanes)]
+                rows = k.run(row, lanes, bottom)
                 whole = divides(lanes, h.value_depth)
                 for at, mask in k.vectors(0, k.size(h.value_depth), lanes, whole):
                     square = transposed(k, [values.load(line, at, lanes, mask) for line in rows])

@@ -160,6 +160,10 @@ class KernelBuilder(Builder):
                     counter.set(self.select(wraps, 0, at + carry))
                     carry = wraps.to("i64", "zext")
 
+    def run(self, first: Val, count: int, end: Int) -> list[Val]:
+        """So many neighbouring indices. The last before `end` stands in for those that are missing."""
+        return [first, *(self.least(first + n, end - 1) for n in range(1, count))]
+
     def vectors(
         self, start: Int, stop: Int, lanes: int, whole: bool
     ) -> Iterator[tuple[Val, Val | None]]:

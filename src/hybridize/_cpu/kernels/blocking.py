@@ -67,8 +67,8 @@ class Product:
         self.lanes = self.stored_lanes = k.target.lanes(dtype)
         if tile is None:
             tile = Tile(k.target, dtype, width // self.lanes)
-            if step == 1:
-                tile = replace(tile, unrolled=unrolling(k.target, tile.steps(depth)))
+            if step == 1 and divides(unrolling(k.target), tile.steps(depth)):
+                tile = replace(tile, unrolled=unrolling(k.target))
         self.tile = tile
         k.target = self.tile.extended_target
         self.depth = self.tile.steps(depth)
@@ -248,7 +248,7 @@ class Product:
         sums, panels = k.stack(self.element, self.tall * self.width), end_panel - first_panel
         k.call_unit(tile_unit(self.tile), bottom - top, panels, sums, *operands)
         with k.loop(top, bottom, self.rows_together) as row:
-            rows = [row, *(k.least(row + n, bottom - 1) for n in range(1, self.rows_together))]
+            rows = k.run(row, self.rows_together, bottom)
             lines = [sums.at((at - top) * panels * self.width, self.element) for at in rows]
             self.finish_stored(batch, rows, lines, first_panel * self.width, count)
 

@@ -14,7 +14,7 @@ from hybridize._ir import Dim, TensorType, dtypes
 
 # Gives ranges of rows, if need be from inside the loops that it emits.
 Spans = Callable[[], Iterable[tuple[Int, Int]]]
-_VECTORS_TOGETHER = 4
+_VECTORS_TOGETHER = 8  # at most
 _SHORT = 14  # instructions
 
 
@@ -27,12 +27,14 @@ def _as_rows(program: KernelProgram) -> KernelProgram:
 class Epilogue:
     """Finishes and stores the output."""
 
-    def __init__(self, k: KernelBuilder, program: KernelProgram, lanes: int) -> None:
+    def __init__(self, k: KernelBuilder, program: KernelProgram, lanes: int, rows: int = 4) -> None:
+        """The kernel has so many `rows` to finish at a time."""
         self.k, self.evaluator = k, Evaluator(k, _as_rows(program), lanes)
         self.extents = [k.loose(extent) for extent in self.evaluator.program.domain[:-1]]
         # How many points to finish together.
         vectors = max(lanes // k.target.lanes(dtypes.float32), 1)
-        self.together = max(_VECTORS_TOGETHER // vectors, 1) if is_long(program) else 1
+        most = max(_VECTORS_TOGETHER // vectors, 1) if is_long(program) else 1
+        self.together = -(-rows // -(-rows // most))
         self.is_short = len(program.instructions) <= _SHORT and not any(
             is_costly(item, self.evaluator.invariant) for item in program.instructions
         )
@@ -46,7 +48,7 @@ class Epilogue:
     def finish_rows(
         self, rows: Sequence[Sequence[Int]], column: Int, values: Sequence[Val], mask: Val | None
     ) -> None:
-        """The same columns of a power of two of rows, which are stored in their order."""
+        """The same columns of some rows, which are stored in their order."""
         for at in range(0, len(rows), self.together):
             points = [[*row, column] for row in rows[at : at + self.together]]
             self.evaluator.run_together(points, mask, values[at : at + self.together])

@@ -32,7 +32,7 @@ class _Fused(Product):
     def code(self, name: str, kernel: Kernel, parts: Dim) -> Code:
         if is_long(kernel.programs[0]) and self.tile.vectors % 2 == 0:
             self.stored_lanes *= 2
-        self.epilogue = Epilogue(self.k, kernel.programs[0], self.stored_lanes)
+        self.epilogue = Epilogue(self.k, kernel.programs[0], self.stored_lanes, self.tall)
         self.rows_together = 1 if self.rows == 1 else self.epilogue.together
         self.summary = summary_of(self.k, kernel, parts)
         self.finishes_briefly, self.has_parts = self.epilogue.is_short, self.summary is not None

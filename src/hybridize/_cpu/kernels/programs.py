@@ -16,7 +16,7 @@ from hybridize._ir import Dim, sizes
 CHUNK = 2048  # elements of the last axis in one unit of work
 _FREE = {"add", "subtract", "multiply", "relu", "negative", "where", "maximum", "minimum"}
 _FREE |= {"less", "less_equal", "convert_bfloat16"}
-_LONG = {"exp", "log", "tanh", "erf", "sigmoid"}
+_LONG = {"exp", "log", "tanh", "erf", "erf_plus_one", "sigmoid"}
 
 
 def is_costly(item: Instruction, uniform: Container[int] = ()) -> bool:

@@ -15,7 +15,6 @@ from hybridize._cpu import bfloat16
 from hybridize._cpu.codegen import units
 from hybridize._cpu.codegen.builder import Builder, Int, Val, Variable, element_type
 from hybridize._cpu.kernels import dots
-from hybridize._cpu.kernels.base import divides
 from hybridize._cpu.lowered import sum_dtype
 from hybridize._cpu.target import Target
 from hybridize._ir import Dim, DType, dtypes
@@ -25,9 +24,9 @@ _UNROLLED = 4
 _STEPS_A_FETCH = 2  # in an unrolled loop
 
 
-def unrolling(target: Target, steps: Dim) -> int:
+def unrolling(target: Target) -> int:
     """With few registers a step is so short that the loop's own instructions slow a shared core."""
-    return _UNROLLED if target.registers < 32 and divides(_UNROLLED, steps) else 1
+    return _UNROLLED if target.registers < 32 else 1
 
 
 def tile_rows(target: Target, vectors: int) -> int:

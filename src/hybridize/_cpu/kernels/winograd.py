@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import cast
 
@@ -144,8 +145,9 @@ def _transform_sums(
 ) -> None:
     m, side, lanes = s.m, s.side, s.lanes
     height, width = (k.loose(size) for size in s.shape[1:3])
-    epilogue, results = Epilogue(k, s.kernel.programs[0], lanes), k.stack("float", m * m * lanes)
-    together = min(epilogue.together, m)
+    epilogue = Epilogue(k, s.kernel.programs[0], lanes, m * m)
+    results = k.stack("float", m * m * lanes)
+    tall, wide = max(epilogue.together // m, 1), min(epilogue.together, m)
     with k.walk(first, end, [k.loose(size) for size in s.grid]) as (tile, (n, y, x)):
         down, across = s.existing(k, y, x)
         verdict = k.load(s.verdict(inputs, tile))
@@ -162,10 +164,10 @@ def _transform_sums(
                 k.store(value, results.at(position * lanes, "float"))
             with k.when(verdict.ne(0)):
                 _correct(k, s, verdict, row, results)
-            with k.loop(0, down) as i, k.loop(0, across, together) as start:
-                places = [start, *(k.least(start + n, across - 1) for n in range(1, together))]
-                sums = [results.at((i * m + j) * lanes, "float") for j in places]
-                pixels = [epilogue.row(corner + i * width + j) for j in places]
+            with k.loop(0, down, tall) as top, k.loop(0, across, wide) as left:
+                places = [*itertools.product(k.run(top, tall, down), k.run(left, wide, across))]
+                sums = [results.at((i * m + j) * lanes, "float") for i, j in places]
+                pixels = [epilogue.row(corner + i * width + j) for i, j in places]
                 values = [k.load(at, "float", lanes) for at in sums]
                 epilogue.finish_rows(pixels, c + s.group * s.out, values, None)
 
