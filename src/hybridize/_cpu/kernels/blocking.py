@@ -176,9 +176,12 @@ class Product:
     def _rows_stream(self, entries: Val, is_first_panel: Val) -> tuple[Val, Val]:
         """Where a tile starts to prefetch the left operand, and at what pace."""
         k, first_row = self.k, self.k.load(entries, "ptr")
-        if self.step == 1:  # the rows that follow, if they lie together
-            start = first_row.at(k.loose(self.depth * self.taps * self.tall), self.element)
-            return start, k.select(is_first_panel, self.tall * self.itemsize, 0)
+        if self.step == 1:  # the rows that follow, if they lie together and evict little
+            size = k.value(k.loose(self.depth * self.taps * self.tall))
+            is_wanted = is_first_panel & (size * self.itemsize <= k.target.l2_bytes // 8)
+            return first_row.at(size, self.element), k.select(
+                is_wanted, self.tall * self.itemsize, 0
+            )
         # Its own later steps: in a transposed operand, each is on another cache line.
         step = k.value(k.loose(self.step))
         start = first_row.at(step * _STEPS_AHEAD + self.tall - 1, self.element)
