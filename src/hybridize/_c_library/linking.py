@@ -45,8 +45,10 @@ def link(unit: units.Unit, name: str, folder: Path) -> Path:
             raise UnsupportedError(f"The linker {linker} failed:\n{done.stderr}")
 
     objects = {f"{part.key}.o": part for part in unit.closure()}
-    for file, part in {**objects, "empty.o": units.library_unit(unit.target, {})}.items():
-        (folder / file).write_bytes(units.object_code(part))
+    parts = {**objects, "empty.o": units.library_unit(unit.target, {})}
+    files = units.object_files(parts.values())
+    for file, part in parts.items():
+        (folder / file).write_bytes(files[part.key])
     for library in _SYSTEM_LIBRARIES:
         run(library, "empty.o")
     (folder / "exports").write_text(f"{{ global: {'; '.join(unit.exports)}; local: *; }};")

@@ -13,8 +13,8 @@ from hybridize._ops.narrow import check_format
 TO_LAST, TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 # The passes without which the result is slower but the same.
 OPTIONAL_PASSES = (
-    "loop_products", "fold_batch_norm", "attention", "grow_in_place", "winograd", "skip_zeros",
-    "hoist", "prologue", "fuse",
+    "loop_products", "fold_batch_norm", "attention", "trim_rows", "mix_before_enlarging",
+    "grow_in_place", "winograd", "skip_zeros", "hoist", "prologue", "fuse",
 )  # fmt: skip
 
 

@@ -11,12 +11,14 @@ from hybridize._compiler.attention import RecogniseAttention
 from hybridize._compiler.backend import Backend, Generated, GeneratedCode
 from hybridize._compiler.batch_norm import FoldBatchNorm
 from hybridize._compiler.decompose import Decompose, Simplify
+from hybridize._compiler.enlarging import MixBeforeEnlarging
 from hybridize._compiler.fusion import schedule
 from hybridize._compiler.growth import GrowAlongFirstAxis
 from hybridize._compiler.options import TO_FIRST, TO_LAST, Options
 from hybridize._compiler.rewriting import Declined
 from hybridize._compiler.simplify import made_by, source_of
 from hybridize._compiler.sinking import permuted
+from hybridize._compiler.trimming import TrimToRows
 from hybridize._ir import Graph
 from hybridize._ops import movement
 from hybridize._ops.replay import Replay, rebuild
@@ -74,6 +76,8 @@ def _passes(
     yield "fold_batch_norm", FoldBatchNorm(declined).run
     yield "attention", RecogniseAttention(declined).run
     yield "decompose", Decompose(declined, backend.keeps_whole).run
+    yield "trim_rows", TrimToRows(declined).run
+    yield "mix_before_enlarging", MixBeforeEnlarging(declined).run
     yield "grow_in_place", GrowAlongFirstAxis(declined).run
     for name, lowering in backend.lowering_passes(declined, options, weights).items():
         yield name, lowering.run

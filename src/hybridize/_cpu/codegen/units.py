@@ -19,7 +19,7 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from hybridize._compiler.backend import Evicted
-from hybridize._cpu.codegen import cpython
+from hybridize._cpu.codegen import cpython, machine_code
 from hybridize._cpu.codegen.builder import Builder
 from hybridize._cpu.target import Target
 from hybridize._host import code_cache
@@ -78,32 +78,6 @@ def function_unit(
     return Unit(target, unit.text.replace("@" + _SELF, "@" + name), (name,), unit.needs, optimize)
 
 
-@functools.cache
-def _machine(triple: str, features: str, optimize: bool) -> Any:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    llvm.initialize_native_asmparser()
-    return llvm.Target.from_triple(triple).create_target_machine(
-        features=features, opt=2 if optimize else 0, reloc="pic", codemodel="small"
-    )
-
-
-def _optimized(unit: Unit) -> tuple[Any, Any]:
-    machine = _machine(unit.target.triple, unit.target.features, unit.optimize)
-    module = llvm.parse_assembly(unit.text, llvm.create_context())
-    module.triple, module.data_layout = unit.target.triple, str(machine.target_data)
-    module.verify()
-    if not unit.optimize:  # values in registers make instruction selection quadratic
-        return machine, module
-    # Kernels are vector code already, so the cheapest passes are enough.
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.add_simplify_cfg_pass()
-    passes.add_instruction_combine_pass()
-    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(0)))
-    return machine, module
-
-
 def has_assembler(target: Target) -> bool:
     """Whether inline assembly can be used, which llvmlite offers for this machine alone."""
     return bool(target.triple.split("-")[0] == llvm.get_process_triple().split("-")[0])
@@ -111,29 +85,35 @@ def has_assembler(target: Target) -> bool:
 
 def assembly(unit: Unit) -> str:
     with _lock:
-        machine, module = _optimized(unit)
-        return str(machine.emit_assembly(module))
+        return machine_code.assembly(unit)
 
 
-def object_code(unit: Unit | Cached) -> bytes:
-    """The unit's object file."""
-    code = code_cache.read(f"{unit.key}.o")
-    if code is None:
-        if isinstance(unit, Cached):
+def object_files(units: Iterable[Unit | Cached]) -> dict[str, bytes]:
+    """By key: from the cache, or else compiled."""
+    found, missing = {}, []
+    for unit in units:
+        if (code := code_cache.read(f"{unit.key}.o")) is not None:
+            found[unit.key] = code
+        elif isinstance(unit, Cached):
             raise Evicted
-        with _lock:
-            machine, module = _optimized(unit)
-            code = bytes(machine.emit_object(module))
+        else:
+            missing.append(unit)
+
+    def keep(unit: Unit, code: bytes) -> None:
+        found[unit.key] = code
         code_cache.write(f"{unit.key}.o", code)
-    return code
+
+    with _lock:
+        machine_code.compile_all(missing, keep)
+    return found
 
 
 class Loaded:
     """A unit in this process's memory. It keeps what it calls alive."""
 
-    def __init__(self, unit: Unit | Cached) -> None:
-        self._needs = [load(need) for need in unit.needs]
-        library = llvm.JITLibraryBuilder().add_object_img(object_code(unit)).add_current_process()
+    def __init__(self, unit: Unit | Cached, code: bytes, needs: list[Loaded]) -> None:
+        self._needs = needs
+        library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         for need in self._needs:
             for name, address in need.addresses.items():
                 library.import_symbol(name, address)
@@ -159,9 +139,24 @@ _loaded: weakref.WeakValueDictionary[str, Loaded] = weakref.WeakValueDictionary(
 hold_during_fork(_lock, llvm.ffi.lib._lock)
 
 
+def _sort_out(
+    unit: Unit | Cached, ready: dict[str, Loaded], absent: dict[str, Unit | Cached]
+) -> None:
+    """An absent unit comes after those that it needs."""
+    if (loaded := _loaded.get(unit.key)) is not None:
+        ready[unit.key] = loaded
+    elif unit.key not in absent:
+        for need in unit.needs:
+            _sort_out(need, ready, absent)
+        absent[unit.key] = unit
+
+
 def load(unit: Unit | Cached) -> Loaded:
+    ready, absent = dict[str, Loaded](), dict[str, Unit | Cached]()
     with _lock:
-        loaded = _loaded.get(unit.key)
-        if loaded is None:
-            loaded = _loaded[unit.key] = Loaded(unit)
-        return loaded
+        _sort_out(unit, ready, absent)
+        files = object_files(absent.values())
+        for key, part in absent.items():
+            needs = [ready[need.key] for need in part.needs]
+            ready[key] = _loaded[key] = Loaded(part, files[key], needs)
+        return ready[unit.key]
