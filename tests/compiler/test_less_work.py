@@ -23,7 +23,7 @@ def share_of_work(model, name, *shapes, free=True):
 
 
 @pytest.mark.parametrize("free", [True, False])
-@pytest.mark.parametrize("read", [lambda y: y[:, 0], lambda y: y[:, -1], lambda y: y[:, :1, 2:]])
+@pytest.mark.parametrize("read", [lambda y: y[:, 0], lambda y: y[:, -1], lambda y: y[:, :1, 2:], lambda y: y[:, -1:]])
 def test_one_token_of_the_last_layer_is_computed(read, free):
     layer = nn.TransformerEncoderLayer(16, 2, 64, batch_first=True).eval()
     shapes = (2, 19, 16), (1, 1, 16), (0, 3, 16)
@@ -37,13 +37,13 @@ def test_one_token_of_the_last_layer_is_computed(read, free):
         lambda y: y[:, 0] + y.mean(1),
         lambda y: F.softmax(y, 1)[:, 0],
         lambda y: y.reshape(y.shape[0], 8, -1)[:, 0],
-        lambda y: (y @ y.mT)[:, 0],
+        lambda y: (y.mT @ y)[:, 0] + (y.mT @ y)[:, 1],
         lambda y: F.scaled_dot_product_attention(y, y, y, is_causal=True)[:, -1],
     ],
 )
 def test_rows_that_something_needs_are_kept(read):
     layer = nn.Linear(4, 8)
-    assert share_of_work(lambda x: read(layer(x)), "trim_rows", (2, 5, 4), (1, 1, 4)) > 0.6
+    assert share_of_work(lambda x: read(layer(x)), "trim_rows", (2, 5, 4), (1, 1, 4)) > 0.7
 
 
 def test_a_missing_row_is_the_usual_error():
@@ -67,14 +67,14 @@ RESIZINGS = {
 @pytest.mark.parametrize("free", [True, False])
 @pytest.mark.parametrize("name", RESIZINGS)
 def test_channels_are_mixed_before_an_image_is_enlarged(name, free):
-    conv = nn.Conv2d(69, 21, 1)
+    first, conv = nn.Conv2d(2, 64, 1), nn.Conv2d(69, 21, 1)
 
     def model(x):
-        large = F.interpolate(x, **RESIZINGS[name])
+        large = F.interpolate(first(x), **RESIZINGS[name])
         plain = hz.ones((x.shape[0], 1, *large.shape[2:])) * hz.arange(large.shape[3])
         return F.relu(conv(hz.cat([plain, plain + 1, large, -plain, plain * 2, plain], 1)))
 
-    shapes = (2, 64, 5, 3), (1, 64, 1, 1)
+    shapes = (2, 2, 5, 3), (1, 2, 1, 1)
     assert share_of_work(model, "mix_before_enlarging", *shapes, free=free) < 0.6
 
 
@@ -96,4 +96,4 @@ def test_what_does_not_commute_stays_in_its_order(between):
     def model(x):
         return conv(between(F.interpolate(x, scale_factor=2, mode="bilinear")))
 
-    np.testing.assert_equal(share_of_work(model, "mix_before_enlarging", (2, 16, 4, 4)), 1)
+    assert share_of_work(model, "mix_before_enlarging", (2, 16, 4, 4), free=False) == 1

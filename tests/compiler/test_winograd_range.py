@@ -118,18 +118,21 @@ def test_ordinary_activations_keep_the_fast_path(every_cpu):
     assert (verdicts(heavy) == winograd_range.DIRECT).all()
 
 
-@pytest.mark.parametrize(("taps", "gap", "out"), [(3, 1, 48), (7, 3, 32), (10, 2, 80)])
-def test_along_one_axis(taps, gap, out, every_cpu):
+@pytest.mark.parametrize(
+    ("taps", "gap", "out", "stride"),
+    [(3, 1, 48, 1), (7, 3, 32, 1), (10, 2, 80, 1), (3, 1, 32, 2), (4, 1, 32, 2), (5, 1, 48, 2)],
+)
+def test_along_one_axis(taps, gap, out, stride, every_cpu):
     weight, pad = normal(out, 32, taps) / np.float32(32 * taps) ** 0.5, gap * (taps - 1) // 2 + 1
     marked = normal(7, 32, 41) * np.array([1, 1, 1, 1, 0, 0, 1], "f")[:, None, None]
     marked[:, 5, 17] = -1e9, 300, np.inf, np.nan, 1, 0, 3e37
     images = marked, normal(1, 32, 1), normal(1, 32, 1203), normal(0, 32, 5)
-    function = lambda x, w: [F.conv1d(x, w, padding=pad, dilation=gap)]  # noqa: E731
+    function = lambda x, w: [F.conv1d(x, w, None, stride, pad, gap)]  # noqa: E731
     run = compiled(function, (marked, weight), fixed=[1])
     assert any("along one axis" in code.algorithm for code in run.plan.main.codes.values())
     for x in images:
         wide = np.pad(x.astype(float), [(0, 0), (0, 0), (pad, pad)])
-        seen = sliding_window_view(wide, gap * (taps - 1) + 1, 2)[..., ::gap]
+        seen = sliding_window_view(wide, gap * (taps - 1) + 1, 2)[..., ::stride, ::gap]
         with np.errstate(invalid="ignore"):
             want, got = np.einsum("nclt,oct->nol", seen, weight), run([x, weight])[0]
         finite, allowed = np.isfinite(want), 2e-5 * np.abs(seen).max((1, 3), initial=0)[:, None]

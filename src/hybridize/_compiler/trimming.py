@@ -36,12 +36,16 @@ def _row_read(node: Node) -> _Row | None:
     op, shape = node.op, node.operands[0].shape if node.operands else ()
     picks: list[tuple[int, Dim]] = []
     if isinstance(op, Slice):
-        picks = [(axis, start) for axis, start in enumerate(op.starts) if op.shape[axis] == 1]
+        ones = (a for a, n in enumerate(op.shape) if n in (1, sizes.smaller(shape[a], 1)))
+        picks = [(axis, op.starts[axis]) for axis in ones]
     elif isinstance(op, Take) and not node.operands[1].shape:
         index = made_by(node.operands[1], Constant)
         picks = [] if index is None else [(op.axis, int(index.value))]
-    ends = (_Row(a, at == 0) for a, at in picks if shape[a] != 1 and at in (0, shape[a] - 1))
-    return next(ends, None)
+    for axis, at in picks:
+        last = shape[axis] - 1
+        if last != 0 and at in (0, last, sizes.larger(last, 0)):
+            return _Row(axis, at == 0)
+    return None
 
 
 def _same_axis(old: Value, new: Value, axis: int) -> int | None:

@@ -6,6 +6,7 @@ A panel is a run of `width` columns, stored row after row, so that a register ti
 from __future__ import annotations
 
 import dataclasses
+import functools
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -34,7 +35,23 @@ def _winograd_matrices(points: list[float], taps: int = 3) -> tuple[Array, Array
 
 # Winograd's F(m, 3), by the side m of the output tile.
 WINOGRAD = {2: _winograd_matrices([0, 1, -1]), 4: _winograd_matrices([0, 1, -1, 2, -2])}
-_FOUR_TAPS = _winograd_matrices([0, 1, -1, 2, -2, 0.5], 4)
+_POINTS = [0, 1, -1, 2, -2, 0.5]
+
+
+@functools.cache
+def _by_phases(taps: int, stride: int) -> tuple[Array, Array, Array]:
+    """Four outputs of a strided filter, as a sum of plain ones: one for each phase of the input."""
+    outputs, filters, inputs = [], [], []
+    for phase in range(stride):
+        own = len(range(phase, taps, stride))
+        single = np.eye(4), np.ones((4, 1)), np.eye(4)
+        back, spread, mixed = _winograd_matrices(_POINTS[: own + 2], own) if own > 1 else single
+        outputs.append(back)
+        filters.append(spread @ np.eye(taps)[phase::stride])
+        inputs.append(mixed @ np.eye(3 * stride + taps)[phase::stride])
+    return np.hstack(outputs), np.vstack(filters), np.vstack(inputs)
+
+
 # The taps of a 3x3 filter, but for the corners, which the transform keeps apart from a power of two.
 INNER_TAPS = (1, 3, 4, 5, 7)
 
@@ -221,11 +238,15 @@ class Winograd1d(ChannelsLast):
 
     @property
     def matrices(self) -> tuple[Array, Array, Array]:
-        return WINOGRAD[4] if self.filters[3] == 3 else _FOUR_TAPS
+        return _by_phases(self.piece_taps, self.inner.stride[1])
+
+    @property
+    def piece_taps(self) -> int:
+        return int(min(self.filters[3], self.outputs * self.inner.stride[1]))
 
     @property
     def pieces(self) -> int:
-        return -(-self.filters[3] // self.outputs)
+        return -(-self.filters[3] // self.piece_taps)
 
     def infer(self, *operands: TensorType) -> TensorType:
         return super().infer(operands[0], operands[0].with_shape(self.filters))

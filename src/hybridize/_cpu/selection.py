@@ -195,7 +195,8 @@ class SelectAlgorithms(Pass):
     def _takes_winograd_1d(self, op: Conv2d, x: Tensor, weight: Tensor) -> bool:
         """The transformed filters are worth making only if they are kept."""
         out, channels, height, length = weight.shape
-        plain = (op.stride, op.groups, height, weight.dtype) == ((1, 1), 1, 1, np.float32)
+        plain = (op.stride[0], op.groups, height, weight.dtype) == (1, 1, 1, np.float32)
+        plain &= op.stride[1] == 1 or ((op.stride[1], op.dilation[1]) == (2, 1) and length <= 5)
         whole_vectors = not (out | channels) % self.target.lanes(weight.dtype)
         fits = (out + channels) + (length // 4) * op.dilation[1] * channels // 24 <= _WIDEST_1D
         pays = min(out, channels) >= 2 * _WINOGRAD_FROM and 3 <= length <= 256

@@ -2,6 +2,7 @@
 
 A long filter is cut into pieces of four taps. As that is also the step from tile to tile, each piece
 reads what was transformed for a later tile. With dilation, the tiles of the phases take turns.
+A short filter with a stride of two is one piece, whose points are those of both phases.
 """
 
 from __future__ import annotations
@@ -38,6 +39,7 @@ class _Run(Product):
         self.image, self.op, self.shape = Image(k, x, op.inner), op, kernel.anchor.result.shape
         self.out, self.channels, _, self.length = op.filters
         self.gap, self.points = op.inner.dilation[1], len(op.matrices[2])
+        self.stride, self.seen = op.inner.stride[1], len(op.matrices[2].T)  # pixels, by one piece
         self.tiles = sizes.ceil_div(self.shape[2], _M * self.gap) * self.gap
         counts = (self.points, self.tiles, self.out, self.channels)
         super().__init__(k, dtypes.float32, op.width, counts, op.pieces)
@@ -79,7 +81,7 @@ class _Run(Product):
 
     def _transform_input(self, tile: Val) -> None:
         k, lanes = self.k, self.lanes
-        pixels = [self._pixel(tile, step) for step in range(self.points)]
+        pixels = [self._pixel(tile, step) for step in range(self.seen)]
         peaks = [k.variable(0, "i32", lanes) for _ in pixels]
         with k.loop(0, self.channels, lanes) as c:
             line = [k.load(pixel.at(c, "float"), "float", lanes) for pixel in pixels]
@@ -93,13 +95,13 @@ class _Run(Product):
 
     def _is_too_wide(self, tile: Val) -> Val:
         """Whether some output's window is dwarfed by the pixels that are mixed with it."""
-        k, span = self.k, _M * (self.taps - 1) + self.points
+        k, span = self.k, _M * (self.taps - 1) + self.seen
         own, whole = k.variable(0, "i32", _M), k.variable(0, "i32")
         with k.loop(0, span) as step:
             piece = k.least(step // _M, self.taps - 1)
             peaks = self._input(tile + piece * self.gap, self.points)
             peak = k.load(peaks.at(step - piece * _M, "i32"), "i32")
-            sees = (step.to("i32", "trunc") - k.steps(_M, "i32")).within(self.length)
+            sees = (step.to("i32", "trunc") - k.steps(_M, "i32") * self.stride).within(self.length)
             own.set(k.most(own.get(), k.select(sees, peak, 0)))
             whole.set(k.most(whole.get(), peak))
         is_dwarfed = k.any_lane(own.get() < whole.get() - WIDEST_RANGE)
@@ -110,7 +112,7 @@ class _Run(Product):
         k, null = self.k, self.k.value(0, "ptr")
         table, sums = k.stack("ptr", _M * self.length), k.stack("float", self.tall * self.width)
         with k.loop(0, _M) as output, k.loop(0, self.length) as tap:
-            k.store(self._pixel(tile, output + tap), table.at(output * self.length + tap))
+            k.store(self._pixel(tile, output * self.stride + tap), table.at(output * self.length + tap))
         with k.loop(0, self.out, self.width) as column:
             panel = k.pointer(self.plain).at(column * (self.length * self.channels), "float")
             operands = Operands(table, self.length, self.channels, 1, panel, null, 0, null, 0)
@@ -159,5 +161,5 @@ def winograd_1d_code(target: Target, kernel: Kernel) -> Code:
     run = _Run(target, kernel)
     run.emit_kernel(kernel)
     flops = 2 * sizes.product(run.shape) * run.channels * run.length
-    name = f"Winograd F({_M},{run.points - _M + 1}) along one axis, {run.description}"
+    name = f"Winograd F({_M},{run.op.piece_taps}) along one axis, {run.description}"
     return Code(name, [run.k.launch()], flops)
