@@ -23,7 +23,9 @@ def share_of_work(model, name, *shapes, free=True):
 
 
 @pytest.mark.parametrize("free", [True, False])
-@pytest.mark.parametrize("read", [lambda y: y[:, 0], lambda y: y[:, -1], lambda y: y[:, :1, 2:], lambda y: y[:, -1:]])
+@pytest.mark.parametrize(
+    "read", [lambda y: y[:, 0], lambda y: y[:, -1], lambda y: y[:, :1, 2:], lambda y: y[:, -1:]]
+)
 def test_one_token_of_the_last_layer_is_computed(read, free):
     layer = nn.TransformerEncoderLayer(16, 2, 64, batch_first=True).eval()
     shapes = (2, 19, 16), (1, 1, 16), (0, 3, 16)

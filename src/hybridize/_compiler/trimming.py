@@ -34,17 +34,23 @@ class _Row(NamedTuple):
 
 def _row_read(node: Node) -> _Row | None:
     op, shape = node.op, node.operands[0].shape if node.operands else ()
-    picks: list[tuple[int, Dim]] = []
+    picks: list[tuple[int, Dim, Dim]] = []  # axes, each with a start and a count
     if isinstance(op, Slice):
-        ones = (a for a, n in enumerate(op.shape) if n in (1, sizes.smaller(shape[a], 1)))
-        picks = [(axis, op.starts[axis]) for axis in ones]
+        picks = [*zip(range(len(shape)), op.starts, op.shape, strict=True)]
     elif isinstance(op, Take) and not node.operands[1].shape:
         index = made_by(node.operands[1], Constant)
-        picks = [] if index is None else [(op.axis, int(index.value))]
-    for axis, at in picks:
-        last = shape[axis] - 1
-        if last != 0 and at in (0, last, sizes.larger(last, 0)):
-            return _Row(axis, at == 0)
+        picks = [] if index is None else [(op.axis, int(index.value), 1)]
+    for axis, start, count in picks:
+        size = shape[axis]
+        last = sizes.smaller(size, sizes.larger(size - 1, 0))  # as `x[-1:]` clamps it
+        ends = (
+            (0, 1),
+            (0, sizes.smaller(size, 1)),
+            (size - 1, 1),
+            (last, sizes.larger(size - last, 0)),
+        )
+        if size != 1 and (start, count) in ends:
+            return _Row(axis, start == 0)
     return None
 
 

@@ -112,7 +112,9 @@ class _Run(Product):
         k, null = self.k, self.k.value(0, "ptr")
         table, sums = k.stack("ptr", _M * self.length), k.stack("float", self.tall * self.width)
         with k.loop(0, _M) as output, k.loop(0, self.length) as tap:
-            k.store(self._pixel(tile, output * self.stride + tap), table.at(output * self.length + tap))
+            k.store(
+                self._pixel(tile, output * self.stride + tap), table.at(output * self.length + tap)
+            )
         with k.loop(0, self.out, self.width) as column:
             panel = k.pointer(self.plain).at(column * (self.length * self.channels), "float")
             operands = Operands(table, self.length, self.channels, 1, panel, null, 0, null, 0)
