@@ -1,6 +1,5 @@
 """The passes that leave products with fewer rows."""
 
-import numpy as np
 import pytest
 from native import assert_same, normal
 

@@ -9,20 +9,20 @@ from hybridize._compiler.growth import only_retypes
 from hybridize._compiler.placement import behind
 from hybridize._compiler.rewriting import Declined, Pass, describe_user
 from hybridize._compiler.simplify import made_by, source_of
-from hybridize._ir import Dim, Graph, Node, Value
+from hybridize._ir import Dim, Graph, Node, Value, sizes
 from hybridize._ops import creation, dispatch, elementwise, movement, products
 from hybridize._ops.activations import Softmax
 from hybridize._ops.attention import Attention
 from hybridize._ops.creation import Constant
 from hybridize._ops.elementwise import Elementwise, Where
-from hybridize._ops.movement import BroadcastTo, Reshape, Transpose
+from hybridize._ops.movement import BroadcastTo, Reshape, Transpose, reshape_unchecked
 from hybridize._ops.products import MatMul
 from hybridize._ops.tensor import Tensor, value_of
 
 FUSION = "product, softmax and product fused as attention"
 
 
-def _steps_from_product(scores: Value, most: int = 4) -> list[tuple[Node, int]] | None:
+def _steps_from_product(scores: Value, most: int = 6) -> list[tuple[Node, int]] | None:
     """The nodes from a product to `scores`, each with the position of the one before it."""
     node = scores.producer
     if node is None or not most:
@@ -31,6 +31,8 @@ def _steps_from_product(scores: Value, most: int = 4) -> list[tuple[Node, int]] 
         return [(node, 0)]
     function = node.op.function if isinstance(node.op, Elementwise) else None
     positions = {"add": (0, 1), "multiply": (0, 1), "divide": (0,)}.get(function or "", ())
+    if isinstance(node.op, Reshape) and scores.shape[-2:] == node.operands[0].shape[-2:]:
+        positions = (0,)
     for position in (1, 2) if isinstance(node.op, Where) else positions:
         if (steps := _steps_from_product(node.operands[position], most - 1)) is not None:
             return [*steps, (node, position)]
@@ -61,7 +63,7 @@ def _shared_heads(x: Tensor) -> tuple[Tensor, Dim] | None:
     shape = (*wide[:axis], *wide[axis + 1 :])
     if own != tuple(shape[a] * (wide[axis] if a == axis - 1 else 1) for a in order):
         return None
-    heads = movement.reshape_unchecked(trace.wrap(single), shape)
+    heads = reshape_unchecked(trace.wrap(single), shape)
     return movement.transpose(heads, order), wide[axis]
 
 
@@ -105,14 +107,14 @@ class RecogniseAttention(Pass):
         scale, rest = creation.number(1, query.dtype), steps[1:]
         while rest and (factor := self._factor(*rest[0])) is not None:
             scale, rest = scale * factor, rest[1:]
-        masks = [self._mask(*step) for step in rest]
-        if len(masks) > 1 or any(mask is None for mask in masks):
-            reason = "its scores get more than a scale and then one mask"
+        masks = self._masks(rest)
+        if masks is None:
+            reason = "its scores get more than a scale, and then either terms or one fill"
             self.declined.append(Declined(FUSION, last.source, reason))
             return None
         op = Attention(replaces=any(isinstance(n.op, Where) for n, _ in rest), zeroes_blind=False)
         operands = [query, products.matrix_transpose(key), self.values[last.operands[1]], scale]
-        return self._attend(op, operands + [mask for mask in masks if mask is not None])
+        return self._attend(op, operands + masks)
 
     def _factor(self, node: Node, position: int) -> Tensor | None:
         if not isinstance(node.op, Elementwise) or node.op.function == "add":
@@ -120,9 +122,26 @@ class RecogniseAttention(Pass):
         other = self.values[node.operands[1 - position]]
         return None if other.ndim else 1 / other if node.op.function == "divide" else other
 
-    def _mask(self, node: Node, position: int) -> Tensor | None:
-        if isinstance(node.op, Elementwise):
-            return self.values[node.operands[1 - position]] if node.op.function == "add" else None
+    def _masks(self, steps: list[tuple[Node, int]]) -> list[Tensor] | None:
+        """One mask, or none, that does what these steps do to the scores."""
+        if len(steps) == 1 and isinstance(steps[0][0].op, Where):
+            fill = self._fill(*steps[0])
+            return None if fill is None else [fill]
+        shapes = [(node.operands[position].shape, node.result.shape) for node, position in steps]
+        if any(isinstance(node.op, Reshape) for node, _ in steps) and shapes[0][0] != shapes[-1][1]:
+            return None
+        total: list[Tensor] = []
+        for (node, position), pair in zip(steps, shapes, strict=True):
+            old, new = (sizes.substitute_shape(shape, self.sizes) for shape in pair)
+            if isinstance(node.op, Reshape):
+                total = [reshape_unchecked(movement.broadcast_to(x, old), new) for x in total]
+            elif node.op == Elementwise("add") and (old == new or len(steps) == 1):
+                total = [sum(total, self.values[node.operands[1 - position]])]
+            else:
+                return None
+        return total
+
+    def _fill(self, node: Node, position: int) -> Tensor | None:
         fill = made_by(node.operands[3 - position], Constant)
         if fill is None or not fill.value.all():  # zero means that a score stays
             return None

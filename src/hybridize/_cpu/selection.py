@@ -149,7 +149,9 @@ class SelectAlgorithms(Pass):
             return choices[0] * lanes
         if self.target.name == "avx2" and -columns % (3 * lanes) < -columns % (2 * lanes):
             choices = [2, 3, 1]  # three vectors fill the registers too, but read more weights
-        return lanes * min(choices, key=lambda v: math.ceil(columns / (v * lanes)) * (v + 0.4))
+        # With few registers, only a panel of one vector leaves the multipliers waiting.
+        cost = {v: v + 0.4 if self.target.registers >= 32 else max(v, 1.45) for v in choices}
+        return lanes * min(choices, key=lambda v: math.ceil(columns / (v * lanes)) * cost[v])
 
     def _matmul(self, a: Tensor, b: Tensor) -> Tensor:
         shape = MatMul().infer(a.type, b.type).shape

@@ -17,7 +17,7 @@ from hybridize._compiler.schedule import Kernel
 from hybridize._cpu.codegen import vector_math
 from hybridize._cpu.codegen.builder import Int, Val
 from hybridize._cpu.kernels.base import KernelBuilder, Launch, Temporary, divides
-from hybridize._cpu.kernels.tiles import accumulate, tile_rows, unrolling
+from hybridize._cpu.kernels.tiles import accumulate, rounds, tile_rows, unrolling
 from hybridize._cpu.kernels.transposing import transposed
 from hybridize._cpu.target import Target
 from hybridize._ir import Dim, TensorType, dtypes, sizes
@@ -141,16 +141,6 @@ def tameness_launch(target: Target, kernel: Kernel, flags: Temporary, least_quer
     return k.launch()
 
 
-def _rounds(k: KernelBuilder, steps: Int, each: int) -> Iterator[tuple[Val, int]]:
-    """Loops over steps, `each` at a time and then one by one: the first of a trip, and their count."""
-    rest = steps % each if each > 1 else 0
-    with k.loop(0, steps - rest, each, hot=True) as first:
-        yield first, each
-    if isinstance(rest, Val) or rest:
-        with k.loop(steps - rest, steps) as first:
-            yield first, 1
-
-
 class Blocks(Heads):
     """A panel has a row of `width` queries for each key, or for each feature."""
 
@@ -232,7 +222,7 @@ class Blocks(Heads):
             sums = [[k.variable(zero) for zero in self.filled(0)] for _ in range(tall)]
             rows = [top + n for n in range(tall)]
             starts = [row_at(row if is_exact else k.least(row, count - 1)) for row in rows]
-            for c, each in _rounds(k, depth, unrolled if tall == self.tall else 1):
+            for c, each in rounds(k, depth, unrolled if tall == self.tall else 1):
                 left = [row.at(c * k.size(step), "float") for row in starts]
                 right = panel.at(c * self.width, "float")
                 for n in range(each):
@@ -317,7 +307,7 @@ class Blocks(Heads):
         self, panel: Val, count: Val, start: Sequence[Val], function: Callable[[Val, Val], Val]
     ) -> list[Val]:
         k, totals = self.k, [self.k.variable(x) for x in start]
-        for row, each in _rounds(k, count, 4):
+        for row, each in rounds(k, count, 4):
             rows = [self.read(panel.at(row * self.width, "float"), n) for n in range(each)]
             for total, *column in zip(totals, *rows, strict=True):
                 total.set(function(total.get(), functools.reduce(function, column)))

@@ -67,8 +67,9 @@ class Product:
         self.lanes = self.stored_lanes = k.target.lanes(dtype)
         if tile is None:
             tile = Tile(k.target, dtype, width // self.lanes)
-            if step == 1 and divides(unrolling(k.target), tile.steps(depth)):
-                tile = replace(tile, unrolled=unrolling(k.target))
+            if step == 1:
+                each = unrolling(k.target)
+                tile = replace(tile, unrolled=each, is_even=divides(each, tile.steps(depth)))
         self.tile = tile
         k.target = self.tile.extended_target
         self.depth = self.tile.steps(depth)

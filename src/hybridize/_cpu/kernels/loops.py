@@ -109,25 +109,32 @@ def _turning_loop(target: Target, program: KernelProgram, axis: int, lanes: int)
     area = k.least(k.loose(down), _SIDE) * k.least(k.loose(across), _SIDE)
     first, end = k.share(k.loose(sizes.product(grid)), area * (1 + point_cost(program)))
     evaluator = Evaluator(k, program, lanes)
-    blocks = {at: k.stack("i32", _SIDE * lanes) for at in _turned_loads(program, last - 1)}
+    blocks = {at: k.stack("i32", _SIDE * _SIDE) for at in _turned_loads(program, last - 1)}
     with k.walk(first, end, [*map(k.loose, grid)]) as (_, (*index, y, x)):
         top, left = k.value(y) * _SIDE, k.value(x) * _SIDE
         bottom, right = k.least(top + _SIDE, k.loose(down)), k.least(left + _SIDE, k.loose(across))
         for column, mask in k.vectors(left, right, lanes, divides(lanes, across)):
-            columns = [k.least(column + n, right - 1) for n in range(lanes)]
+            columns = k.run(column, lanes, right)
             for row, live in k.vectors(top, bottom, lanes, divides(lanes, down)):
                 for position, block in blocks.items():
                     item = program.instructions[position]
-                    starts = (evaluator.address(item, [*index, row, at]) for at in columns)
+                    starts = [evaluator.address(item, [*index, row, at]) for at in columns]
+                    for at in columns:  # for the next block
+                        k.prefetch(evaluator.address(item, [*index, row, at + _SIDE]))
                     square = transposed(
                         k, [k.load(start, "float", lanes, live) for start in starts]
                     )
                     for n, vector in enumerate(square):
-                        k.store(vector, block.at((row - top + n) * lanes, "i32"))
-            with k.loop(top, bottom) as row:
+                        k.store(vector, block.at((row - top + n) * _SIDE + column - left, "i32"))
+        # Whole cache lines are written at once: rows a power of two apart evict each other.
+        with k.loop(top, bottom) as row:
+            for column, mask in k.vectors(left, right, lanes, divides(lanes, across)):
+                for store in program.stores:
+                    later = evaluator.offset(store.access, {}, [*index, row, column + _SIDE])
+                    k.prefetch(k.pointer(store.target).at(later, element_type(store.target.dtype)))
                 for position, block in blocks.items():
                     element = element_type(program.instructions[position].dtype)
-                    line = block.at((row - top) * lanes, "i32")
+                    line = block.at((row - top) * _SIDE + column - left, "i32")
                     evaluator.given[position] = k.load(line, element, lanes)
                 evaluator.run([*index, row, column], mask)
     return k.launch()

@@ -36,17 +36,21 @@ def pack_matrix_code(target: Target, kernel: Kernel) -> Code:
     k = KernelBuilder(target)
     width = kernel.anchor.op_as(PackMatrix).width
     element = element_type(result.dtype)
-    lanes = target.lanes(result.dtype)
-    grid = (*batch, result.shape[-3], sizes.ceil_div(depth, _ROWS))
+    is_dense = view.strides[-1] == 1
+    lanes = width if is_dense and divides(width, columns) else target.lanes(result.dtype)
+    grid = (*batch, sizes.ceil_div(depth, _ROWS), result.shape[-3])
     first, end = k.share(k.loose(sizes.product(grid)), 2 * width * k.least(k.loose(depth), _ROWS))
-    with k.walk(first, end, [k.loose(size) for size in grid]) as (flat, (*index, panel, block)):
-        out = k.pointer(result).at(flat // k.loose(grid[-1]) * k.loose(depth * width), element)
+    with k.walk(first, end, [k.loose(size) for size in grid]) as (flat, (*index, block, panel)):
+        before = flat // k.loose(grid[-2] * grid[-1]) * k.loose(grid[-1]) + panel
+        out = k.pointer(result).at(before * k.loose(depth * width), element)
         top = k.value(block) * _ROWS
         for at, column, mask in _vectors(k, panel, width, lanes, columns):
             with k.loop(top, k.least(top + _ROWS, k.loose(depth))) as row:
                 address = k.pointer(source).at(
                     k.offset(view.offset, view.strides, [*index, row, column]), element
                 )
+                if is_dense:
+                    k.prefetch(address.at(width, element))  # for the next panel
                 value = k.splat(
                     k.strided_load(address, view.strides[-1], element, lanes, mask), lanes
                 )

@@ -7,7 +7,7 @@ elements starts. Taps that fall in the padding point at zeros.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -27,6 +27,16 @@ _STEPS_A_FETCH = 2  # in an unrolled loop
 def unrolling(target: Target) -> int:
     """With few registers a step is so short that the loop's own instructions slow a shared core."""
     return _UNROLLED if target.registers < 32 else 1
+
+
+def rounds(b: Builder, steps: Int, each: int, is_even: bool = False) -> Iterator[tuple[Val, int]]:
+    """Loops over steps, `each` at a time and then one by one: the first of a trip, and their count."""
+    rest = 0 if is_even or each == 1 else steps % each
+    with b.loop(0, steps - rest, each, hot=True) as first:
+        yield first, each
+    if isinstance(rest, Val) or rest:
+        with b.loop(steps - rest, steps) as first:
+            yield first, 1
 
 
 def tile_rows(target: Target, vectors: int) -> int:
@@ -72,6 +82,7 @@ class Tile:
     vectors: int
     # Steps in one trip of the loop. With more than one, a row's elements must be neighbours.
     unrolled: int = field(default=1, kw_only=True)
+    is_even: bool = field(default=True, kw_only=True)  # whether no steps are left over
 
     @property
     def steps_a_fetch(self) -> int:
@@ -145,10 +156,10 @@ class Tile:
 
         for tap in b.each(given.taps, isinstance(given.taps, int) and given.taps == 1):
             starts = [b.load(given.table.at(given.taps * row + tap), "ptr") for row in range(rows)]
-            with b.loop(0, given.depth, self.unrolled, hot=True) as c:
+            for c, count in rounds(b, given.depth, self.unrolled, self.is_even):
                 along = c * given.step if self.unrolled == 1 else c
                 left = [row.at(along, element) for row in starts]
-                for n in range(self.unrolled):
+                for n in range(count):
                     step([row.at(n, element) for row in left], n % self.steps_a_fetch == 0)
         return [[total.get() for total in line] for line in sums]
 
@@ -165,7 +176,7 @@ def tile_unit(tile: Tile) -> units.Unit:
     given, width = Operands(*operands), tile.vectors * tile.target.lanes(tile.sum_dtype)
     size = b.value(given.taps) * given.depth * width
     # Only whole tiles are worth the time that it takes to compile an unrolled loop.
-    others = [tile_unit(replace(tile, unrolled=1))] if tile.unrolled > 1 else []
+    others = [tile_unit(replace(tile, unrolled=1, is_even=True))] if tile.unrolled > 1 else []
     for rows in [tile.rows] if others else range(tile.rows, 0, -1):
         for together in sorted({1, tile.panels_for(rows)}):
             with b.when(count.eq(rows) & (panels <= together)):

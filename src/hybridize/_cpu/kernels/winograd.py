@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator, Sequence
 from typing import cast
 
@@ -20,8 +19,11 @@ from hybridize._ir import TensorType, dtypes, sizes
 from hybridize._ops.op import Array
 
 _RUN = 6  # tiles that are kept together: the rows of one register tile
-_TASK_BYTES = 256 << 10  # of buffers, in its workspace
-_SKEW = 16  # floats between tiles, so that their rows do not all fall in one set of the cache
+_TASK_BYTES, _MOST_BYTES = 256 << 10, 3 << 19  # of a task's buffers: as wished, and at most
+_FEWEST_RUNS = 3  # that a task's buffers hold
+_MANY_TILES = 96
+_LIGHT_WEIGHTS = 5 << 19  # bytes, up to which one step loses little even with few tiles
+_SKEW = 16  # floats between tiles or points, so that they do not all fall in one set of the cache
 
 
 def mix(weights: Array, values: Sequence[Val]) -> Val:
@@ -59,7 +61,22 @@ class _Layout:
         self.grid = (self.shape[0], *(sizes.ceil_div(size, self.m) for size in self.shape[1:3]))
         self.tiles, self.points = sizes.product(self.grid), self.side**2
         self.runs = sizes.ceil_div(self.tiles, _RUN)
-        self.input_row, self.sum_row = (self.points * n + _SKEW for n in (self.channels, self.out))
+        self.takes_one_step = self._suits_one_step()
+        self.input_step, self.sum_step = (
+            n if self.takes_one_step or n % 64 else n + _SKEW for n in (self.channels, self.out)
+        )
+        self.input_row = self.points * self.input_step + _SKEW
+        self.sum_row = self.points * self.sum_step + _SKEW
+
+    def _suits_one_step(self) -> bool:
+        """Each task then reads all the weights, where three steps send all the tiles through memory."""
+        weights = 4 * self.points * self.channels * self.out
+        fits = 4 * self.points * (self.channels + self.out) * _RUN * _FEWEST_RUNS <= _MOST_BYTES
+        if self.groups > 1 or not fits:
+            return self.groups > 1
+        if isinstance(self.tiles, int):
+            return self.tiles >= _MANY_TILES or weights <= max(self.target.l2_bytes, 1 << 20)
+        return weights <= _LIGHT_WEIGHTS
 
     def weights(self, k: KernelBuilder) -> Val:
         size = k.size(sizes.product(self.packed.shape) // self.groups)
@@ -72,7 +89,7 @@ class _Layout:
 
     def verdict(self, inputs: Val, tile: Val) -> Val:
         """Where a tile's verdict is kept: in the gap after its transformed pixels."""
-        return inputs.at(tile * self.input_row + self.points * self.channels, "float")
+        return inputs.at(tile * self.input_row + self.points * self.input_step, "float")
 
 
 def _list_pixels(k: KernelBuilder, s: _Layout, n: Int, y: Int, x: Int) -> Val:
@@ -102,7 +119,7 @@ def _transform_inputs(k: KernelBuilder, s: _Layout, first: Val, end: Val, rows: 
             loaded = [k.load(pixel, "float", s.lanes) for pixel in pixels]
             square = [loaded[i * side : (i + 1) * side] for i in range(side)]
             for point, value in enumerate(sandwich(WINOGRAD[s.m][2], square)):
-                k.store(value, row.at(c, "float").at(point * s.channels, "float"))
+                k.store(value, row.at(c, "float").at(point * s.input_step, "float"))
 
 
 class _Products(Product):
@@ -120,11 +137,11 @@ class _Products(Product):
 
     def list_rows(self, table: Val, batch: Val, first: Val, end: Val) -> None:
         with self.k.loop(first, end) as tile:
-            row = self.inputs.at(tile * self.s.input_row + batch * self.s.channels, "float")
+            row = self.inputs.at(tile * self.s.input_row + batch * self.s.input_step, "float")
             self.k.store(row, table.at(tile - first))
 
     def finish(self, batch: Val, row: Val, sums: Iterator[tuple[Val, Val, Val | None]]) -> None:
-        start = self.sums.at(row * self.s.sum_row + batch * self.s.out, "float")
+        start = self.sums.at(row * self.s.sum_row + batch * self.s.sum_step, "float")
         for value, column, mask in sums:
             self.k.store(value, start.at(column, "float"), mask)
 
@@ -145,9 +162,8 @@ def _transform_sums(
 ) -> None:
     m, side, lanes = s.m, s.side, s.lanes
     height, width = (k.loose(size) for size in s.shape[1:3])
-    epilogue = Epilogue(k, s.kernel.programs[0], lanes, m * m)
-    results = k.stack("float", m * m * lanes)
-    tall, wide = max(epilogue.together // m, 1), min(epilogue.together, m)
+    epilogue, results = Epilogue(k, s.kernel.programs[0], lanes), k.stack("float", m * m * lanes)
+    together = min(epilogue.together, m)
     with k.walk(first, end, [k.loose(size) for size in s.grid]) as (tile, (n, y, x)):
         down, across = s.existing(k, y, x)
         verdict = k.load(s.verdict(inputs, tile))
@@ -158,16 +174,19 @@ def _transform_sums(
         corner = (k.value(n) * height + y * m) * width + x * m
         with k.loop(0, s.out, lanes) as c:
             row = rows.at(tile * s.sum_row + c, "float")
-            loaded = [k.load(row.at(i * s.out, "float"), "float", lanes) for i in range(s.points)]
+            points = [row.at(i * s.sum_step, "float") for i in range(s.points)]
+            loaded = [k.load(point, "float", lanes) for point in points]
+            for point in () if s.takes_one_step else points:
+                k.prefetch(point.at(s.sum_row, "float"))
             square = [loaded[i * side : (i + 1) * side] for i in range(side)]
             for position, value in enumerate(sandwich(WINOGRAD[m][0], square)):
                 k.store(value, results.at(position * lanes, "float"))
             with k.when(verdict.ne(0)):
                 _correct(k, s, verdict, row, results)
-            with k.loop(0, down, tall) as top, k.loop(0, across, wide) as left:
-                places = [*itertools.product(k.run(top, tall, down), k.run(left, wide, across))]
-                sums = [results.at((i * m + j) * lanes, "float") for i, j in places]
-                pixels = [epilogue.row(corner + i * width + j) for i, j in places]
+            with k.loop(0, down) as i, k.loop(0, across, together) as start:
+                places = k.run(start, together, across)
+                sums = [results.at((i * m + j) * lanes, "float") for j in places]
+                pixels = [epilogue.row(corner + i * width + j) for j in places]
                 values = [k.load(at, "float", lanes) for at in sums]
                 epilogue.finish_rows(pixels, c + s.group * s.out, values, None)
 
@@ -214,9 +233,10 @@ def _in_three_steps(s: _Layout) -> tuple[list[Launch], Product]:
     return [before.launch(), k.launch(), *last], product
 
 
-def _in_one_step(s: _Layout, most_runs: int) -> tuple[list[Launch], Product]:
+def _in_one_step(s: _Layout) -> tuple[list[Launch], Product]:
     """A task takes a few tiles through all three steps, in buffers that stay in its cache."""
     k = KernelBuilder(s.target)
+    most_runs = max(_TASK_BYTES // (4 * _RUN * (s.input_row + s.sum_row)), _FEWEST_RUNS)
     runs = k.value(k.loose(s.runs))
     tasks = k.least(k.ceil_div(k.ceil_div(runs, most_runs), k.threads) * k.threads, runs)
     k.set_tasks(tasks * s.groups)
@@ -238,10 +258,6 @@ def _in_one_step(s: _Layout, most_runs: int) -> tuple[list[Launch], Product]:
 
 def winograd_code(target: Target, kernel: Kernel) -> Code:
     s = _Layout(target, kernel)
-    # Every task of one step reads all the weights, so they must stay in the cache too.
-    most_runs = _TASK_BYTES // (4 * _RUN * (s.input_row + s.sum_row))
-    fits = most_runs >= 2 and 4 * s.points * s.channels * s.out <= max(target.l2_bytes, 1 << 20)
-    fits |= s.groups > 1
-    launches, product = _in_one_step(s, max(most_runs, 1)) if fits else _in_three_steps(s)
+    launches, product = (_in_one_step if s.takes_one_step else _in_three_steps)(s)
     flops = 18 * sizes.product(s.shape) * s.channels  # those of the convolution it stands for
     return Code(f"Winograd F({s.m},3), {product.description}", launches, flops)
