@@ -119,6 +119,9 @@ SPELLINGS = {
     "added": lambda s, mask: mask + s / 8**0.5,
     "filled": lambda s, mask: (0.3 * s).masked_fill(mask == -np.inf, -np.inf),
     "finite": lambda s, mask: hz.where(mask > -np.inf, s * 0.3, -1e4),
+    "by heads": lambda s, mask: s / (hz.arange(s.shape[1]) + 2.0)[:, None, None] + mask,
+    "two terms": lambda s, mask: s + hz.arange(s.shape[-1]) / 50 + mask,
+    "in windows": lambda s, mask: ((s + mask)[None] + hz.arange(s.shape[-1]) / 50).reshape(s.shape),
 }
 
 

@@ -106,7 +106,8 @@ class RecogniseAttention(Pass):
         query, key = (self.values[x] for x in steps[0][0].operands)
         scale, rest = creation.number(1, query.dtype), steps[1:]
         while rest and (factor := self._factor(*rest[0])) is not None:
-            scale, rest = scale * factor, rest[1:]
+            query, scale = (query * factor, scale) if factor.ndim else (query, scale * factor)
+            rest = rest[1:]
         masks = self._masks(rest)
         if masks is None:
             reason = "its scores get more than a scale, and then either terms or one fill"
@@ -117,10 +118,13 @@ class RecogniseAttention(Pass):
         return self._attend(op, operands + masks)
 
     def _factor(self, node: Node, position: int) -> Tensor | None:
+        """A scalar, or one for each head or query."""
         if not isinstance(node.op, Elementwise) or node.op.function == "add":
             return None
         other = self.values[node.operands[1 - position]]
-        return None if other.ndim else 1 / other if node.op.function == "divide" else other
+        if other.type.shape[-1:] not in ((), (1,)):
+            return None
+        return 1 / other if node.op.function == "divide" else other
 
     def _masks(self, steps: list[tuple[Node, int]]) -> list[Tensor] | None:
         """One mask, or none, that does what these steps do to the scores."""

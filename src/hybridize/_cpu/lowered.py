@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from hybridize._compiler.layout import ChannelsLast
+from hybridize._compiler.sinking import permuted
 from hybridize._cpu import bfloat16, integers
 from hybridize._ir import Dim, DType, Shape, TensorType, dtypes, sizes
 from hybridize._ops import dispatch, elementwise, movement, reductions
@@ -190,21 +191,21 @@ class PackFilters(Op):
 
 @dataclass(frozen=True)
 class Window(ChannelsLast):
-    """Pooling, or a convolution with one filter for each channel, on NHWC."""
+    """Pooling, or a convolution of very narrow groups, on NHWC."""
 
     takes_epilogue = True
 
 
 @dataclass(frozen=True)
 class Depthwise(Window):
-    """The weight is `(kh, kw, channels)`."""
+    """Groups of one channel or a few. The weight is `(kh, kw, inputs of a group, outputs)`."""
 
     def infer(self, *operands: TensorType) -> TensorType:
         x, weight = operands
-        return super().infer(x, weight.with_shape((weight.shape[2], 1, *weight.shape[:2])))
+        return super().infer(x, weight.with_shape(permuted(weight.shape, (3, 2, 0, 1))))
 
     def evaluate(self, *operands: Array) -> Any:
-        return super().evaluate(operands[0], operands[1].transpose(2, 0, 1)[:, None])
+        return super().evaluate(operands[0], operands[1].transpose(3, 2, 0, 1))
 
 
 @dataclass(frozen=True)

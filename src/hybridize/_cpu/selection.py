@@ -206,11 +206,19 @@ class SelectAlgorithms(Pass):
         is_wanted = self.winograd and self._has_kept_right and not self._takes_bfloat16(x, channels)
         return plain and whole_vectors and fits and pays and is_wanted
 
+    def _has_narrow_groups(self, op: Conv2d, weight: Tensor) -> bool:
+        """Whether a vector of outputs had better span whole groups than be a product's panel."""
+        (out, channels, *_), lanes = weight.shape, self.target.lanes(weight.dtype)
+        each = out // op.groups
+        is_whole = each > 0 and lanes % each == 0 and out % lanes == 0
+        is_narrow = is_whole and 0 < channels <= _FEW_CHANNELS and each <= _FEW_CHANNELS
+        return op.groups > 1 and (is_narrow or channels == each == 1)
+
     def _convolution(self, op: Conv2d, x: Tensor, weight: Tensor) -> Tensor:
         out, channels, *kernel = weight.shape
-        if channels == 1 and out == op.groups > 1:
-            filters = movement.reshape_unchecked(weight, (out, *kernel))
-            return dispatch.apply(lowered.Depthwise(op), x, movement.transpose(filters, (1, 2, 0)))
+        if self._has_narrow_groups(op, weight):
+            filters = movement.transpose(weight, (2, 3, 1, 0))
+            return dispatch.apply(lowered.Depthwise(op), x, filters)
         depth = channels * math.prod(kernel)
         if integers.are_small(value_of(x), value_of(weight), depth) and channels % 2 == 0:
             words = integers.joined(weight, 1, 2)

@@ -219,9 +219,14 @@ class Builder:
         return self.emit(x.element, text, len(order))
 
     def joined(self, vectors: Sequence[Val]) -> Val:
-        """Vectors of one length as one."""
+        """Scalars, or vectors of one length, as one vector."""
         if len(vectors) == 1:
             return vectors[0]
+        if vectors[0].lanes == 1:
+            whole = self.splat(vectors[0], len(vectors))
+            for lane, item in enumerate(vectors[1:], 1):
+                whole = self.with_lane(whole, lane, item)
+            return whole
         half = (len(vectors) + 1) // 2
         low, high = self.joined(vectors[:half]), self.joined([*vectors[half:], vectors[0]][:half])
         return self.shuffle(low, high, range(len(vectors) * vectors[0].lanes))

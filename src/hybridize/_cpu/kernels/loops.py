@@ -113,7 +113,7 @@ def _turning_loop(target: Target, program: KernelProgram, axis: int, lanes: int)
     with k.walk(first, end, [*map(k.loose, grid)]) as (_, (*index, y, x)):
         top, left = k.value(y) * _SIDE, k.value(x) * _SIDE
         bottom, right = k.least(top + _SIDE, k.loose(down)), k.least(left + _SIDE, k.loose(across))
-        for column, mask in k.vectors(left, right, lanes, divides(lanes, across)):
+        with k.loop(left, right, lanes) as column:
             columns = k.run(column, lanes, right)
             for row, live in k.vectors(top, bottom, lanes, divides(lanes, down)):
                 for position, block in blocks.items():

@@ -1,10 +1,10 @@
-"""Pooling and depthwise convolution. Vectors run along the channels."""
+"""Pooling, and convolution in groups of one channel or a few. Vectors run along the outputs."""
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import cast
 
 from hybridize._compiler.schedule import Kernel
@@ -34,6 +34,9 @@ class _Window:
         *self.pixels, self.channels = kernel.anchor.result.shape
         window = self.weights[0].shape[:2] if self.weights else self.op.kernel
         self.window = cast(tuple[int, int], window)
+        # The channels that a group reads, and those that it gives.
+        self.inputs = cast(int, self.weights[0].shape[2]) if self.weights else 1
+        self.outputs = cast(int, self.channels) // self.op.groups if self.weights else 1
         self.k, self.kernel = KernelBuilder(target), kernel
         self.element, self.lanes = element_type(self.x.dtype), target.lanes(self.x.dtype)
         # A whole cache line at a time, which also gives enough independent sums to fill the core.
@@ -49,10 +52,26 @@ class _Window:
     def _neutral(self) -> Val:
         return self.k.value(-math.inf if self.is_max else 0, self.element, self.lanes)
 
-    def _weight(self, i: Int, j: Int, c: Val, mask: Val | None) -> Val | None:
+    def _first_input(self, channel: Int) -> Int:
+        """Of the group that begins with this output."""
+        return channel if self.inputs == self.outputs else channel // self.outputs * self.inputs
+
+    def _read(self, address: Val, mask: Val | None) -> Val:
+        """For each lane, one input of its group. The first group's is at `address`."""
+        k, groups = self.k, self.lanes // self.outputs
+        if self.inputs > 1:
+            items = (address.at(n * self.inputs, self.element) for n in range(groups))
+            return k.joined([k.splat(k.load(at, self.element), self.outputs) for at in items])
+        found = k.load(address, self.element, groups, mask if self.outputs == 1 else None)
+        if groups in (1, self.lanes):
+            return k.splat(found, self.lanes)
+        return k.shuffle(found, found, [lane // self.outputs for lane in range(self.lanes)])
+
+    def _weight(self, i: Int, j: Int, n: Int, c: Val, mask: Val | None) -> Val | None:
         if not self.weights:
             return None
-        k, place = self.k, self.k.value(i * self.window[1] + j) * self.channels + c
+        k, tap = self.k, self.k.value(i * self.window[1] + j)
+        place = (tap * self.inputs + n) * self.channels + c
         return k.load(
             k.pointer(self.weights[0]).at(place, self.element), self.element, self.lanes, mask
         )
@@ -80,14 +99,19 @@ class _Window:
         inside = [(corner[1] + column).within(k.loose(width)) for column in columns]
         for i in k.each(self.window[0], self.taps <= _UNROLLED_TAPS):
             y = corner[0] + i * self.op.dilation[0]
-            row = image.pixel(n, y, corner[1])[0].at(start, self.element)
+            row = image.pixel(n, y, corner[1])[0].at(self._first_input(start), self.element)
             for place, column in enumerate(columns):
-                address = row.at(k.size(column * self.channels), self.element)
+                address = row.at(k.size(column * self.x.shape[3]), self.element)
                 is_there = inside[place] & y.within(k.loose(height))
                 k.store(
                     k.select(is_there, address, self.filler), table.at(i * len(columns) + place)
                 )
         return lambda i, column: k.load(table.at(i * len(columns) + columns.index(column)), "ptr")
+
+    def _rows_and_inputs(self) -> Iterator[tuple[Int, Int]]:
+        for i in self.k.each(self.window[0], self.taps <= _UNROLLED_TAPS):
+            for n in self.k.each(self.inputs, self.inputs == 1):
+                yield i, n
 
     def _listed_totals(
         self, address: Callable[[Int, int], Val], start: Int, at: Val, mask: Val | None
@@ -96,12 +120,12 @@ class _Window:
         element = self.element
         taps = range(self.window[1])
         totals = [k.variable(self._neutral()) for _ in range(self.together)]
-        for i in k.each(self.window[0], self.taps <= _UNROLLED_TAPS):
-            weights, seen = [self._weight(i, j, at + start, mask) for j in taps], dict[int, Val]()
+        for i, n in self._rows_and_inputs():
+            weights = [self._weight(i, j, n, at + start, mask) for j in taps]
+            seen, own = dict[int, Val](), self._first_input(at) + n
             for (pixel, total), j in itertools.product(enumerate(totals), taps):
                 if (column := self._column(pixel, j)) not in seen:
-                    place = address(i, column).at(at, element)
-                    seen[column] = k.load(place, element, self.lanes, mask)
+                    seen[column] = self._read(address(i, column).at(own, element), mask)
                 self._fold(total, seen[column], weights[j])
         return [total.get() for total in totals]
 
@@ -109,12 +133,12 @@ class _Window:
         k = self.k
         element = self.element
         total = self.k.variable(self._neutral())
-        with k.loop(0, self.window[0]) as i, k.loop(0, self.window[1]) as j:
-            address, inside = self.image.tap(n, corner, i, j)
-            address = k.select(inside, address.at(c, element), self.filler)
-            self._fold(
-                total, k.load(address, element, self.lanes, mask), self._weight(i, j, c, mask)
-            )
+        for i, own in self._rows_and_inputs():
+            with k.loop(0, self.window[1]) as j:
+                address, inside = self.image.tap(n, corner, i, j)
+                address = address.at(self._first_input(c) + own, element)
+                value = self._read(k.select(inside, address, self.filler), mask)
+                self._fold(total, value, self._weight(i, j, own, c, mask))
         return total.get()
 
     def _group(self, n: Int, y: Int, x: Val, start: Int, count: Int) -> None:
@@ -154,11 +178,15 @@ class _Window:
     def emit(self) -> list[Launch]:
         k, groups = self.k, sizes.product(self.grid)
         each = _PART_GROUPS if len(self.kernel.programs) > 1 else 1
-        parts, cost = sizes.ceil_div(groups, each), self.channels * (self.taps // 2 + 1)
+        parts, cost = (
+            sizes.ceil_div(groups, each),
+            self.channels * (self.taps * self.inputs // 2 + 1),
+        )
         first, end = k.share(k.loose(parts), k.loose(cost * each * self.together))
         self.epilogue = Epilogue(k, self.kernel.programs[0], self.lanes)
-        self.filler = k.stack(self.element, _CHANNELS)
-        with k.loop(0, k.least(k.loose(self.channels), _CHANNELS), self.lanes) as at:
+        room = _CHANNELS * -(-self.inputs // self.outputs)
+        self.filler = k.buffer(self.element, room)
+        with k.loop(0, k.least(k.loose(self.x.shape[3]), room), self.lanes) as at:
             k.store(self._neutral(), self.filler.at(at, self.element))
         if (summary := summary_of(k, self.kernel, parts)) is None:
             self._groups(first, end)
@@ -173,5 +201,8 @@ class _Window:
 
 def window_code(target: Target, kernel: Kernel) -> Code:
     plan = _Window(target, kernel)
-    flops = sizes.product(plan.pixels) * plan.channels * plan.taps * (2 if plan.weights else 1)
-    return Code("depthwise convolution" if plan.weights else "pooling window", plan.emit(), flops)
+    flops = sizes.product(plan.pixels) * plan.channels * plan.taps
+    if not plan.weights:
+        return Code("pooling window", plan.emit(), flops)
+    name = "depthwise convolution" if plan.inputs == 1 else "convolution of narrow groups"
+    return Code(name, plan.emit(), 2 * flops * plan.inputs)
