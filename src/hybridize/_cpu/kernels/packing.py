@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from hybridize._compiler.schedule import Kernel
 from hybridize._cpu.codegen.builder import Int, Val, element_type
 from hybridize._cpu.kernels.base import Code, KernelBuilder, divides
-from hybridize._cpu.kernels.winograd import sandwich
+from hybridize._cpu.kernels.transforms import sandwich
 from hybridize._cpu.lowered import INNER_TAPS, WINOGRAD, PackFilters, PackMatrix
 from hybridize._cpu.target import Target
 from hybridize._ir import Dim, sizes

@@ -11,37 +11,18 @@ from hybridize._cpu.kernels.base import Code, KernelBuilder, Launch, Temporary
 from hybridize._cpu.kernels.blocking import Block, Product
 from hybridize._cpu.kernels.epilogues import Epilogue, Summary, launches_with, summary_of
 from hybridize._cpu.kernels.products import Image
-from hybridize._cpu.kernels.tiles import Tile
+from hybridize._cpu.kernels.tiles import Tile, tile_rows
+from hybridize._cpu.kernels.transforms import sandwich
 from hybridize._cpu.kernels.winograd_range import DIRECT, direct_unit, verdict_unit
 from hybridize._cpu.lowered import WINOGRAD, PackedConv
 from hybridize._cpu.target import Target
 from hybridize._ir import TensorType, dtypes, sizes
-from hybridize._ops.op import Array
 
-_RUN = 6  # tiles that are kept together: the rows of one register tile
 _TASK_BYTES, _MOST_BYTES = 256 << 10, 3 << 19  # of a task's buffers: as wished, and at most
 _FEWEST_RUNS = 3  # that a task's buffers hold
 _MANY_TILES = 96
 _LIGHT_WEIGHTS = 5 << 19  # bytes, up to which one step loses little even with few tiles
 _SKEW = 16  # floats between tiles or points, so that they do not all fall in one set of the cache
-
-
-def mix(weights: Array, values: Sequence[Val]) -> Val:
-    pairs = [(float(w), value) for w, value in zip(weights, values, strict=True) if abs(w) > 1e-9]
-    (weight, total), *rest = sorted(pairs, key=lambda pair: pair[0] != 1)
-    total = total if weight == 1 else total * weight
-    for weight, value in rest:
-        if abs(weight) == 1:
-            total = total + value if weight == 1 else total - value
-        else:
-            total = total.builder.fma(value, weight, total)
-    return total
-
-
-def sandwich(matrix: Array, tile: Sequence[Sequence[Val]]) -> list[Val]:
-    """`matrix @ tile @ matrix.T` on a tile of vectors, row after row."""
-    half = [[mix(row, column) for column in zip(*tile, strict=True)] for row in matrix]
-    return [mix(row, line) for line in half for row in matrix]
 
 
 class _Layout:
@@ -60,7 +41,9 @@ class _Layout:
         self.out //= self.groups
         self.grid = (self.shape[0], *(sizes.ceil_div(size, self.m) for size in self.shape[1:3]))
         self.tiles, self.points = sizes.product(self.grid), self.side**2
-        self.runs = sizes.ceil_div(self.tiles, _RUN)
+        # The tiles that are kept together: the rows of one register tile.
+        self.run = min(tile_rows(target, self.op.packing.width // self.lanes), 6)
+        self.runs = sizes.ceil_div(self.tiles, self.run)
         self.takes_one_step = self._suits_one_step()
         self.input_step, self.sum_step = (
             n if self.takes_one_step or n % 64 else n + _SKEW for n in (self.channels, self.out)
@@ -71,7 +54,7 @@ class _Layout:
     def _suits_one_step(self) -> bool:
         """Each task then reads all the weights, where three steps send all the tiles through memory."""
         weights = 4 * self.points * self.channels * self.out
-        fits = 4 * self.points * (self.channels + self.out) * _RUN * _FEWEST_RUNS <= _MOST_BYTES
+        fits = 4 * self.points * (self.channels + self.out) * self.run * _FEWEST_RUNS <= _MOST_BYTES
         if self.groups > 1 or not fits:
             return self.groups > 1
         if isinstance(self.tiles, int):
@@ -199,20 +182,20 @@ def _summarize(k: KernelBuilder, s: _Layout, first: Val, end: Val) -> Summary | 
     def spans() -> Iterator[tuple[Val, Val]]:
         grid = [k.loose(size) for size in s.grid]
         with (
-            k.walk(top, k.least(top + _RUN, end), grid) as (_, (n, y, x)),
+            k.walk(top, k.least(top + s.run, end), grid) as (_, (n, y, x)),
             k.loop(y * s.m, k.least(y * s.m + s.m, height)) as row,
         ):
             start = (k.value(n) * height + row) * width
             yield start + x * s.m, start + k.least(x * s.m + s.m, width)
 
     if summary is not None:
-        with k.loop(first, end, _RUN) as top:
-            summary.add(top // _RUN, spans, s.group * s.out, (s.group + 1) * s.out)
+        with k.loop(first, end, s.run) as top:
+            summary.add(top // s.run, spans, s.group * s.out, (s.group + 1) * s.out)
     return summary
 
 
 def _tiles_of(k: KernelBuilder, s: _Layout, runs: Sequence[Val]) -> tuple[Val, Val]:
-    return runs[0] * _RUN, k.least(runs[1] * _RUN, k.loose(s.tiles))
+    return runs[0] * s.run, k.least(runs[1] * s.run, k.loose(s.tiles))
 
 
 def _in_three_steps(s: _Layout) -> tuple[list[Launch], Product]:
@@ -225,7 +208,7 @@ def _in_three_steps(s: _Layout) -> tuple[list[Launch], Product]:
     product = _Products(k, s, k.pointer(inputs), k.pointer(sums))
     product.emit()
     if len(s.kernel.programs) > 1:
-        first, end = _tiles_of(after, s, after.share(after.loose(s.runs), 2 * _RUN * s.sum_row))
+        first, end = _tiles_of(after, s, after.share(after.loose(s.runs), 2 * s.run * s.sum_row))
     else:
         first, end = after.share(after.loose(s.tiles), 2 * s.sum_row)
     _transform_sums(after, s, first, end, after.pointer(inputs), after.pointer(sums))
@@ -236,16 +219,19 @@ def _in_three_steps(s: _Layout) -> tuple[list[Launch], Product]:
 def _in_one_step(s: _Layout) -> tuple[list[Launch], Product]:
     """A task takes a few tiles through all three steps, in buffers that stay in its cache."""
     k = KernelBuilder(s.target)
-    most_runs = max(_TASK_BYTES // (4 * _RUN * (s.input_row + s.sum_row)), _FEWEST_RUNS)
+    most_runs = max(_TASK_BYTES // (4 * s.run * (s.input_row + s.sum_row)), _FEWEST_RUNS)
     runs = k.value(k.loose(s.runs))
-    tasks = k.least(k.ceil_div(k.ceil_div(runs, most_runs), k.threads) * k.threads, runs)
+    tasks = k.ceil_div(runs, most_runs)
+    # Many groups keep the threads even by themselves.
+    even = k.least(k.ceil_div(tasks, k.threads) * k.threads, runs)
+    tasks = k.select(k.threads * 4 <= s.groups, tasks, even)
     k.set_tasks(tasks * s.groups)
     task = k.task
     if s.groups > 1:
         task, s.group = task // s.groups, task % s.groups
     first, end = _tiles_of(k, s, [runs * (task + n) // tasks for n in (0, 1)])
     inputs, sums = (
-        k.buffer("float", most_runs * _RUN * n).at(first * -n, "float")
+        k.buffer("float", most_runs * s.run * n).at(first * -n, "float")
         for n in (s.input_row, s.sum_row)
     )
     _transform_inputs(k, s, first, end, inputs)

@@ -17,7 +17,7 @@ from hybridize._cpu.kernels.blocking import Block, Product
 from hybridize._cpu.kernels.epilogues import Epilogue
 from hybridize._cpu.kernels.products import Image
 from hybridize._cpu.kernels.tiles import Operands, tile_unit
-from hybridize._cpu.kernels.winograd import mix
+from hybridize._cpu.kernels.transforms import times
 from hybridize._cpu.kernels.winograd_range import MAGNITUDE, MAY_OVERFLOW, WIDEST_RANGE
 from hybridize._cpu.lowered import Winograd1d
 from hybridize._cpu.target import Target
@@ -85,8 +85,8 @@ class _Run(Product):
         peaks = [k.variable(0, "i32", lanes) for _ in pixels]
         with k.loop(0, self.channels, lanes) as c:
             line = [k.load(pixel.at(c, "float"), "float", lanes) for pixel in pixels]
-            for point, weights in enumerate(self.op.matrices[2]):
-                k.store(mix(weights, line), self._input(tile, point).at(c, "float"))
+            for point, value in enumerate(times(self.op.matrices[2], line)):
+                k.store(value, self._input(tile, point).at(c, "float"))
             for peak, x in zip(peaks, line, strict=True):
                 peak.set(k.most(peak.get(), x.to("i32", "bitcast") & MAGNITUDE))
         for step, bits in enumerate(peak.get() for peak in peaks):
@@ -136,8 +136,8 @@ class _Run(Product):
         with k.when(start < width), k.loop(0, self.out, self.lanes) as c:
             addresses = (self._sum(tile, point).at(c, "float") for point in range(self.points))
             line = [k.load(address, "float", self.lanes) for address in addresses]
-            pairs = zip(self.op.matrices[0], line, strict=False)
-            values = [k.select(is_direct, own, mix(weights, line)) for weights, own in pairs]
+            pairs = zip(line, times(self.op.matrices[0], line), strict=False)
+            values = [k.select(is_direct, own, mixed) for own, mixed in pairs]
             epilogue.finish_rows(rows[::-1], c, values[::-1], None)
 
     def emit_kernel(self, kernel: Kernel) -> None:
