@@ -258,10 +258,21 @@ def test_a_change_after_many_calls_is_seen(change):
     layer, x = torch.nn.Linear(2, 2), torch.tensor([1.0, 3.0])
     static = hz.to_static(layer)
     with torch.no_grad(), without_compiler():
-        for _ in range(3):
+        for _ in range(5):
             static(x)
         _kept = change(layer.weight)
         assert_same(static(x), layer(x))
+
+
+def test_a_change_that_another_graph_saw_first_is_seen():
+    layer, x = torch.nn.Linear(2, 2), torch.tensor([1.0, 3.0])
+    first, second = hz.to_static(layer), hz.to_static(lambda x: layer(x) * 2)
+    with torch.no_grad(), without_compiler():
+        for _ in range(5):
+            first(x), second(x)
+        layer.weight.mul_(3)
+        assert_same(first(x), layer(x))
+        assert_same(second(x), layer(x) * 2)
 
 
 def test_modules_are_made_in_a_graph_after_torch_compile_has_run():

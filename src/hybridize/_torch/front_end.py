@@ -19,7 +19,7 @@ from hybridize._capture.state.machine import Machine
 from hybridize._errors import CaptureError, add_library
 from hybridize._ops.mode import no_grad
 from hybridize._ops.tensor import Tensor, contents_of
-from hybridize._torch import autograd, halves, operators, stand_ins, table, tensors  # noqa: F401
+from hybridize._torch import autograd, halves, operators, stand_ins, table, tensors, twins  # noqa: F401
 from hybridize._torch.models import MODELS, is_bookkeeping
 
 add_library(torch.__path__[0])
@@ -71,7 +71,7 @@ class TorchFrontEnd:
     name = "PyTorch"
     tensor_class = torch.Tensor
 
-    twin = staticmethod(tensors.twin_of)
+    twin = staticmethod(twins.twin_of)
     handed_back = staticmethod(tensors.handed_back)
     lift = staticmethod(tensors.lift)
     require_plain = staticmethod(tensors.require_plain)
@@ -79,12 +79,12 @@ class TorchFrontEnd:
     run = staticmethod(autograd.run)
     is_grad_enabled = staticmethod(torch.is_grad_enabled)
 
-    def weights(self) -> tensors.Weights:
+    def weights(self) -> twins.Weights:
         if backends := sys.modules.get("einops._backends"):
             # einops finds its back end on first use, which in a graph would be a change of state.
             for sample in (torch.empty(0), torch.nn.Parameter(torch.empty(0))):
                 backends.get_backend(sample)
-        return tensors.Weights()
+        return twins.Weights()
 
     def source_of(self, tensor: Tensor) -> torch.Tensor | None:
         return tensor.source() if type(tensor) is tensors.Lifted else None
@@ -118,12 +118,12 @@ class TorchFrontEnd:
         return int(torch.randint(1 << 62, ()))
 
     def keep(self, tensor: torch.Tensor) -> Callable[[], None]:
-        old = tensors.twin_of(tensor)._snapshot()
+        old = twins.twin_of(tensor)._snapshot()
         grad = tensor.grad if tensor.is_leaf else None
         old_grad = None if grad is None else grad.clone()
 
         def undo() -> None:
-            if contents_of(tensors.twin_of(tensor)) is not contents_of(old):
+            if contents_of(twins.twin_of(tensor)) is not contents_of(old):
                 tensor.data.copy_(tensors.handed_back(old))
             if tensor.is_leaf:
                 tensor.grad = grad

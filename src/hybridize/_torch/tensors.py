@@ -1,8 +1,4 @@
-"""PyTorch's tensors as ours, and ours as PyTorch's.
-
-PyTorch changes tensors in place, while packed weights are keyed on an array's identity. So a weight's
-array is a copy-on-write clone: whatever writes to the weight first gives it memory of its own.
-"""
+"""PyTorch's tensors as ours, and ours as PyTorch's."""
 
 from __future__ import annotations
 
@@ -12,19 +8,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.weak import WeakIdKeyDictionary
 
 from hybridize._errors import CaptureError
 from hybridize._ops import tape
-from hybridize._ops.device_array import DeviceArray, is_contiguous
-from hybridize._ops.mode import eagerly
+from hybridize._ops.device_array import DeviceArray
 from hybridize._ops.op import Array
-from hybridize._ops.tensor import Tensor, array_of, set_array
+from hybridize._ops.tensor import Tensor, array_of
 from hybridize._torch import devices, halves
 from hybridize._torch.dtypes import our_dtype
 
-_is_copy_on_write = torch._C._is_cow_tensor  # type: ignore[attr-defined]
-_address = torch.Tensor.const_data_ptr  # type: ignore[attr-defined]
+address_of = torch.Tensor.const_data_ptr  # type: ignore[attr-defined]
 _NO_OVERRIDE = (torch._C._disabled_torch_function_impl, torch.Tensor.__torch_function__.__func__)  # type: ignore[attr-defined]
 
 
@@ -35,7 +28,7 @@ class _Memory:
         dtype = our_dtype(tensor.dtype)
         self.tensor = tensor
         self.__array_interface__ = {
-            "data": (_address(tensor), True),
+            "data": (address_of(tensor), True),
             "shape": tuple(tensor.shape),
             "strides": tuple([stride * dtype.itemsize for stride in tensor.stride()]),
             "typestr": dtype.str,
@@ -43,7 +36,7 @@ class _Memory:
         }
 
 
-def _array(tensor: torch.Tensor) -> Array:
+def as_array(tensor: torch.Tensor) -> Array:
     if tensor.dtype in halves.CLASSES:
         tensor = tensor.detach().float()
     if tensor.is_cuda:
@@ -75,7 +68,7 @@ def require_plain(tensor: torch.Tensor) -> None:
         our_dtype(tensor.dtype)
 
 
-def _is_plain(tensor: torch.Tensor) -> bool:
+def is_plain(tensor: torch.Tensor) -> bool:
     is_near = tensor.is_cpu or tensor.is_cuda
     return is_near and tensor.layout is torch.strided and not tensor.is_neg()
 
@@ -120,121 +113,15 @@ class Lifted(Tensor):
 
 def lift(tensor: torch.Tensor) -> Lifted:
     """For one call. A backward pass may read the value after the caller has changed the tensor."""
-    if not _is_plain(tensor):
+    if not is_plain(tensor):
         require_plain(tensor)
-        return Lifted.of(tensor, _array(tensor.resolve_neg()))
-    array = _array(tensor)
-    return Lifted.of(tensor, _copy(array) if torch.is_grad_enabled() else array)
+        return Lifted.of(tensor, as_array(tensor.resolve_neg()))
+    array = as_array(tensor)
+    return Lifted.of(tensor, copied(array) if torch.is_grad_enabled() else array)
 
 
-def _copy(array: Any) -> Any:
+def copied(array: Any) -> Any:
     return array.gpu.copy(array) if isinstance(array, DeviceArray) else array.copy("K")
-
-
-def _version(tensor: torch.Tensor) -> tuple[Any, ...]:
-    return (
-        _address(tensor),
-        tensor.shape,
-        tensor.stride(),
-        tensor.dtype,
-        tensor.requires_grad,
-    )
-
-
-def _is_watchable(tensor: torch.Tensor) -> bool:
-    """NumPy, a mapped file or another process may write, unseen, to memory that is not PyTorch's."""
-    storage = tensor.untyped_storage()
-    is_private = tensor.is_cuda or not storage.is_shared()  # which says yes for any GPU's memory
-    return storage.resizable() and is_private and not tensor.is_neg()
-
-
-def _may_move(tensor: torch.Tensor) -> bool:
-    """Whether it is a parameter whose memory no other tensor has, as after loading a file."""
-    storage = tensor.untyped_storage()
-    is_alone = torch._C._storage_Use_Count(storage._cdata) <= 2  # the tensor, and `storage`
-    return isinstance(tensor, torch.nn.Parameter) and is_alone and not storage.is_shared()
-
-
-def _has_same_bits(old: Array, new: Array) -> bool:
-    bits = f"u{new.itemsize}"
-    is_alike = isinstance(old, np.ndarray) and old.dtype == new.dtype
-    return is_alike and np.array_equal(old.view(bits), new.view(bits))
-
-
-def _update(twin: Lifted, tensor: torch.Tensor) -> None:
-    require_plain(tensor)
-    twin.compared = None
-    if not _is_watchable(tensor) and _may_move(tensor):
-        with torch.inference_mode(False):
-            tensor.data = tensor.data.clone()
-    if _is_watchable(tensor):
-        twin.clone_of_source = torch._lazy_clone(tensor.detach())
-        set_array(twin, _array(twin.clone_of_source))
-        twin.version = _version(tensor)
-    elif tensor.is_cuda:
-        set_array(twin, _copy(_array(tensor.detach().resolve_neg())))
-        twin.version = None
-    else:
-        old, new = array_of(twin), _array(tensor.detach().resolve_neg())
-        set_array(twin, old if _has_same_bits(old, new) else new.copy())
-        twin.version = None
-        if new.size and new.ctypes.data == _address(tensor):
-            twin.compared = _version(tensor), new
-    twin.note_history(tensor)
-    twin.note_dtype(tensor.dtype)
-
-
-def _is_unchanged(twin: Lifted, tensor: torch.Tensor) -> bool:
-    """For the many small buffers of a model that was loaded from a file."""
-    if twin.compared is None or isinstance(tensor, torch.nn.Parameter):
-        return False
-    version, memory = twin.compared
-    return version == _version(tensor) and memory.tobytes() == array_of(twin).tobytes()
-
-
-_twins = WeakIdKeyDictionary()
-
-
-def twin_of(tensor: torch.Tensor) -> Lifted:
-    """The one cell that stands for a tensor in all graphs, with its present value."""
-    twin = _twins.get(tensor)
-    if twin is None:
-        twin = _twins[tensor] = Lifted.of(tensor, np.empty(0))
-    if not (_is_plain(tensor) and _is_copy_on_write(tensor) and twin.version == _version(tensor)):
-        with eagerly():
-            _update(twin, tensor)
-    return twin
-
-
-def _kind(twin: Lifted) -> tuple[Any, ...]:
-    """All of a weight that a graph depends on, but for its values."""
-    array = array_of(twin)
-    return twin.type, twin._shown_dtype, is_contiguous(array), array.device
-
-
-class Weights:
-    def __init__(self) -> None:
-        # Each tensor with its twin, the twin's kind at capture, and the version last seen to have it.
-        self._held: dict[int, list[Any]] = {}
-
-    def twin(self, tensor: torch.Tensor) -> Lifted:
-        if id(tensor) not in self._held:
-            twin = twin_of(tensor)
-            with eagerly():
-                self._held[id(tensor)] = [tensor, twin, _kind(twin), twin.version]
-        return self._held[id(tensor)][1]
-
-    def refresh(self) -> bool:
-        for held in self._held.values():
-            tensor, twin, kind, seen = held
-            if seen is twin.version and _is_copy_on_write(tensor) and seen == _version(tensor):
-                continue
-            if seen is None and _is_unchanged(twin, tensor) and _kind(twin) == kind:
-                continue
-            if _kind(twin_of(tensor)) != kind:
-                return False
-            held[3] = twin.version
-        return True
 
 
 def handed_back(tensor: Tensor) -> torch.Tensor:
@@ -248,7 +135,7 @@ def handed_back(tensor: Tensor) -> torch.Tensor:
 
 def _span(tensor: torch.Tensor) -> tuple[int, int]:
     last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
-    return _address(tensor), _address(tensor) + (last + 1) * tensor.itemsize
+    return address_of(tensor), address_of(tensor) + (last + 1) * tensor.itemsize
 
 
 def _overlap(a: torch.Tensor, b: torch.Tensor) -> bool:

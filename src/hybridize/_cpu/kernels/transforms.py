@@ -47,7 +47,7 @@ def times(matrix: Array, vector: Sequence[Val]) -> list[Val]:
         values[a], values[b] = values[a] + values[b], values[a] - values[b]
         matrix[:, a], matrix[:, b] = (matrix[:, a] + s * matrix[:, b] for s in (1, -1))
         matrix[:, [a, b]] /= 2
-    found = {}
+    found: dict[int, Val] = {}
     for a, b in _twins(matrix.tolist()):
         halves = (_part((matrix[a] + sign * matrix[b]) / 2, values) for sign in (1, -1))
         (p, even), (q, odd) = halves
