@@ -137,7 +137,7 @@ def mish(input: Tensor, inplace: bool = False) -> Tensor:
 
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     """`x / 6 + 1 / 2`, clamped to the range from 0 to 1."""
-    return deliver(input, clamp(floats(input) + 3, 0, 6) / 6, inplace)
+    return deliver(input, clamp(floats(input) + 3, 0, 6) * (1 / 6), inplace)
 
 
 def ramp(x: Tensor, slope: float, offset: float) -> Tensor:
