@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from hybridize._compiler.schedule import Kernel
 from hybridize._cpu.codegen.builder import Int, Val, element_type
 from hybridize._cpu.kernels.base import Code, KernelBuilder, divides
 from hybridize._cpu.kernels.transforms import sandwich
+from hybridize._cpu.kernels.transposing import transposed
 from hybridize._cpu.lowered import INNER_TAPS, WINOGRAD, PackFilters, PackMatrix
 from hybridize._cpu.target import Target
-from hybridize._ir import Dim, sizes
+from hybridize._ir import Dim, Shape, sizes
 
 _ROWS = 64  # rows of a panel in one unit of work
 
@@ -29,6 +31,34 @@ def _vectors(
             yield at, column, None if is_whole else k.first_lanes(left, lanes)
 
 
+class _Strip(NamedTuple):
+    """A vector's width of a matrix's columns, which begin at `corner`."""
+
+    k: KernelBuilder
+    corner: Val
+    strides: Shape
+    element: str
+    lanes: int
+    width: int  # of the panel that it goes to
+
+    def _at(self, row: Val, column: int = 0) -> Val:
+        return self.corner.at(self.k.offset(0, self.strides, [row, column]), self.element)
+
+    def copy(self, rows: tuple[Val, Val], mask: Val | None, out: Val) -> None:
+        k, lanes, (top, bottom), (down, across) = self.k, self.lanes, rows, self.strides
+        if mask is None and self.element == "float" and down == 1 and across != 1:
+            first, top = top, bottom - (bottom - top) % lanes
+            with k.loop(first, top, lanes) as row:
+                lines = [k.load(self._at(row, n), "float", lanes) for n in range(lanes)]
+                for n, vector in enumerate(transposed(k, lines)):
+                    k.store(vector, out.at((row + n) * self.width, "float"))
+        with k.loop(top, bottom) as row:
+            if across == 1:
+                k.prefetch(self._at(row, self.width))  # for the next panel
+            found = k.strided_load(self._at(row), across, self.element, lanes, mask)
+            k.store(k.splat(found, lanes), out.at(row * self.width, self.element))
+
+
 def pack_matrix_code(target: Target, kernel: Kernel) -> Code:
     assert kernel.anchor is not None
     (source, view), result = kernel.views[0], kernel.anchor.result
@@ -38,23 +68,21 @@ def pack_matrix_code(target: Target, kernel: Kernel) -> Code:
     element = element_type(result.dtype)
     is_dense = view.strides[-1] == 1
     lanes = width if is_dense and divides(width, columns) else target.lanes(result.dtype)
-    grid = (*batch, sizes.ceil_div(depth, _ROWS), result.shape[-3])
+    # Neighbouring units of work read neighbouring memory.
+    order = -1 if is_dense else 1
+    grid = (*batch, *(result.shape[-3], sizes.ceil_div(depth, _ROWS))[::order])
     first, end = k.share(k.loose(sizes.product(grid)), 2 * width * k.least(k.loose(depth), _ROWS))
-    with k.walk(first, end, [k.loose(size) for size in grid]) as (flat, (*index, block, panel)):
-        before = flat // k.loose(grid[-2] * grid[-1]) * k.loose(grid[-1]) + panel
+    with k.walk(first, end, [k.loose(size) for size in grid]) as (flat, (*index, y, x)):
+        panel, block = (y, x)[::order]
+        before = flat // k.loose(grid[-2] * grid[-1]) * k.loose(result.shape[-3]) + panel
         out = k.pointer(result).at(before * k.loose(depth * width), element)
         top = k.value(block) * _ROWS
+        rows = top, k.least(top + _ROWS, k.loose(depth))
+        start = k.pointer(source).at(k.offset(view.offset, view.strides[:-2], index), element)
         for at, column, mask in _vectors(k, panel, width, lanes, columns):
-            with k.loop(top, k.least(top + _ROWS, k.loose(depth))) as row:
-                address = k.pointer(source).at(
-                    k.offset(view.offset, view.strides, [*index, row, column]), element
-                )
-                if is_dense:
-                    k.prefetch(address.at(width, element))  # for the next panel
-                value = k.splat(
-                    k.strided_load(address, view.strides[-1], element, lanes, mask), lanes
-                )
-                k.store(value, out.at(row * width + at, element))
+            corner = start.at(k.offset(0, view.strides[-1:], [column]), element)
+            strip = _Strip(k, corner, view.strides[-2:], element, lanes, width)
+            strip.copy(rows, mask, out.at(at, element))
     return Code("packing into panels", [k.launch()])
 
 
