@@ -47,6 +47,31 @@ def test_rows_that_something_needs_are_kept(read):
     assert share_of_work(lambda x: read(layer(x)), "trim_rows", (2, 5, 4), (1, 1, 4)) > 0.7
 
 
+def _loop(x, layer):
+    total = x[0] * 0
+    while total.abs().sum() < 20:
+        x = hz.tanh(layer(x))
+        total = total + x[-1].abs() + 1
+    return x, total
+
+
+def _branch(x, layer):
+    row = x[0]
+    if x.sum() > 0:
+        x = layer(x)
+        row = x[0]
+    return x, row
+
+
+@pytest.mark.parametrize("function", [_loop, _branch])
+def test_what_a_loop_or_branch_gives_stays_whole(function):
+    layer, static = nn.Linear(4, 4), hz.to_static(function)
+    with hz.no_grad():
+        for rows in (3, 1, 70):
+            x = hz.tensor(normal(rows, 4)).abs()
+            assert_same(*([y.numpy() for y in f(x, layer)] for f in (static, function)))
+
+
 def test_a_missing_row_is_the_usual_error():
     layer = nn.Linear(4, 8)
     static = hz.to_static(lambda x: layer(x)[:, -1])
@@ -86,6 +111,8 @@ def test_channels_are_mixed_before_an_image_is_enlarged(name, free):
         lambda y: y + 1,
         lambda y: y * hz.arange(16.0)[:, None, None],
         lambda y: y * y,
+        lambda y: y * 1e-30,
+        lambda y: y[:, :, hz.arange(8) // 2] * y[:, :1].exp(),
         lambda y: y.flip(1),
         lambda y: y.reshape(y.shape[0], -1, y.shape[3], 16).permute(0, 3, 1, 2),
         lambda y: y + F.interpolate(y[:, :, ::2, ::2] ** 2, scale_factor=2),

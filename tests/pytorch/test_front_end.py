@@ -249,6 +249,7 @@ def test_a_saved_model_runs_without_pytorch(model, tmp_path):
     [
         lambda w: w.data.mul_(2),
         lambda w: w.t_(),
+        lambda w: setattr(w, "data", torch._neg_view(w.data)),
         lambda w: setattr(w, "data", w.data.t()),
         lambda w: setattr(w, "data", torch.ones(2, 2)),
         lambda w: (w.data.mul_(2), torch._lazy_clone(w.data)),

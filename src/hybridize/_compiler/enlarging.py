@@ -32,6 +32,18 @@ class _Resizing(NamedTuple):
     nodes: dict[Node, list[int]]  # in order, each with the operands that come from the source
 
 
+def _is_geometry(value: Value) -> bool:
+    """Whether it comes from constants and sizes alone. Data might hold an infinity."""
+    pending, seen = [value], {value}
+    while pending:
+        node = pending.pop().producer
+        if node is None or node.regions or node.op.has_effect or node.op.runs_on_host:
+            return False
+        pending += set(node.operands) - seen
+        seen.update(node.operands)
+    return True
+
+
 def _image_operands(node: Node) -> list[int]:
     """Those in which a node is linear, if it does the same to each channel."""
     op, shape = node.op, node.results[0].shape
@@ -41,8 +53,9 @@ def _image_operands(node: Node) -> list[int]:
         return [0] if 0 in alike and node.operands[0].type.rank >= 4 else []
     alike = [n for n in alike if node.operands[n].shape == shape]
     if op == Elementwise("multiply") and len(alike) == 1:
-        factor = node.operands[1 - alike[0]].shape
-        return alike if ((1,) * (len(shape) - len(factor)) + factor)[1] == 1 else []
+        tap, factor = node.operands[alike[0]], node.operands[1 - alike[0]]
+        is_shared = ((1,) * (len(shape) - factor.type.rank) + factor.shape)[1] == 1
+        return alike if is_shared and made_by(tap, Take) and _is_geometry(factor) else []
     return alike if op == Elementwise("add") and len(alike) == 2 else []
 
 

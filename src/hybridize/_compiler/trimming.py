@@ -94,15 +94,16 @@ def _broadcast_axes(node: Node, positions: Sequence[int], from_end: int) -> dict
 class TrimToRows(Pass):
     def applies_to(self, graph: Graph) -> bool:
         # The row that every reader of a value wants, or None; and what each node wants of its operands.
-        wanted: dict[Value, _Row | None] = dict.fromkeys(graph.results)
+        nodes = list(graph.walk())
+        blocks = [graph, *(region for node in nodes for region in node.regions)]
+        wanted: dict[Value, _Row | None] = {v: None for block in blocks for v in block.results}
         self._asked: dict[Node, dict[int, _Row]] = {}
         self._trimmed: dict[Value, _Row] = {}
-        for node in reversed(list(graph.walk())):
+        for node in reversed(nodes):
             asked = self._asked[node] = self._asks(node, wanted)
             for position, value in enumerate(node.operands):
                 row = asked.get(position)
                 wanted[value] = row if wanted.get(value, row) == row else None
-            wanted |= dict.fromkeys(value for region in node.regions for value in region.results)
         producers = (value.producer for value in self._trimmed)
         return any(node and isinstance(node.op, MatMul) for node in producers)
 

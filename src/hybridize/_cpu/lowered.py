@@ -96,11 +96,13 @@ def _from_panels(panels: Array, columns: Any) -> Array:
 class ErfPlusOne(elementwise.Elementwise):
     """As GELU needs it, which takes half the instructions of `erf`."""
 
-    name = "erf_plus_one"
-    function: str = "erf"
+    function: str = "erf_plus_one"
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return operands[0]
 
     def evaluate(self, *operands: Array) -> Any:
-        return super().evaluate(*operands) + 1
+        return elementwise.Elementwise("erf").evaluate(*operands) + 1
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ from hybridize._ops.products import MatMul
 from hybridize._ops.tensor import Tensor, value_of
 
 _FEW_CHANNELS = 8
+_NARROW_GROUP = 8  # channels, in or out
 _WINOGRAD_FROM = 16
 _WIDEST_GROUP = 256  # channels, in and out: one task takes a group through all three steps
 _WIDEST_1D = 2048  # channels, in and out, whose tiles fit in a thread's workspace
@@ -211,7 +212,7 @@ class SelectAlgorithms(Pass):
         (out, channels, *_), lanes = weight.shape, self.target.lanes(weight.dtype)
         each = out // op.groups
         is_whole = each > 0 and lanes % each == 0 and out % lanes == 0
-        is_narrow = is_whole and 0 < channels <= _FEW_CHANNELS and each <= _FEW_CHANNELS
+        is_narrow = is_whole and 0 < channels <= _NARROW_GROUP and each <= _NARROW_GROUP
         return op.groups > 1 and (is_narrow or channels == each == 1)
 
     def _convolution(self, op: Conv2d, x: Tensor, weight: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ array is a copy-on-write clone: whatever writes to the weight first gives it mem
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ def _version(tensor: torch.Tensor) -> tuple[Any, ...]:
         tensor.stride(),
         tensor.dtype,
         tensor.requires_grad,
+        tensor.is_neg(),
     )
 
 
@@ -125,48 +127,55 @@ class _Steady:
         )
 
 
+@dataclass(slots=True)
+class _Held:
+    """One graph's hold on a weight."""
+
+    tensor: torch.Tensor
+    twin: Lifted
+    kind: tuple[Any, ...]  # the twin's, at capture
+    seen: tuple[Any, ...] | None  # the last version that had this kind, if writes can be watched
+
+    def is_current(self) -> bool:
+        tensor, seen = self.tensor, self.seen
+        return seen is self.twin.version and _is_copy_on_write(tensor) and seen == _version(tensor)
+
+    def refresh(self) -> bool:
+        """Brings the twin up to date, and says whether it is still of its kind."""
+        if self.is_current():
+            return True
+        is_same = self.seen is None and _is_unchanged(self.twin, self.tensor)
+        if _kind(self.twin if is_same else twin_of(self.tensor)) != self.kind:
+            return False
+        self.seen = self.twin.version
+        return True
+
+
 class Weights:
     def __init__(self) -> None:
-        # Each tensor with its twin, the twin's kind at capture, and the version last seen to have it.
-        self._held: dict[int, list[Any]] = {}
-        # Once a call has found no watched tensor changed: their test, and the others' records.
-        self._steady: tuple[_Steady, list[list[Any]]] | None = None
+        self._held: dict[int, _Held] = {}
+        # Once two calls have found no watched tensor changed: their test, and the others.
+        self._steady: tuple[_Steady, list[_Held]] | None = None
         self._was_idle = False  # whether the last call found none changed, as in training none does
 
     def twin(self, tensor: torch.Tensor) -> Lifted:
         if id(tensor) not in self._held:
             twin, self._steady = twin_of(tensor), None
             with eagerly():
-                self._held[id(tensor)] = [tensor, twin, _kind(twin), twin.version]
-        return self._held[id(tensor)][1]
+                self._held[id(tensor)] = _Held(tensor, twin, _kind(twin), twin.version)
+        return self._held[id(tensor)].twin
 
     def refresh(self) -> bool:
         if (steady := self._steady) is not None and steady[0].holds():
-            return all(map(_refreshed, steady[1]))
+            return all(map(_Held.refresh, steady[1]))
         self._steady, was_idle = None, self._was_idle
-        watched = [held for held in self._held.values() if held[3] is not None]
-        self._was_idle = all(map(_is_current, watched))
+        watched = [held for held in self._held.values() if held.seen is not None]
+        self._was_idle = all(map(_Held.is_current, watched))
         if not self._was_idle:
-            return all(map(_refreshed, self._held.values()))
-        others = [held for held in self._held.values() if held[3] is None]
+            return all(map(_Held.refresh, self._held.values()))
+        others = [held for held in self._held.values() if held.seen is None]
         if was_idle:
-            test = _Steady([held[0] for held in watched])
-            if all(map(_is_current, watched)):  # another thread may have changed one meanwhile
+            test = _Steady([held.tensor for held in watched])
+            if all(map(_Held.is_current, watched)):  # another thread may have changed one meanwhile
                 self._steady = test, others
-        return all(map(_refreshed, others))
-
-
-def _is_current(held: list[Any]) -> bool:
-    tensor, twin, _, seen = held
-    return seen is twin.version and _is_copy_on_write(tensor) and seen == _version(tensor)
-
-
-def _refreshed(held: list[Any]) -> bool:
-    """Brings a twin up to date, and says whether it is still of its kind."""
-    tensor, twin, kind, seen = held
-    if _is_current(held) or (seen is None and _is_unchanged(twin, tensor) and _kind(twin) == kind):
-        return True
-    if _kind(twin_of(tensor)) != kind:
-        return False
-    held[3] = twin.version
-    return True
+        return all(map(_Held.refresh, others))
