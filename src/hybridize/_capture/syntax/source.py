@@ -112,6 +112,15 @@ def _node_of(code: CodeType, statements: list[ast.stmt]) -> Definition | None:
     return found[0] if len(found) == 1 else None
 
 
+def _twins(code: CodeType, compiled: list[CodeType]) -> list[CodeType]:
+    """Those that do what the code does, and begin on its line if any does."""
+    if code in compiled:  # as is usual, and far quicker to tell
+        return [code]
+    wanted = _signature(code)
+    twins = [c for c in compiled if c.co_name == code.co_name and _signature(c) == wanted]
+    return [twin for twin in twins if twin.co_firstlineno == code.co_firstlineno] or twins
+
+
 def find_definition(code: CodeType, names: dict[str, Any]) -> Definition | None:
     """The definition that compiles to this code, or None if the source is gone or has changed."""
     flags = code.co_flags & __future__.annotations.compiler_flag
@@ -120,10 +129,7 @@ def find_definition(code: CodeType, names: dict[str, Any]) -> Definition | None:
         if any(name.startswith("@py") for name in (*code.co_varnames, *code.co_names)):
             # pytest has rewritten the asserts, so the code cannot be compared.
             return _node_of(code, nodes)
-        wanted = _signature(code)
-        twins = [c for c in compiled if c.co_name == code.co_name and _signature(c) == wanted]
-        in_place = [twin for twin in twins if twin.co_firstlineno == code.co_firstlineno]
-        for twin in in_place or twins:
+        for twin in _twins(code, compiled):
             if node := _node_of(twin, nodes):
                 return node
     return None
