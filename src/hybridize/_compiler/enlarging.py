@@ -96,8 +96,9 @@ def _parts(node: Node) -> Sequence[Value]:
 
 class MixBeforeEnlarging(Pass):
     def applies_to(self, graph: Graph) -> bool:
-        order = {node: position for position, node in enumerate([None, *graph.walk()])}
-        parts = {part for node in graph.walk() for part in _parts(node)}
+        nodes = list(graph.walk())
+        order = {node: position for position, node in enumerate([None, *nodes])}
+        parts = {part for node in nodes for part in _parts(node)}
         wide = (x for x in parts if sizes.known_at_least(x.shape[1], _FEWEST_CHANNELS))
         self._resized = {x: found for x in wide if (found := _resizing(x, order))}
         return bool(self._resized)

@@ -27,7 +27,7 @@ def _as_rows(program: KernelProgram) -> KernelProgram:
 class Epilogue:
     """Finishes and stores the output."""
 
-    def __init__(self, k: KernelBuilder, program: KernelProgram, lanes: int, rows: int = 4) -> None:
+    def __init__(self, k: KernelBuilder, program: KernelProgram, lanes: int, rows: int) -> None:
         """The kernel has so many `rows` to finish at a time."""
         self.k, self.evaluator = k, Evaluator(k, _as_rows(program), lanes)
         self.extents = [k.loose(extent) for extent in self.evaluator.program.domain[:-1]]

@@ -62,7 +62,7 @@ class _Window:
         if self.inputs > 1:
             items = (address.at(n * self.inputs, self.element) for n in range(groups))
             return k.joined([k.splat(k.load(at, self.element), self.outputs) for at in items])
-        found = k.load(address, self.element, groups, mask if self.outputs == 1 else None)
+        found = k.load(address, self.element, groups, mask)
         if groups in (1, self.lanes):
             return k.splat(found, self.lanes)
         return k.shuffle(found, found, [lane // self.outputs for lane in range(self.lanes)])
@@ -178,12 +178,10 @@ class _Window:
     def emit(self) -> list[Launch]:
         k, groups = self.k, sizes.product(self.grid)
         each = _PART_GROUPS if len(self.kernel.programs) > 1 else 1
-        parts, cost = (
-            sizes.ceil_div(groups, each),
-            self.channels * (self.taps * self.inputs // 2 + 1),
-        )
+        parts = sizes.ceil_div(groups, each)
+        cost = self.channels * (self.taps * self.inputs // 2 + 1)
         first, end = k.share(k.loose(parts), k.loose(cost * each * self.together))
-        self.epilogue = Epilogue(k, self.kernel.programs[0], self.lanes)
+        self.epilogue = Epilogue(k, self.kernel.programs[0], self.lanes, self.together)
         room = _CHANNELS * -(-self.inputs // self.outputs)
         self.filler = k.buffer(self.element, room)
         with k.loop(0, k.least(k.loose(self.x.shape[3]), room), self.lanes) as at:

@@ -145,8 +145,8 @@ def _transform_sums(
 ) -> None:
     m, side, lanes = s.m, s.side, s.lanes
     height, width = (k.loose(size) for size in s.shape[1:3])
-    epilogue, results = Epilogue(k, s.kernel.programs[0], lanes), k.stack("float", m * m * lanes)
-    together = min(epilogue.together, m)
+    epilogue, results = Epilogue(k, s.kernel.programs[0], lanes, m), k.stack("float", m * m * lanes)
+    together = epilogue.together
     with k.walk(first, end, [k.loose(size) for size in s.grid]) as (tile, (n, y, x)):
         down, across = s.existing(k, y, x)
         verdict = k.load(s.verdict(inputs, tile))

@@ -150,7 +150,7 @@ class _Run(Product):
         *self.row, run = k.unravel(k.task, [1, k.loose(self.shape[1]), runs])
         edges: Any = (k.least(groups * (run + n) // runs * self.tall, tiles) for n in (0, 1))
         self.first, end = edges
-        count, epilogue = end - self.first, Epilogue(k, kernel.programs[0], self.lanes)
+        count, epilogue = end - self.first, Epilogue(k, kernel.programs[0], self.lanes, _M)
         with k.loop(0, count + self.beyond) as tile:
             self._transform_input(tile)
         with k.loop(0, self.points) as point:
